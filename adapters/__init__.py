@@ -1,0 +1,1 @@
+"""The home of framework integrations, installed as `kvmemory.adapters`. They import the core, never the reverse."""
