@@ -1,0 +1,13 @@
+"""One spelling of "the hash of this", for keys, ids and fingerprints."""
+
+import hashlib
+import json
+
+
+def sha256(data: str | bytes) -> str:
+    return hashlib.sha256(data.encode() if isinstance(data, str) else data).hexdigest()
+
+
+def digest(*values: object) -> str:
+    """The SHA-256 of JSON values. Stored keys depend on this encoding, so it can never change."""
+    return sha256(json.dumps(values, sort_keys=True, separators=(",", ":")))

@@ -1,0 +1,90 @@
+"""What every engine offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..digest import sha256
+from .chat import Chat
+from .guessing import Guesser
+from .sampling import choose
+
+BLOCK_TOKENS = 64
+
+Logits = NDArray[np.float32]
+Tensors = Mapping[str, NDArray[Any]]
+
+
+def logits_sha256(logits: Logits) -> str:
+    return sha256(logits.astype("<f4").tobytes())
+
+
+class State(Protocol):
+    """The attention state of `tokens`, from position 0. It belongs to one thread at a time."""
+
+    tokens: list[int]
+
+    def __len__(self) -> int: ...
+
+    def truncate(self, length: int) -> None:
+        """Forgets every token from position `length` on."""
+
+    def export_block(self, index: int) -> Tensors:
+        """A copy of the state of one block of tokens. The last block may be short."""
+
+    def append_block(self, tokens: Sequence[int], tensors: Tensors) -> None:
+        """Takes over an exported block. The state must end where that block began."""
+
+
+class Engine(ABC):
+    fingerprint: str
+    context_length: int
+
+    @property
+    @abstractmethod
+    def chat(self) -> Chat: ...
+
+    @abstractmethod
+    def new_state(self) -> State: ...
+
+    @abstractmethod
+    def score(self, token_ids: Sequence[int], state: State, last: int) -> Logits:
+        """Extends the state, and returns one row of logits for each of the `last` positions."""
+
+    def forward(self, token_ids: Sequence[int], state: State) -> Logits:
+        """Extends the state, and returns the last position's logits."""
+        logits: Logits = self.score(token_ids, state, 1)[0]
+        return logits
+
+    def generate(
+        self, logits: Logits, state: State, max_new_tokens: int, *, seed: int | None = None, guess: bool = True
+    ) -> Iterator[list[int]]:
+        """Continues from the logits that `forward` gave, and yields the tokens that each pass settles.
+
+        Greedy unless `seed` is given. Ends after a stop token, `max_new_tokens`, or the last position of the context.
+        A guess is kept only if it is the token that would have been chosen anyway, so guessing changes only the speed.
+        """
+        stop = self.chat.stop_tokens
+        end = min(len(state) + max_new_tokens, self.context_length)
+        guesser = Guesser(state.tokens)
+        guesses: list[int] = []
+        rows = logits[None]
+        position = len(state)
+        while position < end:
+            settled = []
+            for row, guessed in zip(rows, [*guesses, None], strict=True):
+                token = choose(row, seed, position)
+                settled.append(token)
+                position += 1
+                if token != guessed or token in stop:
+                    break
+            state.truncate(position - 1)
+            yield settled
+            if token in stop or position == end:
+                return
+            guesser.extend(settled)
+            guesses = guesser.guess(end - position - 1) if guess else []
+            rows = self.score([token, *guesses], state, 1 + len(guesses))

@@ -1,0 +1,114 @@
+"""Conversations to token ids, and token ids back to text. What users write never becomes a control token."""
+
+import re
+import secrets
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from tokenizers import AddedToken, Tokenizer
+from tokenizers.decoders import DecodeStream
+
+from ..digest import digest
+from ..errors import ModelError
+from .checkpoint import Checkpoint
+from .template import PLAIN, Json, Template
+
+
+class Chat:
+    def __init__(
+        self, tokenizer_json: str, template: str, special_tokens: Mapping[str, str], stop_tokens: Iterable[int]
+    ) -> None:
+        self._tokenizer = tokenizer = Tokenizer.from_str(tokenizer_json)
+        tokenizer.no_truncation()
+        tokenizer.no_padding()
+        known = {token.content for token in tokenizer.get_added_tokens_decoder().values() if token.special}
+        unmarked = [text for text in special_tokens.values() if text not in known]
+        tokenizer.add_special_tokens(
+            [AddedToken(text, special=True) for text in unmarked if tokenizer.token_to_id(text) is not None]
+        )
+        self._controls = {i: token.content for i, token in tokenizer.get_added_tokens_decoder().items() if token.special}
+        self._control_ids = {text: i for i, text in self._controls.items()}
+        self._spelled = re.compile("|".join(map(re.escape, self._control_ids)) or "(?!)")
+        self._template = Template(template, special_tokens)
+        self.stop_tokens = frozenset(stop_tokens) | {
+            i for i, text in self._controls.items() if text == special_tokens.get("eos_token")
+        }
+        self.digest = digest(tokenizer_json, template, special_tokens)
+
+    def encode(self, messages: Sequence[Json], tools: Sequence[Json] = (), *, reply: bool = True) -> list[int]:
+        """The conversation's ids. With `reply`, they end where the assistant's next turn begins."""
+        # A control token that the user spelled goes through the template under a stand-in, so that the
+        # tokenizer finds only the template's own. The stretches that hold stand-ins are then encoded as plain text.
+        nonce = secrets.token_hex(12)
+        text = self._template.render(self._hide(messages, nonce), self._hide(tools, nonce), reply)
+        encoding = self._tokenizer.encode(text, add_special_tokens=False)
+        if nonce not in text:
+            return list(encoding.ids)
+        ids: list[int] = []
+        stretch: list[int] = []
+        start = 0
+        for token, (first, last) in zip([*encoding.ids, -1], [*encoding.offsets, (len(text), 0)], strict=True):
+            if token == -1 or (token in self._controls and self._controls[token] in text[first:last]):
+                shown, hidden = re.subn(rf"{nonce}(\d+);", lambda match: self._controls[int(match[1])], text[start:first])
+                ids += self._literal.encode(shown, add_special_tokens=False).ids if hidden else stretch
+                ids.append(token)
+                stretch, start = [], last
+            else:
+                stretch.append(token)
+        return ids[:-1]
+
+    def decode(self, token_ids: Iterable[int]) -> str:
+        return str(self._tokenizer.decode([token for token in token_ids if token not in self.stop_tokens]))
+
+    def stream(self, passes: Iterable[Sequence[int]]) -> Iterator[str]:
+        """The text of `Engine.generate` as it comes. A character that spans tokens is held back until it is whole."""
+        decoder = DecodeStream(skip_special_tokens=True)
+        seen: list[int] = []
+        sent = 0
+        for tokens in passes:
+            seen += tokens
+            for token in tokens:
+                if token not in self.stop_tokens and (text := decoder.step(self._tokenizer, token)):
+                    sent += len(text)
+                    yield text
+        if rest := self.decode(seen)[sent:]:
+            yield rest
+
+    @cached_property
+    def _literal(self) -> Tokenizer:
+        tokenizer = Tokenizer.from_str(self._tokenizer.to_str())
+        tokenizer.encode_special_tokens = True
+        return tokenizer
+
+    def _hide(self, value: Any, nonce: str) -> Any:
+        if isinstance(value, str):
+            return self._spelled.sub(lambda match: f"{nonce}{self._control_ids[match[0]]};", value)
+        if isinstance(value, Mapping):
+            return {self._hide(key, nonce): self._hide(item, nonce) for key, item in value.items()}
+        if isinstance(value, Sequence):
+            return [self._hide(item, nonce) for item in value]
+        return value
+
+
+def read_chat(checkpoint: Checkpoint) -> Chat | None:
+    """None for a checkpoint without a tokenizer, which can still run on token ids."""
+    if (tokenizer_json := checkpoint.text("tokenizer.json")) is None:
+        return None
+    settings = checkpoint.settings("special_tokens_map.json") | checkpoint.settings("tokenizer_config.json")
+    special_tokens = {
+        name: value["content"] if isinstance(value, dict) else value
+        for name, value in settings.items()
+        if name.endswith("_token") and isinstance(value, str | dict)
+    }
+    template = checkpoint.text("chat_template.jinja") or settings.get("chat_template")
+    if isinstance(template, list):
+        template = next((named["template"] for named in template if named["name"] == "default"), None)
+    stop = (checkpoint.settings("config.json") | checkpoint.settings("generation_config.json")).get("eos_token_id")
+    stop_tokens = [stop] if isinstance(stop, int) else stop or []
+    try:
+        return Chat(tokenizer_json, template or PLAIN, special_tokens, stop_tokens)
+    except ModelError:
+        raise
+    except Exception as error:  # tokenizers raises bare Exception.
+        raise checkpoint.damaged("tokenizer.json", error) from error

@@ -1,0 +1,111 @@
+"""Finds a model's files, in a folder or on the hub."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError, ModelError
+
+_INDEX = "model.safetensors.index.json"
+_SMALL_FILES = [
+    "config.json",
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+    _INDEX,
+]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    name: str
+    folder: Path
+    on_hub: bool
+
+    @classmethod
+    def find(cls, model: str | os.PathLike[str]) -> "Checkpoint":
+        """Fetches the small files only, so that an unsupported model is refused before its weights are downloaded."""
+        if not isinstance(model, str | os.PathLike) or not os.fspath(model).strip():
+            raise InputError(f"The model is {model!r}. Give a hub name, a folder or an engine.")
+        name = os.fspath(model)
+        folder = Path(name).expanduser()
+        if os.path.isdir(folder):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
+            checkpoint = cls(name, folder, on_hub=False)
+        elif isinstance(model, os.PathLike) or folder.is_absolute() or name.startswith("."):
+            raise ModelError(f"The model {name!r} is not a folder. Give the folder that holds its config.json.")
+        else:
+            checkpoint = cls(name, _download_small_files(name), on_hub=True)
+        if not (checkpoint.folder / "config.json").is_file():
+            raise ModelError(f"The model {name!r} has no config.json. Give a checkpoint in the transformers format.")
+        return checkpoint
+
+    def text(self, file: str) -> str | None:
+        try:
+            return (self.folder / file).read_text(encoding="utf-8-sig")
+        except FileNotFoundError:
+            return None
+        except (OSError, UnicodeError) as error:
+            raise self.damaged(file, error) from error
+
+    def settings(self, file: str) -> dict[str, Any]:
+        """A JSON file's object, empty if there is no such file."""
+        text = self.text(file)
+        try:
+            settings = {} if text is None else json.loads(text)
+        except ValueError as error:
+            raise self.damaged(file, error) from error
+        if not isinstance(settings, dict):
+            raise self.damaged(file, "it is not a JSON object")
+        return settings
+
+    def weight_files(self) -> list[Path]:
+        names = ["model.safetensors"]
+        # As in transformers, a single file wins over an index that an earlier save left behind.
+        if not (self.folder / names[0]).exists():
+            names = sorted(set(self.settings(_INDEX).get("weight_map", {}).values())) or names
+        for name in names:
+            if self.on_hub and not (self.folder / name).exists():
+                self._download(name)
+            if not (self.folder / name).is_file():
+                raise ModelError(f"The model {self.name!r} has no {name}. Give a whole checkpoint in safetensors.")
+        return [self.folder / name for name in names]
+
+    def damaged(self, file: str, cause: object) -> ModelError:
+        return ModelError(f"Cannot use {file} of the model {self.name!r}: {cause}. Download or save the model again.")
+
+    def _download(self, file: str) -> None:
+        from huggingface_hub import hf_hub_download
+
+        try:
+            hf_hub_download(self.name, file, revision=self.folder.name)
+        except Exception as error:  # The hub's client raises its transport's errors, which share no base.
+            raise ModelError(
+                f"Cannot download {file} of the model {self.name!r} ({_headline(error)}). "
+                "Check the connection, and that the model has safetensors weights."
+            ) from error
+
+
+def _download_small_files(name: str) -> Path:
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.utils import tqdm  # type: ignore[attr-defined]
+
+    class Silent(tqdm):
+        def __init__(self, *args: Any, **options: Any) -> None:
+            super().__init__(*args, **options | {"disable": True})  # type: ignore[no-untyped-call]
+
+    try:
+        return Path(snapshot_download(name, allow_patterns=_SMALL_FILES, tqdm_class=Silent))
+    except Exception as error:  # As in Checkpoint._download.
+        raise ModelError(
+            f"The model {name!r} is not a folder, and the hub did not supply it ({_headline(error)}). "
+            "Check the name (such as HuggingFaceTB/SmolLM2-360M-Instruct) and the connection; "
+            "a gated model needs `hf auth login`."
+        ) from error
+
+
+def _headline(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__

@@ -1,0 +1,107 @@
+"""Loads a Llama checkpoint, and cuts a run of tokens into passes."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import asdict
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...digest import digest
+from ...errors import InputError, ModelError
+from ...progress import working
+from ..base import Engine, Logits, State
+from ..chat import Chat, read_chat
+from ..checkpoint import Checkpoint
+from ..weights import Weights
+from . import attention, rotary
+from .crew import Crew, usable_cores
+from .decoder import compiled_pass
+from .layout import Activations, Floats, Shape, activations, padded
+from .packing import PackedModel
+from .spec import Spec
+from .state import OrderedState
+from .tiles import missing_instructions
+
+# Part of the fingerprint. Raise it with any change to the bits of the state or to the layout of a block.
+NUMERICS = "ordered-1"
+_PASS_TOKENS = 96
+
+
+class OrderedEngine(Engine):
+    def __init__(self, checkpoint: Checkpoint, spec: Spec, threads: int | None) -> None:
+        if missing := missing_instructions():
+            raise ModelError(f"This processor lacks {' and '.join(missing)}. The ordered engine needs one with AVX2.")
+        self._name, self._spec, self.context_length = checkpoint.name, spec, spec.context
+        self._chat = read_chat(checkpoint)
+        self._crew = Crew(threads or usable_cores())
+        weights = Weights(checkpoint)
+        self._model = PackedModel(spec, weights, self._crew.threads)
+        self.fingerprint = digest(NUMERICS, asdict(spec), weights.digest(), self._chat and self._chat.digest)
+        self._frequencies = rotary.frequencies(spec)
+        self._shape = Shape(
+            spec.hidden, spec.intermediate, spec.heads, spec.groups, spec.head_size, np.float32(spec.epsilon)
+        )
+        # One pass already fills every core, so Python threads take turns, and share these buffers.
+        self._turn = threading.Lock()
+        self._rows = activations(self._shape, _PASS_TOKENS)
+        self._rooms: list[Floats] = []
+        self._room_tokens = 0
+        with working("Preparing kernels (compiled once, then cached)"):
+            self._pass(np.zeros(1, np.int64), self.new_state(), np.empty((0, padded(spec.vocabulary)), np.float32))
+
+    @property
+    def chat(self) -> Chat:
+        if self._chat is None:
+            raise ModelError(f"The model {self._name!r} has no tokenizer.json. Save its tokenizer in the same folder.")
+        return self._chat
+
+    def new_state(self) -> OrderedState:
+        return OrderedState(self._spec, self.fingerprint)
+
+    def score(self, token_ids: Sequence[int], state: State, last: int) -> Logits:
+        # The kernels trust every address and index, so all of them are checked here.
+        if not isinstance(state, OrderedState) or state.fingerprint != self.fingerprint:
+            raise InputError("This state was made by another model. Use this engine's new_state().")
+        tokens = self._checked(token_ids, len(state))
+        if not 1 <= last <= len(tokens):
+            raise InputError(f"Cannot return logits for {last} of {len(tokens)} tokens. Ask for 1 to {len(tokens)}.")
+        logits = np.empty((last, padded(self._spec.vocabulary)), np.float32)
+        unscored = len(tokens) - last
+        for first in range(0, len(tokens), _PASS_TOKENS):
+            end = min(first + _PASS_TOKENS, len(tokens))
+            self._pass(tokens[first:end], state, logits[max(first - unscored, 0) : max(end - unscored, 0)])
+        return np.ascontiguousarray(logits[:, : self._spec.vocabulary])
+
+    def _checked(self, token_ids: Sequence[int], start: int) -> NDArray[np.int64]:
+        tokens = np.asarray(token_ids)
+        if tokens.ndim != 1 or not len(tokens) or tokens.dtype.kind not in "iu":
+            raise InputError("token_ids must be a flat list of at least one whole number.")
+        if tokens.min() < 0 or tokens.max() >= self._spec.vocabulary:
+            raise InputError(f"A token id is outside 0 to {self._spec.vocabulary - 1}. Use this model's own tokenizer.")
+        if start + len(tokens) > self.context_length:
+            raise InputError(
+                f"{start + len(tokens):,} tokens do not fit in the model's context of {self.context_length:,}. "
+                "Shorten the prompt."
+            )
+        return tokens.astype(np.int64)
+
+    def _pass(self, tokens: NDArray[np.int64], state: OrderedState, logits: Floats) -> None:
+        start, end = len(state), len(state) + len(tokens)
+        pages, turns = state.reserve(end), rotary.turns(self._frequencies, start, len(tokens))
+        overflow = np.zeros(1, np.int64)
+        with self._turn:
+            if end > self._room_tokens:
+                self._rooms = [attention.scratch(self._shape, 2 * end) for _ in range(self._crew.threads)]
+                self._room_tokens = 2 * end
+            rows, rooms, run = Activations(*(table[: len(tokens)] for table in self._rows)), self._rooms, compiled_pass()
+            rows.residual[:] = rows.update[:] = 0
+            rows.residual[:, : self._spec.hidden] = self._model.embed(tokens)
+            operands = self._shape, self._model.layers, self._model.head, rows, turns, pages, start, logits, overflow
+            self._crew.run(lambda thread, place: run(place, rooms[thread], *operands))
+        if overflow[0]:
+            raise ModelError(
+                f"The state of the model {self._name!r} is not finite in float16, between positions {start} and "
+                f"{end - 1}. Check that the weights are sound, or use another model."
+            )
+        state.tokens += tokens.tolist()

@@ -1,0 +1,132 @@
+"""A vector of 16 float32 lanes for numba, and raw access to memory by address.
+
+The width is the same on every processor (LLVM splits it where registers are narrower), and every operation is one
+IEEE rounding in each lane. So code written with it gives the same bits everywhere.
+"""
+
+import operator
+from collections.abc import Callable
+from functools import wraps
+from inspect import Parameter, Signature
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_jitable, register_model
+
+LANES = 16
+F32, I16, I32, I64 = ir.FloatType(), ir.IntType(16), ir.IntType(32), ir.IntType(64)
+VECTOR, INTEGERS = ir.VectorType(F32, LANES), ir.VectorType(I32, LANES)
+
+Address = int
+Lanes = Any
+
+# A kernel is compiled when another calls it, once for each set of types, and without reference counts.
+kernel = register_jitable(error_model="numpy", no_cfunc_wrapper=True, _nrt=False)
+
+
+class _LanesType(types.Type):
+    def __init__(self) -> None:
+        super().__init__(name="Lanes")
+
+
+@register_model(_LanesType)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, VECTOR)
+
+
+_LANES = _LanesType()
+
+
+def instruction(result: Any, *parameters: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Makes `emit(builder, *values)` callable from kernels. Arguments are converted to the parameters' types."""
+
+    def define(emit: Callable[..., Any]) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            value = emit(builder, *values)
+            return context.get_dummy_value() if result is types.void else value
+
+        @wraps(emit)
+        def typed(*_: Any) -> Any:
+            return result(*parameters), generate
+
+        # numba reads the parameters, after its own context, from the signature.
+        names = [Parameter(f"_{index}", Parameter.POSITIONAL_OR_KEYWORD) for index in range(1 + len(parameters))]
+        vars(typed)["__signature__"] = Signature(names)
+        return intrinsic(typed)
+
+    return define
+
+
+def call(builder: Any, name: str, result: Any, *values: Any) -> Any:
+    kind = ir.FunctionType(result, [value.type for value in values])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
+
+
+def pointer(builder: Any, address: Any, kind: Any) -> Any:
+    return builder.inttoptr(address, kind.as_pointer())
+
+
+def broadcast(builder: Any, value: Any) -> Any:
+    first = builder.insert_element(ir.VectorType(value.type, LANES)(None), value, I32(0))
+    return builder.shuffle_vector(first, first, INTEGERS([0] * LANES))
+
+
+@instruction(types.CPointer(types.float32), types.int64)
+def floats(builder: Any, address: Any) -> Any:
+    return pointer(builder, address, F32)
+
+
+@instruction(types.void, types.int64, types.float32)
+def store_half(builder: Any, address: Any, value: Any) -> None:
+    builder.store(builder.bitcast(builder.fptrunc(value, ir.HalfType()), I16), pointer(builder, address, I16))
+
+
+@instruction(_LANES, types.int64)
+def load(builder: Any, address: Any) -> Any:
+    return builder.load(pointer(builder, address, VECTOR), align=4)
+
+
+@instruction(types.void, types.int64, _LANES)
+def store(builder: Any, address: Any, value: Any) -> None:
+    builder.store(value, pointer(builder, address, VECTOR), align=4)
+
+
+@instruction(_LANES, types.float32)
+def splat(builder: Any, value: Any) -> Any:
+    return broadcast(builder, value)
+
+
+@instruction(_LANES, _LANES, _LANES, _LANES)
+def fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c, rounded once."""
+    return call(builder, "llvm.fma.v16f32", VECTOR, a, b, c)
+
+
+@instruction(_LANES, _LANES, _LANES, _LANES, _LANES)
+def if_less(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", a, b), then, otherwise)
+
+
+@instruction(_LANES, _LANES)
+def as_exponent(builder: Any, value: Any) -> Any:
+    """The floats whose exponent fields are the low bits of these floats."""
+    return builder.bitcast(builder.shl(builder.bitcast(value, INTEGERS), INTEGERS([23] * LANES)), VECTOR)
+
+
+@instruction(types.float32, _LANES, types.int64)
+def lane(builder: Any, value: Any, index: Any) -> Any:
+    return builder.extract_element(value, index)
+
+
+def _define_operator(function: Any, opcode: str) -> None:
+    apply = instruction(_LANES, _LANES, _LANES)(lambda builder, a, b: getattr(builder, opcode)(a, b))
+    # Not inline="always": numba then removes "dead" code in the caller, and takes stores through `floats` for dead.
+    overload(function)(lambda a, b: (lambda a, b: apply(a, b)) if a == b == _LANES else None)
+
+
+for _function, _opcode in (operator.add, "fadd"), (operator.sub, "fsub"), (operator.mul, "fmul"):
+    _define_operator(_function, _opcode)
+_define_operator(operator.truediv, "fdiv")
