@@ -1,0 +1,8 @@
+"""Agent memory that keeps only verified solutions and grafts their attention state, bit for bit."""
+
+from .engine import load_engine
+from .errors import InputError, KVMemoryError, ModelError, StoreError
+from .memory import Memory
+from .verdict import Verdict
+
+__all__ = ["InputError", "KVMemoryError", "Memory", "ModelError", "StoreError", "Verdict", "load_engine"]

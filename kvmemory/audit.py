@@ -1,0 +1,62 @@
+"""Proves a graft: the same prompt from stored state and from nothing, with both hashes."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from .entry import Entry
+from .prompts import Prompts, reusable
+from .request import Request
+from .results import Example
+from .store import Store
+
+if TYPE_CHECKING:
+    from .engine.base import Engine
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The hashes are None, and `reason` says why, when there was nothing to graft."""
+
+    task: str
+    entry_id: str | None
+    prompt_tokens: int = 0
+    grafted_tokens: int = 0
+    graft_sha256: str | None = None
+    cold_sha256: str | None = None
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Audit:
+    comparisons: list[Comparison]
+
+    @property
+    def grafted(self) -> int:
+        return sum(each.grafted_tokens > 0 for each in self.comparisons)
+
+    @property
+    def different(self) -> int:
+        return sum(each.graft_sha256 != each.cold_sha256 for each in self.comparisons)
+
+    @property
+    def passed(self) -> bool:
+        return self.grafted > 0 and not self.different
+
+
+def compare(engine: "Engine", store: Store, request: Request, example: Entry | Example) -> Comparison:
+    """Never builds or repairs state, since that would compare a cold run with itself."""
+    from .engine.base import logits_sha256
+    from .graft import Shelf
+
+    prompts = Prompts(engine.chat, request)
+    prefix, prompt = prompts.prefix(example), prompts.prompt(example)
+    if len(prompt) > engine.context_length:
+        return Comparison(request.task, example.id, len(prompt), reason="the prompt is longer than the model's context")
+    restored = Shelf(store, engine, request.namespace).restore(prefix)
+    state = restored.state
+    state.truncate(reusable(state.tokens, prompt))
+    if not (grafted := len(state)):
+        return Comparison(request.task, example.id, len(prompt), reason=restored.gap)
+    warm = engine.forward(prompt[grafted:], state)
+    cold = engine.forward(prompt, engine.new_state())
+    return Comparison(request.task, example.id, len(prompt), grafted, logits_sha256(warm), logits_sha256(cold), restored.gap)

@@ -1,0 +1,51 @@
+"""Checks on what callers pass in, with the limits."""
+
+import math
+import reprlib
+from collections.abc import Mapping
+
+from .errors import InputError
+
+MAX_TEXT = 4_000_000
+MAX_NAME = 4_096
+MAX_STAMPS = 10_000
+
+
+def text(what: str, value: object, *, limit: int = MAX_TEXT, blank: bool = False) -> str:
+    if not isinstance(value, str):
+        raise InputError(f"{what} is {reprlib.repr(value)}. Give a string.")
+    if len(value) > limit:
+        raise InputError(f"{what} has {len(value):,} characters. Shorten it to at most {limit:,}.")
+    if not blank and not value.strip():
+        raise InputError(f"{what} is empty. Give some text.")
+    try:
+        value.encode()
+    except UnicodeEncodeError as error:
+        raise InputError(f"{what} is not valid Unicode at character {error.start}. Give it as UTF-8.") from None
+    return value
+
+
+def name(what: str, value: object) -> str:
+    return text(what, value, limit=MAX_NAME)
+
+
+def whole(what: str, value: object, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or value < least:
+        raise InputError(f"{what} is {reprlib.repr(value)}. Give a whole number, {least} or more.")
+    return value
+
+
+def seconds(what: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
+        raise InputError(f"{what} is {reprlib.repr(value)}. Give a number of seconds above 0.")
+    return value
+
+
+def stamps(depends_on: object) -> dict[str, str]:
+    if depends_on is None:
+        return {}
+    if not isinstance(depends_on, Mapping):
+        raise InputError(f"depends_on is {reprlib.repr(depends_on)}. Give a mapping such as {{'prices/sku-42': 'v7'}}.")
+    if len(depends_on) > MAX_STAMPS:
+        raise InputError(f"depends_on has {len(depends_on):,} keys. Use at most {MAX_STAMPS:,}: stamp a whole table.")
+    return {name("A key of depends_on", key): name(f"The version of {key!r}", each) for key, each in depends_on.items()}

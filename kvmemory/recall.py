@@ -1,0 +1,66 @@
+"""Finds what the store has for a request: the same task, or similar ones. Only reads."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from . import similarity
+from .entry import Entry
+from .request import Request
+from .results import Example
+from .stamps import Freshness
+from .store import Store
+
+_EXAMPLES = 3
+_SHAPES_SCORED = 32
+
+
+def find_replay(store: Store, request: Request, freshness: Freshness) -> tuple[Entry | None, str]:
+    """The entry that answers this very task, and the reason."""
+    reason = ""
+    with store.reading():
+        for entry in store.entries.with_key(request.key):
+            if cause := freshness.why_withheld(entry):
+                reason = reason or f"entry {entry.id} is withheld: {cause}"
+            elif missing := sorted(request.stamps.items() - entry.stamps.items()):
+                reason = reason or f"entry {entry.id} was not certified under {missing[0][0]}={missing[0][1]}"
+            else:
+                return entry, f"entry {entry.id} has this exact task"
+    return None, reason or "no entry has this exact task"
+
+
+def find_examples(store: Store, request: Request, freshness: Freshness) -> tuple[list[Example], str]:
+    """The best examples first, and the reason if there is none."""
+    wanted = similarity.shape(request.task)
+    examples: list[Example] = []
+    scored, below, unusable = 0, 0.0, False
+
+    def usable(entry: Entry) -> bool:
+        agrees = all(entry.stamps.get(key, version) == version for key, version in request.stamps.items())
+        return agrees and not freshness.why_withheld(entry)
+
+    with store.reading():
+        for number, shape in _candidates(store, request.scope, wanted):
+            if (score := similarity.score(wanted, shape)) < similarity.THRESHOLD:
+                below = max(below, score)
+            elif entries := list(islice(filter(usable, store.entries.with_shape(number)), _EXAMPLES)):
+                examples += [Example(entry.id, entry.task, entry.solution, score) for entry in entries]
+            else:
+                unusable = True
+                continue  # Stale entries, however many, must not crowd out a fresh one.
+            scored += 1
+            if scored == _SHAPES_SCORED or (shape == wanted and len(examples) == _EXAMPLES):
+                break
+    if examples:
+        return sorted(examples, key=lambda example: -example.score)[:_EXAMPLES], ""
+    if unusable:
+        return [], "every similar entry is withheld, or has other versions than this call"
+    if below:
+        return [], f"no example is similar enough (the best scores {below:.2f}, and {similarity.THRESHOLD} is needed)"
+    return [], "no entry with this system prompt and these tools is similar"
+
+
+def _candidates(store: Store, scope: str, shape: str) -> Iterator[tuple[int, str]]:
+    """The same shape first, which needs no search, then the others as the index ranks them."""
+    if (same := store.shapes.number(scope, shape)) is not None:
+        yield same, shape
+    yield from (found for found in store.shapes.search(scope, similarity.keywords(shape)) if found[0] != same)

@@ -1,0 +1,50 @@
+"""How alike two tasks are once their numbers are masked. This only ever suggests an example."""
+
+import re
+import unicodedata
+from itertools import pairwise
+
+# Below this score no example is given: a wrong one costs accuracy.
+THRESHOLD = 0.45
+
+_NUMBER = "0"
+_MAX_TERMS = 1000
+# Chinese, Japanese and Thai have no spaces, so each character is a term there.
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+_TERM = re.compile(rf"(?P<number>\d+(?:[.,]\d+)*)|(?P<word>[{_UNSPACED}]|[^\W\d_{_UNSPACED}]+)|\S")
+_COMMON = frozenset(
+    """a an and are as at be by can do does for from has have he her his how i if in is it its many much of on or
+    she that the their there they this to was what when which will with you 0""".split()  # noqa: SIM905
+)
+
+
+def shape(task: str) -> str:
+    """The task's terms, spelled so that the search index takes each as one word."""
+    terms = []
+    for match in _TERM.finditer(unicodedata.normalize("NFKC", task).casefold()):
+        if match.lastgroup:
+            terms.append(_NUMBER if match.lastgroup == "number" else match[0])
+        elif match[0] in "*/-%" or unicodedata.category(match[0]).startswith("S"):
+            terms.append(f"0x{ord(match[0]):x}")
+    if len(terms) > _MAX_TERMS:
+        del terms[_MAX_TERMS // 2 : -_MAX_TERMS // 2]
+    return " ".join(terms)
+
+
+def keywords(shape: str, most: int = 48) -> list[str]:
+    """What to search for. Long words first, as they tend to be the rare ones."""
+    terms = dict.fromkeys(shape.split())
+    return sorted([term for term in terms if term not in _COMMON] or terms, key=len, reverse=True)[:most]
+
+
+def score(one: str, other: str) -> float:
+    """From 0 to 1: Dice's coefficient of two shapes' terms and pairs of terms, where common words count for little."""
+    mine, theirs = _features(one), _features(other)
+    shared = sum(weight for feature, weight in mine.items() if feature in theirs)
+    return 1.0 if one == other else 2 * shared / (sum(mine.values()) + sum(theirs.values()))
+
+
+def _features(shape: str) -> dict[str, float]:
+    terms = shape.split()
+    weights = {term: 0.2 if term in _COMMON else 1.0 for term in terms}
+    return weights | {f"{a} {b}": (weights[a] + weights[b]) / 4 for a, b in pairwise(terms)}

@@ -1,0 +1,87 @@
+"""Counts the work that was done and the work that was spared. Nothing here is estimated from a rate or a price."""
+
+import logging
+from collections import defaultdict
+from dataclasses import asdict, dataclass, fields
+from typing import get_args
+
+from .entry import Entry
+from .errors import StoreError
+from .results import Result, Route, Usage
+from .store import Store
+
+logger = logging.getLogger("kvmemory")
+
+
+@dataclass(frozen=True)
+class RouteStats:
+    calls: int
+    passed: int
+    grafted_tokens: int
+    prefilled_tokens: int
+    generated_tokens: int
+    forward_passes: int
+    seconds: float
+    saved_tokens: int
+    saved_seconds: float
+
+
+@dataclass(frozen=True)
+class Stats:
+    entries: int
+    routes: dict[str, RouteStats]
+    saved_tokens: int
+    saved_seconds: float
+    # Replays of supplied solutions. No model was ever timed on those, so they add nothing to the savings.
+    unmeasured_replays: int
+    # What the memory cost: prefill that built state at deposit.
+    state_tokens: int
+    state_seconds: float
+
+
+class Ledger:
+    def __init__(self, store: Store, namespace: str) -> None:
+        self._store, self._namespace = store, namespace
+
+    def replayed(self, result: Result, entry: Entry) -> None:
+        if entry.source == "model":
+            self._add(_counts(result, entry.cost_tokens, entry.cost_seconds - result.usage.seconds))
+        else:
+            self._add(_counts(result, 0, 0) | {"unmeasured_replays": 1})
+
+    def generated(self, result: Result, saved_seconds: float) -> None:
+        self._add(_counts(result, result.usage.grafted_tokens, saved_seconds))
+
+    def built_state(self, usage: Usage) -> None:
+        self._add({"state_tokens": usage.prefilled_tokens, "state_seconds": usage.seconds})
+
+    def read(self) -> Stats:
+        with self._store.reading():
+            counts = defaultdict(float, self._store.counters.read(self._namespace))
+            entries = self._store.entries.count(self._namespace)
+        routes = {
+            route: RouteStats(*(field.type(counts[f"{route}.{field.name}"]) for field in fields(RouteStats)))  # type: ignore[operator]
+            for route in get_args(Route)
+        }
+        return Stats(
+            entries=entries,
+            routes=routes,
+            saved_tokens=sum(route.saved_tokens for route in routes.values()),
+            saved_seconds=sum(route.saved_seconds for route in routes.values()),
+            unmeasured_replays=int(counts["unmeasured_replays"]),
+            state_tokens=int(counts["state_tokens"]),
+            state_seconds=counts["state_seconds"],
+        )
+
+    def _add(self, counts: dict[str, float]) -> None:
+        try:
+            self._store.counters.add(self._namespace, counts)
+        except StoreError as error:  # An answer in hand is worth more than its tally.
+            logger.warning("This call is missing from the statistics. %s", error)
+
+
+def _counts(result: Result, saved_tokens: int, saved_seconds: float) -> dict[str, float]:
+    counts = RouteStats(
+        calls=1, passed=int(bool(result.verdict)), saved_tokens=saved_tokens, saved_seconds=saved_seconds, **asdict(result.usage)
+    )
+    return {f"{result.route}.{name}": value for name, value in asdict(counts).items()}
