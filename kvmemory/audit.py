@@ -25,6 +25,10 @@ class Comparison:
     cold_sha256: str | None = None
     reason: str = ""
 
+    @property
+    def equal(self) -> bool:
+        return self.graft_sha256 == self.cold_sha256
+
 
 @dataclass(frozen=True)
 class Audit:
@@ -36,7 +40,7 @@ class Audit:
 
     @property
     def different(self) -> int:
-        return sum(each.graft_sha256 != each.cold_sha256 for each in self.comparisons)
+        return sum(not each.equal for each in self.comparisons)
 
     @property
     def passed(self) -> bool:
@@ -59,4 +63,6 @@ def compare(engine: "Engine", store: Store, request: Request, example: Entry | E
         return Comparison(request.task, example.id, len(prompt), reason=restored.gap)
     warm = engine.forward(prompt[grafted:], state)
     cold = engine.forward(prompt, engine.new_state())
-    return Comparison(request.task, example.id, len(prompt), grafted, logits_sha256(warm), logits_sha256(cold), restored.gap)
+    return Comparison(
+        request.task, example.id, len(prompt), grafted, logits_sha256(warm), logits_sha256(cold), restored.gap
+    )

@@ -38,7 +38,9 @@ class Entry:
     withheld: str | None = None
 
     @classmethod
-    def certified(cls, request: Request, solution: str, verifier: Identity, verdict: Verdict, ttl: float | None) -> "Entry":
+    def certified(
+        cls, request: Request, solution: str, verifier: Identity, verdict: Verdict, ttl: float | None
+    ) -> "Entry":
         stamps = {**(verdict.depends_on or {}), **request.stamps}
         now = time.time()
         return cls(

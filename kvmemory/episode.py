@@ -69,11 +69,15 @@ class Episode:
         example, prompt, reason = self._fit(plan.example, correction, max_new_tokens)
         self._state.truncate(reusable(self._state.tokens, prompt))
         if example:
-            reason = sentence(f"entry {example.id} is the example (score {example.score:.2f})", self._graft(example, prompt))
+            reason = sentence(
+                f"entry {example.id} is the example (score {example.score:.2f})", self._graft(example, prompt)
+            )
         logits = self._prefill(prompt)
         tokens: list[int] = []
         with working("Generating") as advance:
-            for passes, settled in enumerate(self._engine.generate(logits, self._state, max_new_tokens, seed=plan.seed)):
+            for passes, settled in enumerate(
+                self._engine.generate(logits, self._state, max_new_tokens, seed=plan.seed)
+            ):
                 tokens += settled
                 self.usage += Usage(generated_tokens=len(settled), forward_passes=int(passes > 0))
                 advance(len(settled))

@@ -182,7 +182,9 @@ class Memory:
             examples, no_example = find_examples(self._store, request, freshness)
             cases.append((request, examples[0] if examples else None, no_example))
         if not tasks:
-            for entry in islice((each for each in self.entries() if not each.withheld), inputs.whole("limit", limit, 1)):
+            for entry in islice(
+                (each for each in self.entries() if not each.withheld), inputs.whole("limit", limit, 1)
+            ):
                 cases.append((Request.of(self._namespace, entry.task, entry.system, entry.tools, None), entry, ""))
         comparisons = []
         with working("Auditing", len(cases)) as advance:

@@ -5,7 +5,7 @@ import threading
 from typing import TYPE_CHECKING
 
 from .engine import load_engine
-from .errors import ModelError
+from .errors import InputError, ModelError
 
 if TYPE_CHECKING:
     from .engine.base import Engine
@@ -13,8 +13,10 @@ if TYPE_CHECKING:
 
 class LazyModel:
     def __init__(self, model: "str | os.PathLike[str] | Engine | None") -> None:
+        if not isinstance(model, str | os.PathLike | None) and not hasattr(model, "new_state"):
+            raise InputError(f"The model is a {type(model).__name__}. Give a hub name, a folder or load_engine(...).")
         self._model = model
-        self._engine: Engine | None = None
+        self._loaded: Engine | None = None
         self._lock = threading.Lock()
 
     @property
@@ -23,15 +25,15 @@ class LazyModel:
 
     def engine(self, need: str) -> "Engine":
         """`need` says what the model is wanted for, in case there is none."""
-        from .engine.base import Engine
-
         if self._model is None:
             raise ModelError(f"{need}, and there is no model to ask. Pass model= to Memory, or --model to the command.")
+        if not isinstance(self._model, str | os.PathLike):
+            return self._model
         with self._lock:
-            if self._engine is None:
-                self._engine = self._model if isinstance(self._model, Engine) else load_engine(self._model)
-            return self._engine
+            if self._loaded is None:
+                self._loaded = load_engine(self._model)
+            return self._loaded
 
     def unload(self) -> None:
         with self._lock:
-            self._engine = None
+            self._loaded = None

@@ -93,5 +93,7 @@ def _plain(what: str, value: object) -> Any:
     try:
         encoded = json.dumps(value, ensure_ascii=False, allow_nan=False, sort_keys=True)
     except (TypeError, ValueError, RecursionError) as error:
-        raise InputError(f"{what} cannot be written as JSON ({error}). Use dicts, lists, strings and numbers.") from None
+        raise InputError(
+            f"{what} cannot be written as JSON ({error}). Use dicts, lists, strings and numbers."
+        ) from None
     return json.loads(inputs.text(what, encoded))

@@ -82,6 +82,10 @@ class Ledger:
 
 def _counts(result: Result, saved_tokens: int, saved_seconds: float) -> dict[str, float]:
     counts = RouteStats(
-        calls=1, passed=int(bool(result.verdict)), saved_tokens=saved_tokens, saved_seconds=saved_seconds, **asdict(result.usage)
+        calls=1,
+        passed=int(bool(result.verdict)),
+        saved_tokens=saved_tokens,
+        saved_seconds=saved_seconds,
+        **asdict(result.usage),
     )
     return {f"{result.route}.{name}": value for name, value in asdict(counts).items()}

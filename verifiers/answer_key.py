@@ -46,7 +46,12 @@ class AnswerKey:
         return Verdict("pass", "the final answer equals the key")
 
     def _matches(self, answer: str) -> bool:
-        return len(answer) <= 2 * MAX_KEY and _value(_bare(answer)) == self._value
+        if len(answer) > 2 * MAX_KEY:
+            return False
+        answer = _bare(answer)
+        if isinstance(self._value, Fraction):  # A bare number is also the key to that many dollars.
+            answer = answer.removeprefix("\\$").removeprefix("$")
+        return _value(answer) == self._value
 
 
 def _bare(answer: str) -> str:

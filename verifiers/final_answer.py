@@ -57,7 +57,7 @@ def _marked(reply: str) -> list[tuple[str, int]]:
         raise Unclear("the reply casts doubt on its answer")
     rest = reply[marker.end() :].lstrip(" *\r\n")
     claim = _SENTENCE_END.split(rest, maxsplit=1)[0]
-    return [(claim, len(reply) - len(rest) + len(claim))]
+    return [(re.sub(r"\*\*(?=\.?$)", "", claim), len(reply) - len(rest) + len(claim))]
 
 
 def _last_line(reply: str) -> str:

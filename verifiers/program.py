@@ -66,5 +66,7 @@ def _program(reply: str) -> str | None:
     if not blocks:
         return reply
     # An unlabelled block after the program usually shows its output.
-    chosen = [lines for label, lines in blocks if label in _PYTHON][-1:] or [lines for label, lines in blocks if not label]
+    chosen = [lines for label, lines in blocks if label in _PYTHON][-1:] or [
+        lines for label, lines in blocks if not label
+    ]
     return textwrap.dedent("\n".join(chosen[0])) if chosen and opening is None else None

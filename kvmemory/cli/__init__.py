@@ -1,0 +1,38 @@
+"""The `kvmemory` command."""
+
+import logging
+import sys
+
+import click
+
+from ..errors import KVMemoryError
+from ..progress import watching
+from . import demo, inspecting, solving
+from .display import note, progress_bars
+
+ERROR = 2
+
+
+@click.group(
+    commands=[*solving.COMMANDS, *inspecting.COMMANDS, demo.demo],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(package_name="kvmemory")
+@click.pass_context
+def cli(context: click.Context) -> None:
+    """Agent memory that keeps only verified solutions, and grafts their attention state bit for bit."""
+    context.with_resource(watching(progress_bars()))
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        note(f"Warning: {record.getMessage()}")
+
+
+def main() -> None:
+    logging.getLogger("kvmemory").addHandler(_Warnings())
+    try:
+        cli(prog_name="kvmemory")
+    except KVMemoryError as error:
+        note(f"Error: {error}")
+        sys.exit(ERROR)

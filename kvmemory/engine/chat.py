@@ -27,7 +27,9 @@ class Chat:
         tokenizer.add_special_tokens(
             [AddedToken(text, special=True) for text in unmarked if tokenizer.token_to_id(text) is not None]
         )
-        self._controls = {i: token.content for i, token in tokenizer.get_added_tokens_decoder().items() if token.special}
+        self._controls = {
+            i: token.content for i, token in tokenizer.get_added_tokens_decoder().items() if token.special
+        }
         self._control_ids = {text: i for i, text in self._controls.items()}
         self._spelled = re.compile("|".join(map(re.escape, self._control_ids)) or "(?!)")
         self._template = Template(template, special_tokens)
@@ -50,7 +52,9 @@ class Chat:
         start = 0
         for token, (first, last) in zip([*encoding.ids, -1], [*encoding.offsets, (len(text), 0)], strict=True):
             if token == -1 or (token in self._controls and self._controls[token] in text[first:last]):
-                shown, hidden = re.subn(rf"{nonce}(\d+);", lambda match: self._controls[int(match[1])], text[start:first])
+                shown, hidden = re.subn(
+                    rf"{nonce}(\d+);", lambda match: self._controls[int(match[1])], text[start:first]
+                )
                 ids += self._literal.encode(shown, add_special_tokens=False).ids if hidden else stretch
                 ids.append(token)
                 stretch, start = [], last

@@ -58,7 +58,9 @@ class Template:
         if not self._knows_tools:
             messages, tools = _tools_as_text(messages, tools), ()
         try:
-            return self._template.render(messages=list(messages), tools=list(tools) or None, add_generation_prompt=reply)
+            return self._template.render(
+                messages=list(messages), tools=list(tools) or None, add_generation_prompt=reply
+            )
         except (TemplateError, TypeError) as error:
             raise InputError(
                 f"The model's chat template refuses this conversation: {error}. Change the messages to suit it."

@@ -41,7 +41,17 @@ def run_python(code: str, limits: Limits) -> Run:
         Path(scratch, "program.py").write_text(code, encoding="utf-8")
         # -P keeps the child's own folder off the path. -I would do that too, but it ignores PYTHONHASHSEED, and
         # a program that prints a set should print it the same way each time.
-        command = [sys.executable, "-P", "-s", "-B", "-X", "utf8", _CHILD, str(limits.seconds), str(limits.memory_bytes)]
+        command = [
+            sys.executable,
+            "-P",
+            "-s",
+            "-B",
+            "-X",
+            "utf8",
+            _CHILD,
+            str(limits.seconds),
+            str(limits.memory_bytes),
+        ]
         environment = {"HOME": scratch, "TMPDIR": scratch, "PYTHONHASHSEED": "0", "OMP_NUM_THREADS": "1"}
         environment |= {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
         with subprocess.Popen(

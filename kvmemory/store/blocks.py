@@ -65,7 +65,9 @@ class Blocks:
         with self._database.writing() as db:
             names = [name for (name,) in db.execute("SELECT block FROM entry_blocks WHERE entry_id = ?", [entry_id])]
             db.execute("DELETE FROM entry_blocks WHERE entry_id = ?", [entry_id])
-            drop = "DELETE FROM blocks WHERE name = :name AND NOT EXISTS (SELECT 1 FROM entry_blocks WHERE block = :name)"
+            drop = (
+                "DELETE FROM blocks WHERE name = :name AND NOT EXISTS (SELECT 1 FROM entry_blocks WHERE block = :name)"
+            )
             return [name for name in names if db.execute(drop, {"name": name}).rowcount]
 
     def remove_files(self, names: Iterable[str]) -> None:
@@ -90,7 +92,9 @@ class Blocks:
     def _require_room(self, db: sqlite_utils.Database, name: str, size: int) -> None:
         (used,) = db.execute("SELECT used FROM disk").fetchone()
         if used + size > self._budget and not db.table("blocks").count_where("name = ?", [name]):
-            raise StoreError(f"The disk budget of {self._budget:,} bytes is spent. Raise disk_budget, or forget entries.")
+            raise StoreError(
+                f"The disk budget of {self._budget:,} bytes is spent. Raise disk_budget, or forget entries."
+            )
 
     def _sound_bytes(self, name: str, expected: str, size: int) -> bytes:
         path = self._path(name)

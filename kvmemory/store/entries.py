@@ -51,7 +51,9 @@ class Entries:
             SELECT id FROM derived
         """
         with self._database.reading() as db:
-            return [found for (found,) in db.execute(query, {"id": entry_id, "namespace": namespace, "prefix": ENTRY_KEY})]
+            return [
+                found for (found,) in db.execute(query, {"id": entry_id, "namespace": namespace, "prefix": ENTRY_KEY})
+            ]
 
     def put(self, entry: Entry, shape: int) -> None:
         """An entry that is there already is certified again, and keeps its origin and its record as an example."""

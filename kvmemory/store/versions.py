@@ -20,7 +20,10 @@ class Versions:
 
     def publish(self, namespace: str, key: str, version: str) -> None:
         with self._database.writing() as db:
-            db.execute("UPDATE versions SET is_current = 0 WHERE namespace = ? AND key = ? AND is_current = 1", [namespace, key])
+            db.execute(
+                "UPDATE versions SET is_current = 0 WHERE namespace = ? AND key = ? AND is_current = 1",
+                [namespace, key],
+            )
             db.execute("INSERT OR REPLACE INTO versions VALUES (?, ?, ?, 1)", [namespace, key, version])
 
     def remember(self, namespace: str, key: str, version: str) -> None:

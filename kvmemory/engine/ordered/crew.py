@@ -62,7 +62,9 @@ def _increment(builder: Any, address: Any) -> None:
 
 @instruction(types.boolean, types.int64, types.int64)
 def _increment_from(builder: Any, address: Any, expected: Any) -> Any:
-    outcome = builder.cmpxchg(pointer(builder, address, I64), expected, builder.add(expected, I64(1)), "acq_rel", "acquire")
+    outcome = builder.cmpxchg(
+        pointer(builder, address, I64), expected, builder.add(expected, I64(1)), "acq_rel", "acquire"
+    )
     return builder.extract_value(outcome, 1)
 
 

@@ -94,7 +94,11 @@ class OrderedEngine(Engine):
             if end > self._room_tokens:
                 self._rooms = [attention.scratch(self._shape, 2 * end) for _ in range(self._crew.threads)]
                 self._room_tokens = 2 * end
-            rows, rooms, run = Activations(*(table[: len(tokens)] for table in self._rows)), self._rooms, compiled_pass()
+            rows, rooms, run = (
+                Activations(*(table[: len(tokens)] for table in self._rows)),
+                self._rooms,
+                compiled_pass(),
+            )
             rows.residual[:] = rows.update[:] = 0
             rows.residual[:, : self._spec.hidden] = self._model.embed(tokens)
             operands = self._shape, self._model.layers, self._model.head, rows, turns, pages, start, logits, overflow

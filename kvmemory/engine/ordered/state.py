@@ -38,7 +38,9 @@ class OrderedState:
     def reserve(self, length: int) -> NDArray[np.int64]:
         """Makes room for `length` tokens, and returns the addresses of each page's keys and values."""
         while len(self._pages) * BLOCK_TOKENS < length:
-            self._pages.append((aligned_zeros(self._key_shape, np.float16), aligned_zeros(self._value_shape, np.float16)))
+            self._pages.append(
+                (aligned_zeros(self._key_shape, np.float16), aligned_zeros(self._value_shape, np.float16))
+            )
         if new := self._pages[len(self._addresses) :]:
             self._addresses = np.vstack([self._addresses, [[part.ctypes.data for part in page] for page in new]])
         return self._addresses

@@ -63,7 +63,9 @@ def _emit_tile(builder: Any, kind: int, rows: int, vectors: int, *operands: Any)
             value = broadcast(builder, builder.load(source))
             for vector in range(vectors):
                 total = sums[row, vector]
-                builder.store(call(builder, "llvm.fma.v16f32", VECTOR, value, weights[vector], builder.load(total)), total)
+                builder.store(
+                    call(builder, "llvm.fma.v16f32", VECTOR, value, weights[vector], builder.load(total)), total
+                )
     for cell in cells:
         builder.store(builder.load(sums[cell]), targets[cell], align=4)
 

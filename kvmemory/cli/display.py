@@ -1,0 +1,101 @@
+"""Output for people and for programs. Stored text is shown as text: never as markup, never as terminal codes."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+
+import click
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+from ..progress import Advance, Watcher
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_PIPE_WIDTH = 120
+
+
+def _console(*, stderr: bool = False) -> Console:
+    is_terminal = (sys.stderr if stderr else sys.stdout).isatty()
+    return Console(
+        stderr=stderr, markup=False, emoji=False, highlight=False, width=None if is_terminal else _PIPE_WIDTH
+    )
+
+
+def _safe(value: object) -> str:
+    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], str(value).replace("\r\n", "\n"))
+
+
+def say(line: str = "", style: str = "") -> None:
+    _console().print(_safe(line), style=style, soft_wrap=True)
+
+
+def note(line: str) -> None:
+    _console(stderr=True).print(_safe(line), soft_wrap=True)
+
+
+def answer(text: str) -> None:
+    """Exactly as stored, unless a terminal would act on it."""
+    click.echo(_safe(text) if sys.stdout.isatty() else text, color=True)
+
+
+def as_json(value: object) -> None:
+    click.echo(json.dumps(value, default=asdict, indent=2))
+
+
+def brief(text: str, most: int = 60) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= most else line[: most - 3] + "..."
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    rows = list(rows)
+    shown = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for index, header in enumerate(headers):
+        numeric = all(isinstance(row[index], int | float) for row in rows)
+        # An id is of no use unless it can be copied whole.
+        shown.add_column(header, justify="right" if numeric else "left", overflow="fold", no_wrap=header == "entry")
+    for row in rows:
+        shown.add_row(*map(_cell, row))
+    _console().print(shown)
+
+
+def facts(pairs: Iterable[tuple[str, object]], *, stderr: bool = False) -> None:
+    """Names and values, a line each, without those that have no value."""
+    known = [(name, value) for name, value in pairs if value is not None and value != ""]
+    width = max(len(name) for name, _ in known) + 2
+    for name, value in known:
+        line = Text.assemble((name.ljust(width), "bold"), _cell(value).plain.rstrip().replace("\n", "\n" + " " * width))
+        _console(stderr=stderr).print(line, soft_wrap=True)
+
+
+def _cell(value: object) -> Text:
+    return Text(
+        f"{value:,.2f}" if isinstance(value, float) else f"{value:,}" if isinstance(value, int) else _safe(value)
+    )
+
+
+def progress_bars() -> Watcher:
+    """Bars on standard error, if that is a terminal. They are cleared when the work ends."""
+    console = _console(stderr=True)
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+    bars = Progress(*columns, console=console, transient=True, refresh_per_second=4, redirect_stdout=False)
+
+    @contextmanager
+    def watch(label: str, total: int | None) -> Iterator[Advance]:
+        task = bars.add_task(label, total=total)
+        if console.is_terminal:
+            bars.start()
+        try:
+            yield lambda steps: bars.advance(task, steps)
+        finally:
+            if console.is_terminal and len(bars.tasks) == 1:
+                bars.stop()
+            bars.remove_task(task)
+
+    return watch

@@ -1,0 +1,145 @@
+"""The commands that only read the store."""
+
+import sys
+from datetime import UTC, datetime
+from itertools import islice
+
+import click
+
+from ..audit import Comparison
+from ..memory import Memory
+from . import display, options
+
+_LAST_DATE = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
+
+
+def _when(moment: float | None) -> str | None:
+    return None if moment is None else f"{datetime.fromtimestamp(min(moment, _LAST_DATE), UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+@click.command("list")
+@click.option("--limit", type=click.IntRange(1), help="Show only this many.")
+@options.with_memory
+def list_entries(memory: Memory, json: bool, limit: int | None) -> None:
+    """List the entries, newest first."""
+    entries = islice(memory.entries(), limit)
+    if json:
+        display.as_json(list(entries))
+    elif rows := [
+        (each.id, "withheld" if each.withheld else "fresh", each.source, each.verifier.kind, display.brief(each.task))
+        for each in entries
+    ]:
+        display.table(["entry", "status", "source", "verifier", "task"], rows)
+    else:
+        display.say("There are no entries in this store and namespace.")
+
+
+@click.command()
+@click.argument("entry_id", metavar="ENTRY")
+@options.with_memory
+def show(memory: Memory, json: bool, entry_id: str) -> None:
+    """Show one entry, and who certified it."""
+    if (entry := memory.entry(entry_id)) is None:
+        raise options.unknown_entry(entry_id)
+    if json:
+        display.as_json(entry)
+        return
+    display.facts(
+        [
+            ("entry", entry.id),
+            ("status", f"withheld: {entry.withheld}" if entry.withheld else "fresh"),
+            ("system", entry.system),
+            ("task", entry.task),
+            ("solution", entry.solution),
+            ("output", entry.output),
+            ("source", entry.source),
+            ("certified by", entry.verifier),
+            ("certified at", _when(entry.certified_at)),
+            ("expires at", _when(entry.expires_at)),
+            ("stamps", "\n".join(f"{key}={version}" for key, version in entry.stamps.items())),
+            ("as an example", f"{entry.passes:,} passed, {entry.failures:,} failed"),
+            ("task SHA-256", entry.task_sha256),
+            ("solution SHA-256", entry.solution_sha256),
+        ]
+    )
+
+
+@click.command()
+@options.with_memory
+def stats(memory: Memory, json: bool) -> None:
+    """Show the routes taken, and the tokens and seconds saved."""
+    counted = memory.stats()
+    if json:
+        display.as_json(counted)
+        return
+    display.table(
+        ["route", "calls", "passed", "prefilled", "generated", "seconds", "tokens saved", "seconds saved"],
+        [
+            (
+                name,
+                r.calls,
+                r.passed,
+                r.prefilled_tokens,
+                r.generated_tokens,
+                r.seconds,
+                r.saved_tokens,
+                r.saved_seconds,
+            )
+            for name, r in counted.routes.items()
+        ],
+    )
+    unmeasured = f"{counted.unmeasured_replays:,} replays of supplied solutions, on which no model was ever timed"
+    display.facts(
+        [
+            ("entries", counted.entries),
+            ("saved", f"{counted.saved_tokens:,} tokens, {counted.saved_seconds:,.2f} seconds"),
+            ("spent on state", f"{counted.state_tokens:,} tokens, {counted.state_seconds:,.2f} seconds"),
+            ("not counted", unmeasured if counted.unmeasured_replays else None),
+        ]
+    )
+
+
+def show_comparison(each: Comparison) -> None:
+    display.facts(
+        [
+            ("task", display.brief(each.task, 70)),
+            (
+                "state",
+                each.entry_id and f"entry {each.entry_id}, {each.grafted_tokens:,} of {each.prompt_tokens:,} tokens",
+            ),
+            ("graft", each.graft_sha256),
+            ("cold", each.cold_sha256),
+            ("result", "not grafted" if not each.grafted_tokens else "equal" if each.equal else "DIFFERENT"),
+            ("reason", each.reason),
+        ]
+    )
+    display.say()
+
+
+@click.command()
+@click.argument("tasks", nargs=-1, metavar="[TASK]...")
+@options.model
+@options.system
+@click.option("--limit", default=20, show_default=True, help="How many entries to audit when no task is given.")
+@options.with_memory
+def audit(memory: Memory, json: bool, tasks: tuple[str, ...], system: str | None, limit: int) -> None:
+    """Graft stored state, run the same prompts cold, and compare the hashes of the logits.
+
+    Exits with 1 on a difference, or if nothing was grafted.
+    """
+    report = memory.audit(tasks, system=system, limit=limit)
+    if json:
+        counts = {"passed": report.passed, "grafted": report.grafted, "different": report.different}
+        display.as_json(counts | {"comparisons": report.comparisons})
+    else:
+        for each in report.comparisons:
+            show_comparison(each)
+        if report.grafted:
+            display.say(f"{report.grafted - report.different} of {report.grafted} grafts equal their cold runs.")
+        else:
+            display.say("Nothing was grafted, so nothing was shown. Solve or deposit with this --model first.")
+    if not report.passed:
+        sys.exit(1)
+
+
+COMMANDS = [list_entries, show, stats, audit]

@@ -1,0 +1,69 @@
+"""Sets up .venv in this folder, then runs the demo, the tests or the linters. It needs only Python.
+
+python3 run.py demo [flags of `kvmemory demo`]
+python3 run.py test [flags of pytest]
+python3 run.py lint
+"""
+
+import hashlib
+import os
+import platform
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+VENV = ROOT / ".venv"
+PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+TORCH = "torch==2.13.0"
+
+
+def module(*arguments: str, quiet: bool = False) -> int:
+    return subprocess.run([str(PYTHON), "-m", *arguments], cwd=ROOT, capture_output=quiet).returncode
+
+
+def require(*arguments: str) -> None:
+    if module(*arguments):
+        sys.exit(f"Setting up failed at `{' '.join(arguments)}`. The cause is printed above.")
+
+
+def install_cpu_torch() -> None:
+    """The tests compare with stock transformers. On Linux, a plain install of torch brings gigabytes of CUDA."""
+    if platform.system() != "Linux":
+        require("pip", "install", "--quiet", TORCH)
+    elif module("pip", "install", f"{TORCH}+cpu", quiet=True):
+        # pip has not been told where the CPU build is. uv knows.
+        require("pip", "install", "--quiet", "uv")
+        require("uv", "pip", "install", "--python", str(PYTHON), "--torch-backend", "cpu", TORCH)
+
+
+def set_up(developing: bool) -> None:
+    wanted = hashlib.sha256((ROOT / "pyproject.toml").read_bytes() + os.fsencode(ROOT)).hexdigest()
+    done = VENV / ("installed-dev" if developing else "installed")
+    if PYTHON.exists() and done.exists() and done.read_text() == wanted:
+        return
+    print(f"Installing into {VENV} ...", file=sys.stderr, flush=True)
+    if not PYTHON.exists() or module("pip", "--version", quiet=True):
+        venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
+    if developing:
+        install_cpu_torch()
+    require("pip", "install", "--quiet", "--editable", ".[all,dev]" if developing else ".")
+    done.write_text(wanted)
+
+
+def main(job: str = "", *flags: str) -> int:
+    if sys.version_info < (3, 11):  # noqa: UP036 (this file runs before anything has checked)
+        sys.exit(f"kvmemory needs Python 3.11 or later, and this is {platform.python_version()}.")
+    if job not in ("demo", "test", "lint"):
+        sys.exit(__doc__)
+    set_up(developing=job != "demo")
+    if job == "demo":
+        return module("kvmemory", "demo", *flags)
+    if job == "test":
+        return module("pytest", *flags)
+    return module("ruff", "check", ".") | module("ruff", "format", "--check", ".") | module("mypy")
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
