@@ -1,12 +1,16 @@
 """Proves a graft: the same prompt from stored state and from nothing, with both hashes."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from .entry import Entry
+from .progress import working
 from .prompts import Prompts, reusable
+from .recall import find_examples
 from .request import Request
 from .results import Example
+from .stamps import Freshness
 from .store import Store
 
 if TYPE_CHECKING:
@@ -47,7 +51,30 @@ class Audit:
         return self.grafted > 0 and not self.different
 
 
-def compare(engine: "Engine", store: Store, request: Request, example: Entry | Example) -> Comparison:
+def audit_tasks(engine: "Engine", store: Store, requests: list[Request]) -> Audit:
+    """Asks each task after its best example."""
+    comparisons = []
+    with working("Auditing", len(requests)) as advance:
+        for request in requests:
+            examples, reason = find_examples(store, request, Freshness(store, request.namespace))
+            skipped = Comparison(request.task, None, reason=reason)
+            comparisons.append(_compare(engine, store, request, examples[0]) if examples else skipped)
+            advance(1)
+    return Audit(comparisons)
+
+
+def audit_entries(engine: "Engine", store: Store, entries: Iterable[Entry]) -> Audit:
+    """Asks each entry's own task after it."""
+    comparisons, entries = [], list(entries)
+    with working("Auditing", len(entries)) as advance:
+        for entry in entries:
+            request = Request.of(entry.namespace, entry.task, entry.system, entry.tools, None)
+            comparisons.append(_compare(engine, store, request, entry))
+            advance(1)
+    return Audit(comparisons)
+
+
+def _compare(engine: "Engine", store: Store, request: Request, example: Entry | Example) -> Comparison:
     """Never builds or repairs state, since that would compare a cold run with itself."""
     from .engine.base import logits_sha256
     from .graft import Shelf

@@ -1,13 +1,11 @@
 """The model's work on one request: its attempts, and the state of the entry that comes of them."""
 
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass
 
-from .digest import digest
 from .engine.base import Engine, Logits, logits_sha256
 from .entry import Entry
-from .errors import InputError
+from .errors import InputError, KVMemoryError
 from .graft import Shelf
 from .progress import working
 from .prompts import Prompts, reusable
@@ -16,13 +14,6 @@ from .results import Example, Route, Usage, sentence
 from .store import Store
 
 _PROGRESS_TOKENS = 384
-
-
-@dataclass(frozen=True)
-class Plan:
-    example: Example | None
-    # None decodes greedily.
-    seed: int | None = None
 
 
 @dataclass(frozen=True)
@@ -38,13 +29,6 @@ class Reply:
     @property
     def route(self) -> Route:
         return "graft" if self.example else "cold"
-
-
-def plans(examples: list[Example], attempts: int, seed: int) -> Iterator[Plan]:
-    """The best example, then the next or none, then sampling with the best."""
-    greedy = [*examples, None][:2]
-    for number in range(attempts):
-        yield Plan(greedy[number]) if number < len(greedy) else Plan(greedy[0], int(digest(seed, number)[:15], 16))
 
 
 class Episode:
@@ -64,9 +48,16 @@ class Episode:
                 f"{self._engine.context_length:,}. Shorten the task or the system prompt."
             )
 
-    def attempt(self, plan: Plan, correction: tuple[str, str] | None, max_new_tokens: int) -> Reply:
+    def attempt(
+        self,
+        example: Example | None,
+        max_new_tokens: int,
+        seed: int | None = None,
+        correction: tuple[str, str] | None = None,
+    ) -> Reply:
+        """Greedy unless `seed` is given. `correction` is a failed reply and its feedback."""
         began = time.perf_counter()
-        example, prompt, reason = self._fit(plan.example, correction, max_new_tokens)
+        example, prompt, reason = self._fit(example, correction, max_new_tokens)
         self._state.truncate(reusable(self._state.tokens, prompt))
         if example:
             reason = sentence(
@@ -75,9 +66,7 @@ class Episode:
         logits = self._prefill(prompt)
         tokens: list[int] = []
         with working("Generating") as advance:
-            for passes, settled in enumerate(
-                self._engine.generate(logits, self._state, max_new_tokens, seed=plan.seed)
-            ):
+            for passes, settled in enumerate(self._engine.generate(logits, self._state, max_new_tokens, seed=seed)):
                 tokens += settled
                 self.usage += Usage(generated_tokens=len(settled), forward_passes=int(passes > 0))
                 advance(len(settled))
@@ -85,8 +74,17 @@ class Episode:
         self.usage += Usage(seconds=time.perf_counter() - began)
         return Reply(text, example, logits_sha256(logits), reason, self._flaw(text, tokens, max_new_tokens))
 
-    def keep_state(self, entry: Entry) -> str:
-        """Builds the state from the certified text, whose tokens may differ from the generated ones, and stores it."""
+    def keep_state(self, entry: Entry) -> tuple[Usage, str]:
+        """Builds and stores an entry's state. Returns the work that took, and why the entry has none, or ""."""
+        began, before = time.perf_counter(), self.usage.prefilled_tokens
+        try:
+            note = self._keep_state(entry)
+        except KVMemoryError as error:  # The entry is already safe, and the caller must learn its id.
+            note = f"its state could not be built ({error})"
+        return Usage(prefilled_tokens=self.usage.prefilled_tokens - before, seconds=time.perf_counter() - began), note
+
+    def _keep_state(self, entry: Entry) -> str:
+        # From the certified text, whose tokens may differ from the generated ones, so that it can be rebuilt.
         prefix = self._prompts.prefix(entry)
         if len(prefix) > self._engine.context_length:
             return "it is longer than the model's context, so it can replay but not serve as an example"

@@ -9,15 +9,15 @@ from itertools import islice
 from typing import TYPE_CHECKING, Self
 
 from . import inputs
-from .audit import Audit, Comparison, compare
-from .deposit import keep, why_refused
+from .attempts import Effort, make_attempts
+from .audit import Audit, audit_entries, audit_tasks
+from .deposit import keep
 from .entry import Entry
 from .errors import InputError
 from .model import LazyModel
-from .progress import working
 from .recall import find_examples, find_replay
 from .request import Json, Request, Task
-from .results import Deposit, Example, Recall, Result, Usage, sentence
+from .results import Deposit, Recall, Result, Usage, sentence
 from .stamps import Freshness
 from .stats import Ledger, Stats
 from .store import Store
@@ -25,7 +25,6 @@ from .verdict import Identity, Verdict, Verifier, check, require_verifier
 
 if TYPE_CHECKING:
     from .engine.base import Engine
-    from .episode import Episode, Reply
 
 
 class Memory:
@@ -64,45 +63,52 @@ class Memory:
         seed: int = 0,
         max_new_tokens: int = 512,
     ) -> Result:
-        """Replays the task, or has the model solve it and deposits what passes. Returns the last attempt if none does."""
+        """Replays the task, or has the model solve it and deposits what passes. If nothing does, the last attempt."""
         began = time.perf_counter()
-        request = Request.of(self._namespace, task, system, tools, depends_on)
+        store, request = self._store, Request.of(self._namespace, task, system, tools, depends_on)
+        effort = Effort(attempts, seed, max_new_tokens)
         ttl = None if ttl is None else inputs.seconds("ttl", ttl)
-        inputs.whole("attempts", attempts, 1)
-        inputs.whole("seed", seed, 0)
-        inputs.whole("max_new_tokens", max_new_tokens, 1)
         if verifier is not None:
             require_verifier(verifier)
 
-        freshness = Freshness(self._store, self._namespace, request.stamps)
-        entry, miss = find_replay(self._store, request, freshness)
+        freshness = Freshness(store, self._namespace, request.stamps)
+        entry, recalled = find_replay(store, request, freshness)
         if entry:
             if verdict := self._check_again(entry, request, verifier):
                 freshness.publish()
                 output = entry.output if verdict.output is None else verdict.output
                 usage = Usage(seconds=time.perf_counter() - began)
-                result = Result(entry.solution, output, "replay", verdict, entry.id, miss, None, usage)
+                result = Result(entry.solution, output, "replay", verdict, entry.id, recalled, None, usage)
                 self._ledger.replayed(result, entry)
                 return result
-            miss = f"entry {entry.id} was checked again, and the verdict is {verdict}"
+            recalled = f"entry {entry.id} was checked again, and the verdict is {verdict}"
 
         loading = time.perf_counter()
-        episode = self._episode(request, f"The task cannot be replayed ({miss})")
+        episode = self._model.episode(store, request, f"The task cannot be replayed ({recalled})")
         began += time.perf_counter() - loading
         episode.require_room()
-        self._store.require_writable()
+        store.require_writable()
         freshness.publish()
-        examples, no_example = find_examples(self._store, request, freshness)
-        reply, outcome, attempt = self._ask(episode, request, examples, verifier, attempts, seed, max_new_tokens)
 
-        spent = episode.usage
+        examples, no_example = find_examples(store, request, freshness)
+        last = make_attempts(episode, store, request.task, examples, verifier, effort)
+        reply, spent = last.reply, episode.usage
         entry_id, fate = None, sentence(reply.flaw, "not deposited: there is no verifier")
-        if verifier is not None and outcome is not None:
-            entry_id, fate = self._keep(request, reply.text, verifier, outcome, ttl, episode, spent)
-        reason = sentence(miss, no_example, attempt, reply.reason, fate)
-        usage = replace(spent, seconds=time.perf_counter() - began)
-        output = None if outcome is None else outcome.output
-        result = Result(reply.text, output, reply.route, outcome, entry_id, reason, reply.logits_sha256, usage)
+        if verifier is not None and last.verdict is not None:
+            kept = keep(store, request, reply.text, verifier, last.verdict, ttl, episode, spent)
+            entry_id, fate = kept.entry_id, kept.reason
+
+        retried = f"attempt {last.number} of {attempts}" if last.number > 1 else ""
+        result = Result(
+            text=reply.text,
+            output=None if last.verdict is None else last.verdict.output,
+            route=reply.route,
+            verdict=last.verdict,
+            entry_id=entry_id,
+            reason=sentence(recalled, no_example, retried, reply.reason, fate),
+            logits_sha256=reply.logits_sha256,
+            usage=replace(spent, seconds=time.perf_counter() - began),
+        )
         self._ledger.generated(result, episode.saved_seconds)
         return result
 
@@ -139,8 +145,8 @@ class Memory:
         ttl = None if ttl is None else inputs.seconds("ttl", ttl)
         require_verifier(verifier)
         verdict = check(verifier, request.task, solution)
-        episode = self._episode(request, "State cannot be built") if verdict and self._model.given else None
-        return Deposit(verdict, *self._keep(request, solution, verifier, verdict, ttl, episode, None))
+        episode = self._model.episode(self._store, request) if verdict and self._model.given else None
+        return keep(self._store, request, solution, verifier, verdict, ttl, episode)
 
     def set_version(self, key: str, version: str) -> None:
         """Publishes a dependency's current version. Entries stamped with any other are withheld."""
@@ -159,8 +165,7 @@ class Memory:
     def entry(self, entry_id: str) -> Entry | None:
         with self._store.reading():
             entry = self._store.entries.get(self._namespace, inputs.name("The entry id", entry_id))
-            freshness = Freshness(self._store, self._namespace, {})
-            return entry and replace(entry, withheld=freshness.why_withheld(entry))
+            return entry and replace(entry, withheld=Freshness(self._store, self._namespace).why_withheld(entry))
 
     def entries(self) -> Iterator[Entry]:
         """Every entry of the namespace, newest first, withheld ones included."""
@@ -174,25 +179,11 @@ class Memory:
 
         Each task is asked after its best example. Without tasks, the newest entries are asked their own.
         """
+        tasks = [tasks] if isinstance(tasks, str) else tasks
+        requests = [Request.of(self._namespace, task, system, None, None) for task in tasks]
+        newest = islice((entry for entry in self.entries() if not entry.withheld), inputs.whole("limit", limit, 1))
         engine = self._model.engine("An audit runs the model")
-        freshness = Freshness(self._store, self._namespace, {})
-        cases: list[tuple[Request, Entry | Example | None, str]] = []
-        for task in [tasks] if isinstance(tasks, str) else tasks:
-            request = Request.of(self._namespace, task, system, None, None)
-            examples, no_example = find_examples(self._store, request, freshness)
-            cases.append((request, examples[0] if examples else None, no_example))
-        if not tasks:
-            for entry in islice(
-                (each for each in self.entries() if not each.withheld), inputs.whole("limit", limit, 1)
-            ):
-                cases.append((Request.of(self._namespace, entry.task, entry.system, entry.tools, None), entry, ""))
-        comparisons = []
-        with working("Auditing", len(cases)) as advance:
-            for request, example, reason in cases:
-                skipped = Comparison(request.task, None, reason=reason)
-                comparisons.append(compare(engine, self._store, request, example) if example else skipped)
-                advance(1)
-        return Audit(comparisons)
+        return audit_tasks(engine, self._store, requests) if requests else audit_entries(engine, self._store, newest)
 
     def close(self) -> None:
         """Releases the connection and the model. A later call opens them again. A view from `using` owns neither."""
@@ -217,64 +208,3 @@ class Memory:
         if verdict.status == "fail":
             self._store.entries.withhold(entry.id, f"it failed a later check by {Identity.of(verifier)}")
         return verdict
-
-    def _episode(self, request: Request, need: str) -> "Episode":
-        engine = self._model.engine(need)
-        from .episode import Episode  # Brings in the tokenizer's libraries, which a replay does without.
-
-        return Episode(engine, self._store, request)
-
-    def _ask(
-        self,
-        episode: "Episode",
-        request: Request,
-        examples: list[Example],
-        verifier: Verifier | None,
-        attempts: int,
-        seed: int,
-        max_new_tokens: int,
-    ) -> "tuple[Reply, Verdict | None, str]":
-        """Makes attempts until one passes. Returns the last reply, its verdict, and which attempt it was."""
-        from .episode import plans
-
-        correction = None
-        for number, plan in enumerate(plans(examples, attempts, seed), 1):
-            reply = episode.attempt(plan, None if plan.seed is None else correction, max_new_tokens)
-            if verifier is None:
-                return reply, None, ""
-            verdict = Verdict("undecided", reply.flaw) if reply.flaw else check(verifier, request.task, reply.text)
-            if reply.example and verdict.status != "undecided":
-                self._store.entries.served(reply.example.id, passed=bool(verdict))
-            label = f"attempt {number} of {attempts}" if number > 1 else ""
-            if verdict:
-                break
-            correction = (reply.text, verdict.feedback) if verdict.feedback else correction
-        return reply, verdict, label
-
-    def _keep(
-        self,
-        request: Request,
-        solution: str,
-        verifier: Verifier,
-        verdict: Verdict,
-        ttl: float | None,
-        episode: "Episode | None",
-        cost: Usage | None,
-    ) -> tuple[str | None, str]:
-        """The only way into the store. Returns the entry's id, if there is one, and what became of the solution."""
-        if refusal := why_refused(request, verdict):
-            return None, refusal
-        entry = Entry.certified(request, solution, Identity.of(verifier), verdict, ttl)
-        if cost:
-            tokens = cost.prefilled_tokens + cost.generated_tokens
-            entry = replace(entry, source="model", cost_tokens=tokens, cost_seconds=cost.seconds)
-        entry = keep(self._store, request, entry)
-        if entry.withheld:
-            return entry.id, f"deposited as entry {entry.id}, but stale on arrival: {entry.withheld}"
-        if episode is None:
-            return entry.id, f"deposited as entry {entry.id}; its state will be built on first use"
-        began, before = time.perf_counter(), episode.usage.prefilled_tokens
-        note = episode.keep_state(entry)
-        built = episode.usage.prefilled_tokens - before
-        self._ledger.built_state(Usage(prefilled_tokens=built, seconds=time.perf_counter() - began))
-        return entry.id, sentence(f"deposited as entry {entry.id}", note)

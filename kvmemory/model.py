@@ -6,9 +6,12 @@ from typing import TYPE_CHECKING
 
 from .engine import load_engine
 from .errors import InputError, ModelError
+from .request import Request
+from .store import Store
 
 if TYPE_CHECKING:
     from .engine.base import Engine
+    from .episode import Episode
 
 
 class LazyModel:
@@ -33,6 +36,12 @@ class LazyModel:
             if self._loaded is None:
                 self._loaded = load_engine(self._model)
             return self._loaded
+
+    def episode(self, store: Store, request: Request, need: str = "State cannot be built") -> "Episode":
+        engine = self.engine(need)
+        from .episode import Episode  # Brings in the tokenizer's libraries, which a replay does without.
+
+        return Episode(engine, store, request)
 
     def unload(self) -> None:
         with self._lock:

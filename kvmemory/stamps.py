@@ -15,8 +15,9 @@ class Freshness:
     ends in an error before that leaves the store unchanged.
     """
 
-    def __init__(self, store: Store, namespace: str, named: Mapping[str, str]) -> None:
+    def __init__(self, store: Store, namespace: str, named: Mapping[str, str] | None = None) -> None:
         self._store, self._namespace = store, namespace
+        named = named or {}
         with store.reading():
             self._new = {key: each for key, each in named.items() if not store.versions.known(namespace, key, each)}
             self._before = {key: store.versions.current(namespace, key) for key in self._new}

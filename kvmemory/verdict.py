@@ -80,7 +80,7 @@ class Identity:
 def require_verifier(verifier: object) -> None:
     if isinstance(verifier, type) or not callable(verifier):
         raise InputError(
-            f"The verifier is {reprlib.repr(verifier)}. Give one such as AnswerKey('42'), or a function (task, solution)."
+            f"The verifier is {reprlib.repr(verifier)}. Give AnswerKey('42'), say, or a function (task, solution)."
         )
 
 

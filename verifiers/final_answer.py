@@ -1,4 +1,4 @@
-"""Finds the answer that a reply commits to. Where the reply is unclear, it finds none: a false accept lasts for good."""
+"""Finds the answer that a reply commits to. If that is unclear, it finds none: a false accept lasts for good."""
 
 import re
 

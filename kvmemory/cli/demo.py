@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import click
 
+from ..audit import Audit
 from ..demo.steps import Deposited, Later, Solved, first_process, second_process
 from ..demo.tasks import KINDS
 from ..progress import working
@@ -66,7 +67,7 @@ def demo(model: str, store: str | None, kinds: int, json: bool) -> None:
         _show_later(later)
         _heading("7. The same tasks, without and with memory, one attempt each")
         display.table(Total._fields, totals)
-    if not all(each.equal for each in later.comparisons):
+    if not Audit(later.comparisons).passed:
         sys.exit(1)
 
 

@@ -30,7 +30,7 @@ def solve(memory: Memory, json: bool, **call: Any) -> None:
     else:
         display.answer(result.text)
         usage = result.usage
-        tokens = f"{usage.grafted_tokens:,} grafted, {usage.prefilled_tokens:,} prefilled, {usage.generated_tokens:,} generated"
+        tokens = f"{usage.grafted_tokens:,} grafted, {usage.prefilled_tokens:,} prefilled"
         display.note("")
         display.facts(
             [
@@ -39,7 +39,7 @@ def solve(memory: Memory, json: bool, **call: Any) -> None:
                 ("verdict", result.verdict),
                 ("entry", result.entry_id),
                 ("reason", result.reason),
-                ("tokens", f"{tokens}, in {usage.forward_passes:,} passes"),
+                ("tokens", f"{tokens}, {usage.generated_tokens:,} generated, in {usage.forward_passes:,} passes"),
                 ("seconds", usage.seconds),
                 ("logits", result.logits_sha256),
             ],

@@ -32,7 +32,7 @@ class Weights:
         self._files: dict[Path, Any] = {}
         for path in self._identities:
             try:
-                self._files[path] = safe_open(path, framework="numpy", backend="pread")  # type: ignore[no-untyped-call]
+                self._files[path] = safe_open(path, framework="numpy", backend="pread")
             except (SafetensorError, OSError) as error:
                 raise checkpoint.damaged(path.name, error) from error
         self._homes = {name: path for path, file in self._files.items() for name in file.keys()}  # noqa: SIM118

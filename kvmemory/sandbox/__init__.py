@@ -15,9 +15,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-_CHILD = Path(__file__).with_name("child.py")
+_CHILD = str(Path(__file__).with_name("child.py"))
 _KEPT_ERRORS = 4096
 _POLL_SECONDS = 0.02
+
+Exceeded = Literal["time", "memory", "output"] | None
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class Run:
     # The end of standard error.
     errors: str
     exit_code: int
-    exceeded: Literal["time", "memory", "output"] | None
+    exceeded: Exceeded
 
 
 def run_python(code: str, limits: Limits) -> Run:
@@ -74,11 +76,11 @@ def run_python(code: str, limits: Limits) -> Run:
     return Run(output.decode(errors="replace"), last, child.returncode, exceeded)
 
 
-def _watch(child: "subprocess.Popen[bytes]", limits: Limits) -> tuple[bytes, bytes, Literal["time", "output"] | None]:
+def _watch(child: "subprocess.Popen[bytes]", limits: Limits) -> tuple[bytes, bytes, Exceeded]:
     assert child.stdout and child.stderr
     deadline = time.monotonic() + limits.seconds
     output, errors = bytearray(), bytearray()
-    exceeded: Literal["time", "output"] | None = None
+    exceeded: Exceeded = None
     with selectors.DefaultSelector() as pipes:
         pipes.register(child.stdout, selectors.EVENT_READ, output)
         pipes.register(child.stderr, selectors.EVENT_READ, errors)

@@ -10,7 +10,10 @@ class Counters:
         self._database = database
 
     def add(self, namespace: str, amounts: Mapping[str, float]) -> None:
-        query = "INSERT INTO counters VALUES (?, ?, ?) ON CONFLICT (namespace, name) DO UPDATE SET value = value + excluded.value"
+        query = """
+            INSERT INTO counters VALUES (?, ?, ?)
+            ON CONFLICT (namespace, name) DO UPDATE SET value = value + excluded.value
+        """
         with self._database.writing(durable=False) as db:
             db.conn.executemany(query, [(namespace, name, amount) for name, amount in amounts.items() if amount])
 

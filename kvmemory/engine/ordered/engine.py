@@ -103,9 +103,9 @@ class OrderedEngine(Engine):
             rows.residual[:, : self._spec.hidden] = self._model.embed(tokens)
             operands = self._shape, self._model.layers, self._model.head, rows, turns, pages, start, logits, overflow
             self._crew.run(lambda thread, place: run(place, rooms[thread], *operands))
-        if overflow[0]:
+        if overflow[0] or not np.isfinite(logits).all():
             raise ModelError(
-                f"The state of the model {self._name!r} is not finite in float16, between positions {start} and "
+                f"The model {self._name!r} overflowed its float16 state or its logits, between positions {start} and "
                 f"{end - 1}. Check that the weights are sound, or use another model."
             )
         state.tokens += tokens.tolist()

@@ -1,0 +1,56 @@
+"""Asks the model until an answer passes: the best example, then the next or none, then sampling with feedback."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from . import inputs
+from .digest import digest
+from .results import Example
+from .store import Store
+from .verdict import Verdict, Verifier, check
+
+if TYPE_CHECKING:
+    from .episode import Episode, Reply
+
+
+@dataclass(frozen=True)
+class Effort:
+    attempts: int
+    seed: int
+    max_new_tokens: int
+
+    def __post_init__(self) -> None:
+        inputs.whole("attempts", self.attempts, 1)
+        inputs.whole("seed", self.seed, 0)
+        inputs.whole("max_new_tokens", self.max_new_tokens, 1)
+
+
+@dataclass(frozen=True)
+class Attempt:
+    number: int
+    reply: "Reply"
+    verdict: Verdict | None
+
+
+def make_attempts(
+    episode: "Episode", store: Store, task: str, examples: list[Example], verifier: Verifier | None, effort: Effort
+) -> Attempt:
+    """Returns the first attempt that passes, or the last."""
+    greedy = [*examples, None][:2]
+    correction = None
+    for number in range(1, effort.attempts + 1):
+        if number <= len(greedy):
+            reply = episode.attempt(greedy[number - 1], effort.max_new_tokens)
+        else:
+            seed = int(digest(effort.seed, number)[:15], 16)
+            reply = episode.attempt(greedy[0], effort.max_new_tokens, seed, correction)
+        if verifier is None:
+            return Attempt(number, reply, None)
+        verdict = Verdict("undecided", reply.flaw) if reply.flaw else check(verifier, task, reply.text)
+        if reply.example and verdict.status != "undecided":
+            store.entries.served(reply.example.id, passed=bool(verdict))
+        if verdict:
+            break
+        if verdict.feedback:
+            correction = reply.text, verdict.feedback
+    return Attempt(number, reply, verdict)
