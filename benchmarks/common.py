@@ -1,0 +1,24 @@
+"""What the benchmarks share."""
+
+import argparse
+import platform
+from importlib.metadata import version
+from pathlib import Path
+
+from kvmemory.engine.ordered.crew import usable_cores
+
+
+def parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
+    parser.add_argument("--threads", type=int, default=usable_cores())
+    return parser
+
+
+def print_setting(options: argparse.Namespace) -> None:
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    name = next((line.partition(": ")[2] for line in lines if line.startswith("model name")), platform.machine())
+    width = " with AVX-512" if any("avx512f" in line for line in lines) else ""
+    libraries = ", ".join(f"{each} {version(each)}" for each in ("numba", "torch", "transformers"))
+    print(f"{options.model}, {options.threads} threads, {name}{width}, {libraries}\n")

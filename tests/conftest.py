@@ -1,0 +1,41 @@
+import pytest
+from hypothesis import settings
+from support import SMOLLM, save_model
+
+from kvmemory import Memory, load_engine
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def no_settings_from_outside(monkeypatch):
+    monkeypatch.delenv("KVMEMORY_STORE", raising=False)
+    monkeypatch.delenv("KVMEMORY_MODEL", raising=False)
+
+
+@pytest.fixture(scope="session")
+def tiny_folder(tmp_path_factory):
+    return save_model(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
+def tiny(tiny_folder):
+    return load_engine(tiny_folder, threads=2)
+
+
+@pytest.fixture(scope="session")
+def smollm():
+    return load_engine(SMOLLM, threads=2)
+
+
+@pytest.fixture
+def store(tmp_path):
+    return tmp_path / "store"
+
+
+@pytest.fixture
+def memory(store):
+    """A memory without a model."""
+    with Memory(store) as memory:
+        yield memory

@@ -1,0 +1,71 @@
+import sqlite3
+from contextlib import closing
+
+import pytest
+from safetensors.numpy import load_file
+from support import accept, block_files, snapshot
+
+from kvmemory import Memory, StoreError
+from kvmemory.store import migrations
+
+
+def sql(store, statement):
+    with closing(sqlite3.connect(store / "memory.db")) as db, db:
+        return db.execute(statement).fetchall()
+
+
+@pytest.fixture
+def closed(memory):
+    memory.deposit("2 + 2?", "4", verifier=accept)
+    memory.close()
+
+
+def test_a_store_is_versioned_sqlite_and_plain_safetensors(store, tiny):
+    with Memory(store, tiny) as memory:
+        memory.deposit("2 + 2?", "4", verifier=accept)
+    assert sql(store, "PRAGMA user_version") == [(1,)]
+    assert sql(store, "PRAGMA journal_mode") == [("wal",)]
+    (path,) = block_files(store)
+    assert {name: tensor.dtype.name for name, tensor in load_file(path).items()} == {
+        "keys": "float16",
+        "values": "float16",
+    }
+
+
+def test_a_new_migration_runs_once_and_keeps_the_entries(closed, store, monkeypatch):
+    def add_notes(db):
+        db.table("notes").create({"text": str})
+
+    monkeypatch.setattr(migrations, "MIGRATIONS", [*migrations.MIGRATIONS, add_notes])
+    for _ in range(2):
+        with Memory(store) as memory:
+            assert memory.recall("2 + 2?").answer == "4"
+    assert (sql(store, "PRAGMA user_version"), sql(store, "SELECT * FROM notes")) == ([(2,)], [])
+
+
+def test_a_migration_that_fails_changes_nothing(closed, store, monkeypatch):
+    def broken(db):
+        db.execute("DELETE FROM entries")
+        raise RuntimeError
+
+    before = snapshot(store)
+    monkeypatch.setattr(migrations, "MIGRATIONS", [*migrations.MIGRATIONS, broken])
+    with pytest.raises(RuntimeError):
+        Memory(store).recall("2 + 2?")
+    assert (snapshot(store), sql(store, "PRAGMA user_version")) == (before, [(1,)])
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda store: sql(store, "PRAGMA user_version = 99"), "format 99.*Upgrade"),
+        (lambda store: sql(store, "PRAGMA application_id = 0"), "another program"),
+        (lambda store: (store / "memory.db").write_bytes(b"rubbish" * 999), "backup"),
+    ],
+)
+def test_a_database_that_is_not_ours_to_write_is_refused(closed, store, spoil, message):
+    spoil(store)
+    before = (store / "memory.db").read_bytes()
+    with pytest.raises(StoreError, match=message):
+        Memory(store).deposit("Hi", "Hello", verifier=accept)
+    assert (store / "memory.db").read_bytes() == before

@@ -1,0 +1,51 @@
+from concurrent.futures import ThreadPoolExecutor
+
+from support import accept, cold_hash, python, turns
+
+from kvmemory import Memory
+
+WRITER = """
+import sys, kvmemory
+from concurrent.futures import ThreadPoolExecutor
+memory = kvmemory.Memory(sys.argv[1])
+
+def work(number):
+    task = f"Task {number} of {sys.argv[2]}"
+    entry_id = memory.deposit(task, task, verifier=lambda *_: True, depends_on={"k": "v"}).entry_id
+    assert memory.solve(task).text == task
+    if number % 2:
+        assert memory.forget(entry_id) == [entry_id]
+
+with ThreadPoolExecutor(4) as pool:
+    list(pool.map(work, range(40)))
+"""
+
+
+def test_processes_and_threads_create_and_fill_one_store(memory, store):
+    assert memory.stats().entries == 0
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda writer: python(WRITER, store, writer), range(4)))
+    assert {entry.task for entry in memory.entries()} == {f"Task {n} of {w}" for n in range(0, 40, 2) for w in range(4)}
+    assert memory.stats().routes["replay"].calls == 160
+
+
+def test_threads_build_and_graft_the_same_state_at_once(memory, store, tiny):
+    memory.deposit("Add 1 and 2.", "3 " * 100, verifier=accept)
+    tasks = [f"Add {number} and 9." for number in range(16)]
+    with Memory(store, tiny) as shared, ThreadPoolExecutor(8) as pool:
+        hashes = list(pool.map(lambda task: shared.solve(task, max_new_tokens=3).logits_sha256, tasks))
+    assert hashes == [cold_hash(tiny, tiny.chat.encode(turns("Add 1 and 2.", "3 " * 100, task))) for task in tasks]
+
+
+def test_a_forked_child_keeps_using_the_memory_and_its_engine(store, tiny_folder):
+    code = """
+import os, sys, kvmemory
+memory = kvmemory.Memory(sys.argv[1], sys.argv[2])
+memory.deposit("Add 1 and 2.", "3", verifier=lambda *_: True)
+if not (child := os.fork()):
+    memory.deposit("Add 2 and 2.", "4", verifier=lambda *_: True)
+    os._exit(0)
+os.waitpid(child, 0)
+print(memory.recall("Add 2 and 2.").answer, memory.audit().grafted, memory.audit().passed)
+"""
+    assert python(code, store, tiny_folder) == "4 2 True"

@@ -1,0 +1,128 @@
+"""Tiny random models, and other things that tests share."""
+
+import os
+import random
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+from kvmemory.engine.base import Engine, logits_sha256
+
+ROOT = Path(__file__).parent.parent
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+CONTROLS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
+STOP = 2
+TEMPLATE = (
+    "{% for m in messages %}{{ '<|im_start|>' + m.role + '\n' + m.content + '<|im_end|>\n' }}{% endfor %}"
+    "{% if add_generation_prompt %}{{ '<|im_start|>assistant\n' }}{% endif %}"
+)
+
+
+def save_model(folder, *, seed=0, dtype="bfloat16", shard_size="1GB", template=TEMPLATE, **options):
+    """A random Llama with one token for each byte. No width is a multiple of the engine's 64."""
+    import torch
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+    from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+
+    vocabulary = {token: i for i, token in enumerate(CONTROLS + sorted(pre_tokenizers.ByteLevel.alphabet()))}
+    tokenizer = Tokenizer(models.BPE(vocabulary, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_special_tokens(CONTROLS)
+    PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="<|im_end|>", chat_template=template).save_pretrained(
+        folder
+    )
+
+    config = {
+        "vocab_size": len(vocabulary),
+        "hidden_size": 72,
+        "intermediate_size": 100,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "head_dim": 16,
+        "max_position_embeddings": 1024,
+        "initializer_range": 0.1,
+        "eos_token_id": STOP,
+    }
+    torch.manual_seed(seed)
+    model = LlamaForCausalLM(LlamaConfig(**config | options))
+    with torch.no_grad():
+        for parameter in model.parameters():
+            if parameter.ndim == 1:  # Gains start at one and biases at zero, which would hide their being ignored.
+                parameter += 0.2 * torch.randn_like(parameter)
+    model.to(getattr(torch, dtype)).save_pretrained(folder, max_shard_size=shard_size)
+    return Path(folder)
+
+
+def stock(model):
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    return AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32).requires_grad_(False)
+
+
+def random_tokens(count, seed=0):
+    return random.Random(seed).choices(range(len(CONTROLS), 259), k=count)
+
+
+def cold_hash(engine, tokens):
+    return logits_sha256(engine.forward(tokens, engine.new_state()))
+
+
+def turns(*texts):
+    return [{"role": ("user", "assistant")[i % 2], "content": text} for i, text in enumerate(texts)]
+
+
+class Scripted(Engine):
+    """A real engine's state and logits, with replies taken from a list."""
+
+    def __init__(self, engine, *replies):
+        self.engine, self.replies = engine, list(replies)
+        self.fingerprint, self.context_length = engine.fingerprint, engine.context_length
+        self.prompts, self.seeds, self.computed = [], [], 0
+
+    @property
+    def chat(self):
+        return self.engine.chat
+
+    def new_state(self):
+        return self.engine.new_state()
+
+    def score(self, token_ids, state, last):
+        self.computed += len(token_ids)
+        return self.engine.score(token_ids, state, last)
+
+    def generate(self, logits, state, max_new_tokens, *, seed=None, guess=True):
+        self.prompts.append(list(state.tokens))
+        self.seeds.append(seed)
+        tokens = self.chat._tokenizer.encode(self.replies.pop(0)).ids
+        yield [*tokens, STOP][:max_new_tokens]
+
+    def prompt_text(self, index):
+        return self.chat.decode(self.prompts[index])
+
+
+def accept(task, solution):
+    return True
+
+
+def python(code, *arguments, env=None, cwd=None):
+    """Runs code in a new process, and returns what it prints."""
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | (env or {}), cwd=cwd, timeout=300)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+def block_files(store):
+    return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in Path(store).rglob("*.safetensors")}
+
+
+def snapshot(store):
+    """Every row and every block of a store."""
+    with closing(sqlite3.connect(Path(store, "memory.db"))) as db:
+        tables = [name for (name,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
+        return {name: db.execute(f"SELECT * FROM {name}").fetchall() for name in tables}, block_files(store)
