@@ -48,8 +48,8 @@ def main() -> None:
 
         def step(tokens: list[int]) -> np.ndarray:
             nonlocal cache, length
-            output = model(torch.tensor([tokens]), past_key_values=cache, use_cache=True, logits_to_keep=1)
-            cache, length = output.past_key_values, length + len(tokens)
+            output = model(torch.tensor([tokens]), cache=cache, use_cache=True, logits_to_keep=1)
+            cache, length = output.cache, length + len(tokens)
             assert cache.get_seq_length() == length, "the cache was ignored"
             return output.logits[0, -1].numpy()
 

@@ -3,7 +3,6 @@
 python examples/plain_loop.py [MODEL]
 """
 
-import math
 import sys
 
 from kvmemory.verifiers import Program
@@ -12,21 +11,24 @@ from kvmemory import Memory, Verdict
 
 MODEL = sys.argv[1] if len(sys.argv) > 1 else "HuggingFaceTB/SmolLM2-360M-Instruct"
 SYSTEM = "Reply with a Python program that prints only the answer."
-TASK = "What is the integer square root of {}?"
+TASK = "How many divisors does {} have?"
 
 
-def is_the_root(task: str, output: str) -> Verdict:
-    number = int(task.split()[-1].rstrip("?"))
-    if output.strip() == str(math.isqrt(number)):
+def counts_the_divisors(task: str, output: str) -> Verdict:
+    number = int(task.split()[-2])
+    divisors = [each for each in range(1, number + 1) if number % each == 0]
+    if output.strip() == str(len(divisors)):
         return Verdict("pass")
-    return Verdict("fail", feedback="That is not the largest whole number whose square fits.")
+    return Verdict("fail", feedback="Count every divisor, with 1 and the number itself.")
 
 
-with Memory("agent-memory", model=MODEL, namespace="roots") as memory:
+verifier = Program(counts_the_divisors)
+
+with Memory("agent-memory", model=MODEL, namespace="divisors") as memory:
     if not memory.stats().entries:
-        solution = "```python\nimport math\nprint(math.isqrt(5000))\n```"
-        memory.deposit(TASK.format(5000), solution, verifier=Program(is_the_root), system=SYSTEM)
+        solution = "```python\nn = 360\nprint(sum(n % d == 0 for d in range(1, n + 1)))\n```"
+        memory.deposit(TASK.format(360), solution, verifier=verifier, system=SYSTEM)
 
-    for number in 7056, 123456, 7056:
-        result = memory.solve(TASK.format(number), verifier=Program(is_the_root), system=SYSTEM)
+    for number in 5040, 1001, 5040:
+        result = memory.solve(TASK.format(number), verifier=verifier, system=SYSTEM)
         print(f"{number}: {result.verdict}, by {result.route}, {result.usage.generated_tokens} tokens generated")

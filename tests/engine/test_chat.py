@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import CONTROLS, SMOLLM, save_model, turns
-from transformers import AutoTokenizer
+from transformers import PreTrainedTokenizerFast
 
 from kvmemory import InputError, load_engine
 
@@ -16,7 +16,8 @@ def controls(tokens):
 @pytest.mark.real_model
 def test_prompts_have_the_ids_that_transformers_gives(smollm):
     messages = turns("What is  17 * 2345?\n\n", "```python\nprint(1)\n```", "Und größer? 語")
-    expected = AutoTokenizer.from_pretrained(SMOLLM).apply_chat_template(messages, add_generation_prompt=True)
+    # Not AutoTokenizer, which replaces the pre-tokenizer in tokenizer.json and so loses its rule for digits.
+    expected = PreTrainedTokenizerFast.from_pretrained(SMOLLM).apply_chat_template(messages, add_generation_prompt=True)
     assert smollm.chat.encode(messages) == expected["input_ids"]
 
 

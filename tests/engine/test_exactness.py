@@ -62,8 +62,8 @@ def test_control_stock_transformers_does_not(model):
     def stock_hash(step):
         cache = None
         for start in range(0, LENGTH, step):
-            output = reference(tokens[:, start : start + step], past_key_values=cache, use_cache=True)
-            cache = output.past_key_values
+            output = reference(tokens[:, start : start + step], cache=cache, use_cache=True)
+            cache = output.cache
         assert cache.get_seq_length() == LENGTH
         return logits_sha256(output.logits[0, -1].numpy())
 

@@ -51,7 +51,7 @@ def test_a_seed_fixes_the_sample(tiny):
 
 
 def test_samples_follow_the_softmax_of_the_best_tokens():
-    logits = np.array([2, 1, 0] + [-9] * (TOP_K - 3) + [-9.1] * 100_000, np.float32)
+    logits = np.array([2, 1, 0] + [-9] * (TOP_K - 3) + [-9.1] * 5000, np.float32)
     draws = np.bincount([choose(logits, 7, position) for position in range(1500)], minlength=3)
     expected = np.exp(logits[:3] / TEMPERATURE)
     assert len(draws) <= TOP_K

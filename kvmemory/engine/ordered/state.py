@@ -1,5 +1,6 @@
 """Keys and values in float16, one page for each block of tokens, so that growing and grafting copy nothing."""
 
+import copy
 from collections.abc import Sequence
 
 import numpy as np
@@ -31,6 +32,9 @@ class OrderedState:
     def __reduce__(self) -> tuple[object, ...]:
         # The addresses of a copy would point into the original.
         return object.__new__, (type(self),), self.__dict__ | {"_addresses": np.zeros((0, 2), np.int64)}
+
+    def __copy__(self) -> "OrderedState":
+        return copy.deepcopy(self)  # Two states that shared pages would overwrite each other.
 
     def truncate(self, length: int) -> None:
         del self.tokens[length:]
