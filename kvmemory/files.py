@@ -1,8 +1,12 @@
-"""Writing a file so that a reader sees all of it or none."""
+"""Paths as users type them, and files that a reader sees whole or not at all."""
 
 import os
 import tempfile
 from pathlib import Path
+
+
+def expand(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises on an unknown user's name)
 
 
 def write_whole(path: Path, data: bytes) -> None:

@@ -1,6 +1,5 @@
 """Checks on what callers pass in, with the limits."""
 
-import math
 import reprlib
 from collections.abc import Mapping
 
@@ -9,6 +8,7 @@ from .errors import InputError
 MAX_TEXT = 4_000_000
 MAX_NAME = 4_096
 MAX_STAMPS = 10_000
+MAX_SECONDS = 10**11
 
 
 def text(what: str, value: object, *, limit: int = MAX_TEXT, blank: bool = False) -> str:
@@ -36,8 +36,8 @@ def whole(what: str, value: object, least: int) -> int:
 
 
 def seconds(what: str, value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
-        raise InputError(f"{what} is {reprlib.repr(value)}. Give a number of seconds above 0.")
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value <= MAX_SECONDS:
+        raise InputError(f"{what} is {reprlib.repr(value)}. Give a number of seconds above 0, up to {MAX_SECONDS:,}.")
     return value
 
 

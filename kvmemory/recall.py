@@ -56,7 +56,7 @@ def find_examples(store: Store, request: Request, freshness: Freshness) -> tuple
         return [], "every similar entry is withheld, or has other versions than this call"
     if below:
         return [], f"no example is similar enough (the best scores {below:.2f}, and {similarity.THRESHOLD} is needed)"
-    return [], "no entry with this system prompt and these tools is similar"
+    return [], "no entry is similar (only those with the same system prompt and tools count)"
 
 
 def _candidates(store: Store, scope: str, shape: str) -> Iterator[tuple[int, str]]:

@@ -10,11 +10,9 @@ from ..audit import Comparison
 from ..memory import Memory
 from . import display, options
 
-_LAST_DATE = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
-
 
 def _when(moment: float | None) -> str | None:
-    return None if moment is None else f"{datetime.fromtimestamp(min(moment, _LAST_DATE), UTC):%Y-%m-%d %H:%M:%S} UTC"
+    return None if moment is None else f"{datetime.fromtimestamp(moment, UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
 @click.command("list")
@@ -26,7 +24,13 @@ def list_entries(memory: Memory, json: bool, limit: int | None) -> None:
     if json:
         display.as_json(list(entries))
     elif rows := [
-        (each.id, "withheld" if each.withheld else "fresh", each.source, each.verifier.kind, display.brief(each.task))
+        (
+            each.id,
+            "withheld" if each.withheld else "fresh",
+            each.source,
+            each.verifier.kind,
+            display.brief(each.task, 50),
+        )
         for each in entries
     ]:
         display.table(["entry", "status", "source", "verifier", "task"], rows)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, ModelError
+from ..files import expand
 
 _INDEX = "model.safetensors.index.json"
 _SMALL_FILES = [
@@ -32,7 +33,7 @@ class Checkpoint:
         if not isinstance(model, str | os.PathLike) or not os.fspath(model).strip():
             raise InputError(f"The model is {model!r}. Give a hub name, a folder or an engine.")
         name = os.fspath(model)
-        folder = Path(name).expanduser()
+        folder = expand(name)
         if os.path.isdir(folder):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
             checkpoint = cls(name, folder, on_hub=False)
         elif isinstance(model, os.PathLike) or folder.is_absolute() or name.startswith("."):

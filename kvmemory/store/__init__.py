@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from ..errors import InputError
+from ..files import expand
 from .blocks import Blocks
 from .counters import Counters
 from .database import Database
@@ -20,7 +21,7 @@ class Store:
             raise InputError(f"The store is {location!r}. Give the path of a folder.")
         if scheme := re.match(r"[\w+]{2,}://", str(location)):  # The rest of a URL may hold a password.
             raise InputError(f"This version cannot keep a store at a {scheme[0]} URL. Give the path of a folder.")
-        folder = Path(location).expanduser().absolute()
+        folder = expand(location).absolute()
         self._database = Database(folder)
         self.entries = Entries(self._database)
         self.shapes = Shapes(self._database)

@@ -50,7 +50,7 @@ def test_a_miss_without_a_model_says_what_to_do(unchanged, memory):
         memory.solve("Hi", depends_on={"k": "v2"})
 
 
-@pytest.mark.parametrize("model", ["./no-such-folder", "not a/valid/name"])
+@pytest.mark.parametrize("model", ["./no-such-folder", "not a/valid/name", "~no-such-user/model"])
 def test_an_unknown_model_is_named(unchanged, store, model):
     with Memory(store, model) as memory:
         with pytest.raises(ModelError, match=model):
