@@ -61,9 +61,10 @@ class Identity:
         return cls(f"{named.__module__}.{named.__qualname__}")
 
     @classmethod
-    def declare(cls, verifier: object, kind: str, version: str, *settings: object) -> "Identity":
-        # A subclass inherits this call, but not the trust that its parent earned.
-        return cls(kind, version, digest(type(verifier).__module__, type(verifier).__qualname__, *settings))
+    def declare(cls, verifier: object, owner: type, kind: str, version: str, *settings: object) -> "Identity":
+        if type(verifier) is not owner:  # A subclass may have rules and settings of which its parent knows nothing.
+            return cls(f"{type(verifier).__module__}.{type(verifier).__qualname__}")
+        return cls(kind, version, digest(*settings))
 
     def around(self, inner: "Identity") -> "Identity":
         settings = self.settings and inner.settings and digest(self.settings, inner.settings)

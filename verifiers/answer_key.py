@@ -21,16 +21,17 @@ _FRACTION = re.compile(r"([-+]?)(?:(\d+) ?/ ?([1-9]\d*)|\\[dt]?frac\{(\d+)\}\{([
 
 
 class AnswerKey:
-    """Numbers are compared as exact fractions, words without regard to case, and anything else letter for letter."""
+    """Numbers are compared as exact fractions, and anything else letter for letter, but for a word's first capital."""
 
     def __init__(self, expected: str | int | Fraction | Decimal) -> None:
         if isinstance(expected, bool) or not isinstance(expected, str | int | Fraction | Decimal):
             raise InputError(f"The answer key is {reprlib.repr(expected)}. Give it as a string, such as '0.1'.")
-        self._text = _bare(inputs.text("The answer key", str(expected), limit=MAX_KEY))
+        spelled = f"{Decimal(expected):f}" if isinstance(expected, int | Decimal) else str(expected)
+        self._text = _bare(inputs.text("The answer key", spelled, limit=MAX_KEY))
         if not self._text:
             raise InputError(f"The answer key {expected!r} holds no answer. Give one such as '42'.")
         self._value = _value(self._text)
-        self.identity = Identity.declare(self, "answer-key", "1", self._text)
+        self.identity = Identity.declare(self, AnswerKey, "answer-key", "1", self._text)
 
     def __call__(self, task: str, solution: str) -> Verdict:
         if len(solution) > MAX_REPLY:
@@ -73,4 +74,4 @@ def _value(answer: str) -> Fraction | str:
     if fraction := _FRACTION.fullmatch(answer):
         above, below = (Fraction(Decimal(part)) for part in fraction.groups()[1:] if part)
         return (-above if fraction[1] == "-" else above) / below
-    return answer.lower() if answer.replace(" ", "").isalpha() else answer
+    return answer[0].lower() + answer[1:] if answer.replace(" ", "").isalpha() else answer

@@ -3,6 +3,10 @@
 import re
 
 _BOX = re.compile(r"\\boxed\s*\{")
+_BRACE = re.compile(r"[{}]")
+# A box must be a value on its own, and not part of one, as in -\boxed{5} or \boxed{5} million.
+_BEFORE_BOX = re.compile(r"(?:^|[^\W\d_]|[=:.,\n])(?:[\s$*]|\\[(\[])*\Z")
+_AFTER_BOX = re.compile(r"(?:[ $*]|\\[)\]])*(?:[\r\n]|\.(?![.\d])|\Z)")
 _MARKER = re.compile(r"\banswer(?: is\b:?|\*{0,2}:)|^####|^A:", re.IGNORECASE | re.MULTILINE)
 _DOUBT = re.compile(
     r"\b(?:wait|wrong|incorrect|mistake|actually|however|but|or|not|no|never|cannot|if|unless|maybe|perhaps|possibly"
@@ -10,10 +14,12 @@ _DOUBT = re.compile(
     re.IGNORECASE,
 )
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n")
+_RELATION = r"(?:=|\bis\b|\bequals\b)"
 # One clause that ends by stating a value, such as "17 * 23 = 391" or "The product is 391."
-_STATEMENT = re.compile(r"(?:(?:So|Thus|Therefore|Hence),? )?(?:[^,;:<>!]|(?<=\d),(?=\d))*(?:=|\bis\b|\bequals\b)(.+)")
+_STATEMENT = re.compile(rf"(?:(?:So|Thus|Therefore|Hence),? )?(?:[^,;:<>!]|(?<=\d),(?=\d))*{_RELATION}(.+)")
 _SUBORDINATE = re.compile(r"\b(?:because|since|who|which|that|when|where|while|first|next|then)\b", re.IGNORECASE)
-_ANSWER_LENGTH = 10_000
+_LEAD_IN = 200
+_LINE_LENGTH = 10_000
 
 
 class Unclear(Exception):
@@ -25,49 +31,65 @@ def final_answers(reply: str) -> list[str]:
     reply = reply.rpartition("</think>")[2].strip()
     if not reply or "<think>" in reply:
         raise Unclear("the reply ends before any answer")
-    claims = _boxes(reply) + _marked(reply)
-    if not claims:
-        return [_last_line(reply)]
-    if _DOUBT.search(reply, max(end for _, end in claims)):
+    return _boxes(reply) + _marked(reply) or [_last_line(reply)]
+
+
+def _lead_in(reply: str, position: int) -> str:
+    return reply[max(position - _LEAD_IN, 0) : position]
+
+
+def _require_no_doubt(text: str) -> None:
+    if _DOUBT.search(text):
         raise Unclear("the reply casts doubt on its answer")
-    return [claim for claim, _ in claims]
 
 
-def _boxes(reply: str) -> list[tuple[str, int]]:
+def _boxes(reply: str) -> list[str]:
     boxes, end = [], 0
     while opening := _BOX.search(reply, end):
         depth = 1
-        for brace in re.compile(r"[{}]").finditer(reply, opening.end()):
+        for brace in _BRACE.finditer(reply, opening.end()):
             depth += 1 if brace[0] == "{" else -1
             if not depth:
                 end = brace.end()
                 break
         else:
             raise Unclear("a \\boxed answer is never closed")
-        boxes.append((reply[opening.end() : end - 1], end))
+        before = _lead_in(reply, opening.start())
+        if not _BEFORE_BOX.search(before) or not _AFTER_BOX.match(reply, end):
+            raise Unclear("a \\boxed value does not stand on its own at the end of a sentence")
+        _require_no_doubt(_SENTENCE_END.split(before)[-1])
+        boxes.append(reply[opening.end() : end - 1])
+    if boxes:
+        _require_no_doubt(reply[end:])
+        if re.search(r"\d", reply[end:]) and not _MARKER.search(reply, end):
+            raise Unclear("the reply goes on to other numbers after its answer")
     return boxes
 
 
-def _marked(reply: str) -> list[tuple[str, int]]:
-    """What follows the last marker, to the end of its sentence."""
+def _marked(reply: str) -> list[str]:
+    """What follows the last marker, which must end the reply: anything later could be a list, or a change of mind."""
     *_, marker = None, *_MARKER.finditer(reply)
     if marker is None:
         return []
-    if _DOUBT.search(re.split(r"[,;]|[.!?]\s|\n", reply[max(marker.start() - 200, 0) : marker.start()])[-1]):
-        raise Unclear("the reply casts doubt on its answer")
-    rest = reply[marker.end() :].lstrip(" *\r\n")
-    claim = _SENTENCE_END.split(rest, maxsplit=1)[0]
-    return [(re.sub(r"\*\*(?=\.?$)", "", claim), len(reply) - len(rest) + len(claim))]
+    _require_no_doubt(re.split(r"[,;]|[.!?]\s|\n", _lead_in(reply, marker.start()))[-1])
+    claim = re.sub(r"\*\*(?=\.?\Z)", "", reply[marker.end() :].lstrip(" *\r\n"))
+    if claim.startswith(("\\[", "$$")):  # Displayed maths spans lines.
+        claim = " ".join(claim.split())
+    if len(_SENTENCE_END.split(claim, maxsplit=1)) > 1:
+        raise Unclear("the reply goes on after its answer")
+    return [claim]
 
 
 def _last_line(reply: str) -> str:
     *earlier, line = (each.strip() for each in reply.splitlines() if each.strip())
-    if len(line) > _ANSWER_LENGTH:
-        raise Unclear(f"the reply's last line is longer than {_ANSWER_LENGTH:,} characters")
-    sentence = _SENTENCE_END.split(line)[-1]
+    if len(line) > _LINE_LENGTH:
+        raise Unclear(f"the reply's last line is longer than {_LINE_LENGTH:,} characters")
+    *sentences, sentence = _SENTENCE_END.split(line)
     if (statement := _STATEMENT.fullmatch(sentence)) and not _SUBORDINATE.search(sentence):
-        if _DOUBT.search(sentence, 0, statement.start(1)):
-            raise Unclear("the reply casts doubt on its answer")
+        _require_no_doubt(sentence[: statement.start(1)])
+        subject, relation, rest = re.split(f"({_RELATION})", sentence, maxsplit=1)
+        if " and " in rest or any(each.startswith(subject + relation) for each in earlier + sentences):
+            raise Unclear("the reply states several values and marks none as its answer")
         return statement[1]
     if earlier and not earlier[-1].endswith((".", ":")):
         raise Unclear("the reply has several lines and marks none as its answer")

@@ -32,7 +32,7 @@ class Program:
 
     @property
     def identity(self) -> Identity:
-        return Identity.declare(self, "program", "1", astuple(self._limits)).around(Identity.of(self._inner))
+        return Identity.declare(self, Program, "program", "1", astuple(self._limits)).around(Identity.of(self._inner))
 
     def __call__(self, task: str, solution: str) -> Verdict:
         if (code := _program(solution)) is None:

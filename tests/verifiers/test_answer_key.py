@@ -1,4 +1,5 @@
 import json
+from decimal import Decimal
 from pathlib import Path
 
 import pytest
@@ -28,6 +29,10 @@ def test_no_hard_wrong_answer_passes(case):
         ("3/4", "It comes to $\\boxed{0.75}$."),
         ("0.625", "\\boxed{\\dfrac{5}{8}}"),
         ("Paris", "The capital of France is paris."),
+        ("7", "2x = 14\nx = 7"),
+        ("7", "The sum of 3 and 4 is 7."),
+        ("7", "The answer is:\n\\[\n\\boxed{7}\n\\]"),
+        (Decimal("0.0000001"), "0.0000001"),
         ("[1, 2]", "[1, 2]\n"),
         ("to be or not", "To be or not"),
         ("9" * 5000, "9" * 5000),
@@ -52,6 +57,18 @@ def test_a_plainly_stated_answer_passes(key, reply):
         ("3", "The answer is 3. No, 4."),
         ("3", "<think>The answer is 3."),
         ("23", "The answer is 2**3"),
+        ("1", "Here is the answer:\n\n1. Tom has bags."),
+        ("3", "#### 1. Setup\nCount.\n#### 3. Conclusion\nTom has 20 apples."),
+        ("2", "The answer is\n2\n3\n5"),
+        ("5", "A: 5\nB: 7\nThe correct option is B."),
+        ("3", "The solutions are x = 2 and x = 3."),
+        ("3", "x = 2\nx = 3"),
+        ("12", "The answer is 12. Adding the tax gives a total of 13."),
+        ("12", "It is \\boxed{12}. Adding the tax gives a total of 13."),
+        ("5", "The result is not \\boxed{5}."),
+        ("5", "x = -\\boxed{5}"),
+        ("5", "It is $\\boxed{5}$ million."),
+        ("HELLO", "hello"),
         ("7", "007"),
         ("1", "1/0"),
         ("0.1", "0.10000000000000001"),
