@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 
 from . import inputs
 from .digest import digest
+from .recall import still_fresh
+from .request import Request
 from .results import Example
 from .store import Store
 from .verdict import Verdict, Verifier, check
@@ -33,20 +35,30 @@ class Attempt:
 
 
 def make_attempts(
-    episode: "Episode", store: Store, task: str, examples: list[Example], verifier: Verifier | None, effort: Effort
+    episode: "Episode",
+    store: Store,
+    request: Request,
+    examples: list[Example],
+    verifier: Verifier | None,
+    effort: Effort,
 ) -> Attempt:
     """Returns the first attempt that passes, or the last."""
     greedy = [*examples, None][:2]
     correction = None
     for number in range(1, effort.attempts + 1):
-        if number <= len(greedy):
-            reply = episode.attempt(greedy[number - 1], effort.max_new_tokens)
+        sampling = number > len(greedy)
+        example = greedy[0 if sampling else number - 1]
+        if example and not still_fresh(store, request.namespace, example):
+            example = None
+        if sampling:
+            reply = episode.attempt(
+                example, effort.max_new_tokens, int(digest(effort.seed, number)[:15], 16), correction
+            )
         else:
-            seed = int(digest(effort.seed, number)[:15], 16)
-            reply = episode.attempt(greedy[0], effort.max_new_tokens, seed, correction)
+            reply = episode.attempt(example, effort.max_new_tokens)
         if verifier is None:
             return Attempt(number, reply, None)
-        verdict = Verdict("undecided", reply.flaw) if reply.flaw else check(verifier, task, reply.text)
+        verdict = Verdict("undecided", reply.flaw) if reply.flaw else check(verifier, request.task, reply.text)
         if reply.example and verdict.status != "undecided":
             store.entries.served(reply.example.id, passed=bool(verdict))
         if verdict:

@@ -117,8 +117,8 @@ class Episode:
         began = time.perf_counter()
         restored = self._shelf.restore(prefix)
         if len(restored.state) > len(self._state):
+            grafted = min(len(restored.state), shared) - len(self._state)
             self._state = restored.state
-            grafted = min(len(self._state), shared)
             self.usage += Usage(grafted_tokens=grafted)
             self.saved_seconds += restored.seconds * grafted / len(self._state) - (time.perf_counter() - began)
         note = restored.gap and sentence(f"{restored.gap}, so the state was rebuilt", self._build(example.id, prefix))

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -81,7 +82,8 @@ class Memory:
                 result = Result(entry.solution, output, "replay", verdict, entry.id, recalled, None, usage)
                 self._ledger.replayed(result, entry)
                 return result
-            recalled = f"entry {entry.id} was checked again, and the verdict is {verdict}"
+            fate = "is now withheld" if verdict.status == "fail" else "is passed over"
+            recalled = f"entry {entry.id} {fate}: checked again, its verdict is {verdict}"
 
         loading = time.perf_counter()
         episode = self._model.episode(store, request, f"The task cannot be replayed ({recalled})")
@@ -91,7 +93,7 @@ class Memory:
         freshness.publish()
 
         examples, no_example = find_examples(store, request, freshness)
-        last = make_attempts(episode, store, request.task, examples, verifier, effort)
+        last = make_attempts(episode, store, request, examples, verifier, effort)
         reply, spent = last.reply, episode.usage
         entry_id, fate = None, sentence(reply.flaw, "not deposited: there is no verifier")
         if verifier is not None and last.verdict is not None:
@@ -181,7 +183,8 @@ class Memory:
         """
         tasks = [tasks] if isinstance(tasks, str) else tasks
         requests = [Request.of(self._namespace, task, system, None, None) for task in tasks]
-        newest = islice((entry for entry in self.entries() if not entry.withheld), inputs.whole("limit", limit, 1))
+        limit = min(inputs.whole("limit", limit, 1), sys.maxsize)
+        newest = islice((entry for entry in self.entries() if not entry.withheld), limit)
         engine = self._model.engine("An audit runs the model")
         return audit_tasks(engine, self._store, requests) if requests else audit_entries(engine, self._store, newest)
 
@@ -206,5 +209,5 @@ class Memory:
             return Verdict("pass", f"certified earlier by {entry.verifier}", output=entry.output)
         verdict = check(verifier, request.task, entry.solution)
         if verdict.status == "fail":
-            self._store.entries.withhold(entry.id, f"it failed a later check by {Identity.of(verifier)}")
+            self._store.entries.withhold_solution(entry, f"it failed a later check by {Identity.of(verifier)}")
         return verdict

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from .engine import load_engine
 from .errors import InputError, ModelError
+from .forks import renew_in_children
 from .request import Request
 from .store import Store
 
@@ -20,6 +21,10 @@ class LazyModel:
             raise InputError(f"The model is a {type(model).__name__}. Give a hub name, a folder or load_engine(...).")
         self._model = model
         self._loaded: Engine | None = None
+        self.renew()
+        renew_in_children(self)
+
+    def renew(self) -> None:
         self._lock = threading.Lock()
 
     @property

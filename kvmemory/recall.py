@@ -36,7 +36,9 @@ def find_examples(store: Store, request: Request, freshness: Freshness) -> tuple
 
     def usable(entry: Entry) -> bool:
         agrees = all(entry.stamps.get(key, version) == version for key, version in request.stamps.items())
-        return agrees and not freshness.why_withheld(entry)
+        # A follow-up, such as "Yes, please", shows nothing without the turns before it.
+        stands_alone = sum(message["role"] == "user" for message in entry.messages) == 1
+        return agrees and stands_alone and not freshness.why_withheld(entry)
 
     with store.reading():
         for number, shape in _candidates(store, request.scope, wanted):
@@ -53,10 +55,17 @@ def find_examples(store: Store, request: Request, freshness: Freshness) -> tuple
     if examples:
         return sorted(examples, key=lambda example: -example.score)[:_EXAMPLES], ""
     if unusable:
-        return [], "every similar entry is withheld, or has other versions than this call"
+        return [], "every similar entry is withheld, has other versions than this call, or is a follow-up"
     if below:
         return [], f"no example is similar enough (the best scores {below:.2f}, and {similarity.THRESHOLD} is needed)"
     return [], "no entry is similar (only those with the same system prompt and tools count)"
+
+
+def still_fresh(store: Store, namespace: str, example: Example) -> bool:
+    """An attempt takes long enough for a version to change, or for the entry to be forgotten."""
+    with store.reading():
+        entry = store.entries.get(namespace, example.id)
+        return entry is not None and not Freshness(store, namespace).why_withheld(entry)
 
 
 def _candidates(store: Store, scope: str, shape: str) -> Iterator[tuple[int, str]]:

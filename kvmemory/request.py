@@ -62,7 +62,8 @@ def _messages(task: Task) -> list[Json]:
         return [{"role": "user", "content": inputs.text("The task", task)}]
     if not isinstance(task, list | tuple):
         raise InputError(f"The task is {reprlib.repr(task)}. Give a string or a list of messages.")
-    messages = [_message(f"Message {number}", message) for number, message in enumerate(task, 1)]
+    call_ids: list[object] = []
+    messages = [_message(f"Message {number}", message, call_ids) for number, message in enumerate(task, 1)]
     asked = [message["content"] for message in messages if message["role"] == "user"]
     if not asked or not asked[-1].strip():
         raise InputError("The task is empty. Give a user message with some text.")
@@ -71,8 +72,8 @@ def _messages(task: Task) -> list[Json]:
     return messages
 
 
-def _message(what: str, message: object) -> Json:
-    """Keeps what can decide an answer. Ids and timestamps differ from run to run, and are left out."""
+def _message(what: str, message: object, call_ids: list[object]) -> Json:
+    """Keeps what can decide an answer, and so no ids or timestamps. Tool calls are numbered in `call_ids` instead."""
     if not isinstance(message, Mapping) or message.get("role") not in _ROLES:
         raise InputError(f"{what} is {reprlib.repr(message)}. Give a dict with content and a role out of {_ROLES}.")
     content = "" if message.get("content") is None else message["content"]
@@ -84,7 +85,15 @@ def _message(what: str, message: object) -> Json:
             functions = [{part: call["function"][part] for part in ("name", "arguments")} for call in calls]
         except (KeyError, TypeError):
             raise InputError(f"{what} has a tool call without a function's name and arguments. Add them.") from None
-        kept["tool_calls"] = [{"type": "function", "function": each} for each in _plain(what, functions)]
+        kept["tool_calls"] = [
+            {"id": f"call{number:05}", "type": "function", "function": function}
+            for number, function in enumerate(_plain(what, functions), len(call_ids))
+        ]
+        call_ids += [call.get("id") for call in calls]
+    if (answered := message.get("tool_call_id")) is not None:
+        # Results of parallel calls arrive in any order, so which call each one answers is part of the task.
+        number = next((index for index in reversed(range(len(call_ids))) if call_ids[index] == answered), None)
+        kept["tool_call_id"] = inputs.name(f"{what}'s tool_call_id", answered) if number is None else f"call{number:05}"
     return kept
 
 

@@ -16,7 +16,7 @@ class Freshness:
     """
 
     def __init__(self, store: Store, namespace: str, named: Mapping[str, str] | None = None) -> None:
-        self._store, self._namespace = store, namespace
+        self._store, self._namespace, self._began = store, namespace, time.time()
         named = named or {}
         with store.reading():
             self._new = {key: each for key, each in named.items() if not store.versions.known(namespace, key, each)}
@@ -25,14 +25,11 @@ class Freshness:
     def publish(self) -> None:
         if not self._new:
             return
-        versions = self._store.versions
         with self._store.writing():
             for key, version in self._new.items():
-                # A version that someone published since this call began is the later one, and stays.
-                if versions.current(self._namespace, key) == self._before[key]:
-                    versions.publish(self._namespace, key, version)
-                else:
-                    versions.remember(self._namespace, key, version)
+                self._store.versions.publish_unless_overtaken(
+                    self._namespace, key, version, self._began, self._before[key]
+                )
         self._new = {}
 
     def why_withheld(self, entry: Entry) -> str | None:

@@ -16,7 +16,7 @@ def _when(moment: float | None) -> str | None:
 
 
 @click.command("list")
-@click.option("--limit", type=click.IntRange(1), help="Show only this many.")
+@click.option("--limit", type=click.IntRange(1, 10**9), help="Show only this many.")
 @options.with_memory
 def list_entries(memory: Memory, json: bool, limit: int | None) -> None:
     """List the entries, newest first."""

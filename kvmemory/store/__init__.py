@@ -3,7 +3,6 @@
 import os
 import re
 from contextlib import AbstractContextManager
-from pathlib import Path
 
 from ..errors import InputError
 from ..files import expand

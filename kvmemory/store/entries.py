@@ -75,6 +75,12 @@ class Entries:
         with self._database.writing() as db:
             db.execute("UPDATE entries SET withheld = ? WHERE id = ?", [reason, entry_id])
 
+    def withhold_solution(self, entry: Entry, reason: str) -> None:
+        """Every entry that gives this solution to this task, whatever its stamps."""
+        query = "UPDATE entries SET withheld = ? WHERE key = ? AND solution_sha256 = ?"
+        with self._database.writing() as db:
+            db.execute(query, [reason, entry.key, entry.solution_sha256])
+
     def served(self, entry_id: str, *, passed: bool) -> None:
         column = "passes" if passed else "failures"
         with self._database.writing(durable=False) as db:

@@ -62,6 +62,7 @@ def _create_tables(db: Database) -> None:
             key TEXT NOT NULL,
             version TEXT NOT NULL,
             is_current INTEGER NOT NULL,
+            named_at REAL NOT NULL,
             PRIMARY KEY (namespace, key, version)
         ) WITHOUT ROWID;
         CREATE UNIQUE INDEX current_versions ON versions (namespace, key) WHERE is_current = 1;

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from kvmemory.verifiers import AnswerKey, Program
-from support import accept
+from support import accept, turns
 
 from kvmemory import Memory
 from kvmemory.demo.tasks import KINDS
@@ -29,6 +29,13 @@ def test_each_kind_finds_its_own_example_and_no_other(memory):
 def test_a_rewording_finds_the_example(memory, stored, asked):
     memory.deposit(stored, "solution", verifier=accept)
     assert 0 < memory.recall(asked).examples[0].score < 1
+
+
+def test_a_follow_up_replays_but_is_no_example(memory):
+    asked = turns("Shall I name France's capital?", "May I?", "Yes please")
+    memory.deposit(asked, "Paris", verifier=accept)
+    assert memory.recall(asked).answer == "Paris"
+    assert memory.recall(turns("Solve 2x = 6.", "Step by step?", "Yes please")).examples == []
 
 
 def test_every_miss_has_its_reason(memory):

@@ -63,6 +63,14 @@ def test_a_graft_computes_only_the_new_tokens(stocked, store, tiny):
     assert usage.prefilled_tokens == engine.computed == len(engine.prompts[0]) - prefix_length(tiny)
 
 
+def test_tokens_still_in_ram_from_an_earlier_attempt_do_not_count_as_grafted(store, tiny):
+    engine, system = Scripted(tiny, "1", "2", "3"), "Be brief. " * 30
+    with Memory(store, engine) as memory:
+        memory.deposit(TASK, "3", verifier=accept, system=system)
+        usage = memory.solve(NEW, verifier=AnswerKey("34"), system=system).usage
+    assert len(system) < usage.grafted_tokens < 2 * len(system)
+
+
 def test_an_entry_deposited_without_a_model_gets_its_state_on_first_use(memory, store, tiny):
     memory.deposit(TASK, SOLUTION, verifier=accept)
     assert block_files(store) == {}

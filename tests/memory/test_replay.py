@@ -19,7 +19,19 @@ def calling(arguments, call_id):
     ]
 
 
+def weather(oslo, rome, order):
+    calls = [
+        {"id": each, "function": {"name": "weather", "arguments": city}}
+        for each, city in [(oslo, "Oslo"), (rome, "Rome")]
+    ]
+    results = [
+        {"role": "tool", "tool_call_id": each, "content": heat} for each, heat in zip(order, ["10", "25"], strict=True)
+    ]
+    return [*turns("Which is warmer?"), {"role": "assistant", "tool_calls": calls}, *results]
+
+
 DIFFERENT = {
+    "which call a result answers": ({"task": weather("a", "b", "ab")}, {"task": weather("a", "b", "ba")}),
     "a not": ({"task": "Is 7 prime?"}, {"task": "Is 7 not prime?"}),
     "swapped operands": ({"task": "What is 9 - 4?"}, {"task": "What is 4 - 9?"}),
     "a sign": ({"task": "Double 5."}, {"task": "Double -5."}),
@@ -34,6 +46,7 @@ DIFFERENT = {
     "a tool call": ({"task": calling({"a": 1}, "1")}, {"task": calling({"a": 2}, "1")}),
 }
 SAME = {
+    "call ids": ({"task": weather("a", "b", "ab")}, {"task": weather("y", "x", "yx")}),
     "outer whitespace": ({"task": "Hi"}, {"task": " Hi\n"}),
     "line ends": ({"task": "a\nb"}, {"task": "a\r\nb"}),
     "composition": ({"task": "caf\u00e9"}, {"task": "cafe\u0301"}),
@@ -94,8 +107,9 @@ def test_only_a_verifier_of_the_same_identity_is_spared(memory, monkeypatch):
     memory.solve("2 + 2?", verifier=AnswerKey("4"))
     assert calls == []
     memory.solve("2 + 2?", verifier=AnswerKey("4.0"))
-    memory.solve("2 + 2?", verifier=Subclass("4"))
-    assert calls == ["4", "4"]
+    memory.deposit("1 + 3?", "4", verifier=Subclass("4"))
+    memory.solve("1 + 3?", verifier=Subclass("4"))
+    assert calls == ["4", "4", "4"]
 
 
 @pytest.mark.parametrize("wrap", [lambda inner: inner, Program])
@@ -109,6 +123,7 @@ def test_a_callable_without_an_identity_is_always_run(memory, wrap):
 
 def test_a_replay_that_fails_is_withheld_until_it_is_certified_again(store, tiny):
     with Memory(store, Scripted(tiny, "6")) as memory:
+        memory.deposit("2 + 2?", "4", verifier=accept, depends_on={"k": "v"})
         memory.deposit("2 + 2?", "4", verifier=accept)
         result = memory.solve("2 + 2?", verifier=AnswerKey("5"), attempts=1)
         assert (result.text, result.route) == ("6", "cold")

@@ -53,6 +53,23 @@ def test_a_version_published_during_a_call_wins(memory):
     assert memory.recall("Price of tea?").answer == "5"
 
 
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_of_two_calls_that_name_new_versions_the_later_wins(memory, order):
+    memory.set_version("prices", "v1")
+    calls = [Freshness(memory._store, "default", {"prices": version}) for version in ("v2", "v3")]
+    for index in order:
+        calls[index].publish()
+    assert "stale" not in memory.deposit("Price?", "5", verifier=accept, depends_on={"prices": "v3"}).reason
+
+
+def test_an_example_that_goes_stale_between_attempts_is_dropped(store, tiny):
+    engine = Scripted(tiny, "1", "2", "3")
+    with Memory(store, engine) as memory:
+        memory.deposit("Add 1 and 1.", "two", verifier=accept, depends_on={"k": "v1"})
+        memory.solve("Add 3 and 4.", verifier=lambda task, solution: bool(memory.set_version("k", "v2")))
+    assert ["two" in engine.prompt_text(index) for index in range(3)] == [True, False, False]
+
+
 def test_an_episode_overtaken_by_a_version_is_stale_on_arrival(store, tiny):
     with Memory(store, Scripted(tiny, "3")) as memory:
 

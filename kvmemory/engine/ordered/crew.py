@@ -8,6 +8,7 @@ Python threads enter it.
 
 import os
 import sys
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -17,6 +18,7 @@ import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
+from ...forks import renew_in_children
 from .lanes import I32, I64, call, instruction, kernel, pointer
 
 # A thread's place in a pass: the address of the shared counts, the jobs of earlier steps, and the job in hand, or -1.
@@ -33,7 +35,13 @@ def usable_cores() -> int:
 class Crew:
     def __init__(self, threads: int) -> None:
         self.threads = threads
-        self._helpers = ThreadPoolExecutor(max(threads - 1, 1), thread_name_prefix="kvmemory")
+        self.renew()
+        renew_in_children(self)
+
+    def renew(self) -> None:
+        # One pass already fills every core, so Python threads take turns.
+        self.turn = threading.Lock()
+        self._helpers = ThreadPoolExecutor(max(self.threads - 1, 1), thread_name_prefix="kvmemory")
 
     def run(self, work: Callable[[int, Place], None]) -> None:
         """Calls `work(thread, place)` on each thread, and returns when every job is done."""

@@ -1,6 +1,5 @@
 """Loads a Llama checkpoint, and cuts a run of tokens into passes."""
 
-import threading
 from collections.abc import Sequence
 from dataclasses import asdict
 
@@ -42,8 +41,7 @@ class OrderedEngine(Engine):
         self._shape = Shape(
             spec.hidden, spec.intermediate, spec.heads, spec.groups, spec.head_size, np.float32(spec.epsilon)
         )
-        # One pass already fills every core, so Python threads take turns, and share these buffers.
-        self._turn = threading.Lock()
+        # These buffers belong to whoever has the crew's turn.
         self._rows = activations(self._shape, _PASS_TOKENS)
         self._rooms: list[Floats] = []
         self._room_tokens = 0
@@ -90,7 +88,7 @@ class OrderedEngine(Engine):
         start, end = len(state), len(state) + len(tokens)
         pages, turns = state.reserve(end), rotary.turns(self._frequencies, start, len(tokens))
         overflow = np.zeros(1, np.int64)
-        with self._turn:
+        with self._crew.turn:
             if end > self._room_tokens:
                 self._rooms = [attention.scratch(self._shape, 2 * end) for _ in range(self._crew.threads)]
                 self._room_tokens = 2 * end
