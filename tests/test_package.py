@@ -1,7 +1,6 @@
 """The package as a user gets it."""
 
 import json
-import os
 import re
 import shutil
 import subprocess
@@ -54,17 +53,18 @@ def test_an_installed_copy_runs_the_demo(tmp_path, source):
         for arguments in ["init"], ["add", "."], [*author, "commit", "-m", "Copy"]:
             call("git", *arguments, cwd=copy)
         wanted = f"git+{copy.as_uri()}"
-    call(sys.executable, "-m", "pip", "install", "--no-deps", "--target", site, wanted)
-    assert {path.name for path in site.iterdir() if not path.name.endswith("-info")} == {"bin", "kvmemory"}
+    # An environment of its own: beside transformers, the dependencies would resolve to other versions than a user gets.
+    call(sys.executable, "-m", "venv", site)
+    call(site / "bin" / "pip", "install", wanted)
+    installed = {path.name for path in site.glob("lib/*/site-packages/*")}
+    assert "kvmemory" in installed and not installed & {"torch", "verifiers", "adapters", "tests"}
 
-    outside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
-    assert python("import kvmemory.verifiers as v; print(v.__file__)", **outside).startswith(str(site))
     demo = site / "bin" / "kvmemory", "demo", "--model", SMOLLM, "--kinds", "2"
     if source == "git":
-        shown = call(*demo, **outside)
+        shown = call(*demo, cwd=tmp_path)
         assert "supplied with the demo" in shown and "Entries withheld: 1." in shown and "new instances" in shown
         return
-    report = json.loads(call(*demo, "--json", **outside))
+    report = json.loads(call(*demo, "--json", cwd=tmp_path))
     second = report["second"]
     assert second["process"] != report["first"]["process"]
     assert [each["result"]["route"] for each in report["first"]["solved"]] == ["cold"] * 4
