@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from . import inputs
 from .digest import digest
-from .recall import still_fresh
+from .recall import find_entry
 from .request import Request
 from .results import Example
 from .store import Store
@@ -48,7 +48,9 @@ def make_attempts(
     for number in range(1, effort.attempts + 1):
         sampling = number > len(greedy)
         example = greedy[0 if sampling else number - 1]
-        if example and not still_fresh(store, request.namespace, example):
+        # An attempt takes long enough for a version to change, or for the entry to be forgotten.
+        entry = example and find_entry(store, request.namespace, example.id)
+        if not entry or entry.withheld:
             example = None
         if sampling:
             reply = episode.attempt(

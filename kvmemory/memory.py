@@ -16,7 +16,7 @@ from .deposit import keep
 from .entry import Entry
 from .errors import InputError
 from .model import LazyModel
-from .recall import find_examples, find_replay
+from .recall import find_entry, find_examples, find_replay
 from .request import Json, Request, Task
 from .results import Deposit, Recall, Result, Usage, sentence
 from .stamps import Freshness
@@ -165,9 +165,7 @@ class Memory:
         return view
 
     def entry(self, entry_id: str) -> Entry | None:
-        with self._store.reading():
-            entry = self._store.entries.get(self._namespace, inputs.name("The entry id", entry_id))
-            return entry and replace(entry, withheld=Freshness(self._store, self._namespace).why_withheld(entry))
+        return find_entry(self._store, self._namespace, inputs.name("The entry id", entry_id))
 
     def entries(self) -> Iterator[Entry]:
         """Every entry of the namespace, newest first, withheld ones included."""
@@ -184,9 +182,11 @@ class Memory:
         tasks = [tasks] if isinstance(tasks, str) else tasks
         requests = [Request.of(self._namespace, task, system, None, None) for task in tasks]
         limit = min(inputs.whole("limit", limit, 1), sys.maxsize)
-        newest = islice((entry for entry in self.entries() if not entry.withheld), limit)
         engine = self._model.engine("An audit runs the model")
-        return audit_tasks(engine, self._store, requests) if requests else audit_entries(engine, self._store, newest)
+        if requests:
+            return audit_tasks(engine, self._store, requests)
+        fresh = (entry for entry in self.entries() if not entry.withheld)
+        return audit_entries(engine, self._store, islice(fresh, limit))
 
     def close(self) -> None:
         """Releases the connection and the model. A later call opens them again. A view from `using` owns neither."""

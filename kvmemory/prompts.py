@@ -14,10 +14,14 @@ class Prompts:
     def __init__(self, chat: "Chat", request: Request) -> None:
         self._chat, self._request = chat, request
         self._opening: list[Json] = [{"role": "system", "content": request.system}] if request.system else []
+        self._prefixes: dict[tuple[str, str], list[int]] = {}
 
     def prefix(self, example: Entry | Example) -> list[int]:
         """The tokens whose state is stored for an entry."""
-        return self._chat.encode([*self._opening, *_turns(example)], self._request.tools, reply=False)
+        if (text := (example.task, example.solution)) not in self._prefixes:
+            messages = [*self._opening, *_turns(example)]
+            self._prefixes[text] = self._chat.encode(messages, self._request.tools, reply=False)
+        return self._prefixes[text]
 
     def prompt(self, example: Entry | Example | None = None, correction: tuple[str, str] | None = None) -> list[int]:
         messages = [*self._opening, *(_turns(example) if example else ()), *self._request.messages]

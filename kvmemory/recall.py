@@ -1,6 +1,7 @@
 """Finds what the store has for a request: the same task, or similar ones. Only reads."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 
 from . import similarity
@@ -61,11 +62,11 @@ def find_examples(store: Store, request: Request, freshness: Freshness) -> tuple
     return [], "no entry is similar (only those with the same system prompt and tools count)"
 
 
-def still_fresh(store: Store, namespace: str, example: Example) -> bool:
-    """An attempt takes long enough for a version to change, or for the entry to be forgotten."""
+def find_entry(store: Store, namespace: str, entry_id: str) -> Entry | None:
+    """The entry as it stands now, with `withheld` set if anything withholds it."""
     with store.reading():
-        entry = store.entries.get(namespace, example.id)
-        return entry is not None and not Freshness(store, namespace).why_withheld(entry)
+        entry = store.entries.get(namespace, entry_id)
+        return entry and replace(entry, withheld=Freshness(store, namespace).why_withheld(entry))
 
 
 def _candidates(store: Store, scope: str, shape: str) -> Iterator[tuple[int, str]]:

@@ -1,4 +1,4 @@
-"""Counts the work that was done and the work that was spared. Nothing here is estimated from a rate or a price."""
+"""Counts the work that was done and the work that was spared. Every figure comes from a timed run."""
 
 import logging
 from collections import defaultdict

@@ -26,7 +26,7 @@ def scratch(shape: Shape, length: int) -> Floats:
 @kernel
 def _page(pages: Pages, index: int, shape: Shape, layer: int, group: int) -> tuple[Address, Address, int]:
     """One group's keys and values in a page, and the bytes from one token's value to the next."""
-    value_row = 2 * STRIP * -(-shape.head_size // STRIP)
+    value_row = 2 * padded(shape.head_size)
     before = (layer * shape.groups + group) * BLOCK_TOKENS
     return pages[index, 0] + before * 2 * shape.head_size, pages[index, 1] + before * value_row, value_row
 
@@ -87,7 +87,7 @@ def attend(
     place: Place, shape: Shape, qkv: Floats, pages: Pages, layer: int, start: int, room: Floats, out: Floats
 ) -> None:
     size, sharing = shape.head_size, shape.heads // shape.groups
-    width, stride = STRIP * -(-size // STRIP), room.strides[0]
+    width, stride = padded(size), room.strides[0]
     queries, results, scores = row_of(room, 0), row_of(room, 0) + 4 * width, row_of(room, 0) + 8 * width
     scale = np.float32(1) / np.sqrt(np.float32(size))
     batches = -(-len(qkv) // _TOKENS_A_JOB)

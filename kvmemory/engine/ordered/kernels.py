@@ -6,7 +6,7 @@ import numpy as np
 
 from .crew import JOB, Place, claim
 from .lanes import LANES, Address, Lanes, as_exponent, floats, fma, if_less, kernel, lane, load, splat, store
-from .layout import FLOAT32, STRIP, Floats
+from .layout import FLOAT32, STRIP, Floats, padded
 from .tiles import multiply
 
 VECTOR_BYTES = 4 * LANES
@@ -76,7 +76,7 @@ def linear(place: Place, x: Floats, matrix: Any, out: Floats) -> None:
 @kernel
 def gated_silu(place: Place, gate_up: Floats, width: int) -> None:
     """gate = silu(gate) * up, where the two lie side by side, each padded to whole strips."""
-    half = 4 * STRIP * -(-width // STRIP)
+    half = 4 * padded(width)
     while claim(place, len(gate_up)):
         row = place[JOB]
         for at in range(row_of(gate_up, row), row_of(gate_up, row) + half, VECTOR_BYTES):

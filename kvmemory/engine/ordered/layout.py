@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from .lanes import kernel
+
 # A matrix is cut into strips of this many outputs, each stored as [input][output], so that a strip is one stream.
 STRIP = 64
 BFLOAT16, FLOAT16, FLOAT32 = range(3)
@@ -43,6 +45,7 @@ class Activations(NamedTuple):
     gate_up: Floats
 
 
+@kernel
 def padded(width: int) -> int:
     return -(-width // STRIP) * STRIP
 
