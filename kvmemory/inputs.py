@@ -29,9 +29,17 @@ def name(what: str, value: object) -> str:
     return text(what, value, limit=MAX_NAME)
 
 
-def whole(what: str, value: object, least: int) -> int:
+def whole(what: str, value: object, least: int, most: int | None = None) -> int:
     if isinstance(value, bool) or not isinstance(value, int) or value < least:
         raise InputError(f"{what} is {reprlib.repr(value)}. Give a whole number, {least} or more.")
+    if most is not None and value > most:
+        raise InputError(f"{what} is too large. Give at most {most:,}.")
+    return value
+
+
+def flag(what: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise InputError(f"{what} is {reprlib.repr(value)}. Give True or False.")
     return value
 
 

@@ -2,5 +2,6 @@
 
 from .answer_key import AnswerKey
 from .program import Program
+from .unit_tests import UnitTests
 
-__all__ = ["AnswerKey", "Program"]
+__all__ = ["AnswerKey", "Program", "UnitTests"]

@@ -1,6 +1,5 @@
 """Flags that several commands share, and what they turn into."""
 
-import codecs
 import functools
 import sys
 from collections.abc import Callable
@@ -9,6 +8,7 @@ from typing import Any
 import click
 
 from ..errors import InputError
+from ..files import decode
 from ..inputs import MAX_TEXT
 from ..memory import Memory
 from ..verdict import Verifier, registered
@@ -76,16 +76,7 @@ def _text_or_stdin(context: click.Context, parameter: click.Parameter, value: st
         return value
     if context.meta.setdefault("stdin reader", parameter.name) != parameter.name:
         raise InputError("Only one argument can come from standard input. Give the other as text.")
-    data = sys.stdin.buffer.read(4 * MAX_TEXT + 4)
-    if len(data) > 4 * MAX_TEXT + 3:
-        raise InputError(f"Standard input is too long. Shorten it to at most {MAX_TEXT:,} characters.")
-    try:
-        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"Standard input is not UTF-8 at byte {error.start}. Save it as UTF-8.") from None
-    if "\0" in text:
-        raise InputError("Standard input holds zero bytes, so it is not UTF-8 text. Save it as UTF-8.")
-    return text
+    return decode(sys.stdin.buffer, "Standard input", MAX_TEXT)
 
 
 def text_argument(name: str) -> Callable[[Command], Command]:

@@ -1,0 +1,42 @@
+"""A job's first lines: it redirects its output, lowers its own limits, and becomes the job. Imports no kvmemory."""
+
+import os
+import resource
+import sys
+
+
+def _lower(limit: int, value: int) -> None:
+    _, hard = resource.getrlimit(limit)
+    value = value if hard == resource.RLIM_INFINITY else min(value, hard)
+    resource.setrlimit(limit, (value, value))
+
+
+def _main(output: str, errors: str, started: str, seconds: str, memory: str, size: str, kind: str, *job: str) -> None:
+    for number, path in (1, output), (2, errors):
+        os.dup2(opened := os.open(path, os.O_WRONLY | os.O_APPEND), number)
+        os.close(opened)
+    # The warden keeps the time. This ends a busy loop even if the warden has died.
+    _lower(resource.RLIMIT_CPU, int(seconds) * (os.cpu_count() or 1))
+    _lower(resource.RLIMIT_FSIZE, int(size))
+    _lower(resource.RLIMIT_CORE, 0)
+    if sys.platform == "linux":  # Not RLIMIT_AS: many runtimes reserve far more addresses than they use.
+        _lower(resource.RLIMIT_DATA, int(memory))
+    os.write(opened := os.open(started, os.O_WRONLY), b"1")
+    os.close(opened)
+    if kind == "command":
+        import signal
+
+        for ignored_by_python in signal.SIGPIPE, signal.SIGXFSZ:
+            signal.signal(ignored_by_python, signal.SIG_DFL)
+        os.execvp(job[0], job)
+    sys.argv[:] = job
+    sys.set_int_max_str_digits(0)
+    main = sys.modules["__main__"] = type(sys)("__main__")
+    main.__file__ = job[0]
+    with open(job[0], encoding="utf-8-sig") as file:  # noqa: PTH123 (importing pathlib would slow every run)
+        code = compile(file.read(), job[0], "exec")
+    exec(code, vars(main))
+
+
+if __name__ == "__main__":
+    _main(*sys.argv[1:])

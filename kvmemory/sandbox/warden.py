@@ -1,0 +1,139 @@
+"""Runs in a worker process. It starts a run's jobs, holds them to their limits together, and leaves none behind."""
+
+import os
+import signal
+import stat
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from ..files import remove_tree
+
+Plan = dict[str, Any]
+
+_POLL_SECONDS = 0.02
+_THREADS_PER_PROCESS = 16
+_FILE_BYTES = 4096  # What an empty file counts as.
+
+
+def supervise(plan: Plan) -> tuple[int, str | None]:
+    """The first job's exit status, and the limit that was passed."""
+    _prepare()
+    caller, launch = os.getppid(), _unisolated
+    if plan["isolated"]:
+        from .isolation import launch
+    gauges = _gauges(plan)
+    groups: list[int] = []
+    with ThreadPoolExecutor(len(plan["jobs"])) as threads:
+        running = []
+        try:
+            deadline = time.monotonic() + plan["timeout"]
+            for job in plan["jobs"]:
+                running.append(threads.submit(launch, job, plan, groups))
+            exceeded = None
+            while not exceeded and not wait(running[:1], _POLL_SECONDS).done and os.getppid() == caller:
+                exceeded = next(filter(None, (gauge() for gauge in gauges)), None)
+                exceeded = exceeded or ("time" if time.monotonic() > deadline else None)
+        finally:
+            _kill_all(running, groups)
+            if os.getppid() != caller:
+                remove_tree(Path(plan["root"]))
+    return running[0].result(), exceeded or _output(plan) or gauges[-1].measure()
+
+
+@cache
+def _prepare() -> None:
+    for number in signal.SIGTERM, signal.SIGALRM:
+        signal.signal(number, lambda *_: sys.exit())  # So that `finally` runs.
+    if sys.platform == "linux":
+        from .privileges import adopt_orphans
+
+        adopt_orphans()
+
+
+def _unisolated(job: Plan, plan: Plan, groups: list[int]) -> int:
+    environment = dict(each.split("=", 1) for each in job["environment"])
+    with subprocess.Popen(job["command"], cwd=plan["folders"][0], env=environment, start_new_session=True) as child:
+        groups.append(child.pid)
+        return child.wait()
+
+
+class _Gauge:
+    """A measure that spends at most a tenth of the time on measuring."""
+
+    def __init__(self, measure: Callable[[], str | None]) -> None:
+        self.measure, self._due = measure, 0.0
+
+    def __call__(self) -> str | None:
+        if (began := time.monotonic()) < self._due:
+            return None
+        exceeded = self.measure()
+        self._due = began + 10 * (time.monotonic() - began)
+        return exceeded
+
+
+def _gauges(plan: Plan) -> list[_Gauge]:
+    most = _disk_bytes(plan["folders"], sys.maxsize) + plan["disk_bytes"]
+    return [
+        _Gauge(lambda: _output(plan)),
+        _Gauge(lambda: _processes(plan)),
+        _Gauge(lambda: "disk" if _disk_bytes(plan["folders"], most) >= most else None),
+    ]
+
+
+def _output(plan: Plan) -> str | None:
+    written = sum(Path(name).stat().st_size for job in plan["jobs"] for name in job["files"][:2])
+    return "output" if written > plan["output_bytes"] else None
+
+
+def _processes(plan: Plan) -> str | None:
+    memory = threads = 0
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error), process.oneshot():
+            if resident := process.memory_info().rss:
+                memory, threads = memory + resident, threads + process.num_threads()
+    if memory > plan["memory_bytes"]:
+        return "memory"
+    return "process" if threads > plan["processes"] * len(plan["jobs"]) * _THREADS_PER_PROCESS else None
+
+
+def _disk_bytes(folders: list[str], enough: int) -> int:
+    total, waiting = 0, list(folders)
+    while waiting and total < enough:
+        with suppress(OSError), os.scandir(waiting.pop()) as entries:
+            for entry in entries:
+                with suppress(OSError):
+                    facts = entry.stat(follow_symlinks=False)
+                    total += max(facts.st_size, _FILE_BYTES)
+                    if stat.S_ISDIR(facts.st_mode):
+                        waiting.append(entry.path)
+    return total
+
+
+def _kill_all(running: list[Future[int]], groups: list[int]) -> None:
+    # A job that is still starting has no process yet, so this goes on until every thread has ended.
+    while wait(running, 0).not_done:
+        _kill_descendants()
+        wait(running, 0.002)
+    for group in groups:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(group, signal.SIGKILL)
+    # Orphans have become this process's children. With none of those, nothing is left.
+    with suppress(ChildProcessError):
+        while True:
+            if not os.waitpid(-1, os.WNOHANG)[0]:
+                _kill_descendants()
+
+
+def _kill_descendants() -> None:
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            process.kill()

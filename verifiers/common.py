@@ -1,0 +1,17 @@
+"""The verdicts that several verifiers give."""
+
+from kvmemory.sandbox import Limits
+from kvmemory.verdict import Verdict
+
+MAX_REPLY = 1_000_000
+
+
+def too_long(reply: str) -> Verdict | None:
+    if len(reply) <= MAX_REPLY:
+        return None
+    return Verdict("undecided", f"the reply is longer than {MAX_REPLY:,} characters", "Give a shorter reply.")
+
+
+def exceeded(what: str, limit: str, limits: Limits) -> Verdict:
+    feedback = f"The {what} passed its {limit} limit. Make it leaner."
+    return Verdict("undecided", f"the {what} passed its {limits.describe(limit)}", feedback)

@@ -1,0 +1,14 @@
+"""What a model writes to itself is not its answer."""
+
+import re
+
+_TAG = r"(?:think|thinking|thought|reasoning|scratchpad)"
+_OPENING = re.compile(rf"^[ \t]*+(?:<{_TAG}>|\[THINK\])", re.IGNORECASE | re.MULTILINE)
+# In quotes, it is a string in the reply's code.
+_CLOSING = re.compile(rf"(?<![\"'`])(?:</{_TAG}>|\[/THINK\])(?![\"'`])", re.IGNORECASE)
+
+
+def after_thinking(reply: str) -> str | None:
+    """None if the reply ends while it is still thinking. The opening tag may have been part of the prompt."""
+    rest = _CLOSING.split(reply)[-1]
+    return None if _OPENING.search(rest) else rest

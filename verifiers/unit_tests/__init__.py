@@ -1,0 +1,122 @@
+"""Certifies the code in a reply by tests that run in another process."""
+
+import json
+import keyword
+import os
+import re
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Unpack
+
+from kvmemory import inputs
+from kvmemory.errors import InputError
+from kvmemory.files import read_text
+from kvmemory.sandbox import Job, Limits, Options, Scratch, Unavailable
+from kvmemory.verdict import Identity, Verdict
+
+from ..common import exceeded, too_long
+from ..fences import definitions
+from .inside.runner import FILE
+from .suite import Suite, read_suite
+
+_INSIDE = Path(__file__).resolve().with_name("inside")
+_FAULTS = {
+    "ended": "the code ended its process before the tests were done",
+    "garbled": "the code sent the tests something that is not a value",
+    "swallowed": "an assertion failed where the code could catch it",
+}
+
+
+class UnitTests:
+    """`tests` is Python source, a list of asserts, or the path of a test file."""
+
+    def __init__(
+        self,
+        tests: str | Sequence[str] | os.PathLike[str],
+        *,
+        entry_point: str | None = None,
+        module: str | None = None,
+        **options: Unpack[Options],
+    ) -> None:
+        for what, name in ("entry_point", entry_point), ("module", module):
+            parts = [] if name is None else inputs.name(what, name).split("." if what == "module" else " ")
+            if not all(each.isidentifier() and not keyword.iskeyword(each) for each in parts):
+                raise InputError(f"{what} is {name!r}. Give a Python name.")
+        self._source, self._limits = _source(tests), Limits.of(options)
+        self._suite = read_suite(self._source, entry_point, module, self._limits)
+        settings = self._source, entry_point, module, self._limits.settings
+        self.identity = Identity.declare(self, UnitTests, "unit-tests", "1", *settings)
+        if (name := self._suite.replaced_builtin) and not entry_point and self("", f"from builtins import {name}"):
+            raise InputError(
+                f"The tests use nothing from the solution: they pass with Python's own {name}. Call the solution "
+                f"from them, or give entry_point={name!r} if that is its name."
+            )
+
+    def __call__(self, task: str, solution: str) -> Verdict:
+        if (refusal := too_long(solution)) is not None:
+            return refusal
+        if (code := definitions(solution, self._suite.names, task)) is None:
+            return Verdict("fail", "the reply has no complete Python block", "Reply with one complete Python block.")
+        try:
+            report = _run(self._suite, code, self._limits)
+        except Unavailable as error:
+            return Verdict("undecided", str(error))
+        return self._verdict(report)
+
+    def _verdict(self, report: dict[str, Any]) -> Verdict:
+        """Feedback quotes the code's own words only from before it saw any of the tests' values."""
+        outcome, error = report["outcome"], report.get("error", "").encode(errors="replace").decode()
+        if outcome == "passed":
+            if not report["checks"] or not report["uses"]:
+                reason = "the tests ended without checking the code"
+                return Verdict("undecided", reason, "The code gave no results to check. Try again.")
+            return Verdict("pass", f"the code passed its tests, with {report['checks']:,} checked")
+        if outcome in ("time", "memory", "output", "disk", "process"):
+            return exceeded("code", outcome, self._limits)
+        if outcome == "depth":
+            return Verdict("undecided", "a value is nested too deeply to cross between the tests and the code")
+        if outcome == "unrunnable":
+            return Verdict("undecided", f"the tests could not be run: {error}")
+        if outcome == "unloadable":
+            return Verdict("fail", f"the code could not be loaded: {error}", f"The code could not be loaded: {error}")
+        if outcome == "missing":
+            return Verdict("fail", f"the code does not define {report['name']}", f"Define {report['name']}.")
+        if outcome in _FAULTS:
+            return Verdict("fail", _FAULTS[outcome], "The code must return its results to the caller. Try again.")
+        lines, line = self._source.split("\n"), report["line"]
+        where = f" at line {line} ({lines[line - 1].strip()[:200]})" if line and line <= len(lines) else ""
+        if outcome == "raised":
+            feedback = f"The code raised {report['builtin']} in a test. Correct it."
+            return Verdict("fail", f"the code raised {error}, in the test{where}", feedback)
+        return Verdict("fail", f"a test failed{where}: {error}", "The code gave a wrong result in a test. Correct it.")
+
+
+def _source(tests: object) -> str:
+    if isinstance(tests, os.PathLike) or (isinstance(tests, str) and re.fullmatch(r"[^\n#=(]*\.py", tests)):
+        tests = read_text(tests, "The test file", inputs.MAX_TEXT)
+    elif isinstance(tests, list | tuple):
+        tests = "\n".join(textwrap.dedent(inputs.text("A test", each, blank=True)) for each in tests)
+    text = inputs.text("The text of the tests", tests).removeprefix("\ufeff")
+    return textwrap.dedent(text.replace("\r\n", "\n").replace("\r", "\n"))
+
+
+def _run(suite: Suite, code: str, limits: Limits) -> dict[str, Any]:
+    with Scratch(limits) as scratch:
+        folder, solution = scratch.file(f"tests/{FILE}").parent, scratch.file("solution.py", code)
+        scratch.file("tests/pytest.ini", "[pytest]")
+        (folder / "suite").write_bytes(suite.packed)
+        asks, answers = pipes = [scratch.root / "asks", scratch.root / "answers"]
+        for pipe in pipes:
+            os.mkfifo(pipe, 0o600)
+        start = _INSIDE / "start.py"
+        run = scratch.run(
+            Job([start, "runner", answers, asks, folder], readable=[_INSIDE, folder], writable=pipes),
+            Job([start, "solution_side", asks, answers, solution], readable=[_INSIDE, solution], writable=pipes),
+        )
+    if run.exceeded:
+        return {"outcome": run.exceeded}
+    if run.exit_code or not run.output:
+        return {"outcome": "unrunnable", "error": run.last_error}
+    report: dict[str, Any] = json.loads(run.output)
+    return report
