@@ -1,77 +1,107 @@
 """Certifies a reply whose final answer equals a key."""
 
+import math
 import re
 import reprlib
-import unicodedata
+from collections.abc import Mapping
 from decimal import Decimal
 from fractions import Fraction
 
 from kvmemory import inputs
 from kvmemory.errors import InputError
+from kvmemory.request import normalise
 from kvmemory.verdict import Identity, Verdict
 
-from .final_answer import Unclear, final_answers
+from .answers.comparing import Context
+from .answers.errors import Undecided
+from .answers.keys import Key, MathKey, Question, TextKey, read_key
+from .answers.solver import Solver
+from .answers.verdicts import final_answer_verdict, passed
 
-MAX_REPLY = 1_000_000
 MAX_KEY = 10_000
 
-_WRAPPERS = [("**", "**"), ("`", "`"), ("$", "$"), ("\\(", "\\)"), ("\\[", "\\]"), ("\\boxed{", "}"), ("\\text{", "}")]
-_DECIMAL = re.compile(r"[-+]?(?:(?:[1-9]\d{0,2}(?:,\d{3})+|0|[1-9]\d*)(?:\.\d+)?|\.\d+)")
-_FRACTION = re.compile(r"([-+]?)(?:(\d+) ?/ ?([1-9]\d*)|\\[dt]?frac\{(\d+)\}\{([1-9]\d*)\})")
+Exact = str | int | Fraction | Decimal
+
+_ASKS_FOR_PERCENT = re.compile(r"(?:what|which|many|an?|in|nearest|the|whole) percent|percentage|in %", re.IGNORECASE)
+_ASKS_FOR_UNIT = re.compile(r" (?:many|in|number of)(?: more| total| whole)? ([a-z]+)")
+_ORDER_IS_FREE = re.compile(r"\b(?:solutions|roots|zeroe?s|values|solve|solving|all|any order|factors|factoring)\b", re.IGNORECASE)
+_ORDER_MATTERS = re.compile(r"(?<!any )\border|sort|sequence|respectively|(?:in|de)creasing|(?:a|de)scending|\w+st to", re.IGNORECASE)
 
 
 class AnswerKey:
-    """Numbers are compared as exact fractions, and anything else letter for letter, but for a word's first capital."""
+    """`expected` is one key, or a mapping from each task to its key."""
 
-    def __init__(self, expected: str | int | Fraction | Decimal) -> None:
-        if isinstance(expected, bool) or not isinstance(expected, str | int | Fraction | Decimal):
-            raise InputError(f"The answer key is {reprlib.repr(expected)}. Give it as a string, such as '0.1'.")
-        spelled = f"{Decimal(expected):f}" if isinstance(expected, int | Decimal) else str(expected)
-        self._text = _bare(inputs.text("The answer key", spelled, limit=MAX_KEY))
-        if not self._text:
-            raise InputError(f"The answer key {expected!r} holds no answer. Give one such as '42'.")
-        self._value = _value(self._text)
-        self.identity = Identity.declare(self, AnswerKey, "answer-key", "1", self._text)
+    def __init__(
+        self,
+        expected: Exact | Mapping[str, Exact],
+        *,
+        tolerance: Exact | float = 0,
+        relative_tolerance: Exact | float = 0,
+        literal: bool = False,
+        timeout: float = 5,
+    ) -> None:
+        self._slack = _slack("tolerance", tolerance), _slack("relative_tolerance", relative_tolerance)
+        self._literal, self._timeout = inputs.flag("literal", literal), inputs.seconds("timeout", timeout)
+        self._keys: dict[str | None, Key] = {}
+        if not isinstance(expected, Mapping):
+            self._keys[None] = self._read("The answer key", expected)
+        elif not expected:
+            raise InputError("The table of answer keys is empty. Map each task to its key.")
+        for task, each in expected.items() if isinstance(expected, Mapping) else ():
+            key = self._read(f"The answer key for {reprlib.repr(task)}", each)
+            if self._keys.setdefault(normalise(inputs.text("A task of the answer keys", task)), key).text != key.text:
+                raise InputError(f"The task {reprlib.repr(task)} has two different answer keys. Keep one.")
+        table = sorted((task or "", key.text) for task, key in self._keys.items())
+        self.identity = Identity.declare(self, AnswerKey, "answer-key", "1", table, self._slack, literal)
 
     def __call__(self, task: str, solution: str) -> Verdict:
-        if len(solution) > MAX_REPLY:
-            return Verdict("undecided", f"the reply is longer than {MAX_REPLY:,} characters")
+        if (key := self._keys.get(None) or self._keys.get(normalise(task))) is None:
+            return Verdict("undecided", "the table has no key for this task")
+        is_exact = self._slack == ("0", "0") or key.is_text
+        right = "equals the key" if is_exact else "is within the tolerance of the key"
+        if len(solution) <= 2 * MAX_KEY and key.text == (solution.strip() if self._literal else " ".join(solution.split())):
+            return passed(right)
+        question = Question(task, self._context(key, task, solution), Solver(self._timeout))
+        return final_answer_verdict(
+            task, solution, lambda text: key.judge(text, question), key.is_text, right, lambda: "is not the key"
+        )
+
+    def _context(self, key: Key, task: str, solution: str) -> Context:
+        if not isinstance(key, MathKey):
+            return Context()
+        asks_for_percent = ("ercent" in task or "%" in task) and _ASKS_FOR_PERCENT.search(task)
+        order_is_free = key.is_list and _ORDER_IS_FREE.search(said := f"{task}\n{solution}") and not _ORDER_MATTERS.search(said)
+        return Context(*self._slack, bool(asks_for_percent), bool(order_is_free), _ASKS_FOR_UNIT.findall(task[-300:]))
+
+    def _read(self, what: str, expected: object) -> Key:
+        if isinstance(expected, bool) or not isinstance(expected, Exact):
+            raise InputError(f"{what} is {reprlib.repr(expected)}. Give it as a string, such as '0.1'.")
+        text = inputs.text(what, _spelled(what, expected), limit=MAX_KEY)
         try:
-            answers = [solution] if self._matches(solution) else final_answers(solution)
-        except Unclear as error:
-            return Verdict("undecided", str(error), "End with one line of the form: The answer is ...")
-        for answer in answers:
-            if not self._matches(answer):
-                reason = f"the answer {reprlib.repr(_bare(answer))} is not the key"
-                return Verdict("fail", reason, "That answer is not correct. Try again.")
-        return Verdict("pass", "the final answer equals the key")
-
-    def _matches(self, answer: str) -> bool:
-        if len(answer) > 2 * MAX_KEY:
-            return False
-        answer = _bare(answer)
-        if isinstance(self._value, Fraction):  # A bare number is also the key to that many dollars.
-            answer = answer.removeprefix("\\$").removeprefix("$")
-        return _value(answer) == self._value
+            return TextKey(text.strip(), literal=True) if self._literal else read_key(text)
+        except Undecided as error:
+            raise InputError(
+                f"{what}, {reprlib.repr(text)}, cannot be read: {error}. Correct it, or pass literal=True if it is text."
+            ) from None
 
 
-def _bare(answer: str) -> str:
-    """Without markup around it, a closing full stop, or uneven spaces."""
-    answer = " ".join(unicodedata.normalize("NFC", answer).replace("\u2212", "-").replace("{,}", ",").split())
-    for _ in range(8):
-        if not answer.endswith(".."):  # An ellipsis says that there is more.
-            answer = answer.removesuffix(".")
-        for opening, closing in _WRAPPERS:
-            if answer.startswith(opening) and answer.endswith(closing) and len(answer) > len(opening + closing):
-                answer = answer[len(opening) : -len(closing)].strip()
-    return answer
+def _spelled(what: str, value: Exact) -> str:
+    if isinstance(value, Fraction):
+        return f"{_spelled(what, value.numerator)}/{_spelled(what, value.denominator)}".removesuffix("/1")
+    if isinstance(value, str):
+        return value
+    is_huge = value.bit_length() > 4 * MAX_KEY if isinstance(value, int) else abs(value.adjusted()) > MAX_KEY
+    if is_huge or not Decimal(value).is_finite():
+        raise InputError(f"{what} is not a number of up to {MAX_KEY:,} digits. Give one, or an expression as a string.")
+    return f"{Decimal(value):f}"
 
 
-def _value(answer: str) -> Fraction | str:
-    # By way of Decimal, because int() refuses long numbers.
-    if _DECIMAL.fullmatch(answer):
-        return Fraction(Decimal(answer.replace(",", "")))
-    if fraction := _FRACTION.fullmatch(answer):
-        above, below = (Fraction(Decimal(part)) for part in fraction.groups()[1:] if part)
-        return (-above if fraction[1] == "-" else above) / below
-    return answer[0].lower() + answer[1:] if answer.replace(" ", "").isalpha() else answer
+def _slack(what: str, value: object) -> str:
+    if value == 0 and not isinstance(value, bool):
+        return "0"
+    try:
+        if isinstance(value, Fraction | Decimal | str | int | float) and 0 <= float(value) < math.inf:
+            return str(Fraction(str(value))) if float(value) else "0"
+    except (ValueError, OverflowError):
+        pass
+    raise InputError(f"{what} is {reprlib.repr(value)}. Give a number, 0 or more.")

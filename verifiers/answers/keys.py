@@ -1,0 +1,150 @@
+"""A key, read once, and how each sort of key judges a piece of text."""
+
+import re
+from dataclasses import astuple, dataclass
+
+from . import cues
+from .comparing import Comparison, Context, Fractions
+from .errors import Malformed, Unclear, Undecided, Unreadable
+from .expressions import FUNCTIONS, NAMED
+from .grammar import parse
+from .nodes import Node, is_expression, variables, walk
+from .rational import NeedsAlgebra, require_defined
+from .solver import Solver
+from .tidying import squeezed, tidy
+
+_CHOICE_KEY = re.compile(r"\(?([A-J])\)?|\(([a-j])\)")
+_CHOICE = re.compile(r"(?i:option |choice |letter )?(?:[(\[] ?([A-Ja-j]) ?[)\]][.:]?(?: (.+))?|([A-Ja-j])(?:[).:]|(?: ?[).:-]| (?=\()) ?(.+))?)")
+_OTHER_CHOICE = re.compile(r"\([A-Ja-j]\)|\b[A-Ja-j]\)|(?:\b(?:or|and)|[,/&]) ?[A-J]\b|^[A-J]$")
+_LOOKS_LIKE_MATHS = re.compile(rf"\d|\\| [-+*/^=](?: |$)|\b(?:{'|'.join(FUNCTIONS)})\(")
+_WORDS = re.compile(r"(?=.*?[^\W\d_]{2})(?:[^\W\d_]|[ ,.'&?!:-])++")
+_TRUTHS = {"yes", "no", "true", "false"}
+_APPROXIMATELY = re.compile(r"\\approx|≈|^~")
+_ASKS_FOR_CASE = re.compile(r"case\b|capitali[sz]|capital letter|\bcaps\b", re.IGNORECASE)
+_ASKS_TO_ROUND = re.compile(r"\b(?:round|nearest|approximate|estimate|decimal places?|significant)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Question:
+    """One check's surroundings."""
+
+    task: str
+    context: Context
+    solver: Solver
+
+
+class TextKey:
+    is_text = True
+
+    def __init__(self, text: str, literal: bool = False) -> None:
+        self.text, self._literal = text, literal
+
+    def judge(self, answer: str, question: Question) -> bool:
+        if self._literal:
+            return answer.strip() == self.text
+        given, wanted = _spelling(tidy(answer)), _spelling(self.text)
+        if "\\" in wanted and squeezed(given) != squeezed(wanted):
+            raise Undecided("the key is in a notation that can only be compared letter for letter")
+        if wanted.lower() in _TRUTHS:
+            first, *rest = re.split(r"[,;:!]| - ", given.lower(), maxsplit=1)
+            others = set(re.findall(r"\w+", "".join(rest))) & (_TRUTHS - {"no", first} | {"or", "but"})
+            return first == wanted.lower() and not others and not cues.HEDGE.search(given)
+        # Case counts where the key or the task makes a point of it.
+        is_usual = len(wanted) > 2 and all(each.islower() or each.istitle() or not each.isalpha() for each in wanted.split())
+        if is_usual and not _ASKS_FOR_CASE.search(question.task):
+            given, wanted = given.lower(), wanted.lower()
+        return wanted in (given, re.sub(r"^(?:[Tt]he|an?) ", "", given)) or "\\" in wanted
+
+
+class ChoiceKey:
+    is_text = True
+
+    def __init__(self, letter: str) -> None:
+        self.text = letter.upper()
+
+    def judge(self, answer: str, question: Question) -> bool:
+        if not (choice := _CHOICE.fullmatch(tidy(answer))):
+            return False
+        label = choice[2] or choice[4] or ""
+        if _OTHER_CHOICE.search(label) or cues.DOUBT.search(label) or re.match(r"(?:is|was)(?: not|n't)", label):
+            raise Unclear("the reply does not settle on one choice")
+        return (choice[1] or choice[3]).upper() == self.text
+
+
+class MathKey:
+    is_text = False
+
+    def __init__(self, text: str, node: Node) -> None:
+        self.text, self._node, self.is_list = text, node, node[0] == "list"
+        kinds = {"num"} if node[0] == "num" else {each[0] for each in walk(node)}
+        self._letters = "always" if "unit" in kinds else "never" if "sym" in kinds and variables(node) else "spaced"
+
+    def judge(self, answer: str, question: Question) -> bool:
+        text = tidy(answer)
+        exact, *rounded = _APPROXIMATELY.split(text)
+        if roughly := cues.ROUGHLY.match(text):
+            exact, rounded = "", [text[roughly.end() :]]
+        if not rounded:
+            return self._same(text, question)
+        context = question.context
+        may_round = "." in self.text or context.tolerance != "0" or context.relative_tolerance != "0"
+        if (may_round or _ASKS_TO_ROUND.search(question.task)) and self._same(rounded[-1].strip(), question):
+            return True
+        if not re.search(r"\d|pi", exact):
+            raise Unclear("the answer is only approximate, and the key is exact")
+        return self._same(exact.strip(), question)
+
+    def _same(self, text: str, question: Question) -> bool:
+        if text == self.text:
+            return True
+        node = parse(text, self._letters)
+        if node[:2] == ("rel", "=") and node[2][0] != "sym" and self._node[0] != "rel" and is_expression(node[2]):
+            asked, _, value = text.partition("=")
+            if squeezed(asked) in squeezed(question.task) and squeezed(text) not in squeezed(question.task):
+                return self._same(value.strip(), question)
+        if len(text) < 4 and text.isalpha() and len(text) > 1 and not variables(self._node) and text not in NAMED:
+            raise Unreadable("it is a word")
+        try:
+            same = Comparison(Fractions(question.context), question.context).same(self._node, node)
+        except NeedsAlgebra:
+            same = question.solver.ask("same", self.text, text, self._letters, astuple(question.context)) is True
+        if same and "\\log" in self.text and "ln" in text and "\\log_" not in self.text:
+            raise Undecided("the key's \\log has no base: write \\ln or \\log_{10}")
+        if same and node != self._node:
+            require_new(text, node, question.task)
+        return same
+
+
+Key = TextKey | ChoiceKey | MathKey
+
+
+def read_key(spelled: str) -> Key:
+    """Raises Undecided if the key is meant as maths and is none."""
+    if not (text := tidy(spelled)):
+        raise Malformed("it holds no answer")
+    if choice := _CHOICE_KEY.fullmatch(text):
+        return ChoiceKey(choice[1] or choice[2])
+    try:
+        node = parse(text)
+    except Unreadable as error:
+        if isinstance(error, Malformed) and _LOOKS_LIKE_MATHS.search(text) and not re.search(r"(?<!\\)\b[A-Za-z]{5}", text):
+            raise
+        return TextKey(text)
+    if node[0] == "num":
+        return MathKey(text, node)
+    if _WORDS.fullmatch(text) and variables(node) and not set(text.split()) & {*FUNCTIONS, *NAMED}:
+        return TextKey(text)
+    require_defined(node)
+    return MathKey(text, node)
+
+
+def require_new(text: str, node: Node, task: str) -> None:
+    """`17 * 23` equals the answer to "What is 17 * 23?", but does not give it."""
+    is_work = any(each[0] in ("add", "pow", "call") or (each[0] == "mul" and "*" in text) for each in walk(node))
+    if is_work and task and re.search(rf"(?<![\d.]){re.escape(squeezed(text))}(?!\d)", squeezed(task[:100_000])):
+        raise Unclear("the answer only repeats the task")
+
+
+def _spelling(text: str) -> str:
+    text = re.sub(r"(?i)(?<=\d) ?([ap])\.? ?m\b\.?", lambda found: f" {found[1].lower()}m", text)
+    return re.sub(r" ?([,:]) ?", r"\1", text)

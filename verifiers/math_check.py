@@ -1,0 +1,116 @@
+"""Certifies a final answer by a property that sympy can check, with no key."""
+
+import reprlib
+from collections.abc import Callable, Sequence
+from dataclasses import astuple, replace
+from typing import Any, Literal
+
+import cloudpickle
+
+from kvmemory import inputs
+from kvmemory.errors import InputError
+from kvmemory.verdict import Identity, Verdict
+
+from .answers import problems
+from .answers.errors import Undecided, Unreadable
+from .answers.grammar import parse
+from .answers.keys import require_new
+from .answers.solver import Solver
+from .answers.tidying import tidy
+from .answers.tokens import MAX_LENGTH
+from .answers.verdicts import final_answer_verdict
+
+_CERTIFIED = {
+    "solves": "solves {}",
+    "derivative_of": "is the derivative of {}",
+    "antiderivative_of": "is an antiderivative of {}",
+    "equals": "equals {}",
+    "factorisation_of": "is the full factorisation of {}",
+    "predicate": "satisfies the predicate",
+}
+
+
+class MathCheck:
+    """Give exactly one of the first six arguments."""
+
+    def __init__(
+        self,
+        *,
+        solves: str | Sequence[str] | None = None,
+        derivative_of: str | None = None,
+        antiderivative_of: str | None = None,
+        equals: str | None = None,
+        factorisation_of: str | int | None = None,
+        predicate: Callable[[Any], object] | None = None,
+        variables: str | Sequence[str] | None = None,
+        all_solutions: bool = False,
+        domain: Literal["real", "complex", "integer"] = "real",
+        timeout: float = 10,
+    ) -> None:
+        offered = zip(_CERTIFIED, (solves, derivative_of, antiderivative_of, equals, factorisation_of, predicate), strict=True)
+        if len(asked := [(kind, given) for kind, given in offered if given is not None]) != 1:
+            raise InputError(f"MathCheck checks one thing. Give exactly one of {', '.join(_CERTIFIED)}.")
+        ((kind, given),) = asked
+        if domain not in ("real", "complex", "integer"):
+            raise InputError(f"domain is {reprlib.repr(domain)}. Use 'real', 'complex' or 'integer'.")
+        if kind != "solves" and (inputs.flag("all_solutions", all_solutions) or domain != "real"):
+            raise InputError("all_solutions and domain apply only to solves. Leave them out.")
+        self._timeout, self._predicate = inputs.seconds("timeout", timeout), predicate
+        text, names = (_pickled(predicate), []) if kind == "predicate" else _read(kind, given, variables)
+        self._problem = problems.Problem(kind, text, names, inputs.flag("all_solutions", all_solutions), domain)
+        self._certified = ("is every solution of {}" if all_solutions else _CERTIFIED[kind]).format(text[:200])
+        identity = Identity.declare(self, MathCheck, "math-check", "1", astuple(self._problem))
+        # A function can depend on anything, so it is run again on every replay.
+        self.identity = replace(identity, settings=None) if kind == "predicate" else identity
+
+    def __call__(self, task: str, solution: str) -> Verdict:
+        problem = replace(self._problem, given=_pickled(self._predicate)) if self._predicate else self._problem
+        solver, flaws = Solver(self._timeout), [""]
+
+        def judge(answer: str) -> bool:
+            node = parse(text := tidy(answer), "never" if problem.kind != "predicate" else "spaced")
+            if text.isalpha() and len(text) > 1 and node[0] == "mul" and not set(text) <= set(problem.given):
+                raise Unreadable("it is a word")
+            if flaw := solver.ask("flaw", astuple(problem), text):
+                flaws.append(str(flaw))
+            elif problem.kind == "equals":
+                require_new(text, node, task)
+            return not flaw
+
+        return final_answer_verdict(task, solution, judge, False, self._certified, lambda: flaws[-1])
+
+
+def _pickled(predicate: object) -> str:
+    if not callable(predicate):
+        raise InputError(f"predicate is {reprlib.repr(predicate)}. Give a function of the answer.")
+    try:
+        return bytes(cloudpickle.dumps(predicate)).hex()
+    except Exception as error:
+        raise InputError(
+            f"The predicate cannot be sent to the process that runs it ({error}). Give one that holds only plain values."
+        ) from None
+
+
+def _read(kind: str, given: object, variables: object) -> tuple[str, list[str]]:
+    if kind == "factorisation_of" and type(given) is int and given.bit_length() < 10_000:
+        given = str(given)
+    parts = given if kind == "solves" and isinstance(given, list | tuple) else [given]
+    text = ", ".join(tidy(inputs.text(kind, each, limit=MAX_LENGTH)) for each in parts)
+    try:
+        present = problems.names_in(problems.read(kind, text))
+    except Undecided as error:
+        raise InputError(f"{kind} is {reprlib.repr(given)}, which cannot be read: {error}. Correct it.") from None
+    if variables is None:
+        names = present
+    elif isinstance(variables, str | list | tuple):
+        listed = variables.replace(",", " ").split() if isinstance(variables, str) else variables
+        names = [inputs.name("A variable", each).removeprefix("\\") for each in listed]
+    else:
+        raise InputError(f"variables is {reprlib.repr(variables)}. Give names, such as 'x, y'.")
+    if kind.endswith("derivative_of"):
+        names = names or ["x"]
+        if len(names) > 1:
+            raise InputError(f"{kind} needs one variable, and has {', '.join(names)}. Give one, as in variables='x'.")
+    if kind == "solves" and (not names or len(set(names)) < len(names) or set(names) - {*present, "e", "i"}):
+        raise InputError(f"The unknowns are {names}, and the equations have {present}. Name each unknown once.")
+    return text, names
