@@ -3,6 +3,6 @@
 from .engine import load_engine
 from .errors import InputError, KVMemoryError, ModelError, StoreError
 from .memory import Memory
-from .verdict import Verdict
+from .verdict import Identity, Verdict
 
-__all__ = ["InputError", "KVMemoryError", "Memory", "ModelError", "StoreError", "Verdict", "load_engine"]
+__all__ = ["Identity", "InputError", "KVMemoryError", "Memory", "ModelError", "StoreError", "Verdict", "load_engine"]

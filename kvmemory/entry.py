@@ -24,6 +24,8 @@ class Entry:
     solution_sha256: str
     output: str | None
     verifier: Identity
+    # What the verifier said that it had checked.
+    checked: str
     certified_at: float
     expires_at: float | None
     stamps: Mapping[str, str]
@@ -56,6 +58,7 @@ class Entry:
             solution_sha256=sha256(solution),
             output=verdict.output,
             verifier=verifier,
+            checked=verdict.reason,
             certified_at=now,
             expires_at=None if ttl is None else now + ttl,
             stamps=stamps,

@@ -3,14 +3,16 @@
 import inspect
 import logging
 import reprlib
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from importlib.metadata import entry_points
 from typing import Any, Literal
 
 from . import inputs
 from .digest import digest
 from .errors import InputError
+from .waiting import wait_for
 
 logger = logging.getLogger("kvmemory")
 
@@ -41,7 +43,7 @@ class Verdict:
         return f"{self.status} ({self.reason})" if self.reason else self.status
 
 
-Verifier = Callable[[str, str], Verdict | bool]
+Verifier = Callable[[str, str], Verdict | bool | Awaitable[Verdict | bool]]
 
 
 @dataclass(frozen=True)
@@ -57,19 +59,34 @@ class Identity:
         declared = getattr(verifier, "identity", None)
         if isinstance(declared, Identity):
             return declared
+        if isinstance(declared, str) and declared.strip():
+            return cls.from_settings(declared, "")
         named = verifier if hasattr(verifier, "__qualname__") else type(verifier)
         return cls(f"{named.__module__}.{named.__qualname__}")
+
+    @classmethod
+    def from_settings(cls, kind: str, version: str, *settings: object) -> "Identity":
+        """`settings` are JSON values: everything that can change a verdict. Only their hash is kept."""
+        try:
+            hashed = digest(*settings)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"A verifier's settings must be JSON values ({error}). Convert them.") from None
+        return cls(
+            inputs.name("A verifier's kind", kind), inputs.text("A verifier's version", version, blank=True), hashed
+        )
 
     @classmethod
     def declare(cls, verifier: object, owner: type, kind: str, version: str, *settings: object) -> "Identity":
         if type(verifier) is not owner:  # A subclass may have rules and settings of which its parent knows nothing.
             return cls(f"{type(verifier).__module__}.{type(verifier).__qualname__}")
-        return cls(kind, version, digest(*settings))
+        return cls.from_settings(kind, version, *settings)
 
-    def around(self, inner: "Identity") -> "Identity":
-        settings = self.settings and inner.settings and digest(self.settings, inner.settings)
-        version = f"{self.version}({inner.version})" if inner.version else self.version
-        return Identity(f"{self.kind}({inner.kind})", version, settings)
+    def around(self, *inner: "Identity") -> "Identity":
+        hashes = [each.settings for each in (self, *inner)]
+        versions = ", ".join(each.version or "-" for each in inner)
+        version = f"{self.version}({versions})" if any(each.version for each in inner) else self.version
+        kind = f"{self.kind}({', '.join(each.kind for each in inner)})"
+        return Identity(kind, version, digest(*hashes) if all(hashes) else None)
 
     def vouches_for(self, other: "Identity") -> bool:
         return self.settings is not None and self == other
@@ -89,6 +106,8 @@ def check(verifier: Verifier, task: str, solution: str) -> Verdict:
     """Runs a verifier. One that crashes or answers oddly has decided nothing."""
     try:
         answer: object = verifier(task, solution)
+        if inspect.isawaitable(answer):
+            answer = wait_for(answer)
     except (Exception, SystemExit) as error:
         logger.warning("The verifier %s raised %r", Identity.of(verifier), error, exc_info=True)
         return Verdict("undecided", f"the verifier raised {repr(error)[:500]}")
@@ -96,15 +115,19 @@ def check(verifier: Verifier, task: str, solution: str) -> Verdict:
         return answer
     if isinstance(answer, bool):
         return Verdict("pass" if answer else "fail")
-    if inspect.iscoroutine(answer):
-        answer.close()
     reason = f"the verifier returned {reprlib.repr(answer)}, not a Verdict or a bool"
     logger.warning("%s: %s", Identity.of(verifier), reason)
     return Verdict("undecided", reason)
 
 
+@cache
 def registered(name: str) -> Any:
     """A verifier class, by its entry point. This is how the core reaches verifiers without importing them."""
-    for point in entry_points(group="kvmemory.verifiers", name=name):
-        return point.load()
-    raise InputError(f"No verifier is registered as {name!r}. Install kvmemory with pip, which registers its own.")
+    points = entry_points(group="kvmemory.verifiers")
+    if name not in points.names:
+        known = ", ".join(sorted(points.names)) or "none, as kvmemory was not installed with pip"
+        raise InputError(f"No verifier is registered as {name!r}. The registered ones are {known}.")
+    try:
+        return points[name].load()
+    except (ImportError, AttributeError) as error:
+        raise InputError(f"The verifier {name!r} cannot be loaded ({error}). Reinstall its package.") from None

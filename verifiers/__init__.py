@@ -1,8 +1,11 @@
 """Verifiers: each is a callable `(task, solution) -> Verdict`."""
 
 from .answer_key import AnswerKey
+from .combining import AllOf, AnyOf
+from .command import Command
 from .math_check import MathCheck
 from .program import Program
+from .schema import Schema
 from .unit_tests import UnitTests
 
-__all__ = ["AnswerKey", "MathCheck", "Program", "UnitTests"]
+__all__ = ["AllOf", "AnswerKey", "AnyOf", "Command", "MathCheck", "Program", "Schema", "UnitTests"]

@@ -24,8 +24,12 @@ Exact = str | int | Fraction | Decimal
 
 _ASKS_FOR_PERCENT = re.compile(r"(?:what|which|many|an?|in|nearest|the|whole) percent|percentage|in %", re.IGNORECASE)
 _ASKS_FOR_UNIT = re.compile(r" (?:many|in|number of)(?: more| total| whole)? ([a-z]+)")
-_ORDER_IS_FREE = re.compile(r"\b(?:solutions|roots|zeroe?s|values|solve|solving|all|any order|factors|factoring)\b", re.IGNORECASE)
-_ORDER_MATTERS = re.compile(r"(?<!any )\border|sort|sequence|respectively|(?:in|de)creasing|(?:a|de)scending|\w+st to", re.IGNORECASE)
+_ORDER_IS_FREE = re.compile(
+    r"\b(?:solutions|roots|zeroe?s|values|solve|solving|all|any order|factors|factoring)\b", re.IGNORECASE
+)
+_ORDER_MATTERS = re.compile(
+    r"(?<!any )\border|sort|sequence|respectively|(?:in|de)creasing|(?:a|de)scending|\w+st to", re.IGNORECASE
+)
 
 
 class AnswerKey:
@@ -59,7 +63,9 @@ class AnswerKey:
             return Verdict("undecided", "the table has no key for this task")
         is_exact = self._slack == ("0", "0") or key.is_text
         right = "equals the key" if is_exact else "is within the tolerance of the key"
-        if len(solution) <= 2 * MAX_KEY and key.text == (solution.strip() if self._literal else " ".join(solution.split())):
+        if len(solution) <= 2 * MAX_KEY and key.text == (
+            solution.strip() if self._literal else " ".join(solution.split())
+        ):
             return passed(right)
         question = Question(task, self._context(key, task, solution), Solver(self._timeout))
         return final_answer_verdict(
@@ -70,7 +76,9 @@ class AnswerKey:
         if not isinstance(key, MathKey):
             return Context()
         asks_for_percent = ("ercent" in task or "%" in task) and _ASKS_FOR_PERCENT.search(task)
-        order_is_free = key.is_list and _ORDER_IS_FREE.search(said := f"{task}\n{solution}") and not _ORDER_MATTERS.search(said)
+        order_is_free = (
+            key.is_list and _ORDER_IS_FREE.search(said := f"{task}\n{solution}") and not _ORDER_MATTERS.search(said)
+        )
         return Context(*self._slack, bool(asks_for_percent), bool(order_is_free), _ASKS_FOR_UNIT.findall(task[-300:]))
 
     def _read(self, what: str, expected: object) -> Key:

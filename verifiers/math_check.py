@@ -47,7 +47,9 @@ class MathCheck:
         domain: Literal["real", "complex", "integer"] = "real",
         timeout: float = 10,
     ) -> None:
-        offered = zip(_CERTIFIED, (solves, derivative_of, antiderivative_of, equals, factorisation_of, predicate), strict=True)
+        offered = zip(
+            _CERTIFIED, (solves, derivative_of, antiderivative_of, equals, factorisation_of, predicate), strict=True
+        )
         if len(asked := [(kind, given) for kind, given in offered if given is not None]) != 1:
             raise InputError(f"MathCheck checks one thing. Give exactly one of {', '.join(_CERTIFIED)}.")
         ((kind, given),) = asked

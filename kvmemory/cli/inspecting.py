@@ -58,6 +58,7 @@ def show(memory: Memory, json: bool, entry_id: str) -> None:
             ("output", entry.output),
             ("source", entry.source),
             ("certified by", entry.verifier),
+            ("checked", entry.checked or "the verifier did not say"),
             ("certified at", _when(entry.certified_at)),
             ("expires at", _when(entry.expires_at)),
             ("stamps", "\n".join(f"{key}={version}" for key, version in entry.stamps.items())),

@@ -11,7 +11,6 @@ from ..errors import InputError
 from ..files import decode
 from ..inputs import MAX_TEXT
 from ..memory import Memory
-from ..verdict import Verifier, registered
 
 Command = Callable[..., None]
 
@@ -42,36 +41,24 @@ def with_memory(command: Command) -> Command:
     return opened
 
 
-def with_verifier(command: Command) -> Command:
-    @click.option("--expected", metavar="KEY", help="Verify that the final answer equals this key.")
-    @click.option("--program", is_flag=True, help="Run the reply's Python program, and verify what it prints.")
-    @functools.wraps(command)
-    def built(*args: Any, expected: str | None, program: bool, **options: Any) -> None:
-        if program and expected is None:
-            raise InputError("--program has nothing to compare the output with. Add --expected KEY.")
-        verifier: Verifier | None = None if expected is None else registered("answer-key")(expected)
-        command(*args, verifier=registered("program")(verifier) if program else verifier, **options)
-
-    return built
-
-
-def _stamps(context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
-    stamps: dict[str, str] = {}
-    for pair in pairs:
-        key, equals, version = pair.partition("=")
+def pairs(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    flag, form = parameter.opts[0], parameter.metavar or "="
+    for pair in given:
+        key, equals, value = pair.partition("=")
         if not equals:
-            raise InputError(f"--depends-on {pair!r} has no version. Write it as KEY=VERSION.")
-        if stamps.setdefault(key, version) != version:
-            raise InputError(f"--depends-on gives {key!r} two versions. Give one.")
-    return stamps
+            raise InputError(f"{flag} {pair!r} has no {form.partition('=')[2].lower()}. Write it as {form}.")
+        if found.setdefault(key, value) != value:
+            raise InputError(f"{flag} gives {key!r} two values. Give one.")
+    return found
 
 
 depends_on = click.option(
-    "--depends-on", multiple=True, metavar="KEY=VERSION", callback=_stamps, help="A version stamp. May be repeated."
+    "--depends-on", multiple=True, metavar="KEY=VERSION", callback=pairs, help="A version stamp. May be repeated."
 )
 
 
-def _text_or_stdin(context: click.Context, parameter: click.Parameter, value: str) -> str:
+def _text_or_stdin(context: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
     if value != "-":
         return value
     if context.meta.setdefault("stdin reader", parameter.name) != parameter.name:
@@ -79,8 +66,8 @@ def _text_or_stdin(context: click.Context, parameter: click.Parameter, value: st
     return decode(sys.stdin.buffer, "Standard input", MAX_TEXT)
 
 
-def text_argument(name: str) -> Callable[[Command], Command]:
-    return click.argument(name, callback=_text_or_stdin)
+def text_argument(name: str, required: bool = True) -> Callable[[Command], Command]:
+    return click.argument(name, required=required, callback=_text_or_stdin)
 
 
 def unknown_entry(entry_id: str) -> InputError:

@@ -5,16 +5,15 @@ from typing import Any
 
 import click
 
-from ..errors import InputError
 from ..memory import Memory
-from ..verdict import Verifier
 from . import display, options
+from .verifying import Choice, with_choice
 
 
 @click.command()
 @options.text_argument("task")
 @options.model
-@options.with_verifier
+@with_choice
 @options.system
 @options.depends_on
 @options.ttl
@@ -22,9 +21,9 @@ from . import display, options
 @click.option("--seed", default=0, show_default=True, help="Seeds the attempts that sample.")
 @click.option("--max-new-tokens", default=512, show_default=True, help="The longest reply.")
 @options.with_memory
-def solve(memory: Memory, json: bool, **call: Any) -> None:
+def solve(memory: Memory, json: bool, choice: Choice, **call: Any) -> None:
     """Replay TASK, or have the model solve it and keep what passes. "-" reads it from standard input."""
-    result = memory.solve(**call)
+    result = memory.solve(verifier=choice.build(), **call)
     if json:
         display.as_json(result)
     else:
@@ -53,16 +52,14 @@ def solve(memory: Memory, json: bool, **call: Any) -> None:
 @options.text_argument("task")
 @options.text_argument("solution")
 @options.model
-@options.with_verifier
+@with_choice
 @options.system
 @options.depends_on
 @options.ttl
 @options.with_memory
-def deposit(memory: Memory, json: bool, verifier: Verifier | None, **call: Any) -> None:
+def deposit(memory: Memory, json: bool, choice: Choice, **call: Any) -> None:
     """Certify SOLUTION and keep it. "-" reads either argument from standard input."""
-    if verifier is None:
-        raise InputError("Nothing is deposited without a verifier. Add --expected KEY.")
-    outcome = memory.deposit(verifier=verifier, **call)
+    outcome = memory.deposit(verifier=choice.require(), **call)
     if json:
         display.as_json(outcome)
     else:

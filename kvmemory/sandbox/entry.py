@@ -28,7 +28,11 @@ def _main(output: str, errors: str, started: str, seconds: str, memory: str, siz
 
         for ignored_by_python in signal.SIGPIPE, signal.SIGXFSZ:
             signal.signal(ignored_by_python, signal.SIG_DFL)
-        os.execvp(job[0], job)
+        try:
+            os.execvp(job[0], job)
+        except OSError as error:
+            print(f"{job[0]}: {error.strerror}", file=sys.stderr)
+            sys.exit(127)
     sys.argv[:] = job
     sys.set_int_max_str_digits(0)
     main = sys.modules["__main__"] = type(sys)("__main__")

@@ -89,7 +89,9 @@ class Scratch:
             raise Unavailable(f"the sandbox could not start Python (status {exit_code})")
         with output.open("rb") as printed, errors.open("rb") as complained:
             complained.seek(max(errors.stat().st_size - _KEPT_ERRORS, 0))
-            text, last = (each.decode(errors="replace") for each in (printed.read(limits.output_bytes), complained.read()))
+            text, last = (
+                each.decode(errors="replace") for each in (printed.read(limits.output_bytes), complained.read())
+            )
         if exceeded is None and exit_code and "MemoryError" in last.strip().rpartition("\n")[2].partition(":")[0]:
             exceeded = "memory"
         return Run(text, last, exit_code, exceeded)

@@ -31,6 +31,7 @@ def _create_tables(db: Database) -> None:
             verifier_kind TEXT NOT NULL,
             verifier_version TEXT NOT NULL,
             verifier_settings TEXT,
+            checked TEXT NOT NULL,
             task_sha256 TEXT NOT NULL,
             solution_sha256 TEXT NOT NULL,
             cost_tokens INTEGER NOT NULL,

@@ -110,7 +110,10 @@ def _simplifications(difference: Expr) -> Iterator[Expr]:
 
 class Algebra:
     def __init__(self, context: Context) -> None:
-        self._slack = [sympy.Rational(*Fraction(each).as_integer_ratio()) for each in (context.tolerance, context.relative_tolerance)]
+        self._slack = [
+            sympy.Rational(*Fraction(each).as_integer_ratio())
+            for each in (context.tolerance, context.relative_tolerance)
+        ]
 
     def same(self, key: Node, answer: Node) -> bool:
         given, wanted = build(answer), build(key)

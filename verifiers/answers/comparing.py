@@ -223,5 +223,7 @@ def _as_matrix(node: Node) -> Node:
     if node[0] != "seq" or node[1] not in ("()", "[]"):
         return node
     if all(each[0] == "seq" for each in node[2:]):
-        return rows(("matrix", 1, *(each[2] for each in node[2:]))) if all(len(each) == 3 for each in node[2:]) else node
+        return (
+            rows(("matrix", 1, *(each[2] for each in node[2:]))) if all(len(each) == 3 for each in node[2:]) else node
+        )
     return "seq", "()", *node[2:]

@@ -8,7 +8,9 @@ def _words(pattern: str) -> re.Pattern[str]:
 
 
 _GUESSING = r"guess\w*|unsure|uncertain|not (?:\w+ )?(?:sure|certain|confident)|no idea|(?:don't|do not) know"
-_GUESSING += r"|(?:can't|cannot|could not|couldn't|unable to) (?:\w+ )?(?:tell|determine|decide|solve|verify|finish|say|pin)"
+_GUESSING += (
+    r"|(?:can't|cannot|could not|couldn't|unable to) (?:\w+ )?(?:tell|determine|decide|solve|verify|finish|say|pin)"
+)
 GUESSING = _words(_GUESSING)
 HEDGE = _words(
     _GUESSING + r"|maybe|perhaps|possibly|probably|presumably|likely|might|could (?:\w+ )?be|may (?:\w+ )?be|either"
@@ -42,13 +44,17 @@ DOUBT = _words(
     r"|(?:not|n't) (?:\w+ )?(?:right|correct|match|work|hold|satisfy|check|agree|valid|final|done|the answer)"
     r"|(?:^|(?<=[.,;:!(] )|(?<=\n)|(?<=\())(?:or|no(?=[,.!]))"
 )
-CONFIRMATION = _words(r"(?:yes,? )?(?:that|it|this)(?:'s| is| all)? (?:right|correct|checks out|matches|agrees|holds)|confirmed")
+CONFIRMATION = _words(
+    r"(?:yes,? )?(?:that|it|this)(?:'s| is| all)? (?:right|correct|checks out|matches|agrees|holds)|confirmed"
+)
 DOUBLE_CHECK = _words(r"(?:wait,? )?let(?: me|'s| us) (?:just |quickly )?(?:double[- ]?check|check|verify|confirm)")
 OTHER_OPTION = re.compile(r"[-* ]*(?:(?:The )?[Oo]ther|(?:Options?|Choices?) \(?[A-J]\b|\(?[A-J]\)? (?:is|and|has)\b)")
 CONDITION = _words(r"or|if|provided|only when")
 # The rest of a sentence goes on to another value.
 GOES_ON = re.compile(r"\b(?:and|while|plus|then|so|giving|making|leaving|hence|thus)\b.*\d", re.IGNORECASE)
-CONCLUSION = _words(r"so|therefore|thus|hence|finally|in conclusion|altogether|in all|total|overall|as a result|that means")
+CONCLUSION = _words(
+    r"so|therefore|thus|hence|finally|in conclusion|altogether|in all|total|overall|as a result|that means"
+)
 CHECK = _words(r"check\w*|verif\w+|confirm\w*|indeed|substitut\w+|plug\w*|sanity|agrees?|matches|consistent|satisf\w+")
 EXPLANATION = _words(
     r"because|since|explanation|reason(?:ing)?|why|how|steps?|solution|proof|working|note|this|these|which|namely"

@@ -17,10 +17,16 @@ MAX_RIVALS = 50
 MAX_TAIL = 20_000
 
 _NEAR = 300
-_DISPLAYED = re.compile(r"\\\[(?:(?!\\\[).)*?\\\]|\$\$[^$]*+\$\$|\\begin\{(\w+\*?)\}(?:(?!\\begin).)*?\\end\{\1\}", re.DOTALL)
+_DISPLAYED = re.compile(
+    r"\\\[(?:(?!\\\[).)*?\\\]|\$\$[^$]*+\$\$|\\begin\{(\w+\*?)\}(?:(?!\\begin).)*?\\end\{\1\}", re.DOTALL
+)
 _NOISE = re.compile(r"<<[^<>\n]{1,200}>>|<\|\w{1,30}\|>|</s>")
-_BEFORE_BOX = re.compile(r"(?:[-+*/^<>_\d≠≤≥±\u2212]|[{(] ?|\\(?!quad|qquad|displaystyle|approx|Rightarrow|implies|therefore|Longrightarrow)[A-Za-z]+) ?\Z")
-_BETWEEN_BOXES = re.compile(r"[\s$*]*+(?:\\[)\]])?(?:[,; ]|\\q?quad|\\text\{|\}|(and|or)\b)++[\s$*]*+(?:\\[(\[])?(\s*+\w ?= ?)?\s*+")
+_BEFORE_BOX = re.compile(
+    r"(?:[-+*/^<>_\d≠≤≥±\u2212]|[{(] ?|\\(?!quad|qquad|displaystyle|approx|Rightarrow|implies|therefore|Longrightarrow)[A-Za-z]+) ?\Z"
+)
+_BETWEEN_BOXES = re.compile(
+    r"[\s$*]*+(?:\\[)\]])?(?:[,; ]|\\q?quad|\\text\{|\}|(and|or)\b)++[\s$*]*+(?:\\[(\[])?(\s*+\w ?= ?)?\s*+"
+)
 _FINAL = re.compile(r"\b(?:final|correct|overall) answer", re.IGNORECASE)
 
 
@@ -128,13 +134,21 @@ class Reply:
         clause = re.split(r"[,;]|\b(?:so|therefore|thus|hence)\b|\n(?=\w)", own)[-1]
         if own.endswith("\n") and not mention.is_box and not own.rstrip().endswith(":"):
             clause = ""
-        if clause.strip(" $") == "or" and (values := VALUE.findall(own.rpartition(",")[0])) and self._restates(values[-1]):
+        if (
+            clause.strip(" $") == "or"
+            and (values := VALUE.findall(own.rpartition(",")[0]))
+            and self._restates(values[-1])
+        ):
             clause = ""  # As in "30/4, or 7.5".
         if not mention.is_box:
             clause += self._text[mention.start : mention.end].removesuffix(mention.text)[:100]
         if cues.DENIAL.search(clause) or (mention.is_box and cues.BOUND.search(clause)):
             raise Unclear("the reply denies or only bounds its answer")
-        if cues.HEDGE.search(own.rpartition("\n")[2]) or cues.HEDGE.search(clause) or (before and cues.GUESSING.search(before[-1])):
+        if (
+            cues.HEDGE.search(own.rpartition("\n")[2])
+            or cues.HEDGE.search(clause)
+            or (before and cues.GUESSING.search(before[-1]))
+        ):
             raise Unclear("the reply hedges its answer")
 
     def _require_agreement(self, earlier: list[Mention], last: Mention) -> None:
@@ -147,7 +161,9 @@ class Reply:
             if cues.CORRECTION.search(self._text[each.end : later.start]):
                 return
             later = each
-            if each.text in agreeing or (is_final and not _FINAL.search(self._lead(each)[-60:] + self._text[each.start : each.end])):
+            if each.text in agreeing or (
+                is_final and not _FINAL.search(self._lead(each)[-60:] + self._text[each.start : each.end])
+            ):
                 continue
             if self._differs(each):
                 raise Unclear("the reply gives several different answers")
@@ -182,9 +198,13 @@ class Reply:
         said = self.answer.lower()
         if self._restates((numbered or parts)[-1]):
             return
-        if said in ("yes.", "no.") and not re.search(r"\byes\b" if said == "no." else r"\bno\b(?! \w)", tail, re.IGNORECASE):
+        if said in ("yes.", "no.") and not re.search(
+            r"\byes\b" if said == "no." else r"\bno\b(?! \w)", tail, re.IGNORECASE
+        ):
             return
-        concludes = numbered and (cue := cues.CONCLUSION.search(numbered[-1])) and re.search(r"\d", numbered[-1][cue.end() :])
+        concludes = (
+            numbered and (cue := cues.CONCLUSION.search(numbered[-1])) and re.search(r"\d", numbered[-1][cue.end() :])
+        )
         explains = cues.EXPLANATION.search(parts[0]) and not (numbered and _ENDS_ON_VALUE.search(numbered[-1]))
         if concludes or not (cues.CHECK.search(tail) or explains) or (self._is_text and _NAMES_ANOTHER.search(tail)):
             raise Unclear("the reply goes on to something else after its answer")
@@ -201,9 +221,15 @@ class Reply:
     def _last_sentence(self) -> bool:
         parts = sentences(self._text[-MAX_TAIL - 5_000 :])
         *earlier, last = _without_farewells(parts) or parts
-        if earlier and (len(self._text) > MAX_TAIL or earlier[-1].endswith(":") is False) and self._is_listing(earlier[-1], last):
+        if (
+            earlier
+            and (len(self._text) > MAX_TAIL or earlier[-1].endswith(":") is False)
+            and self._is_listing(earlier[-1], last)
+        ):
             raise Unclear("the reply lists several values and marks none as its answer")
-        if earlier and (cues.GUESSING.search(earlier[-1]) or (earlier[-1].endswith(":") and cues.DOUBT.search(earlier[-1]))):
+        if earlier and (
+            cues.GUESSING.search(earlier[-1]) or (earlier[-1].endswith(":") and cues.DOUBT.search(earlier[-1]))
+        ):
             raise Unclear("the reply hedges its answer")
         if re.search(r"\d!$", last):
             raise Unclear("an exclamation mark after a number could be a factorial")
@@ -227,7 +253,9 @@ class Reply:
 
 
 _AFTER_BOX = cues.DOUBT, cues.CONDITION, cues.GOES_ON
-_ENDS_ON_VALUE = re.compile(r"(?:=|\b(?:is|gives?|get|makes?|equals?|be|to|of|leaves?)\b)[\s$*\\(]*+-?\d[^A-Za-z=]*+(?:[A-Za-z]++\W*+)?$")
+_ENDS_ON_VALUE = re.compile(
+    r"(?:=|\b(?:is|gives?|get|makes?|equals?|be|to|of|leaves?)\b)[\s$*\\(]*+-?\d[^A-Za-z=]*+(?:[A-Za-z]++\W*+)?$"
+)
 _NAMES_ANOTHER = re.compile(r"\b(?:is|be|choose|pick|select|with|it's) (?:option )?\(?[A-J]\b[).]")
 
 

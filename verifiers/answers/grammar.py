@@ -90,7 +90,9 @@ class _Grammar(Expressions):
         if sign := self.take("\\emptyset", "\\reals"):
             return _REALS if sign == "\\reals" else ("set",)
         token = self.peek()
-        is_word = token.kind == "word" and len(token.text) > 2 and token.text not in NAMED and self.peek(1).text in _ITEM_ENDS
+        is_word = (
+            token.kind == "word" and len(token.text) > 2 and token.text not in NAMED and self.peek(1).text in _ITEM_ENDS
+        )
         if in_brackets and (token.kind == "quoted" or is_word):
             return "word", self.next().text.strip("'\"")
         if self.peek().text in ("-", "+") and self.peek(1).text and self.peek(1).text in CURRENCIES:
@@ -139,7 +141,9 @@ class _Grammar(Expressions):
         opening = self.next().text
         if opening.startswith("\\begin"):
             return self._matrix(opening.removeprefix("\\begin"))
-        items, joiner = ([], "") if self.peek().text in (")", "]", "\\}") else self._items(opening != "{" or self.position == 1)
+        items, joiner = (
+            ([], "") if self.peek().text in (")", "]", "\\}") else self._items(opening != "{" or self.position == 1)
+        )
         if opening == "{" and len(items) == 1 and self.take("\\choose"):
             items = [("call", "binom", items[0], self.expression())]
         closing = self.expect(*{"{": "}", "\\{": ["\\}"]}.get(opening, ")]"))
@@ -175,4 +179,21 @@ class _Grammar(Expressions):
         return "matrix", len(rows[0]), *(item for row in rows for item in row)
 
 
-_SHORT_WORDS = {"sq", "cu", "mph", "kph", "men", "day", "cup", "egg", "box", "way", "car", "dog", "cat", "red", "new", "ton"}
+_SHORT_WORDS = {
+    "sq",
+    "cu",
+    "mph",
+    "kph",
+    "men",
+    "day",
+    "cup",
+    "egg",
+    "box",
+    "way",
+    "car",
+    "dog",
+    "cat",
+    "red",
+    "new",
+    "ton",
+}

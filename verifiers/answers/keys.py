@@ -14,7 +14,9 @@ from .solver import Solver
 from .tidying import squeezed, tidy
 
 _CHOICE_KEY = re.compile(r"\(?([A-J])\)?|\(([a-j])\)")
-_CHOICE = re.compile(r"(?i:option |choice |letter )?(?:[(\[] ?([A-Ja-j]) ?[)\]][.:]?(?: (.+))?|([A-Ja-j])(?:[).:]|(?: ?[).:-]| (?=\()) ?(.+))?)")
+_CHOICE = re.compile(
+    r"(?i:option |choice |letter )?(?:[(\[] ?([A-Ja-j]) ?[)\]][.:]?(?: (.+))?|([A-Ja-j])(?:[).:]|(?: ?[).:-]| (?=\()) ?(.+))?)"
+)
 _OTHER_CHOICE = re.compile(r"\([A-Ja-j]\)|\b[A-Ja-j]\)|(?:\b(?:or|and)|[,/&]) ?[A-J]\b|^[A-J]$")
 _LOOKS_LIKE_MATHS = re.compile(rf"\d|\\| [-+*/^=](?: |$)|\b(?:{'|'.join(FUNCTIONS)})\(")
 _WORDS = re.compile(r"(?=.*?[^\W\d_]{2})(?:[^\W\d_]|[ ,.'&?!:-])++")
@@ -50,7 +52,9 @@ class TextKey:
             others = set(re.findall(r"\w+", "".join(rest))) & (_TRUTHS - {"no", first} | {"or", "but"})
             return first == wanted.lower() and not others and not cues.HEDGE.search(given)
         # Case counts where the key or the task makes a point of it.
-        is_usual = len(wanted) > 2 and all(each.islower() or each.istitle() or not each.isalpha() for each in wanted.split())
+        is_usual = len(wanted) > 2 and all(
+            each.islower() or each.istitle() or not each.isalpha() for each in wanted.split()
+        )
         if is_usual and not _ASKS_FOR_CASE.search(question.task):
             given, wanted = given.lower(), wanted.lower()
         return wanted in (given, re.sub(r"^(?:[Tt]he|an?) ", "", given)) or "\\" in wanted
@@ -127,7 +131,11 @@ def read_key(spelled: str) -> Key:
     try:
         node = parse(text)
     except Unreadable as error:
-        if isinstance(error, Malformed) and _LOOKS_LIKE_MATHS.search(text) and not re.search(r"(?<!\\)\b[A-Za-z]{5}", text):
+        if (
+            isinstance(error, Malformed)
+            and _LOOKS_LIKE_MATHS.search(text)
+            and not re.search(r"(?<!\\)\b[A-Za-z]{5}", text)
+        ):
             raise
         return TextKey(text)
     if node[0] == "num":

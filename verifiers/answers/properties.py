@@ -47,7 +47,9 @@ def _derivative(expression: Expr, variable: Expr) -> Expr:
 
 def _without_bars(logarithm: Expr) -> Expr:
     factors = (each.as_base_exp() for each in sympy.Mul.make_args(logarithm.args[0]))
-    return sympy.log(sympy.Mul(*((base.args[0] if base.func is sympy.Abs else base) ** power for base, power in factors)))
+    return sympy.log(
+        sympy.Mul(*((base.args[0] if base.func is sympy.Abs else base) ** power for base, power in factors))
+    )
 
 
 def _factors(node: Node) -> Iterator[Node]:

@@ -11,14 +11,22 @@ from .units import CHANGES_VALUE, SCALES, known
 
 MAX_SENTENCE = 2_000
 
-_VERB = re.compile(r"(?<![<>!=])=(?!=)|\b(?:is|are|was|equals?|is equal to|comes? to|will be|would be|must be)\b:?|:(?= )")
+_VERB = re.compile(
+    r"(?<![<>!=])=(?!=)|\b(?:is|are|was|equals?|is equal to|comes? to|will be|would be|must be)\b:?|:(?= )"
+)
 _ASIDE = re.compile(r",? (?:because|since|as|which|where|when|i\.e\.|that is)\b| \((?=[A-Za-z]{2,}[ .,])| ?[;\u2014]")
 _BOLD = re.compile(r"\*\*([^*]++)\*\*")
-VALUE = re.compile(r"\\\(.{1,500}?\\\)|\\\[.{1,500}?\\\]|\$\$?[^$]{1,500}+\$\$?(?!\.?\d)|(?<![\w.])[-\u2212]?[$€£]?\d(?:[\d/]|[.,:]\d| \d)*+")
-_NUMBER_WORD = re.compile(r"\b(?:two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|\w+teen|twenty|half|twice)\b")
+VALUE = re.compile(
+    r"\\\(.{1,500}?\\\)|\\\[.{1,500}?\\\]|\$\$?[^$]{1,500}+\$\$?(?!\.?\d)|(?<![\w.])[-\u2212]?[$€£]?\d(?:[\d/]|[.,:]\d| \d)*+"
+)
+_NUMBER_WORD = re.compile(
+    r"\b(?:two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|\w+teen|twenty|half|twice)\b"
+)
 _ATTACHED = re.compile(r"[$*)\s]*+(?:\\[)\]][\s*]*+)?")
 _SUFFIX = re.compile(r"(?:\\[,; ]| |\\text\{ ?)*+(\\?%|°|\^ ?\{?\\circ\}?|[A-Za-z]++)")
-_OPERATOR = re.compile(r"(?:[-+/^<>=!_\d±\u2212\u00d7]|\*(?!\*)|\.\.|[.,]\d|\\(?!text|quad|end|blacksquare|square|qed|[,; %]))")
+_OPERATOR = re.compile(
+    r"(?:[-+/^<>=!_\d±\u2212\u00d7]|\*(?!\*)|\.\.|[.,]\d|\\(?!text|quad|end|blacksquare|square|qed|[,; %]))"
+)
 
 
 def sentences(text: str) -> list[str]:
@@ -36,16 +44,25 @@ def with_unit(value: str, after: str) -> str:
         if _OPERATOR.match(after):
             raise Unclear("the answer is only a part of an expression")
         return value
-    words = re.findall(r"[A-Za-z]+|\\?%|°|\^ ?\{?\\circ\}?|\^\{?[23]\}?|[²³/]|[^\s{}]", re.sub(r"\\text|\\[,;) ]|\$", " ", after[:200]))
+    words = re.findall(
+        r"[A-Za-z]+|\\?%|°|\^ ?\{?\\circ\}?|\^\{?[23]\}?|[²³/]|[^\s{}]", re.sub(r"\\text|\\[,;) ]|\$", " ", after[:200])
+    )
     kept: list[str] = []
     for word, following in zip(words, [*words[1:], ""], strict=True):
         joins = word in ("per", "/", "square", "sq", "cubic") and (known(following) or following in ("units", "cent"))
-        is_sign = word[0] in "%°²³" or (word[0] == "^" and len(word) > 1) or word == "\\%" or (kept and word in ("squared", "cubed", "C", "F"))
+        is_sign = (
+            word[0] in "%°²³"
+            or (word[0] == "^" and len(word) > 1)
+            or word == "\\%"
+            or (kept and word in ("squared", "cubed", "C", "F"))
+        )
         if not (joins or is_sign or word.lower() in SCALES or word == "mph" or (known(word) and word != "in")):
             break
         kept.append(word)
     rest = " ".join(words[len(kept) : len(kept) + 2])
-    if CHANGES_VALUE.match(rest) and not re.match(r"(?:is|was|and|to|over|under|above|about|most|least|one) [a-z]", rest):
+    if CHANGES_VALUE.match(rest) and not re.match(
+        r"(?:is|was|and|to|over|under|above|about|most|least|one) [a-z]", rest
+    ):
         raise Unclear("the words after the answer change it")
     if not kept and len(suffix[1]) == 1 and suffix[1] != "a":
         raise Unclear("the answer is only a part of an expression")
@@ -69,7 +86,10 @@ def readings(sentence: str, task: str, is_marked: bool, is_text: bool) -> Iterat
             raise Unclear("the reply casts doubt on its answer")
         if is_marked or re.search(r"\d", sentence[: aside.start()]):
             yield (sentence := sentence[: aside.start()] + ".")
-    if re.search(r"\b(?:or|not|no|never|cannot|but|unless|wrong|incorrect|false)\b|n't\b", sentence[-60:]) and not is_text:
+    if (
+        re.search(r"\b(?:or|not|no|never|cannot|but|unless|wrong|incorrect|false)\b|n't\b", sentence[-60:])
+        and not is_text
+    ):
         yield from _last_value(sentence, strictly=True)
         return
     yield from _last_value(sentence, strictly=False)

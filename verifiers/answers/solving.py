@@ -21,7 +21,9 @@ class Equations:
         self._problem, self._is_real = problem, problem.domain != "complex"
         self._unknowns = {name: sympy.Symbol(name, real=self._is_real or None) for name in problem.variables}
         self._parts = [
-            (sign, *sides) for each in relations for sign, sides in zip(each[1].split(), pairwise(each[2:]), strict=True)
+            (sign, *sides)
+            for each in relations
+            for sign, sides in zip(each[1].split(), pairwise(each[2:]), strict=True)
         ]
 
     def flaw(self, answer: Node) -> str:
@@ -131,7 +133,11 @@ class Equations:
             return "includes values that are not solutions"
         if self._problem.all_solutions and (wanted - given).is_empty is False:
             return "leaves out a solution"
-        if given.is_empty or not (given - wanted).is_empty or (self._problem.all_solutions and not (wanted - given).is_empty):
+        if (
+            given.is_empty
+            or not (given - wanted).is_empty
+            or (self._problem.all_solutions and not (wanted - given).is_empty)
+        ):
             raise Undecided(_UNSOLVED)
         return ""
 
@@ -140,7 +146,11 @@ class Equations:
 
 
 def _is_infinite(found: Expr) -> bool:
-    return not isinstance(found, sympy.FiniteSet | sympy.Range) and found is not sympy.S.EmptySet or found.is_finite_set is False
+    return (
+        not isinstance(found, sympy.FiniteSet | sympy.Range)
+        and found is not sympy.S.EmptySet
+        or found.is_finite_set is False
+    )
 
 
 def _as_set(piece: Node) -> Expr:

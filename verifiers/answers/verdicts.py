@@ -14,7 +14,9 @@ from .tokens import MAX_LENGTH
 _ASK_FOR_ONE = "End with one line of the form: The answer is ..."
 
 
-def final_answer_verdict(task: str, solution: str, judge: Judge, is_text: bool, right: str, wrong: Callable[[], str]) -> Verdict:
+def final_answer_verdict(
+    task: str, solution: str, judge: Judge, is_text: bool, right: str, wrong: Callable[[], str]
+) -> Verdict:
     """`right` and `wrong` finish the sentence "the final answer ..."."""
     if (refusal := too_long(solution)) is not None:
         return refusal
@@ -31,7 +33,9 @@ def final_answer_verdict(task: str, solution: str, judge: Judge, is_text: bool, 
     except Unreadable as error:
         return Verdict("undecided", f"the reply's answer cannot be read: {error}", _ASK_FOR_ONE)
     except Undecided as error:
-        return Verdict("undecided", str(error), _ASK_FOR_ONE if isinstance(error, Unclear) else "Give a simpler answer.")
+        return Verdict(
+            "undecided", str(error), _ASK_FOR_ONE if isinstance(error, Unclear) else "Give a simpler answer."
+        )
     reason = f"the final answer {reprlib.repr(tidy(reply.answer))} {wrong()}"
     return Verdict("fail", reason.encode(errors="replace").decode(), "That answer is not correct. Try again.")
 

@@ -22,7 +22,9 @@ def _callee(node: ast.AST) -> str:
 def _is_check(node: ast.AST) -> bool:
     if isinstance(node, ast.Assert):
         return any(isinstance(each, ast.Name) for each in ast.walk(node.test)) and not _is_always_true(node.test)
-    if not isinstance(node, ast.Call) or not (name := _callee(node).rpartition(".")[2]).startswith(("assert", "raises")):
+    if not isinstance(node, ast.Call) or not (name := _callee(node).rpartition(".")[2]).startswith(
+        ("assert", "raises")
+    ):
         return False
     return name.startswith("assert_") or not all(isinstance(each, ast.Constant) for each in node.args)
 
@@ -44,14 +46,20 @@ class CountChecks(ast.NodeTransformer):
     """A loop over an empty result runs no assert, and must not pass for that."""
 
     def visit(self, node: ast.AST) -> ast.AST | list[ast.AST]:
-        if isinstance(node, ast.Expr) and any(_callee(each) in ("unittest.main", "pytest.main") for each in ast.walk(node)):
+        if isinstance(node, ast.Expr) and any(
+            _callee(each) in ("unittest.main", "pytest.main") for each in ast.walk(node)
+        ):
             return ast.copy_location(ast.Pass(), node)
         if isinstance(node, ast.If | ast.Try):
             counts = any(map(_is_alarm, ast.walk(node))) and not is_main_guard(node)
         elif isinstance(node, ast.With):
             counts = any(_is_check(each.context_expr) for each in node.items)
         else:
-            counts = _is_check(node.value) if isinstance(node, ast.Expr) else isinstance(node, ast.Assert) and _is_check(node)
+            counts = (
+                _is_check(node.value)
+                if isinstance(node, ast.Expr)
+                else isinstance(node, ast.Assert) and _is_check(node)
+            )
         self.generic_visit(node)
         count = ast.Expr(ast.Call(ast.Name(COUNT, ast.Load()), [], []))
         return [ast.copy_location(count, node), node] if counts else node

@@ -116,7 +116,9 @@ def _is_test(node: ast.stmt) -> TypeGuard[Function | ast.ClassDef]:
 def _require_checks(tree: ast.Module, tests: list[Function | ast.ClassDef]) -> None:
     for node in ast.walk(tree):
         if isinstance(node, ast.Assert) and isinstance(node.test, ast.Tuple):
-            raise InputError(f"Line {node.lineno} of the tests asserts a tuple, which is always true. Drop its brackets.")
+            raise InputError(
+                f"Line {node.lineno} of the tests asserts a tuple, which is always true. Drop its brackets."
+            )
         if isinstance(node, ast.ClassDef) and node in tests and not node.bases and not node.name.startswith("Test"):
             raise InputError(f"The tests in class {node.name} would never run. Begin its name with Test.")
     used = _used(tree)

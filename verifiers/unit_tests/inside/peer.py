@@ -22,7 +22,9 @@ class Peer:
     def __init__(self, incoming: str, outgoing: str, *, is_tests: bool) -> None:
         # Opening a named pipe waits for its other end, so both sides open them in the same order.
         order = [(outgoing, "wb"), (incoming, "rb")][:: 1 if is_tests else -1]
-        pipes = {mode: os.fdopen(os.open(path, os.O_WRONLY if mode == "wb" else os.O_RDONLY), mode) for path, mode in order}
+        pipes = {
+            mode: os.fdopen(os.open(path, os.O_WRONLY if mode == "wb" else os.O_RDONLY), mode) for path, mode in order
+        }
         self._incoming, self._outgoing = pipes["rb"], pipes["wb"]
         self._turn = RLock()
         self.effects: list[list[Any]] = []

@@ -1,0 +1,186 @@
+"""The flags that choose a verifier, the files whose rows bring their own, and the command that tries them."""
+
+import functools
+import inspect
+import json as jsonlib
+import re
+import sys
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import click
+
+from .. import inputs
+from ..errors import InputError
+from ..progress import working
+from ..tables import Row, read_rows
+from ..verdict import Identity, Verdict, Verifier, check, registered, require_verifier
+from . import display, options
+
+COLUMNS = ("task", "solution", "expected", "tests", "entry_point")
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What the flags say. A row's own key or tests take the place of theirs."""
+
+    expected: object
+    tests: object
+    name: str | None
+    program: bool
+    settings: Mapping[str, Any]
+
+    def build(self) -> Verifier | None:
+        if self.expected is not None and self.tests is not None:
+            raise InputError("There is both a key and tests. Give one of them.")
+        given = [each for each in (self.expected, self.tests) if each is not None]
+        if not given and not self.name:
+            if self.program or self.settings:
+                raise InputError("--program and --set have no verifier to apply to. Add --expected KEY, say.")
+            return None
+        name = self.name or ("answer-key" if self.tests is None else "unit-tests")
+        factory = registered(name)
+        try:
+            inspect.signature(factory).bind(*given, **self.settings)
+        except TypeError as error:
+            raise InputError(f"The verifier {name} cannot be made: {error}. Give its arguments with --set.") from None
+        require_verifier(verifier := factory(*given, **self.settings))
+        built: Verifier = registered("program")(verifier) if self.program else verifier
+        return built
+
+    def require(self) -> Verifier:
+        if (verifier := self.build()) is None:
+            raise InputError("There is no verifier. Give a key (--expected), tests (--tests) or a --verifier.")
+        return verifier
+
+    def for_row(self, row: Row) -> Verifier:
+        expected, tests = row.values.get("expected"), row.values.get("tests")
+        if row.has_decimal_commas and re.fullmatch(
+            r"\D{0,3}\d[\d .]*,\d+\D*|-?[1-9]\d{0,2}(?:\.\d{3})+", str(expected).strip()
+        ):
+            raise InputError(
+                f"The key {expected!r} is ambiguous in a file with semicolons. Write 1234.5, or a list as 1, 2."
+            )
+        if expected is None and tests is None:
+            return self.require()
+        named = {"entry_point": row.values["entry_point"].strip()} if tests and "entry_point" in row.values else {}
+        expected = str(expected) if isinstance(expected, bool) else expected
+        # As a list, so that a cell is never taken for the path of a file.
+        tests = [tests] if isinstance(tests, str) else tests
+        return replace(self, expected=expected, tests=tests, settings={**self.settings, **named}).require()
+
+
+def _setting(value: str) -> Any:
+    try:
+        return jsonlib.loads(value)
+    except (ValueError, RecursionError):
+        return value
+
+
+def with_choice(command: options.Command) -> options.Command:
+    @click.option("--expected", metavar="KEY", help="Verify that the final answer equals this key.")
+    @click.option("--tests", metavar="FILE", type=Path, help="Verify the reply's code with these tests.")
+    @click.option("--verifier", "name", metavar="NAME", help="A registered verifier, such as math-check or command.")
+    @click.option(
+        "--set",
+        "settings",
+        multiple=True,
+        metavar="NAME=VALUE",
+        callback=options.pairs,
+        help="An argument of the verifier, as JSON or as text. May be repeated.",
+    )
+    @click.option("--program", is_flag=True, help="Run the reply's Python program, and verify what it prints.")
+    @functools.wraps(command)
+    def chosen(*args: Any, settings: dict[str, str], **rest: Any) -> None:
+        flags = [rest.pop(each) for each in ("expected", "tests", "name", "program")]
+        values = {name.replace("-", "_"): _setting(value) for name, value in settings.items()}
+        command(*args, choice=Choice(*flags, values), **rest)  # type: ignore[call-arg]
+
+    return chosen
+
+
+def with_file(command: options.Command) -> options.Command:
+    """Passes the file's rows, or None."""
+
+    @click.option("--file", metavar="FILE", help="CSV or JSON Lines: task, solution, and expected or tests.")
+    @click.option(
+        "--column",
+        "columns",
+        multiple=True,
+        metavar="OURS=THEIRS",
+        callback=options.pairs,
+        help="The file's name for a column, as in task=question. May be repeated.",
+    )
+    @click.option("--encoding", help="The file's encoding, if it cannot be told.")
+    @functools.wraps(command)
+    def read(*args: Any, file: str | None, columns: dict[str, str], encoding: str | None, **rest: Any) -> None:
+        if unknown := columns.keys() - set(COLUMNS):
+            raise InputError(f"--column names {min(unknown)!r}. The columns are {', '.join(COLUMNS)}.")
+        if file is None and (columns or encoding):
+            raise InputError("--column and --encoding describe a file. Add --file.")
+        names = {each: each for each in COLUMNS} | columns
+        command(*args, rows=None if file is None else read_rows(file, names, COLUMNS[:2], encoding), **rest)
+
+    return read
+
+
+def prepared(row: Row, choice: Choice) -> tuple[str, str, Verifier]:
+    """A row's task, solution and verifier. Raises InputError for a row that cannot be used."""
+    if row.problem:
+        raise InputError(row.problem)
+    task, solution = (str(each) if isinstance(each := row.values[name], Decimal) else each for name in COLUMNS[:2])
+    return inputs.text("The task", task), inputs.text("The solution", solution), choice.for_row(row)
+
+
+@click.command()
+@options.text_argument("task", required=False)
+@options.text_argument("solution", required=False)
+@with_choice
+@with_file
+@click.option("--store", expose_value=False, help="Accepted as on every subcommand. No store is opened.")
+@options.json_flag
+def verify(task: str | None, solution: str | None, choice: Choice, rows: list[Row] | None, json: bool) -> None:
+    """Try a verifier on TASK and SOLUTION, or on each row of a file. Stores nothing."""
+    if rows is not None and task is None:
+        sys.exit(_verify_rows(rows, choice, json))
+    if rows is not None or task is None or solution is None:
+        raise InputError("Give either TASK and SOLUTION, or --file.")
+    verifier = choice.require()
+    verdict = check(
+        verifier, inputs.text("The task", task, blank=True), inputs.text("The solution", solution, blank=True)
+    )
+    if json:
+        display.as_json({"verdict": verdict, "verifier": Identity.of(verifier)})
+    else:
+        facts = [("verdict", verdict.status), ("reason", verdict.reason), ("feedback", verdict.feedback)]
+        display.facts([*facts, ("output", verdict.output), ("verifier", Identity.of(verifier))])
+    sys.exit(0 if verdict else 1)
+
+
+def _verify_rows(rows: list[Row], choice: Choice, json: bool) -> int:
+    results: list[tuple[int, str, str]] = []
+    with working("Verifying", len(rows)) as advance:
+        for row in rows:
+            try:
+                task, solution, verifier = prepared(row, choice)
+            except InputError as error:
+                results.append((row.line, "invalid", str(error)))
+            else:
+                verdict: Verdict = check(verifier, task, solution)
+                results.append((row.line, verdict.status, verdict.reason))
+            advance(1)
+    tally = Counter(status for _, status, _ in results)
+    counts = {status: tally[status] for status in ("pass", "fail", "undecided", "invalid")}
+    if json:
+        display.as_json(
+            {"counts": counts, "rows": [dict(zip(("line", "status", "reason"), each, strict=True)) for each in results]}
+        )
+    else:
+        if refused := [each for each in results if each[1] != "pass"]:
+            display.table(["line", "verdict", "reason"], refused)
+        display.say(", ".join(f"{count:,} {status}" for status, count in counts.items()) + ".")
+    return 2 if counts["invalid"] else int(counts["pass"] < len(rows))

@@ -1,0 +1,146 @@
+"""Certifies a patch by a repository's own test command."""
+
+import os
+import re
+import reprlib
+import shlex
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Unpack
+
+from kvmemory import inputs
+from kvmemory.errors import InputError, KVMemoryError
+from kvmemory.files import expand
+from kvmemory.sandbox import Job, Limits, Options, Scratch, Unavailable, search_path
+from kvmemory.verdict import Identity, Verdict
+
+from ..common import exceeded, too_long
+from ..fences import patch
+from .repository import Repository
+
+_SECONDS = 300
+_OUTPUT_BYTES = 20_000_000
+_MEMORY_BYTES = 4 * 2**30
+_NEEDS_SHELL = re.compile(r"[|&;<>$`*?(\n]|^\w+=")
+
+
+class Command:
+    """`command` is a line for the shell or a list of arguments. It runs at the root of a copy of `repo`."""
+
+    def __init__(
+        self,
+        command: str | Sequence[str],
+        repo: str | os.PathLike[str] = ".",
+        *,
+        protect: Sequence[str] = (),
+        env: Mapping[str, str] | None = None,
+        **options: Unpack[Options],
+    ) -> None:
+        defaults: Options = {"timeout": _SECONDS, "output_bytes": _OUTPUT_BYTES, "memory_bytes": _MEMORY_BYTES}
+        self._limits, words = Limits.of(defaults | options), _words(command)
+        self._arguments = ["/bin/sh", "-c", command] if isinstance(command, str) else words
+        self._shown = (command if isinstance(command, str) else shlex.join(words))[:200]
+        if not isinstance(env or {}, Mapping):
+            raise InputError(f"env is {reprlib.repr(env)}. Give a mapping of names to strings.")
+        self._env = {
+            inputs.name("A name in env", k): inputs.text(f"env[{k!r}]", v, blank=True) for k, v in (env or {}).items()
+        }
+        if not isinstance(repo, str | os.PathLike) or not expand(repo).is_dir():
+            raise InputError(f"repo is {reprlib.repr(repo)}, which is not a folder. Give the repository's root.")
+        if not shutil.which("git"):
+            raise KVMemoryError("Command applies patches with git, which is not installed. Install it.")
+        self._repository = Repository(expand(repo).resolve(), protect, words, self._limits)
+        if not (isinstance(command, str) and _NEEDS_SHELL.search(command)):
+            self._require_program(words[0])
+
+    @property
+    def identity(self) -> Identity:
+        """It holds the repository's contents, so a patch is tested again once those have changed."""
+        settings = self._arguments, self._env, self._repository.patterns, self._limits.settings
+        return Identity.declare(self, Command, "command", "1", *settings, self._repository.snapshot())
+
+    def __call__(self, task: str, solution: str) -> Verdict:
+        if (refusal := too_long(solution)) is not None:
+            return refusal
+        if (text := patch(solution)) is None:
+            return Verdict("fail", "the reply has no complete patch", "Reply with one unified diff.")
+        try:
+            with Scratch(self._limits) as scratch:
+                return self._test(text, scratch)
+        except Unavailable as error:
+            return Verdict("undecided", str(error))
+
+    def _test(self, text: str, scratch: Scratch) -> Verdict:
+        repository, file = self._repository, scratch.file("change.patch", text)
+        before = repository.copy_to(scratch.work)
+        # Models miscount a hunk's lines, and often leave out the a/ and b/.
+        strip = "-p1" if re.search(r'^(?:--- "?a/|\+\+\+ "?b/|diff --git "?a/)', text, re.MULTILINE) else "-p0"
+        for flags in [], ["--recount"], ["--recount", "--ignore-whitespace"]:
+            apply = ["git", "apply", strip, "--whitespace=nowarn", *flags, file]
+            environment = {"GIT_CEILING_DIRECTORIES": str(scratch.root)}
+            if flags or _counts_agree(text):
+                run = scratch.run(Job(apply, is_python=False, readable=[file], environment=environment))
+                if not run.exit_code or run.exceeded:
+                    break
+        if run.exceeded:
+            return exceeded("patch", run.exceeded, self._limits)
+        if run.exit_code:
+            return Verdict(
+                "fail", f"the patch does not apply: {run.last_error}", f"The patch does not apply: {run.last_error}"
+            )
+        if flaw := repository.restore(scratch.work, before):
+            return Verdict("fail", f"the patch {flaw}", f"The patch {flaw}. Change the code itself.")
+
+        run = scratch.run(Job(self._arguments, is_python=False, environment=self._env))
+        if run.exceeded:
+            return exceeded("command", run.exceeded, self._limits)
+        if run.exit_code in (126, 127):
+            return Verdict("undecided", f"the command could not be started: {run.last_error}")
+        if run.exit_code:
+            said = "\n".join(f"{run.output}\n{run.errors}".strip().splitlines()[-3:])[-500:]
+            reason = f"`{self._shown}` exited with status {run.exit_code}: {said}"
+            return Verdict("fail", reason, "The tests fail with that patch. Try again.")
+        if repository.snapshot() != before:
+            return Verdict("undecided", "the repository changed while the patch was being tested")
+        return Verdict("pass", f"`{self._shown}` succeeded with the patch applied and the test files restored")
+
+    def _require_program(self, name: str) -> None:
+        if "/" in name and not Path(name).is_absolute():
+            found = shutil.which(self._repository.root / name)
+        else:
+            folders = self._env.get("PATH", search_path()).split(os.pathsep)
+            places = [place for folder in folders if (place := shutil.which(name, path=folder))]
+            if places and not any(map(self._limits.can_read, places)):
+                raise InputError(
+                    f"The sandbox may not read {places[0]}. Add the folder of its installation to readable."
+                )
+            found = next(iter(places), None)
+        if not found and name not in ("cd", "exit", "exec", "set", "export", ".", "!"):
+            raise InputError(f"The command begins with {name!r}, which is not a program here. Check its name.")
+
+
+def _counts_agree(text: str) -> bool:
+    """git stops reading a hunk where its header says, and would silently drop the lines beyond."""
+    for hunk in re.split(r"^(?=@@ |diff |--- .*\n\+\+\+ )", text, flags=re.MULTILINE):
+        if header := re.match(r"@@ -\d+(?:,(\d{1,9}))? \+\d+(?:,(\d{1,9}))? @@", hunk):
+            marks = [line[:1] or " " for line in hunk.removesuffix("\n").split("\n")[1:]]
+            if [marks.count(" ") + marks.count(each) for each in "-+"] != [int(each or 1) for each in header.groups()]:
+                return False
+    return True
+
+
+def _words(command: object) -> list[str]:
+    try:
+        words = shlex.split(inputs.text("The command", command)) if isinstance(command, str) else command
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(f"The command cannot be read: {error}. Check its quotes.") from None
+    if (
+        not isinstance(words, list | tuple)
+        or not words
+        or not all(isinstance(each, str | os.PathLike) for each in words)
+    ):
+        raise InputError(f"The command is {reprlib.repr(command)}. Give a string, or a list of arguments.")
+    return [os.fspath(each) for each in words]

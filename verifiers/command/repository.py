@@ -1,0 +1,126 @@
+"""The user's repository, which is only ever read, and its scratch copy."""
+
+import hashlib
+import os
+import reprlib
+import shutil
+import subprocess
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+from kvmemory.errors import InputError
+from kvmemory.files import remove_tree
+from kvmemory.sandbox import Limits
+
+# Each file's path, and a hash of its mode and contents or its link's target.
+Snapshot = dict[str, str]
+
+MAX_FILES = 200_000
+
+# The tests, and whatever says which of them run.
+PROTECTED = [
+    *("test/", "tests/", "__tests__/", "spec/", "testdata/", "test_*", "*_test.*", "*.test.*", "*.spec.*"),
+    *("test.py", "tests.py", "conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "tox.ini"),
+    *("setup.cfg", "pyproject.toml", "noxfile.py", "Makefile", "makefile", "GNUmakefile", "package.json"),
+    *("/pytest.py", "/pytest/", "/_pytest/", "/unittest.py", "/unittest/", "sitecustomize*", "usercustomize*"),
+    *("*.pyc", "*.dist-info/", "*.egg-info/"),
+]
+_NEVER_COPIED = [".git", ".hg", "__pycache__/", ".*_cache/", ".tox/", ".nox/", ".env", ".env.*"]
+# Folders that hold one of these are a virtual environment or a kvmemory store.
+_NOT_SOURCE = ("pyvenv.cfg", "memory.db")
+
+
+class Repository:
+    def __init__(self, root: Path, protect: Sequence[str], command: list[str], limits: Limits) -> None:
+        if not isinstance(protect, list | tuple) or not all(isinstance(each, str) for each in protect):
+            raise InputError(f"protect is {reprlib.repr(protect)}. Give a list of patterns, as in .gitignore.")
+        self.root, self._limits = root, limits
+        # The script that the command runs. Its other arguments may be the very files to be patched.
+        scripts = [each for each in command[:2] if not Path(each).is_absolute() and os.path.isfile(root / each)]  # noqa: PTH113 (Path.is_file raises on a long name)
+        self.patterns = [*PROTECTED, *(f"/{os.path.normpath(each)}" for each in scripts), *protect]
+        try:
+            self._protected = GitIgnoreSpec.from_lines(self.patterns)
+        except ValueError as error:
+            raise InputError(f"protect has a pattern that cannot be read ({error}). Correct it.") from None
+        self._files()
+
+    def snapshot(self) -> Snapshot:
+        return {name: _fingerprint(self.root / name) for name in self._files()}
+
+    def copy_to(self, copy: Path) -> Snapshot:
+        for name in (names := self._files()):
+            self._copy(name, copy)
+        return {name: _fingerprint(copy / name) for name in names}
+
+    def restore(self, copy: Path, before: Snapshot) -> str | None:
+        """Undoes the patch's changes to protected files. Returns what is wrong with the patch, if anything is."""
+        after = {name: _fingerprint(copy / name) for name in _walk(copy, lambda *_: True)}
+        changed = {name for name in before.keys() | after.keys() if before.get(name) != after.get(name)}
+        if any((copy / name).is_symlink() for name in changed):  # Restoring could otherwise write through one.
+            return "adds or changes a symbolic link"
+        if not changed - (protected := set(filter(self._protected.match_file, changed))):
+            return "changes only protected files" if changed else "changes nothing"
+        for name in protected & after.keys():
+            (copy / name).unlink()
+        for name in protected & before.keys():
+            if any((copy / each).is_file() for each in Path(name).parents):
+                return "puts a file in the place of a protected folder"
+            if (copy / name).is_dir():
+                remove_tree(copy / name)
+            self._copy(name, copy)
+        for path in map(Path, self._limits.readable):  # Such as node_modules, which git ignores.
+            if path.is_relative_to(self.root) and not os.path.lexists(link := copy / path.relative_to(self.root)):
+                if link.parent.resolve().is_relative_to(copy) and link.parent.is_dir():
+                    link.symlink_to(path)
+        return None
+
+    def _copy(self, name: str, copy: Path) -> None:
+        (copy / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy2(self.root / name, copy / name, follow_symlinks=False)
+
+    def _files(self) -> list[str]:
+        never, ignored = GitIgnoreSpec.from_lines(_NEVER_COPIED), self._ignored()
+
+        def wanted(name: str, is_folder: bool) -> bool:
+            shown = f"{name}/" if is_folder else name
+            is_foreign = is_folder and any((self.root / name / each).exists() for each in _NOT_SOURCE)
+            return not (shown in ignored or never.match_file(shown) or is_foreign)
+
+        names, size = [], 0
+        for name in _walk(self.root, wanted):
+            names.append(name)
+            size += (self.root / name).lstat().st_size
+            if len(names) > MAX_FILES or size > self._limits.disk_bytes:
+                raise InputError(
+                    f"The repository at {self.root} has more than {MAX_FILES:,} files or {self._limits.disk_bytes:,} "
+                    "bytes. Have git ignore what the tests do not need, or raise disk_bytes."
+                )
+        return sorted(names)
+
+    def _ignored(self) -> set[str]:
+        """Nothing, if this is not a git repository."""
+        query = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"]
+        listed = subprocess.run(["git", "-c", "core.fsmonitor=", *query], cwd=self.root, capture_output=True)
+        return set(map(os.fsdecode, listed.stdout.split(b"\0")))
+
+
+def _walk(root: Path, wanted: Callable[[str, bool], bool]) -> Iterator[str]:
+    """Files and links. It follows no link."""
+    waiting = [""]
+    while waiting:
+        with os.scandir(root / (folder := waiting.pop())) as entries:
+            for entry in entries:
+                name, is_folder = folder + entry.name, entry.is_dir(follow_symlinks=False)
+                if is_folder and wanted(name, True):
+                    waiting.append(f"{name}/")
+                elif not is_folder and (entry.is_symlink() or entry.is_file()) and wanted(name, False):
+                    yield name
+
+
+def _fingerprint(path: Path) -> str:
+    if path.is_symlink():
+        return f"link {path.readlink()}"
+    with path.open("rb") as file:
+        return f"{path.stat().st_mode & 0o100} {hashlib.file_digest(file, 'sha256').hexdigest()}"
