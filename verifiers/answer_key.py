@@ -89,7 +89,7 @@ class AnswerKey:
             return TextKey(text.strip(), literal=True) if self._literal else read_key(text)
         except Undecided as error:
             raise InputError(
-                f"{what}, {reprlib.repr(text)}, cannot be read: {error}. Correct it, or pass literal=True if it is text."
+                f"{what}, {reprlib.repr(text)}, cannot be read: {error}. Correct it, or pass literal=True for text."
             ) from None
 
 

@@ -26,11 +26,11 @@ class Block:
 
 def blocks(reply: str) -> list[Block] | None:
     """The fenced blocks after any thinking. None if the reply was cut off. A reply with none is one "whole" block."""
-    if (reply := after_thinking(reply)) is None:
+    if (answer := after_thinking(reply)) is None:
         return None
     found, lines = [], list[str]()
     opening = None
-    for line in re.findall(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+", reply):
+    for line in re.findall(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+", answer):
         fence = _FENCE.fullmatch(line.rstrip())
         if opening is None:
             opening, lines = fence, []
@@ -39,7 +39,7 @@ def blocks(reply: str) -> list[Block] | None:
             opening = None
         else:
             lines.append(line.removeprefix(opening[1]))
-    return None if opening else found or [Block("whole", reply)]
+    return None if opening else found or [Block("whole", answer)]
 
 
 def _closes(fence: re.Match[str], opening: re.Match[str]) -> bool:

@@ -89,7 +89,7 @@ def _pickled(predicate: object) -> str:
         return bytes(cloudpickle.dumps(predicate)).hex()
     except Exception as error:
         raise InputError(
-            f"The predicate cannot be sent to the process that runs it ({error}). Give one that holds only plain values."
+            f"The predicate cannot be sent to the process that runs it ({error}). Let it hold only plain values."
         ) from None
 
 

@@ -33,8 +33,8 @@ class Program:
         if run.exceeded:
             return exceeded("program", run.exceeded, self._limits)
         if run.exit_code:
-            error = run.last_error
-            return Verdict("fail", f"the program failed: {error}", f"The program failed: {error}", run.output)
+            cause = run.last_error
+            return Verdict("fail", f"the program failed: {cause}", f"The program failed: {cause}", run.output)
         if not run.output.strip():
             return Verdict("fail", "the program printed nothing", "The program must print the answer.", run.output)
         verdict = check(self._inner, task, run.output)

@@ -57,7 +57,7 @@ def launch(job: dict[str, Any], plan: dict[str, Any], groups: list[int]) -> int:
     return int(-result.signal if result.signal > 0 else result.exit_code)
 
 
-class _Rule(Handler):
+class _Rule(Handler):  # type: ignore[misc]
     on_exception = ExceptionPolicy.DENY_EPERM
 
     def __init__(self, decide: Callable[[HandlerCtx], NotifAction]) -> None:

@@ -125,7 +125,7 @@ def _existing(paths: object) -> tuple[str, ...]:
 def _standard_paths() -> list[str]:
     """The system's programs and the interpreter's own files. Not its whole prefix, which may be a project's root."""
     prefixes = [Path(each) for each in (sys.prefix, sys.base_prefix)]
-    paths = [
+    paths: list[str | Path] = [
         *_SYSTEM,
         *(prefix / part for prefix in prefixes for part in ("bin", "lib", "lib64", "pyvenv.cfg", "share/zoneinfo")),
         *(sysconfig.get_path(name) for name in ("stdlib", "platstdlib")),

@@ -174,7 +174,7 @@ class Comparison:
     def _in_any_order(self, wanted: Sequence[Node], given: Sequence[Node]) -> bool:
         if len(wanted) != len(given):
             return False
-        left, unmatched = list(given), []
+        left, unmatched = list(given), list[Node]()
         for each in wanted:
             (left.remove if each in left else unmatched.append)(each)
         for each in unmatched:

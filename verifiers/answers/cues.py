@@ -21,7 +21,8 @@ HEDGE = _words(
 DENIAL = _words(
     r"(?:not|never|no longer|\w+n't|cannot)(?: (?:be|equal|to|exactly|just|simply|quite|the|answer|true|that))*\W*$"
     r"|(?:not|\w+n't|cannot|hardly) (?:\w+ )?(?:true|think|believe|say|mean|claim|conclude|follow|the case)|doubt"
-    r"|(?:wrong|incorrect|mistake|error|false)\w*|(?:would|might|may|often|people|students) (?:\w+ )?(?:say|think|answer|get)"
+    r"|(?:wrong|incorrect|mistake|error|false)\w*"
+    r"|(?:would|might|may|often|people|students) (?:\w+ )?(?:say|think|answer|get)"
     r"|(?:says?|claims?|thinks|said|claimed|thought)(?: that)? the|whether|(?:if|unless|when) the (?:final )?answer"
     r"|(?:rather than|instead of|except|other than|anything but)\W*$"
 )
@@ -40,7 +41,8 @@ DOUBT = _words(
     r"|ignore|disregard|retract|withdraw|take (?:\w+ )?back|never ?mind|kidding|nonsense|false|fails?|failed|invalid"
     r"|contradict\w*|inconsistent|impossible|absurd|flaw\w*|bogus|doubt\w*|too (?:big|small|large|low|high|many|few)"
     r"|let me|let's|need to|still|should (?:be|have)|rather|off by|(?:over|under|double)[- ]?count\w*|missed|omit\w*"
-    r"|(?:that|this|it|which|I|we|answer|result|value|check)(?:'s|'m| is| was| am| does| do| did| can| could)? ?(?:not|n't|'t)"
+    r"|(?:that|this|it|which|I|we|answer|result|value|check)"
+    r"(?:'s|'m| is| was| am| does| do| did| can| could)? ?(?:not|n't|'t)"
     r"|(?:not|n't) (?:\w+ )?(?:right|correct|match|work|hold|satisfy|check|agree|valid|final|done|the answer)"
     r"|(?:^|(?<=[.,;:!(] )|(?<=\n)|(?<=\())(?:or|no(?=[,.!]))"
 )
@@ -63,8 +65,9 @@ EXPLANATION = _words(
 UNDER_WAY = _words(r"first|next|then|now|let|need|must|will|start|begin|step|given|we have|we know|remains? to")
 SUBORDINATE = _words(r"because|since|who|while|whereas|but|although")
 FAREWELL = re.compile(
-    r"(?:I )?hope (?:this|that|it)\b[^\d]*|(?:please )?(?:let me know|feel free)\b[^\d]*|if you (?:have|need|want|would)\b[^\d]*"
-    r"|(?:would|do) you (?:like|want|need|have)\b[^\d]*|is there anything else[^\d]*|happy to help[^\d]*|good luck[^\d]*"
+    r"(?:I )?hope (?:this|that|it)\b[^\d]*|(?:please )?(?:let me know|feel free)\b[^\d]*"
+    r"|if you (?:have|need|want|would)\b[^\d]*|(?:would|do) you (?:like|want|need|have)\b[^\d]*"
+    r"|is there anything else[^\d]*|happy to help[^\d]*|good luck[^\d]*"
     r"|done|q\.?e\.?d|\$?\\(?:blacksquare|square|qed)\$?|(?:\\end\{\w+\*?\}|</answer>|[\W_])*+",
     re.IGNORECASE,
 )

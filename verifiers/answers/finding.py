@@ -22,7 +22,8 @@ _DISPLAYED = re.compile(
 )
 _NOISE = re.compile(r"<<[^<>\n]{1,200}>>|<\|\w{1,30}\|>|</s>")
 _BEFORE_BOX = re.compile(
-    r"(?:[-+*/^<>_\d≠≤≥±\u2212]|[{(] ?|\\(?!quad|qquad|displaystyle|approx|Rightarrow|implies|therefore|Longrightarrow)[A-Za-z]+) ?\Z"
+    r"(?:[-+*/^<>_\d≠≤≥±\u2212]|[{(] ?"
+    r"|\\(?!quad|qquad|displaystyle|approx|Rightarrow|implies|therefore|Longrightarrow)[A-Za-z]+) ?\Z"
 )
 _BETWEEN_BOXES = re.compile(
     r"[\s$*]*+(?:\\[)\]])?(?:[,; ]|\\q?quad|\\text\{|\}|(and|or)\b)++[\s$*]*+(?:\\[(\[])?(\s*+\w ?= ?)?\s*+"

@@ -2,6 +2,7 @@
 
 import re
 from fractions import Fraction
+from itertools import accumulate
 
 from .errors import Malformed, Unreadable
 from .expressions import FUNCTIONS, NAMED, Expressions
@@ -19,6 +20,7 @@ _PHRASES: dict[str, Node] = {
 }
 _COUNTING = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen"
 _SPELLED = {word: value for value, word in enumerate(f"{_COUNTING} seventeen eighteen nineteen twenty".split())}
+_SHORT_WORDS = "sq cu mph kph men day cup egg box way car dog cat red new ton"
 _INTEGER = re.compile(r"0|[1-9][0-9]{0,999}")
 _BASED = re.compile(r"\(?(-?[0-9][0-9A-Fa-f.]*+)\)? ?_ ?(?:\{ ?([0-9]{1,2}) ?\}|([0-9]{1,2}))")
 _CODE = re.compile(r"[0-9]++(?:-[0-9]++)++|[0-9]++/[0-9]++/[0-9]++|[0-9]++(?:\.[0-9]++){2,}+|0[xbo][0-9A-Fa-f]++")
@@ -58,11 +60,7 @@ class _Grammar(Expressions):
         return items[0] if len(items) == 1 else ("list", joiner, *items)
 
     def _closes_at_end(self) -> bool:
-        depth = 0
-        for token in self.tokens[:-1]:
-            if not (depth := depth + (token.text == "{") - (token.text == "}")):
-                return False
-        return True
+        return all(accumulate((token.text == "{") - (token.text == "}") for token in self.tokens[:-1]))
 
     def _items(self, in_brackets: bool = True) -> tuple[list[Node], str]:
         items, joiner = [self._relation(in_brackets)], ","
@@ -135,7 +133,8 @@ class _Grammar(Expressions):
         if len(token.text) == 1:
             is_unit = known(token.text) is not None or (token.text == "a" and after.kind == "word")
             return is_unit and (token.spaced or self._letters == "always") and after.text not in ("+", "-", "(", "*")
-        return known(token.text) is not None or len(token.text) > 3 or (token.spaced and token.text in _SHORT_WORDS)
+        is_word = len(token.text) > 3 or (token.spaced and token.text in _SHORT_WORDS.split())
+        return is_word or known(token.text) is not None
 
     def bracketed(self) -> Node:
         opening = self.next().text
@@ -177,23 +176,3 @@ class _Grammar(Expressions):
         if len({len(row) for row in rows}) != 1:
             raise Malformed("its rows differ in length")
         return "matrix", len(rows[0]), *(item for row in rows for item in row)
-
-
-_SHORT_WORDS = {
-    "sq",
-    "cu",
-    "mph",
-    "kph",
-    "men",
-    "day",
-    "cup",
-    "egg",
-    "box",
-    "way",
-    "car",
-    "dog",
-    "cat",
-    "red",
-    "new",
-    "ton",
-}

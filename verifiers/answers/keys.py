@@ -15,7 +15,8 @@ from .tidying import squeezed, tidy
 
 _CHOICE_KEY = re.compile(r"\(?([A-J])\)?|\(([a-j])\)")
 _CHOICE = re.compile(
-    r"(?i:option |choice |letter )?(?:[(\[] ?([A-Ja-j]) ?[)\]][.:]?(?: (.+))?|([A-Ja-j])(?:[).:]|(?: ?[).:-]| (?=\()) ?(.+))?)"
+    r"(?i:option |choice |letter )?"
+    r"(?:[(\[] ?([A-Ja-j]) ?[)\]][.:]?(?: (.+))?|([A-Ja-j])(?:[).:]|(?: ?[).:-]| (?=\()) ?(.+))?)"
 )
 _OTHER_CHOICE = re.compile(r"\([A-Ja-j]\)|\b[A-Ja-j]\)|(?:\b(?:or|and)|[,/&]) ?[A-J]\b|^[A-J]$")
 _LOOKS_LIKE_MATHS = re.compile(rf"\d|\\| [-+*/^=](?: |$)|\b(?:{'|'.join(FUNCTIONS)})\(")

@@ -13,7 +13,8 @@ _BRACE = re.compile(r"\\.|[{}]")
 _MARKER = re.compile(
     r"\b(?:answers?|(?:correct|right) (?:option|choice))\b"
     r"(?:[*_ ]{0,3}[:=]|(?:[^\n.:=$\\]{0,80}?\b(?:is|are|(?:would|will|must|should) be)\b[*_]{0,2}:?))"
-    r"|^[#*_ ]{0,8}(?:final )?(?:answer[*_ ]{0,3}$|result[*_]{0,2}:)|^A:|^####(?= ?[-$]?[\d.,/]{1,9999} ?$|[^\n#]{1,9999}\Z)",
+    r"|^[#*_ ]{0,8}(?:final )?(?:answer[*_ ]{0,3}$|result[*_]{0,2}:)|^A:"
+    r"|^####(?= ?[-$]?[\d.,/]{1,9999} ?$|[^\n#]{1,9999}\Z)",
     re.IGNORECASE | re.MULTILINE,
 )
 _MAY_MARK = ("answer", "correct ", "right ", "result", "a:", "####")

@@ -80,7 +80,7 @@ def _unfactored(answer: Node, is_integer: bool) -> str:
 
 def _predicate(problem: Problem, answer: Node) -> str:
     result = pickle.loads(bytes.fromhex(problem.given))(_value(answer))  # The caller's own function, never a reply's.
-    if result is True or result is False or result in (sympy.true, sympy.false) and isinstance(result, sympy.Basic):
+    if any(result is each for each in (True, False, sympy.true, sympy.false)):
         return "" if result else "does not satisfy the predicate"
     raise Undecided(f"the predicate returned {str(result)[:100]}, not True or False")
 

@@ -17,7 +17,8 @@ _VERB = re.compile(
 _ASIDE = re.compile(r",? (?:because|since|as|which|where|when|i\.e\.|that is)\b| \((?=[A-Za-z]{2,}[ .,])| ?[;\u2014]")
 _BOLD = re.compile(r"\*\*([^*]++)\*\*")
 VALUE = re.compile(
-    r"\\\(.{1,500}?\\\)|\\\[.{1,500}?\\\]|\$\$?[^$]{1,500}+\$\$?(?!\.?\d)|(?<![\w.])[-\u2212]?[$€£]?\d(?:[\d/]|[.,:]\d| \d)*+"
+    r"\\\(.{1,500}?\\\)|\\\[.{1,500}?\\\]|\$\$?[^$]{1,500}+\$\$?(?!\.?\d)"
+    r"|(?<![\w.])[-\u2212]?[$€£]?\d(?:[\d/]|[.,:]\d| \d)*+"
 )
 _NUMBER_WORD = re.compile(
     r"\b(?:two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|\w+teen|twenty|half|twice)\b"
@@ -78,9 +79,9 @@ def readings(sentence: str, task: str, is_marked: bool, is_text: bool) -> Iterat
         yield (sentence := sentence[:-1] + ".")
     if "?" in sentence or cues.HEDGE.search(sentence):
         raise Unclear("the reply hedges its answer")
-    if is_marked and (contrast := re.search(r", (?:and )?not (?=[-$\\]*\d)[^ ]+\.?$", sentence)):
-        if re.findall(r"\d+", contrast[0]) != re.findall(r"\d+", sentence[: contrast.start()]):
-            yield sentence[: contrast.start()]
+    contrast = re.search(r", (?:and )?not (?=[-$\\]*\d)[^ ]+\.?$", sentence) if is_marked else None
+    if contrast and re.findall(r"\d+", contrast[0]) != re.findall(r"\d+", sentence[: contrast.start()]):
+        yield sentence[: contrast.start()]
     if aside := _ASIDE.search(sentence):
         if cues.DOUBT.search(rest := sentence[aside.start() :]) or cues.GOES_ON.search(rest):
             raise Unclear("the reply casts doubt on its answer")

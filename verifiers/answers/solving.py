@@ -146,11 +146,8 @@ class Equations:
 
 
 def _is_infinite(found: Expr) -> bool:
-    return (
-        not isinstance(found, sympy.FiniteSet | sympy.Range)
-        and found is not sympy.S.EmptySet
-        or found.is_finite_set is False
-    )
+    is_listed = isinstance(found, sympy.FiniteSet | sympy.Range) or found is sympy.S.EmptySet
+    return not is_listed or found.is_finite_set is False
 
 
 def _as_set(piece: Node) -> Expr:

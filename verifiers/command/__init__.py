@@ -77,7 +77,7 @@ class Command:
         # Models miscount a hunk's lines, and often leave out the a/ and b/.
         strip = "-p1" if re.search(r'^(?:--- "?a/|\+\+\+ "?b/|diff --git "?a/)', text, re.MULTILINE) else "-p0"
         for flags in [], ["--recount"], ["--recount", "--ignore-whitespace"]:
-            apply = ["git", "apply", strip, "--whitespace=nowarn", *flags, file]
+            apply = ["git", "apply", strip, "--whitespace=nowarn", *flags, str(file)]
             environment = {"GIT_CEILING_DIRECTORIES": str(scratch.root)}
             if flags or _counts_agree(text):
                 run = scratch.run(Job(apply, is_python=False, readable=[file], environment=environment))

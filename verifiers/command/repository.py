@@ -70,11 +70,15 @@ class Repository:
             if (copy / name).is_dir():
                 remove_tree(copy / name)
             self._copy(name, copy)
-        for path in map(Path, self._limits.readable):  # Such as node_modules, which git ignores.
-            if path.is_relative_to(self.root) and not os.path.lexists(link := copy / path.relative_to(self.root)):
-                if link.parent.resolve().is_relative_to(copy) and link.parent.is_dir():
-                    link.symlink_to(path)
+        self._link_readable(copy)
         return None
+
+    def _link_readable(self, copy: Path) -> None:
+        """Such as node_modules, which git ignores."""
+        for path in (Path(each) for each in self._limits.readable if Path(each).is_relative_to(self.root)):
+            link = copy / path.relative_to(self.root)
+            if not os.path.lexists(link) and link.parent.resolve().is_relative_to(copy) and link.parent.is_dir():
+                link.symlink_to(path)
 
     def _copy(self, name: str, copy: Path) -> None:
         (copy / name).parent.mkdir(parents=True, exist_ok=True)

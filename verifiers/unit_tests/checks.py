@@ -42,9 +42,13 @@ def _is_alarm(node: ast.AST) -> bool:
     return isinstance(node, ast.Raise) or _callee(node).rpartition(".")[2] == "fail"
 
 
-class CountChecks(ast.NodeTransformer):
+def counting_checks(tree: ast.Module) -> ast.Module:
     """A loop over an empty result runs no assert, and must not pass for that."""
+    _Counting().generic_visit(tree)
+    return ast.fix_missing_locations(tree)
 
+
+class _Counting(ast.NodeTransformer):
     def visit(self, node: ast.AST) -> ast.AST | list[ast.AST]:
         if isinstance(node, ast.Expr) and any(
             _callee(each) in ("unittest.main", "pytest.main") for each in ast.walk(node)

@@ -1,4 +1,4 @@
-"""Reads the tests once, when the verifier is made: what they take from the solution, and whether they check anything."""
+"""Reads the tests once, when the verifier is made: what they take from the solution, and what they check."""
 
 import ast
 import builtins
@@ -15,7 +15,7 @@ from typing import TypeGuard
 from kvmemory.errors import InputError
 from kvmemory.sandbox import Limits
 
-from .checks import CountChecks, Function, has_check, is_main_guard
+from .checks import Function, counting_checks, has_check, is_main_guard
 from .inside.runner import FILE
 
 # Tests often lean on the solution's imports. These are imported for them, so that the solution cannot supply its own.
@@ -81,7 +81,7 @@ def _read(tree: ast.Module, entry_point: str | None, module: str | None, limits:
         "modules": sorted(modules),
         "needs_pytest": bool(tests) and _needs_pytest(tree, tests),
         "functions": list(dict.fromkeys(each.name for each in tests)),
-        "code": compile(ast.fix_missing_locations(CountChecks().visit(tree)), FILE, "exec", optimize=0),
+        "code": compile(counting_checks(tree), FILE, "exec", optimize=0),
     }
     attributes = {
         each.attr
@@ -206,7 +206,7 @@ def _needs_pytest(tree: ast.Module, tests: list[Function | ast.ClassDef]) -> boo
     uses_pytest = "pytest" in _used(tree) or any(each.startswith(("pytest", "unittest")) for each in _imports_of(tree))
     plain = all(
         isinstance(each, ast.FunctionDef)
-        and not (each.decorator_list or list(ast.iter_child_nodes(each.args)))
+        and not (each.decorator_list or any(ast.iter_child_nodes(each.args)))
         and not any(isinstance(node, ast.Yield | ast.YieldFrom) for node in ast.walk(each))
         for each in tests
     )

@@ -104,8 +104,8 @@ class Crossing:
             return ["thing", number]
         if (name := name_of(kind)) in VALUES:
             return ["value", name, *map(self._encode, VALUES[name][0](value))]
-        if issubclass(kind, type) and copied_class(name_of(value)) is value:
-            return ["class", name_of(value)]
+        if issubclass(kind, type) and copied_class(own := name_of(value)) is value:
+            return ["class", own]
         if issubclass(kind, BaseException):
             self.sent_failed_assertion |= issubclass(kind, AssertionError)
             if copied_class(name) is kind:

@@ -25,11 +25,13 @@ def _clock(*names: str) -> tuple[Parts, Build]:
 
 _ITEMS: tuple[Parts, Build] = list, lambda kind, *items: kind(items)
 _TEXT: tuple[Parts, Build] = lambda value: [str(value)], lambda kind, text: kind(text)
+_LONG: tuple[Parts, Build] = lambda value: [hex(value)], lambda kind, text: kind(text, 16)
+_BYTES: tuple[Parts, Build] = lambda value: [value.hex()], lambda kind, text: kind.fromhex(text)
 
 # Immutable, so that a copy is as good as the original.
 VALUES: dict[str, tuple[Parts, Build]] = {
-    "builtins.int": (lambda value: [hex(value)], lambda kind, text: kind(text, 16)),
-    "builtins.bytes": (lambda value: [value.hex()], lambda kind, text: kind.fromhex(text)),
+    "builtins.int": _LONG,
+    "builtins.bytes": _BYTES,
     "builtins.complex": _fields("real", "imag"),
     "builtins.tuple": _ITEMS,
     "builtins.frozenset": _ITEMS,

@@ -77,7 +77,7 @@ class Mirrors:
             bases += (Exception,)
         core = next((core_of(each) for each in bases if core_of(each) is not object), object)
         steps = ("send", "throw", "close") if "builtins.coroutine" in lineage else ()
-        members = {each: self._method(each) for each in (*SPECIALS.intersection(specials), *steps)}
+        members: dict[str, Any] = {each: self._method(each) for each in (*SPECIALS.intersection(specials), *steps)}
         members |= self._attributes(core, steps)
         members.setdefault("__hash__", core.__hash__)
         posed = (standard_class(each) for each in lineage if not each.startswith(_NOT_POSED))
@@ -93,9 +93,8 @@ class Mirrors:
         if not isinstance(kind, MirrorClass):
             raise ValueError("not a mirrored class")
         core: Any = core_of(kind)
-        if core is BaseException:
-            return kind.__new__(kind)
-        return core.__new__(kind, value) if core in CORES else object.__new__(kind)
+        maker: Any = kind if core is BaseException else core
+        return maker.__new__(kind, value) if core in CORES else maker.__new__(kind)
 
     def _subclass(self, name: str, bases: tuple[type, ...], body: dict[str, Any]) -> Any:
         """A class that derives from a mirror is made beside the original, with methods that call back here."""

@@ -52,7 +52,7 @@ class TestsSide(Peer):
         return super().carry_out(action, target, *rest)
 
     def operate(self, mirror: Any, name: str, *arguments: Any) -> Any:
-        core = core_of(type(mirror))
+        core: Any = core_of(type(mirror))
         if name == "__hash__" and core in CORES:
             return core.__hash__(mirror)
         if name in ("__abs__", "__round__", "__float__", "__bool__") and id(mirror) in self._differences:
