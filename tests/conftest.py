@@ -1,8 +1,14 @@
+import os
+
 import pytest
 from hypothesis import settings
 from support import SMOLLM, save_model
 
 from kvmemory import Memory, load_engine
+from kvmemory.sandbox.limits import OPT_IN
+
+# The tests run their own code, and a small model's arithmetic. Where the system can isolate, it still does.
+os.environ[OPT_IN] = "1"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

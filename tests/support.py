@@ -1,5 +1,6 @@
 """Tiny random models, and other things that tests share."""
 
+import json
 import os
 import random
 import sqlite3
@@ -8,7 +9,10 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
+import pytest
+
 from kvmemory.engine.base import Engine, logits_sha256
+from kvmemory.sandbox.limits import obstacle
 
 ROOT = Path(__file__).parent.parent
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -18,6 +22,14 @@ TEMPLATE = (
     "{% for m in messages %}{{ '<|im_start|>' + m.role + '\n' + m.content + '<|im_end|>\n' }}{% endfor %}"
     "{% if add_generation_prompt %}{{ '<|im_start|>assistant\n' }}{% endif %}"
 )
+
+isolating = pytest.mark.skipif(bool(obstacle()), reason=f"this system cannot isolate: {obstacle()}")
+linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limits")
+
+
+def cases(name):
+    """Written and labelled by a language model."""
+    return [json.loads(line) for line in (ROOT / "tests" / "verifiers" / name).read_text("utf-8").splitlines()]
 
 
 def save_model(folder, *, seed=0, dtype="bfloat16", shard_size="1GB", template=TEMPLATE, **options):

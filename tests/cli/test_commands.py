@@ -1,9 +1,6 @@
-import json
 import os
 import pty
 import sqlite3
-import subprocess
-import sys
 from contextlib import closing
 
 import pytest
@@ -12,20 +9,6 @@ from support import ROOT, accept, block_files, snapshot
 from xxhash import xxh3_128_hexdigest
 
 from kvmemory.cli import cli
-
-
-@pytest.fixture
-def run(store):
-    def run(*arguments, status=0, stdin=b"", **options):
-        command = [sys.executable, "-m", "kvmemory", arguments[0], "--store", store, *arguments[1:]]
-        options = {"stderr": subprocess.PIPE, "env": os.environ | {"HF_HUB_OFFLINE": "1"}} | options
-        done = subprocess.run(command, input=stdin, stdout=subprocess.PIPE, timeout=300, **options)
-        assert done.returncode == status, done.stderr
-        if "--json" in arguments:
-            return json.loads(done.stdout)
-        return (done.stdout + (done.stderr or b"")).decode()
-
-    return run
 
 
 def test_an_entry_from_deposit_to_forget(run):

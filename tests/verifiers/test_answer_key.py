@@ -1,19 +1,16 @@
-import json
 from decimal import Decimal
-from pathlib import Path
+from fractions import Fraction
 
 import pytest
 from kvmemory.verifiers import AnswerKey
+from support import cases
 
 from kvmemory import InputError
 
-# Written and labelled by a language model.
-CASES = [json.loads(line) for line in Path(__file__).with_name("answers.jsonl").read_text("utf-8").splitlines()]
 
-
-@pytest.mark.parametrize("case", [case for case in CASES if case["verdict"] == "reject"], ids=lambda case: case["id"])
-def test_no_hard_wrong_answer_passes(case):
-    assert not AnswerKey(case["expected"])("", case["output"])
+@pytest.mark.parametrize("case", cases("answers.jsonl"), ids=lambda case: case["id"])
+def test_the_hard_cases(case):
+    assert bool(AnswerKey(case["expected"])("", case["output"])) == (case["verdict"] == "accept")
 
 
 @pytest.mark.parametrize(
@@ -69,7 +66,7 @@ def test_a_plainly_stated_answer_passes(key, reply):
         ("5", "x = -\\boxed{5}"),
         ("5", "It is $\\boxed{5}$ million."),
         ("HELLO", "hello"),
-        ("7", "007"),
+        ("7", "0007"),
         ("1", "1/0"),
         ("0.1", "0.10000000000000001"),
         ("3", "3 " * 600_000),
@@ -86,7 +83,72 @@ def test_the_verdict_never_reveals_the_key():
     assert "391" not in repr(verdict)
 
 
-@pytest.mark.parametrize("key", ["", " ", ".", None, 0.1, True])
+@pytest.mark.parametrize(
+    "key",
+    ["", " ", ".", None, 0.1, True, "\\frac{1}{", "1/0", "3 +", "9**9**9**9", {}, "1" * 10_001],
+    ids=lambda key: str(key)[:12],
+)
 def test_an_unusable_key_is_an_error_when_the_verifier_is_made(key):
     with pytest.raises(InputError, match="answer key"):
         AnswerKey(key)
+
+
+@pytest.mark.parametrize(
+    ("key", "same", "different"),
+    [
+        ("7", "007", "70"),
+        (Fraction(1, 3), r"0.\overline{3}", "0.3333333333333333"),
+        ("9007199254740993", "2^{53} + 1", "9007199254740992"),
+        ("7/2", r"3\frac{1}{2}", r"\frac{3}{2}"),
+        ("0.25", r"25\%", r"0.25\%"),
+        ("$1.50", "150 cents", "€1.50"),
+        ("5 km", "5000 m", "5 m"),
+        ("3 cm^2", r"3 \text{ square cm}", "3 cm"),
+        (r"90^\circ", "90", "90 radians"),
+        (r"2\sqrt{3}", "sqrt(12)", "3.4641016151377544"),
+        (r"\frac{\sqrt2}{2}", r"\dfrac{1}{\sqrt{2}}", r"\sqrt{2}"),
+        (r"\sqrt{3+2\sqrt2}", r"1+\sqrt2", r"1+\sqrt2+10^{-60}"),
+        ("(x+1)^2", "x**2 + 2*x + 1", "x^2 + 1"),
+        ("|x|", r"\sqrt{x^2}", "x"),
+        ("3 + 4i", "4i + 3", "3 - 4i"),
+        ("y = 2x + 1", "2x - y + 1 = 0", "y = 2x - 1"),
+        ("(1, 2)", "x = 1, y = 2", "(2, 1)"),
+        (r"\{1, 2, 3\}", "{3, 1, 2}", r"\{1, 2\}"),
+        (r"1 \pm \sqrt{2}", r"1 - \sqrt2, 1 + \sqrt2", r"1 + \sqrt2"),
+        ("(1, 3]", r"1 < x \le 3", "[1, 3]"),
+        (r"(-\infty, 0) \cup (1, \infty)", "x > 1 or x < 0", "(0, 1)"),
+        (r"\begin{pmatrix} 1 & 2 \\ 3 & 4 \end{pmatrix}", "[[1, 2], [3, 4]]", "[[1, 3], [2, 4]]"),
+        ("101_2", "101_{2}", "101_3"),
+        ("B", r"\textbf{(B)}\ 12", "(C)"),
+        (r"\text{Evelyn}", "Evelyn", "Eve"),
+    ],
+)
+def test_each_form_is_compared_by_its_exact_value(key, same, different):
+    verifier = AnswerKey(key)
+    assert verifier("", rf"So the answer is $\boxed{{{same}}}$.")
+    assert not verifier("", rf"So the answer is $\boxed{{{different}}}$.")
+
+
+def test_repeating_the_task_does_not_answer_it():
+    assert not AnswerKey("391")("What is 17 * 23?", "The answer is 17 * 23.")
+    assert AnswerKey("391")("What is 17 * 23?", "The answer is 17 * 23 = 391.")
+
+
+def test_a_tolerance_applies_only_when_it_is_asked_for():
+    assert not AnswerKey("pi")("", "3.1416")
+    assert AnswerKey("pi", tolerance=1e-4)("", "3.1416")
+    assert not AnswerKey("pi", tolerance=1e-6)("", "3.1416")
+    assert [bool(AnswerKey("200", relative_tolerance="0.01")("", each)) for each in ("202", "202.01")] == [True, False]
+    with pytest.raises(InputError, match="tolerance"):
+        AnswerKey("1", tolerance=-1)
+
+
+def test_a_literal_key_is_compared_letter_for_letter():
+    assert AnswerKey("1.10", literal=True)("", "1.10")
+    assert not AnswerKey("1.10", literal=True)("", "1.1")
+
+
+def test_a_table_gives_each_task_its_own_key():
+    verifier = AnswerKey({"2 + 2?": 4, "Half?": "1/2"})
+    asked = [("2 + 2?\r\n", "4"), ("Half?", "0.5"), ("Half?", "4"), ("Other?", "4")]
+    assert [verifier(*each).status for each in asked] == ["pass", "pass", "fail", "undecided"]

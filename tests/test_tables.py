@@ -1,0 +1,70 @@
+import json
+
+import pytest
+
+from kvmemory import InputError
+from kvmemory.tables import read_rows
+
+ROWS = [{"task": "Café, or tea?", "solution": 'Say "tea".\nDone.'}, {"task": "2 + 2?", "solution": "4"}]
+CSV = 'task,solution\n"Café, or tea?","Say ""tea"".\nDone."\n2 + 2?,4\n'
+LINES = "".join(json.dumps(each, ensure_ascii=False) + "\n" for each in ROWS)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(data, encoding=None):
+        (tmp_path / "rows").write_bytes(data.encode() if isinstance(data, str) else data)
+        return read_rows(tmp_path / "rows", {each: each for each in ROWS[0]}, list(ROWS[0]), encoding)
+
+    return read
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("text", [CSV, LINES], ids=["csv", "jsonl"])
+def test_encodings_and_line_ends_make_no_difference(read, text, end, encoding):
+    assert [each.values for each in read(text.replace("\n", end).encode(encoding))] == ROWS
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(CSV.replace(",s", f"{each}s").replace('",', f'"{each}').replace(",4", f"{each}4") for each in ";\t|"),
+        "My tasks\n\n" + CSV.replace("task,solution", " Task , SOLUTION") + ",\n\n",
+        json.dumps(ROWS),
+        json.dumps(ROWS, indent=2),
+        "\n" + LINES.replace("}\n", "}\n\n"),
+    ],
+)
+def test_layouts_make_no_difference(read, text):
+    assert [each.values for each in read(text)] == ROWS
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "problem"),
+    [
+        (CSV + "a,b,c\nlast,1", 5, "3 cells"),
+        (CSV + "a,\nlast,1", 5, "no solution"),
+        (CSV + '"a"b,c\nlast,1', 5, "quotes"),
+        (LINES + '{"task": \n{"task": "last", "solution": 1}', 3, "not valid JSON"),
+    ],
+)
+def test_a_bad_row_is_named_and_the_rest_are_read(read, text, line, problem):
+    *good, bad, last = read(text)
+    assert bad.line == line and problem in bad.problem
+    assert [each.values for each in good] == ROWS and (last.values["task"], last.problem) == ("last", "")
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ("", "no header"),
+        ("task,solution\n", "no rows"),
+        ("task,solution,Task\na,b,c", "two columns"),
+        (b"PK\x03\x04", "workbook"),
+        ("task,solution\nПривет,1".encode("cp1251"), "--encoding"),
+    ],
+)
+def test_an_unusable_file_is_an_error(read, data, message):
+    with pytest.raises(InputError, match=message):
+        read(data)
