@@ -62,7 +62,7 @@ def test_a_bad_row_is_named_and_the_rest_are_read(read, text, line, problem):
         ("task,solution\n", "no rows"),
         ("task,solution,Task\na,b,c", "two columns"),
         (b"PK\x03\x04", "workbook"),
-        ("task,solution\nПривет,1".encode("cp1251"), "--encoding"),
+        (b"task,solution\n\xcf\xf0\xe8\xe2\xe5\xf2,1", "--encoding"),
     ],
 )
 def test_an_unusable_file_is_an_error(read, data, message):

@@ -10,11 +10,10 @@ from .thinking import after_thinking
 _FENCE = re.compile(r"([ \t]*+)(`{3,}+|~{3,}+)[ \t]*+([^`\s]*+)[^`]*+")
 _PYTHON = ("python", "python3", "py", "py3")
 _DEFINED = re.compile(r"^(?:(?:async +)?def|class) +(\w+)|^(\w+) *(?::[^=\n]{1,200})?=(?!=)", re.MULTILINE)
+_BOUND = re.compile(r"^[ \t]*+(?:(?:async )?def \w++\(([^)\n]*+)|for (.{1,200}?) in |([\w, ]++)=)", re.MULTILINE)
 _IMPORTS = re.compile(r"^(?:import|from) .*", re.MULTILINE)
 _OPENS_CODE = re.compile(r"^(?:def |async def |class \w+[(:]|import \w|from [\w.]+ import |@\w)", re.MULTILINE)
 _PROSE = re.compile(r"[A-Z][\w']*+[,:]?(?: [A-Za-z`][^\s=]*+){2,}+.*")
-_OPENS_PATCH = re.compile(r"^(?:diff --git |--- .*+\n\+\+\+ )", re.MULTILINE)
-_IN_PATCH = re.compile(r"[-+ \\@]|(?:diff|rename|copy|index|(?:new|deleted|old)(?: file)? mode) ")
 _MOST_BLOCKS = 100
 
 
@@ -83,10 +82,8 @@ def _defined(text: str) -> set[str]:
 
 def _assigned(text: str) -> set[str]:
     """Names that are probably a function's own, and not an example's variables of the same name."""
-    own = re.findall(
-        r"^[ \t]*+(?:async )?def \w+(\(.*)|^[ \t]*+for (.{1,200}?) in |^[ \t]*+([\w, ]++)=", text, re.MULTILINE
-    )
-    return set(re.findall(r"\w+", " ".join(map("".join, own))))
+    own = ",".join(map("".join, _BOUND.findall(text)))
+    return set(re.findall(r"\w+", re.sub(r"[=:](?:[^,\[]|\[[^\]]*+)*+", "", own)))  # Not defaults or annotations.
 
 
 def _without_prose(text: str) -> str:
@@ -97,16 +94,3 @@ def _without_prose(text: str) -> str:
     while lines and (not lines[-1].strip() or (_PROSE.fullmatch(lines[-1]) and not re.search("\"\"\"|'''", lines[-1]))):
         lines.pop()
     return "\n".join(lines) + "\n"
-
-
-def patch(reply: str) -> str | None:
-    """Every block that is a unified diff, joined, without the prose around one that has no fence."""
-    patches = []
-    # A bare patch may change the fences of a Markdown file.
-    for block in [Block("whole", reply)] if _OPENS_PATCH.match(reply.lstrip()) else blocks(reply) or []:
-        if start := _OPENS_PATCH.search(block.text):
-            lines = block.text[start.start() :].split("\n")
-            while not _IN_PATCH.match(lines[-1]):
-                lines.pop()
-            patches.append("\n".join(lines) + "\n")
-    return "".join(patches) or None

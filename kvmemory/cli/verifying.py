@@ -32,7 +32,7 @@ class Choice:
     tests: object
     name: str | None
     program: bool
-    settings: Mapping[str, Any]
+    settings: Mapping[str, str]
 
     def build(self) -> Verifier | None:
         if self.expected is not None and self.tests is not None:
@@ -42,13 +42,15 @@ class Choice:
             if self.program or self.settings:
                 raise InputError("--program and --set have no verifier to apply to. Add --expected KEY, say.")
             return None
-        name = self.name or ("answer-key" if self.tests is None else "unit-tests")
-        factory = registered(name)
+        kind = self.name or ("answer-key" if self.tests is None else "unit-tests")
+        factory = registered(kind)
+        signature = inspect.signature(factory)
+        settings = {name: _setting(text, signature.parameters.get(name)) for name, text in self.settings.items()}
         try:
-            inspect.signature(factory).bind(*given, **self.settings)
+            signature.bind(*given, **settings)
         except TypeError as error:
-            raise InputError(f"The verifier {name} cannot be made: {error}. Give its arguments with --set.") from None
-        require_verifier(verifier := factory(*given, **self.settings))
+            raise InputError(f"The verifier {kind} cannot be made: {error}. Give its arguments with --set.") from None
+        require_verifier(verifier := factory(*given, **settings))
         built: Verifier = registered("program")(verifier) if self.program else verifier
         return built
 
@@ -74,11 +76,14 @@ class Choice:
         return replace(self, expected=expected, tests=tests, settings={**self.settings, **named}).require()
 
 
-def _setting(value: str) -> Any:
+def _setting(text: str, parameter: inspect.Parameter | None) -> Any:
+    """Where a string is welcome, a number stays as it was typed, and so stays exact."""
     try:
-        return jsonlib.loads(value)
+        value = jsonlib.loads(text)
     except (ValueError, RecursionError):
-        return value
+        return text
+    takes_text = parameter and re.search(r"(?:^|\| |')str(?:$| \||')", str(parameter.annotation))
+    return text if takes_text and isinstance(value, int | float) else value
 
 
 def with_choice(command: options.Command) -> options.Command:
@@ -97,7 +102,7 @@ def with_choice(command: options.Command) -> options.Command:
     @functools.wraps(command)
     def chosen(*args: Any, settings: dict[str, str], **rest: Any) -> None:
         flags = [rest.pop(each) for each in ("expected", "tests", "name", "program")]
-        values = {name.replace("-", "_"): _setting(value) for name, value in settings.items()}
+        values = {name.replace("-", "_"): value for name, value in settings.items()}
         command(*args, choice=Choice(*flags, values), **rest)  # type: ignore[call-arg]
 
     return chosen

@@ -53,6 +53,9 @@ def test_a_patch_is_tested_in_a_copy(repo):
         f"Here:\n\ndiff --git a/maths.py b/maths.py\n{FIX}\nThat fixes it.",
         FIX.replace("a/", "").replace("b/", ""),
         FIX.replace("@@ -2 +2 @@", "@@ -1,7 +1,9 @@\n def add(a, b):"),
+        FIX.replace("@@ -2 +2 @@", "@@"),
+        edit("maths.py", "def add(a, b):", "def add(a, b, c=-1):", 1)
+        + edit("maths.py", "    return a - b", "    return a - c * b", 2),
         FIX.rstrip(),
         FIX.replace("\n", "\r\n"),
     ],

@@ -61,6 +61,10 @@ def test_tests_come_from_a_file_or_a_check_function(tmp_path):
         ("", f"```python\ndef add(a, b): return 0\n```\nSorry. Better:\n```python\n{ADD}```"),
         ("", f"<think>\n```python\ndef add(a, b): return 0\n```\n</think>\n```\n{ADD}```"),
         ("", "```python\ndef inner(a): return a\n```\nThen:\n```python\ndef add(a, b): return inner(a) + b\n```"),
+        (
+            "",
+            "```python\nclass N: pass\n```\n```python\nK = 0\n```\n```python\ndef add(a: N, b, c=K): return a + b\n```",
+        ),
         ("", f"Here is the function:\n\n{ADD}\nIt adds the two numbers."),
         ("", f"{ADD}if __name__ == '__main__':\n    print(add(input(), input()))"),
         ('def add(a, b):\n    """Adds."""\n', "    return a + b\n"),

@@ -16,7 +16,7 @@ from kvmemory.sandbox import Job, Limits, Options, Scratch, Unavailable, search_
 from kvmemory.verdict import Identity, Verdict
 
 from ..common import exceeded, too_long
-from ..fences import patch
+from .patches import apply_patch, find_patch
 from .repository import Repository
 
 _SECONDS = 300
@@ -63,7 +63,7 @@ class Command:
     def __call__(self, task: str, solution: str) -> Verdict:
         if (refusal := too_long(solution)) is not None:
             return refusal
-        if (text := patch(solution)) is None:
+        if (text := find_patch(solution)) is None:
             return Verdict("fail", "the reply has no complete patch", "Reply with one unified diff.")
         try:
             with Scratch(self._limits) as scratch:
@@ -72,17 +72,9 @@ class Command:
             return Verdict("undecided", str(error))
 
     def _test(self, text: str, scratch: Scratch) -> Verdict:
-        repository, file = self._repository, scratch.file("change.patch", text)
+        repository = self._repository
         before = repository.copy_to(scratch.work)
-        # Models miscount a hunk's lines, and often leave out the a/ and b/.
-        strip = "-p1" if re.search(r'^(?:--- "?a/|\+\+\+ "?b/|diff --git "?a/)', text, re.MULTILINE) else "-p0"
-        for flags in [], ["--recount"], ["--recount", "--ignore-whitespace"]:
-            apply = ["git", "apply", strip, "--whitespace=nowarn", *flags, str(file)]
-            environment = {"GIT_CEILING_DIRECTORIES": str(scratch.root)}
-            if flags or _counts_agree(text):
-                run = scratch.run(Job(apply, is_python=False, readable=[file], environment=environment))
-                if not run.exit_code or run.exceeded:
-                    break
+        run = apply_patch(text, scratch)
         if run.exceeded:
             return exceeded("patch", run.exceeded, self._limits)
         if run.exit_code:
@@ -118,16 +110,6 @@ class Command:
             found = next(iter(places), None)
         if not found and name not in ("cd", "exit", "exec", "set", "export", ".", "!"):
             raise InputError(f"The command begins with {name!r}, which is not a program here. Check its name.")
-
-
-def _counts_agree(text: str) -> bool:
-    """git stops reading a hunk where its header says, and would silently drop the lines beyond."""
-    for hunk in re.split(r"^(?=@@ |diff |--- .*\n\+\+\+ )", text, flags=re.MULTILINE):
-        if header := re.match(r"@@ -\d+(?:,(\d{1,9}))? \+\d+(?:,(\d{1,9}))? @@", hunk):
-            marks = [line[:1] or " " for line in hunk.removesuffix("\n").split("\n")[1:]]
-            if [marks.count(" ") + marks.count(each) for each in "-+"] != [int(each or 1) for each in header.groups()]:
-                return False
-    return True
 
 
 def _words(command: object) -> list[str]:
