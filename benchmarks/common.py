@@ -15,10 +15,13 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def print_setting(options: argparse.Namespace) -> None:
+def machine(*libraries: str) -> str:
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
     name = next((line.partition(": ")[2] for line in lines if line.startswith("model name")), platform.machine())
     width = " with AVX-512" if any("avx512f" in line for line in lines) else ""
-    libraries = ", ".join(f"{each} {version(each)}" for each in ("numba", "torch", "transformers"))
-    print(f"{options.model}, {options.threads} threads, {name}{width}, {libraries}\n")
+    return ", ".join([name + width, *(f"{each} {version(each)}" for each in libraries)])
+
+
+def print_setting(options: argparse.Namespace) -> None:
+    print(f"{options.model}, {options.threads} threads, {machine('numba', 'torch', 'transformers')}\n")

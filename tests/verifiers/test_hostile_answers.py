@@ -7,14 +7,12 @@ from support import ROOT, cases
 
 from kvmemory import InputError
 
-PIECES = (
-    r"""
-    0 1 2 9 42 1,000 0.5 1e999999 10^{99} x y e i pi ( ) [ ] { } \{ \} | ! !! ^ ** * / + - = < <= , ; . ... _ $ $$ % & \\
+WORDS = r"""
+    0 1 2 42 1,000 0.5 1e999999 10^{99} x y e i pi ( ) [ ] { } \{ \} | ! !! ^ ** * / + - = < <= , ; . ... _ $ $$ % & \\
     \frac \sqrt \sqrt[ \binom \boxed{ \text{ \left( \right) \pm \cup \in \infty \log_ \sin \overline{ \begin{pmatrix}
     \end{pmatrix} \lfloor \rfloor \choose ° ½ ² √ ٣ km million or and not is The answer: #### A: <think> </think> ``` '
-""".split()
-    + [" ", " ", "\n", "\0", "\ud800", "9" * 500]
-)
+"""
+PIECES = [*WORDS.split(), " ", " ", "\n", "\0", "\ud800", "9" * 500]
 KEYS = ["42", "1/2", "x^2 + 1", "(1, 2]", r"\{1, 2\}", "y = 2x", "5 km", "B", "Paris", "[[1, 2], [3, 4]]"]
 
 

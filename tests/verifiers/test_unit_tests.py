@@ -37,8 +37,8 @@ def test_the_hard_cases(case):
         "if add(1, 2) != 3:\n    raise ValueError",
         "def main(): assert add(1, 2) == 3\nif __name__ == '__main__': main()",
         "import pytest\n@pytest.mark.parametrize('n', [0, 2])\ndef test(n): assert add(1, n) == pytest.approx(1 + n)",
-        "import pytest\n@pytest.fixture\ndef two(): return 2\nclass TestAdd:\n def test(self, two): assert add(1, two) == 3",
-        "import unittest\nclass T(unittest.TestCase):\n def test(self): self.assertEqual(add(1, 2), 3)\nunittest.main()",
+        "import pytest\n@pytest.fixture\ndef n(): return 2\nclass TestA:\n def test(self, n): assert add(1, n) == 3",
+        "import unittest\nclass T(unittest.TestCase):\n def test(t): t.assertEqual(add(1, 2), 3)\nunittest.main()",
     ],
     ids=str,
 )
