@@ -39,6 +39,8 @@ def read_rows(
 ) -> list[Row]:
     """`columns` gives the file's name for each column. A bad row is returned with its problem, and not raised."""
     text = _text(path, encoding).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a\0")
+    if opening := re.match(r"(\s*+)```\w*+ *+(?=\n)", text):  # As copied from a chat. The lines keep their numbers.
+        text = opening[1] + text[opening.end() :].rstrip().removesuffix("```")
     is_json = re.match(r"(?:\s|(?:#|//).*+)*+(?:\{\s*+[\"}]|\[\s*+\{)", text)
     rows = []
     for row in _json_rows(text) if is_json else _csv_rows(text, path, [columns[each] for each in required]):

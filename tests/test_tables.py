@@ -31,6 +31,8 @@ def test_encodings_and_line_ends_make_no_difference(read, text, end, encoding):
     [
         *(CSV.replace(",s", f"{each}s").replace('",', f'"{each}').replace(",4", f"{each}4") for each in ";\t|"),
         "My tasks\n\n" + CSV.replace("task,solution", " Task , SOLUTION") + ",\n\n",
+        f"```csv\n{CSV}```\n",
+        f"```json\n{LINES}```",
         json.dumps(ROWS),
         json.dumps(ROWS, indent=2),
         "\n" + LINES.replace("}\n", "}\n\n"),

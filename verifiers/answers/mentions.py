@@ -8,6 +8,7 @@ from .errors import Unclear
 
 MAX_MENTIONS = 1_000
 
+_LONGEST = 25_000
 _BOX = re.compile(r"\\(?:boxed|fbox|framebox) ?(?:\{|(?<= )(?P<bare>-?\d++(?:\.\d++)?))|<answer>")
 _BRACE = re.compile(r"\\.|[{}]")
 _MARKER = re.compile(
@@ -37,11 +38,14 @@ def mentions(reply: str) -> list[Mention]:
     """In the order of the reply. A marker that only introduces a box is left out."""
     boxes = list(_boxes(reply)) if "box" in reply or "<answer>" in reply else []
     found, starts = boxes.copy(), iter(boxes)
-    box = next(starts, None)
+    box, stop = next(starts, None), 0
     for number, marker in enumerate(_markers(reply)):
         if number >= MAX_MENTIONS:
             raise Unclear(f"the reply marks more than {MAX_MENTIONS:,} answers")
-        marked = _marked(reply, marker)
+        start = lead.end() if (lead := _LEAD.match(reply, marker.end())) else marker.end()
+        if stop <= start:  # Markers in one sentence share its end, or a reply that repeats itself would be slow.
+            stop = ending.end() if (ending := SENTENCE_END.search(reply, start)) else len(reply)
+        marked = _marked(reply, marker, start, min(stop, start + _LONGEST))
         while box and box.end <= marker.start():
             box = next(starts, None)
         if not box or box.start >= marked.end:
@@ -85,12 +89,9 @@ def _closing_brace(reply: str, start: int) -> int:
     raise Unclear("the reply was cut off inside its answer")
 
 
-def _marked(reply: str, marker: re.Match[str]) -> Mention:
-    start = lead.end() if (lead := _LEAD.match(reply, marker.end())) else marker.end()
+def _marked(reply: str, marker: re.Match[str], start: int, end: int) -> Mention:
     if fenced := _FENCED.match(reply, start):
         return Mention(marker.start(), fenced.end(), fenced[1].strip(), is_box=False)
-    stop = SENTENCE_END.search(reply, start, start + 25_000)
-    end = stop.end() if stop else min(len(reply), start + 25_000)
     text = reply[start:end].strip()
     if text.count("**") % 2:  # The marker and the answer are in bold together.
         text = re.sub(r"\*\*(?=\.?$)", "", text)
