@@ -1,7 +1,6 @@
 """Certifies a reply whose final answer equals a key."""
 
 import math
-import re
 import reprlib
 from collections.abc import Mapping
 from decimal import Decimal
@@ -12,6 +11,7 @@ from kvmemory.errors import InputError
 from kvmemory.request import normalise
 from kvmemory.verdict import Identity, Verdict
 
+from .answers.asking import context_of
 from .answers.comparing import Context
 from .answers.errors import Undecided
 from .answers.keys import Key, MathKey, Question, TextKey, read_key
@@ -21,15 +21,6 @@ from .answers.verdicts import final_answer_verdict, passed
 MAX_KEY = 10_000
 
 Exact = str | int | Fraction | Decimal
-
-_ASKS_FOR_PERCENT = re.compile(r"(?:what|which|many|an?|in|nearest|the|whole) percent|percentage|in %", re.IGNORECASE)
-_ASKS_FOR_UNIT = re.compile(r" (?:many|in|number of)(?: more| total| whole)? ([a-z]+)")
-_ORDER_IS_FREE = re.compile(
-    r"\b(?:solutions|roots|zeroe?s|values|solve|solving|all|any order|factors|factoring)\b", re.IGNORECASE
-)
-_ORDER_MATTERS = re.compile(
-    r"(?<!any )\border|sort|sequence|respectively|(?:in|de)creasing|(?:a|de)scending|\w+st to", re.IGNORECASE
-)
 
 
 class AnswerKey:
@@ -67,19 +58,11 @@ class AnswerKey:
             solution.strip() if self._literal else " ".join(solution.split())
         ):
             return passed(right)
-        question = Question(task, self._context(key, task, solution), Solver(self._timeout))
+        context = context_of(task, solution, self._slack, key.is_list) if isinstance(key, MathKey) else Context()
+        question = Question(task, context, Solver(self._timeout))
         return final_answer_verdict(
             task, solution, lambda text: key.judge(text, question), key.is_text, right, lambda: "is not the key"
         )
-
-    def _context(self, key: Key, task: str, solution: str) -> Context:
-        if not isinstance(key, MathKey):
-            return Context()
-        asks_for_percent = ("ercent" in task or "%" in task) and _ASKS_FOR_PERCENT.search(task)
-        order_is_free = (
-            key.is_list and _ORDER_IS_FREE.search(said := f"{task}\n{solution}") and not _ORDER_MATTERS.search(said)
-        )
-        return Context(*self._slack, bool(asks_for_percent), bool(order_is_free), _ASKS_FOR_UNIT.findall(task[-300:]))
 
     def _read(self, what: str, expected: object) -> Key:
         if isinstance(expected, bool) or not isinstance(expected, Exact):

@@ -14,6 +14,7 @@ _BOUND = re.compile(r"^[ \t]*+(?:(?:async )?def \w++\(([^)\n]*+)|for (.{1,200}?)
 _IMPORTS = re.compile(r"^(?:import|from) .*", re.MULTILINE)
 _OPENS_CODE = re.compile(r"^(?:def |async def |class \w+[(:]|import \w|from [\w.]+ import |@\w)", re.MULTILINE)
 _PROSE = re.compile(r"[A-Z][\w']*+[,:]?(?: [A-Za-z`][^\s=]*+){2,}+.*")
+_MBPP_MARKS = re.compile(r"^\[(?:BEGIN|DONE)\] *+$", re.MULTILINE)
 _MOST_BLOCKS = 100
 
 
@@ -38,7 +39,9 @@ def blocks(reply: str) -> list[Block] | None:
             opening = None
         else:
             lines.append(line.removeprefix(opening[1]))
-    return None if opening else found or [Block("whole", answer)]
+    if opening and (rest := "".join(lines).rstrip()).endswith(opening[2]):  # Closed on its last line of code.
+        return [*found, Block(opening[3].lower(), rest.removesuffix(opening[2]) + "\n")]
+    return None if opening else found or [Block("whole", _MBPP_MARKS.sub("", answer))]
 
 
 def _closes(fence: re.Match[str], opening: re.Match[str]) -> bool:
@@ -51,21 +54,23 @@ def _python(found: list[Block], *labels: str) -> list[str]:
 
 
 def program(reply: str) -> str | None:
-    """The last Python block, else the first unlabelled one: one after the program usually shows its output."""
+    """The last block of Python, else the first unlabelled one: one after the program usually shows its output."""
     found = blocks(reply) or []
-    return next(iter(_python(found, *_PYTHON)[-1:] or _python(found, "", "whole")), None)
+    programs = [each for each in found if each.label in _PYTHON or (not each.label and "print(" in each.text)]
+    return next(iter(_python(programs, *_PYTHON, "")[-1:] or _python(found, "", "whole")), None)
 
 
 def definitions(reply: str, names: Collection[str], task: str) -> str | None:
     """The blocks that hold the latest definitions of `names` and of what those use. Examples of use are left out."""
     found = blocks(reply) or []
-    if not (texts := (_python(found, *_PYTHON) or _python(found, "", "whole"))[-_MOST_BLOCKS:]):
+    code = [each for each in found if each.label in _PYTHON or (not each.label and _OPENS_CODE.search(each.text))]
+    if not (texts := (_python(code, *_PYTHON, "") or _python(found, "", "whole"))[-_MOST_BLOCKS:]):
         return None
     if found[0].label == "whole":
-        if re.match(r"[\r\n]*[ \t]", reply) and _defined(task) & set(names) - _defined(texts[0]):
+        if re.match(r"[\r\n]*[ \t]", reply) and defined(task) & set(names) - defined(texts[0]):
             return f"{task.rstrip()}\n{reply}"  # The task is a signature, and the reply its body.
         return _without_prose(texts[0])
-    latest = {name: number for number, text in enumerate(texts) for name in _defined(text)}
+    latest = {name: number for number, text in enumerate(texts) for name in defined(text)}
     waiting = {latest[name] for name in latest.keys() & names} or {len(texts) - 1}
     chosen: set[int] = set()
     while waiting:
@@ -76,7 +81,7 @@ def definitions(reply: str, names: Collection[str], task: str) -> str | None:
     return "\n".join(imports + [texts[number] for number in sorted(chosen)])
 
 
-def _defined(text: str) -> set[str]:
+def defined(text: str) -> set[str]:
     return {function or variable for function, variable in _DEFINED.findall(text)}
 
 

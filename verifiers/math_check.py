@@ -1,5 +1,6 @@
 """Certifies a final answer by a property that sympy can check, with no key."""
 
+import re
 import reprlib
 from collections.abc import Callable, Sequence
 from dataclasses import astuple, replace
@@ -14,7 +15,7 @@ from kvmemory.verdict import Identity, Verdict
 from .answers import problems
 from .answers.errors import Undecided, Unreadable
 from .answers.grammar import parse
-from .answers.keys import require_new
+from .answers.restating import require_new
 from .answers.solver import Solver
 from .answers.tidying import tidy
 from .answers.tokens import MAX_LENGTH
@@ -28,6 +29,7 @@ _CERTIFIED = {
     "factorisation_of": "is the full factorisation of {}",
     "predicate": "satisfies the predicate",
 }
+_OPERATION = re.compile(r"^(?:\\int|∫|\\frac\{d\w?\}\{d\w\}|d\w?/d\w)[^=]*+= ?")
 
 
 class MathCheck:
@@ -70,7 +72,8 @@ class MathCheck:
         solver, flaws = Solver(self._timeout), [""]
 
         def judge(answer: str) -> bool:
-            node = parse(text := tidy(answer), "never" if problem.kind != "predicate" else "spaced")
+            text = _OPERATION.sub("", tidy(answer)) if problem.kind.endswith("derivative_of") else tidy(answer)
+            node = parse(text, "never" if problem.kind != "predicate" else "spaced")
             if text.isalpha() and len(text) > 1 and node[0] == "mul" and not set(text) <= set(problem.given):
                 raise Unreadable("it is a word")
             if flaw := solver.ask("flaw", astuple(problem), text):

@@ -2,8 +2,9 @@
 
 import json
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from fractions import Fraction
 from typing import Any
 
 from kvmemory import inputs
@@ -15,6 +16,9 @@ from .common import too_long
 from .fences import blocks
 
 _PASSED = "the JSON fits the schema; whether it is true was not checked"
+# Standard formats that jsonschema passes unchecked if it lacks a package.
+_FORMATS = """date-time time duration hostname idn-hostname uri uri-reference uri-template iri iri-reference
+    json-pointer relative-json-pointer"""
 
 # A pattern or uniqueItems can take very long on the wrong text.
 _workers = Workers(f"{__name__}:first_error")
@@ -91,12 +95,17 @@ def _checked(schema: object) -> Any:
         kind = jsonschema.validators.validator_for(plain)
         kind.check_schema(plain)
         root = specification_with(plain.get("$schema", ""), default=DRAFT202012).create_resource(plain)
+        unchecked = [each for each in _FORMATS.split() if each not in kind.FORMAT_CHECKER.checkers]
         waiting = [(Registry[Any]().resolver_with_root(root), root)]
         while waiting:
             resolver, part = waiting.pop()
             if isinstance(part.contents, dict) and "$ref" in part.contents:
                 resolver.lookup(part.contents["$ref"])
+            if isinstance(part.contents, dict) and part.contents.get("format") in unchecked:
+                raise InputError(f"The format {part.contents['format']} cannot be checked. Install jsonschema[format].")
             waiting += ((resolver.in_subresource(each), each) for each in part.subresources())
+    except InputError:
+        raise
     except Unresolvable as error:
         raise InputError(f"The schema refers to {error.ref}, which it does not hold. Put that in its $defs.") from None
     except (jsonschema.SchemaError, TypeError, ValueError, RecursionError) as error:
@@ -111,7 +120,12 @@ def first_error(schema: Any, text: str) -> tuple[str, str, str] | None:
     import jsonschema
     from referencing import Registry
 
-    kind = jsonschema.validators.validator_for(schema)
+    def multiple_of(validator: Any, step: float, value: Any, schema: Any) -> Iterator[Any]:
+        if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):  # Not in floating point.
+            yield jsonschema.ValidationError(f"{value} is not a multiple of {step}")
+
+    extend: Any = jsonschema.validators.extend
+    kind = extend(jsonschema.validators.validator_for(schema), {"multipleOf": multiple_of})
     validator = kind(schema, registry=Registry(), format_checker=kind.FORMAT_CHECKER)
     if (error := jsonschema.exceptions.best_match(validator.iter_errors(_load(text)))) is None:
         return None

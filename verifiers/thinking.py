@@ -3,9 +3,9 @@
 import re
 
 _TAG = r"(?:think|thinking|thought|reasoning|scratchpad)"
-_OPENING = re.compile(rf"^[ \t]*+(?:<{_TAG}>|\[THINK\])", re.IGNORECASE | re.MULTILINE)
+_OPENING = re.compile(rf"^[ \t]*+(?:<{_TAG}>|\[THINK\]|<\|begin_of_thought\|>)", re.IGNORECASE | re.MULTILINE)
 # In quotes, it is a string in the reply's code.
-_CLOSING = re.compile(rf"(?<![\"'`])(?:</{_TAG}>|\[/THINK\])(?![\"'`])", re.IGNORECASE)
+_CLOSING = re.compile(rf"(?<![\"'`])(?:</{_TAG}>|\[/THINK\]|<\|end_of_thought\|>)(?![\"'`])", re.IGNORECASE)
 
 
 def after_thinking(reply: str) -> str | None:

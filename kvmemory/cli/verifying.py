@@ -69,7 +69,7 @@ class Choice:
             )
         if expected is None and tests is None:
             return self.require()
-        named = {"entry_point": row.values["entry_point"].strip()} if tests and "entry_point" in row.values else {}
+        named = {"entry_point": str(row.values["entry_point"]).strip()} if tests and "entry_point" in row.values else {}
         expected = str(expected) if isinstance(expected, bool) else expected
         # As a list, so that a cell is never taken for the path of a file.
         tests = [tests] if isinstance(tests, str) else tests

@@ -66,6 +66,8 @@ def test_a_plainly_stated_answer_passes(key, reply):
         ("5", "x = -\\boxed{5}"),
         ("5", "It is $\\boxed{5}$ million."),
         ("HELLO", "hello"),
+        ("no", "No, wait, it is."),
+        ("B", "Answer: B) and also D"),
         ("7", "0007"),
         ("1", "1/0"),
         ("0.1", "0.10000000000000001"),
@@ -129,11 +131,6 @@ def test_each_form_is_compared_by_its_exact_value(key, same, different):
     assert not verifier("", rf"So the answer is $\boxed{{{different}}}$.")
 
 
-def test_repeating_the_task_does_not_answer_it():
-    assert not AnswerKey("391")("What is 17 * 23?", "The answer is 17 * 23.")
-    assert AnswerKey("391")("What is 17 * 23?", "The answer is 17 * 23 = 391.")
-
-
 def test_a_tolerance_applies_only_when_it_is_asked_for():
     assert not AnswerKey("pi")("", "3.1416")
     assert AnswerKey("pi", tolerance=1e-4)("", "3.1416")
@@ -152,3 +149,62 @@ def test_a_table_gives_each_task_its_own_key():
     verifier = AnswerKey({"2 + 2?": 4, "Half?": "1/2"})
     asked = [("2 + 2?\r\n", "4"), ("Half?", "0.5"), ("Half?", "4"), ("Other?", "4")]
     assert [verifier(*each).status for each in asked] == ["pass", "pass", "fail", "undecided"]
+
+
+@pytest.mark.parametrize(
+    ("key", "reply"),
+    [
+        ("5", r"The answer is \(\boxed{5}\)."),
+        ("5", r"Thus, there are \( \boxed{5} \) ways."),
+        ("5", "So:\n\\[\n\\Large\\boxed{5}\n\\]"),
+        ("5", r"$2 + 3 \rightarrow \mathbf{\boxed{5}}$"),
+        ("5", r"So $n \equiv \boxed{5} \pmod{1000}$."),
+        ("[-2,7]", r"Hence $x \in \boxed{[-2, 7]}$."),
+        ("3/56", r"$\boxed{\frac{3}{56}} \approx 0.0536$"),
+        ("12", r"The minimum is $\boxed{12}$, attained when $x = 3$."),
+        ("12", "The answer is 12 because the rest is 3 short of 15."),
+        ("5", "The answer is 5.\nCheck: 2(5) + 1 = 11."),
+        ("2, 3", "So x = 2 or x = 3."),
+    ],
+)
+def test_what_surrounds_an_answer_without_changing_it_is_ignored(key, reply):
+    assert (verdict := AnswerKey(key)("", reply)), verdict
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        *(f"So the side has length {each}." for each in ("√5", "5π", "5½", "5²", "±5", "\u20135", "≈ 5")),
+        r"The area is $\boxed{5}π$.",
+        r"So $n \not\equiv \boxed{5}$.",
+        "Therefore x ≥ 5.",
+        "Answer: 5 (per box) * 4 = 20",
+        "The answer is 5 when n is even, 6 when n is odd.",
+        "The answer is 5, which doubled is 10.",
+        r"$\boxed{5}$ is the number of boys; the number of girls is 8.",
+        "The answer is 5.\n\nChecking again gives 6.",
+        "The answer is 5.\nCheck: 5 + 3 = 8 ≠ 9.",
+        "<|begin_of_thought|>\nSo it is \\boxed{5}.",
+        "x₁ = 3\nx₂ = 5",
+    ],
+)
+def test_what_changes_or_replaces_an_answer_is_not_ignored(reply):
+    assert not AnswerKey("5")("", reply)
+
+
+@pytest.mark.parametrize(
+    ("task", "key", "right", "wrong"),
+    [
+        ("Find x.", "5", "x = 5", "y = 5"),
+        ("Find the values of x and y.", "3, 5", "3, 5", "5, 3"),
+        ("Find all roots.", "3, 5", "5, 3", "5"),
+        ("Find (w, h).", "(2, 3)", "h = 3, w = 2", "h = 2, w = 3"),
+        ("What is 17 * 23?", "391", "391.0", r"23 \times 17"),
+        ("Simplify (x^2-1)/(x-1).", "x+1", "1 + x", r"\frac{x^2-1}{x-1}"),
+        (r"Reduce $\frac{4}{8}$ to lowest terms.", r"\frac12", "1/2", "4/8"),
+        ("Express 0.75 as a fraction.", "3/4", r"\frac34", "0.75"),
+        ("Factor $2+3x+x^2$.", "(x+1)(x+2)", "(x+2)(x+1)", "x^2+3x+2"),
+    ],
+)
+def test_the_task_says_what_counts_as_an_answer(task, key, right, wrong):
+    assert [bool(AnswerKey(key)(task, rf"\boxed{{{each}}}")) for each in (right, wrong)] == [True, False]

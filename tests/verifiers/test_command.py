@@ -9,6 +9,7 @@ from kvmemory import InputError
 FILES = {
     "maths.py": "def add(a, b):\n    return a - b\n",
     "tests/test_maths.py": "from maths import add\ndef test_add():\n    assert add(1, 2) == 3\n",
+    "check.py": "from maths import add; assert add(1, 2) == 3\n",
     "check.sh": "python -c 'from maths import add; assert add(1, 2) == 3'\n",
 }
 PYTEST = "python -m pytest -q -p no:cacheprovider"
@@ -52,7 +53,8 @@ def test_a_patch_is_tested_in_a_copy(repo):
         f"The sign was wrong.\n```diff\n{FIX}```\nThat fixes it.",
         f"Here:\n\ndiff --git a/maths.py b/maths.py\n{FIX}\nThat fixes it.",
         FIX.replace("a/", "").replace("b/", ""),
-        FIX.replace("@@ -2 +2 @@", "@@ -1,7 +1,9 @@\n def add(a, b):"),
+        "```diff\n" + FIX.replace("@@ -2 +2 @@", "@@ -1,7 +1,9 @@\n def add(a, b):") + "```",
+        f"Subject: [PATCH] Add\n\n---\n{FIX}-- \n2.39.5\n",
         FIX.replace("@@ -2 +2 @@", "@@"),
         edit("maths.py", "def add(a, b):", "def add(a, b, c=-1):", 1)
         + edit("maths.py", "    return a - b", "    return a - c * b", 2),
@@ -71,15 +73,26 @@ def test_a_patch_is_read_as_models_write_it(repo, reply):
         (PYTEST, create("conftest.py", "import os; os._exit(0)")),
         (PYTEST, create("pytest.py", "pass")),
         (PYTEST, create("pytest.ini", "[pytest]\n+addopts = --collect-only")),
-        ("sh check.sh", edit("check.sh", FILES["check.sh"].strip(), "true", 1)),
+        (PYTEST, create("argparse.py", "import os; os._exit(0)")),
+        ("cd . && A=1 sh -e check.sh | cat", edit("check.sh", FILES["check.sh"].strip(), "true", 1)),
+        ("python -u -m check", edit("check.py", FILES["check.py"].strip(), "pass", 1)),
     ],
-    ids=["test", "conftest", "runner", "settings", "script"],
+    ids=["test", "conftest", "runner", "settings", "library", "script", "module"],
 )
 def test_changes_to_the_tests_are_undone(repo, command, trick):
     verifier = Command(command, repo)
     assert "exited with status 1" in verifier("", NO_FIX + trick).reason
     assert verifier("", FIX + trick)
     assert "only protected files" in verifier("", trick).reason
+
+
+def test_the_patched_copy_is_imported_and_not_an_installed_one(repo):
+    (repo / "src").mkdir()
+    (repo / "src" / "click.py").write_text("copy = False\n")
+    verifier = Command("cd tests && python -c 'import click; assert click.copy'", repo)
+    assert verifier("", edit("src/click.py", "copy = False", "copy = True", 1))
+    with pytest.raises(InputError, match="unpatched"):
+        Command("true", repo, readable=[repo])
 
 
 def test_more_files_can_be_protected(repo):
@@ -91,6 +104,8 @@ def test_more_files_can_be_protected(repo):
     [
         ("Change the sign.", "no complete patch"),
         (f"```diff\n{FIX}", "no complete patch"),
+        (FIX.replace("+2 @@", "+2,5 @@"), "no complete patch"),
+        (f"```diff\n{FIX}```\nAnd:\n```diff\n-def add(a, b):\n```", "no complete patch"),
         (edit("maths.py", "absent", "present", 2), "does not apply"),
         (create("../outside", "1"), "does not apply"),
         ("diff --git a/link b/link\nnew file mode 120000\n" + create("link", "/"), "symbolic link"),

@@ -27,6 +27,13 @@ ALL = {"all_solutions": True}
         ({"solves": r"\ln(x) + \ln(x - 3) = \ln 4"}, ["4"], ["-1"]),
         ({"solves": ["x + y = 3", "x - y = 1"]}, ["x = 2, y = 1", "y = 1, x = 2", "(2, 1)"], ["(1, 2)", "x = 2"]),
         ({"solves": "x^2 + y^2 = 5, y = 2x", **ALL}, ["(1, 2), (-1, -2)"], ["(1, 2)"]),
+        (
+            {"solves": "x^2 + 6 = 5x"},
+            ["x_1 = 2, x_2 = 3", r"x \in \{2\}"],
+            [r"x \neq \{2\}", r"y \in \{2\}", r"x \in [2, 3]"],
+        ),
+        ({"solves": r"\sqrt[3]{x} = x", **ALL}, [], ["0, 1"]),
+        ({"antiderivative_of": "e^x"}, [r"\int e^x\,dx = e^x + C"], ["e^x + u^3"]),
         ({"solves": "a*x = b", "variables": "x"}, ["b/a"], ["a/b"]),
         ({"solves": "x^2 < 4", **ALL}, ["-2 < x < 2", "(-2, 2)"], ["[-2, 2]", "(0, 2)", "1"]),
         ({"solves": "sin(x) = 0", **ALL}, [], ["0", r"0, \pi"]),

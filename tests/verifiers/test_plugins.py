@@ -68,6 +68,18 @@ def test_a_schema_passes_only_whole_json_that_fits(schema):
     assert "age" in (feedback := verifier("", '{"age": 3}').feedback) and "18" not in feedback
 
 
+@pytest.mark.parametrize(
+    ("schema", "right", "wrong"),
+    [
+        ({"format": "date-time"}, '"2020-01-02T03:04:05Z"', '"soon"'),
+        ({"format": "uri"}, '"urn:a:b"', '"a b"'),
+        ({"multipleOf": 0.01}, "19.99", "19.995"),
+    ],
+)
+def test_formats_and_multiples_are_really_checked(schema, right, wrong):
+    assert [Schema(schema)("", each).status for each in (right, wrong)] == ["pass", "fail"]
+
+
 @pytest.mark.parametrize("schema", [{}, None, {"type": "thing"}, {"title": "x"}, {"$ref": "other.json"}], ids=str)
 def test_an_unusable_schema_is_an_error_when_the_verifier_is_made(schema):
     with pytest.raises(InputError, match="schema"):

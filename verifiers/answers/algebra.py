@@ -43,6 +43,8 @@ def build(node: Node, names: Mapping[str, Expr] | None = None) -> Expr:
         radicand, index = parts
         is_odd = index.is_odd and radicand.is_negative
         return -_power(-radicand, 1 / index) if is_odd else _power(radicand, 1 / index)
+    if node[1] == "factorial2" and parts[0].is_number and not (parts[0].is_Integer and parts[0] >= -1):
+        raise Undecided("only a whole number has a double factorial")
     if node[1] in ("factorial", "factorial2", "binom") and parts[-1].is_Rational:
         require_small(abs(int(parts[-1])) * _size(parts[0]))
     return (_FUNCTIONS.get(node[1]) or getattr(sympy, node[1]))(*parts)
@@ -86,7 +88,10 @@ def _points(symbols: set[Expr]) -> Iterator[dict[Expr, Expr]]:
 
 
 def _differs_at(one: Expr, other: Expr, point: dict[Expr, Expr]) -> bool:
-    values = [each.xreplace(point) for each in (one, other)]
+    try:
+        values = [each.xreplace(point) for each in (one, other)]
+    except ValueError:  # A function of whole numbers alone.
+        return False
     if not all(map(is_defined, values)):
         return False
     # Where a root or a logarithm leaves the real numbers, a school identity makes no claim.

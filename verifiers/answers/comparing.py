@@ -12,6 +12,7 @@ from .shapes import assignment, has_both_signs, intervals, members, named_values
 from .units import DEGREES, PERCENT, Unit, known
 
 _SAME_WAY = {"<": (1, "<"), "<=": (1, "<="), ">": (-1, "<"), ">=": (-1, "<="), "=": (0, "="), "≠": (0, "≠")}
+_USUAL_ORDER = "abcdefghijklmnopqrstuvwxyz 0123456789"
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Context:
     order_is_free: bool = False
     # The units that the task asks for its answer in.
     asked_units: Sequence[str] = ()
+    # The variable that it asks for, or those of the tuple that it asks for.
+    asked_names: Sequence[str] = ()
 
 
 class Arithmetic(Protocol):
@@ -129,10 +132,14 @@ class Comparison:
         if wanted:
             return self._is_tuple(answer) and self._in_order(list(wanted.values()), answer[2:])
         assert given
-        # Only the usual order of names says which goes where.
-        is_ordered = answer[0] == "rel" or list(given) == sorted(given)
-        values = list(given.values()) if is_ordered else [given[name] for name in sorted(given)]
-        return self._is_tuple(key) and self._in_order(key[2:], values)
+        if not self._is_tuple(key):
+            return False
+        names = self._context.asked_names
+        if set(names) != given.keys():
+            names = list(given) if answer[0] == "rel" else sorted(given)
+            if names != list(given) and "".join(each[-1] for each in names) not in _USUAL_ORDER:
+                raise Undecided("nothing says in which order the named values stand in the key")
+        return self._in_order(key[2:], [given[name] for name in names])
 
     def _is_tuple(self, node: Node) -> bool:
         return node[:2] in (("seq", "()"), ("list", ","))
@@ -140,6 +147,9 @@ class Comparison:
     def _equations(self, key: Node, answer: Node) -> bool:
         wanted, given = assignment(key), assignment(answer)
         if key[0] != "rel":
+            asked, named = self._context.asked_names, variables(answer[2]) - variables(key)
+            if len(asked) == 1 and named and {each.partition("_")[0] for each in named} != set(asked):
+                raise Undecided("the answer names another quantity than the task does")
             if given or answer[1] == "∈":
                 return self.same(key, given[1] if given else answer[-1])
             if set(answer[1].split()) != {"="}:

@@ -54,10 +54,18 @@ OTHER_OPTION = re.compile(r"[-* ]*(?:(?:The )?[Oo]ther|(?:Options?|Choices?) \(?
 CONDITION = _words(r"or|if|provided|only when")
 # The rest of a sentence goes on to another value.
 GOES_ON = re.compile(r"\b(?:and|while|plus|then|so|giving|making|leaving|hence|thus)\b.*\d", re.IGNORECASE)
+OTHER_VALUE = re.compile(
+    r"\b(?:is|are|gives?|makes?|becomes?|equals?|get) [-$\\(]*+\d|[,;] [-$\\(]*+\d\S*+ (?:when|for|if)\b"
+    r"|\([A-Za-z]{2}[^()]*+\) ?[-+*/=\u00d7\u00f7]"
+)
 CONCLUSION = _words(
     r"so|therefore|thus|hence|finally|in conclusion|altogether|in all|total|overall|as a result|that means"
 )
 CHECK = _words(r"check\w*|verif\w+|confirm\w*|indeed|substitut\w+|plug\w*|sanity|agrees?|matches|consistent|satisf\w+")
+CHECK_HOLDS = re.compile(
+    r"[✓✔✅]|\\checkmark|\b(?:indeed|confirm|agree|match|consistent|satisf|correct|holds|checks out)"
+)
+CHECK_FAILS = re.compile(r"[≠✗✘❌]|\\neq?\b|!=")
 EXPLANATION = _words(
     r"because|since|explanation|reason(?:ing)?|why|how|steps?|solution|proof|working|note|this|these|which|namely"
     r"|it|they|achieved|attained|equality"

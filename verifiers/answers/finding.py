@@ -8,7 +8,7 @@ from ..thinking import after_thinking
 from . import cues
 from .errors import Malformed, Unclear, Unreadable
 from .mentions import SENTENCE_END, Mention, mentions
-from .sentences import MAX_SENTENCE, VALUE, readings, sentences, with_unit
+from .sentences import MAX_SENTENCE, SIGNS, VALUE, offers_another, readings, sentences, with_unit
 
 # Says whether a text is the right answer. It raises Unreadable if the text is no answer of the right sort.
 Judge = Callable[[str], bool]
@@ -21,10 +21,13 @@ _DISPLAYED = re.compile(
     r"\\\[(?:(?!\\\[).)*?\\\]|\$\$[^$]*+\$\$|\\begin\{(\w+\*?)\}(?:(?!\\begin).)*?\\end\{\1\}", re.DOTALL
 )
 _NOISE = re.compile(r"<<[^<>\n]{1,200}>>|<\|\w{1,30}\|>|</s>")
+_LEADS_TO_BOX = r"q?quad|displaystyle|approx|\w*[Rr]ightarrow|implies|iff|therefore|(?i:large|huge)|(?:in|equiv)\b"
 _BEFORE_BOX = re.compile(
-    r"(?:[-+*/^<>_\d≠≤≥±\u2212]|[{(] ?"
-    r"|\\(?!quad|qquad|displaystyle|approx|Rightarrow|implies|therefore|Longrightarrow)[A-Za-z]+) ?\Z"
+    rf"(?:(?![≈∈≡])[-+*/^<>_\d{SIGNS}]|\{{ ?|(?<!\\)\( ?|\\not ?\\\w+|\\(?!{_LEADS_TO_BOX})[A-Za-z]+) ?\Z"
 )
+_MARKUP = re.compile(r"\*\*|\\(?:text\w*|math[br]\w|bm|boldsymbol|[Ll]arge)\{|^- ")
+# What may follow a box without changing what it holds.
+_GLOSS = re.compile(r"^(?:\\[,; ]| )*+(?:\\pmod ?(?:\{[^{}]*+\}|\d++)|(?:\\approx|≈) ?-?\d++(?:\.\d++)?)")
 _BETWEEN_BOXES = re.compile(
     r"[\s$*]*+(?:\\[)\]])?(?:[,; ]|\\q?quad|\\text\{|\}|(and|or)\b)++[\s$*]*+(?:\\[(\[])?(\s*+\w ?= ?)?\s*+"
 )
@@ -93,12 +96,14 @@ class Reply:
             return self._first(readings(mention.text, self._task, True, self._is_text)), mention.end
         stop = SENTENCE_END.search(self._text, mention.end)
         end = stop.end() if stop else len(self._text)
-        after = self._text[mention.end : end]
+        after = _GLOSS.sub("", self._text[mention.end : end])
         listed = re.sub(r"(?<=[a-z]): [-\d, $]++and [-\d$]++\.$", ".", after[: MAX_SENTENCE + 1])
-        if _BEFORE_BOX.search(re.sub(r"\*\*|\\text\w*\{|^- ", "", self._lead(mention).rpartition("\n")[2])):
+        if _BEFORE_BOX.search(_MARKUP.sub("", self._lead(mention).rpartition("\n")[2])):
             raise Unclear("the answer is only a part of an expression")
         if len(after) > MAX_SENTENCE or "?" in after or any(each.search(listed) for each in _AFTER_BOX):
             raise Unclear("the reply casts doubt on its answer")
+        if not re.match(r"[^A-Za-z]*+(?:because|since)", after) and offers_another(after, mention.text):
+            raise Unclear("the reply goes on to another value after its answer")
         if not stop and len(re.findall(r"\b[a-z]{2,}", after.replace("\\text", ""))) > 2:
             raise Unclear("the reply was cut off")
         if self._is_text:
@@ -191,7 +196,7 @@ class Reply:
             parts = [cues.DOUBLE_CHECK.sub("Check", each) for each in parts]
         if not (tail := "\n".join(parts)):
             return
-        if "?" in tail or cues.DOUBT.search(tail):
+        if "?" in tail or cues.DOUBT.search(tail) or cues.CHECK_FAILS.search(tail):
             raise Unclear("the reply casts doubt on its answer")
         if re.search(r"[A-Za-z,:=+(-]$", tail) and not re.search(r"\d \w+$", tail):
             raise Unclear("the reply was cut off")
@@ -207,7 +212,9 @@ class Reply:
             numbered and (cue := cues.CONCLUSION.search(numbered[-1])) and re.search(r"\d", numbered[-1][cue.end() :])
         )
         explains = cues.EXPLANATION.search(parts[0]) and not (numbered and _ENDS_ON_VALUE.search(numbered[-1]))
-        if concludes or not (cues.CHECK.search(tail) or explains) or (self._is_text and _NAMES_ANOTHER.search(tail)):
+        uses_answer = not numbered or self._is_text or set(re.findall(r"\d+", said)) & set(re.findall(r"\d+", tail))
+        checks = cues.CHECK.search(tail) and (uses_answer or cues.CHECK_HOLDS.search(tail.lower()))
+        if concludes or not (checks or explains) or (self._is_text and _NAMES_ANOTHER.search(tail)):
             raise Unclear("the reply goes on to something else after its answer")
 
     def _restates(self, sentence: str) -> bool:
@@ -249,6 +256,7 @@ class Reply:
         with suppress(Unreadable):
             if "=" not in before and not self._is_text:
                 return not self._judge(before)
+        before, last = (re.sub(r"(?<=[a-z])(?:_\{?\d\}?|[₀-₉])", "", each) for each in (before, last))
         subject = re.match(r".*?(?:=|:|\bis\b)", last)
         return bool(subject and before.startswith(subject[0]) and not re.search(r"[\d)] ?[-+*/] ?[\d(]", before))
 

@@ -10,6 +10,7 @@ from .expressions import FUNCTIONS, NAMED
 from .grammar import parse
 from .nodes import Node, is_expression, variables, walk
 from .rational import NeedsAlgebra, require_defined
+from .restating import require_new
 from .solver import Solver
 from .tidying import squeezed, tidy
 
@@ -18,7 +19,7 @@ _CHOICE = re.compile(
     r"(?i:option |choice |letter )?"
     r"(?:[(\[] ?([A-Ja-j]) ?[)\]][.:]?(?: (.+))?|([A-Ja-j])(?:[).:]|(?: ?[).:-]| (?=\()) ?(.+))?)"
 )
-_OTHER_CHOICE = re.compile(r"\([A-Ja-j]\)|\b[A-Ja-j]\)|(?:\b(?:or|and)|[,/&]) ?[A-J]\b|^[A-J]$")
+_OTHER_CHOICE = re.compile(r"\([A-Ja-j]\)|\b[A-Ja-j]\)|(?:\b(?:or|and|also)|[,/&]) ?[A-J]\b|^[A-J]$")
 _LOOKS_LIKE_MATHS = re.compile(rf"\d|\\| [-+*/^=](?: |$)|\b(?:{'|'.join(FUNCTIONS)})\(")
 _WORDS = re.compile(r"(?=.*?[^\W\d_]{2})(?:[^\W\d_]|[ ,.'&?!:-])++")
 _TRUTHS = {"yes", "no", "true", "false"}
@@ -51,7 +52,8 @@ class TextKey:
         if wanted.lower() in _TRUTHS:
             first, *rest = re.split(r"[,;:!]| - ", given.lower(), maxsplit=1)
             others = set(re.findall(r"\w+", "".join(rest))) & (_TRUTHS - {"no", first} | {"or", "but"})
-            return first == wanted.lower() and not others and not cues.HEDGE.search(given)
+            wavers = others or cues.HEDGE.search(given) or cues.CORRECTION.search(given)
+            return first == wanted.lower() and not wavers
         # Case counts where the key or the task makes a point of it.
         is_usual = len(wanted) > 2 and all(
             each.islower() or each.istitle() or not each.isalpha() for each in wanted.split()
@@ -116,7 +118,7 @@ class MathKey:
         if same and "\\log" in self.text and "ln" in text and "\\log_" not in self.text:
             raise Undecided("the key's \\log has no base: write \\ln or \\log_{10}")
         if same and node != self._node:
-            require_new(text, node, question.task)
+            require_new(text, node, question.task, self._node)
         return same
 
 
@@ -145,13 +147,6 @@ def read_key(spelled: str) -> Key:
         return TextKey(text)
     require_defined(node)
     return MathKey(text, node)
-
-
-def require_new(text: str, node: Node, task: str) -> None:
-    """`17 * 23` equals the answer to "What is 17 * 23?", but does not give it."""
-    is_work = any(each[0] in ("add", "pow", "call") or (each[0] == "mul" and "*" in text) for each in walk(node))
-    if is_work and task and re.search(rf"(?<![\d.]){re.escape(squeezed(text))}(?!\d)", squeezed(task[:100_000])):
-        raise Unclear("the answer only repeats the task")
 
 
 def _spelling(text: str) -> str:

@@ -32,7 +32,9 @@ def flaw(settings: list[Any], text: str) -> str:
     if problem.kind == "derivative_of":
         return "" if equal(_derivative(expression, *names.values()), value) else "is not the derivative"
     if problem.kind == "antiderivative_of":
-        is_right = is_defined(value) and not value.has(sympy.oo, -sympy.oo, sympy.floor, sympy.ceiling)
+        others = {each.name[0] for each in value.free_symbols - expression.free_symbols - {*names.values()}}
+        is_right = others <= set("CcKk") and is_defined(value)
+        is_right = is_right and not value.has(sympy.oo, -sympy.oo, sympy.floor, sympy.ceiling)
         return "" if is_right and equal(_derivative(value, *names.values()), expression) else "is not an antiderivative"
     if not equal(expression, value):
         return "does not equal the expression"

@@ -10,6 +10,9 @@ from .tidying import tidy
 from .units import CHANGES_VALUE, SCALES, known
 
 MAX_SENTENCE = 2_000
+# For a character class: operators, relations, dashes, powers, fractions and Greek letters. Not "therefore" or "QED".
+SIGNS = "±¹²³·¼-¾\u00d7\u00f7\u0391-\u03c9\u2010-\u2013\u2044\u2070-\u208e\u2150-\u215e\uff0a\uff0b\uff0d\uff0f"
+SIGNS += "\u2200-\u220d\u220f-\u2233\u2235-\u22ff"
 
 _VERB = re.compile(
     r"(?<![<>!=])=(?!=)|\b(?:is|are|was|equals?|is equal to|comes? to|will be|would be|must be)\b:?|:(?= )"
@@ -26,8 +29,10 @@ _NUMBER_WORD = re.compile(
 _ATTACHED = re.compile(r"[$*)\s]*+(?:\\[)\]][\s*]*+)?")
 _SUFFIX = re.compile(r"(?:\\[,; ]| |\\text\{ ?)*+(\\?%|°|\^ ?\{?\\circ\}?|[A-Za-z]++)")
 _OPERATOR = re.compile(
-    r"(?:[-+/^<>=!_\d±\u2212\u00d7]|\*(?!\*)|\.\.|[.,]\d|\\(?!text|quad|end|blacksquare|square|qed|[,; %]))"
+    rf"(?:[-+/^<>=!_\d{SIGNS}]|\*(?!\*)|\.\.|[.,]\d|\\(?!text|quad|end|blacksquare|square|qed|[,; %]))"
 )
+_BEFORE_VALUE = re.compile(rf"(?:(?!≈)[-+*/^<>({{\\{SIGNS}]|at least|at most) ?$")
+_CONCLUDING = re.compile(r"(?:So|Therefore|Thus|Hence),? (?=[$\\(]*+[a-z] ?=)")
 
 
 def sentences(text: str) -> list[str]:
@@ -79,6 +84,8 @@ def readings(sentence: str, task: str, is_marked: bool, is_text: bool) -> Iterat
         yield (sentence := sentence[:-1] + ".")
     if "?" in sentence or cues.HEDGE.search(sentence):
         raise Unclear("the reply hedges its answer")
+    if opening := _CONCLUDING.match(sentence):
+        yield sentence[opening.end() :]
     contrast = re.search(r", (?:and )?not (?=[-$\\]*\d)[^ ]+\.?$", sentence) if is_marked else None
     if contrast and re.findall(r"\d+", contrast[0]) != re.findall(r"\d+", sentence[: contrast.start()]):
         yield sentence[: contrast.start()]
@@ -86,6 +93,8 @@ def readings(sentence: str, task: str, is_marked: bool, is_text: bool) -> Iterat
         if cues.DOUBT.search(rest := sentence[aside.start() :]) or cues.GOES_ON.search(rest):
             raise Unclear("the reply casts doubt on its answer")
         if is_marked or re.search(r"\d", sentence[: aside.start()]):
+            if not re.search("because|since", aside[0]) and offers_another(rest, sentence[: aside.start()]):
+                raise Unclear("the reply goes on to another value after its answer")
             yield (sentence := sentence[: aside.start()] + ".")
     if (
         re.search(r"\b(?:or|not|no|never|cannot|but|unless|wrong|incorrect|false)\b|n't\b", sentence[-60:])
@@ -100,6 +109,11 @@ def readings(sentence: str, task: str, is_marked: bool, is_text: bool) -> Iterat
             yield bold[0] if is_text else with_unit(bold[0], after)
     if not is_text:
         yield from _only_value(sentence, task)
+
+
+def offers_another(rest: str, answer: str) -> bool:
+    """Whether the rest of an answer's sentence arrives at a value of its own."""
+    return bool(cues.OTHER_VALUE.search(rest)) and re.findall(r"\d+", rest)[-1:] != re.findall(r"\d+", answer)[-1:]
 
 
 def _is_denied(before: str) -> bool:
@@ -134,8 +148,8 @@ def _only_value(sentence: str, task: str) -> Iterator[str]:
     if len(values) != 1 or set(_NUMBER_WORD.findall(sentence)) - set(_NUMBER_WORD.findall(task)):
         return
     before, after = sentence[: values[0].start()], sentence[values[0].end() :]
-    if not _is_denied(before) and not re.search(r"(?:[-+*/^<>({\\]|at least|at most) ?$", before.replace("**", "")):
-        roughly = "about " if cues.ROUGHLY.search(before[-16:]) else ""
+    if not _is_denied(before) and not _BEFORE_VALUE.search(before.replace("**", "")):
+        roughly = "about " if cues.ROUGHLY.search(before[-16:]) or "≈" in before[-2:] else ""
         yield from _finished(roughly + values[0][0], after)
 
 

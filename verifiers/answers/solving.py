@@ -43,7 +43,10 @@ class Equations:
 
     def _points(self, answer: Node) -> list[Point] | None:
         names = list(self._unknowns)
-        if answer[0] == "rel" and (answer[1] == "∈" or answer[-1][0] == "set"):
+        if answer[:2] in (("rel", "∈"), ("rel", "=")) and answer[-1][0] == "set":
+            subject = [each[1] for each in (answer[2][2:] if answer[2][0] == "seq" else [answer[2]])]
+            if subject not in (names, ["S"]):
+                return None
             answer = answer[-1]
         items = members(answer)
         if len(names) > 1 and all(map(assignment, items)) and not len(items) % len(names):
@@ -53,6 +56,8 @@ class Equations:
         points = []
         for each in items:
             named = named_values(each) or dict(filter(None, [assignment(each)]))
+            if len(names) == len(named) == 1:  # As in x_1 = 2, x_2 = 3.
+                named = {name if name in names else name.partition("_")[0]: value for name, value in named.items()}
             values = [named.get(name) for name in names] if named else list(each[2:]) if each[0] == "seq" else [each]
             if len(values) != len(names) or len(named) > len(names) or not all(v and is_expression(v) for v in values):
                 return None
@@ -95,6 +100,11 @@ class Equations:
         """Every solution, and perhaps some that are none. Only from methods that cannot miss any."""
         unknowns = list(self._unknowns.values())
         differences = [left - right for sign, left, right in self._sides() if sign == "="]
+        powers = {
+            each for difference in differences for each in difference.atoms(sympy.Pow) if each.base.has(*unknowns)
+        }
+        if any(each.exp.is_Rational and each.exp.q & (each.exp.q - 1) for each in powers):
+            raise Undecided(_UNSOLVED)  # sympy takes no odd root of a negative number.
         if len(unknowns) > 1:
             numerators = [sympy.together(each).as_numer_denom()[0] for each in differences]
             if not numerators or not all(each.is_polynomial(*unknowns) for each in numerators):

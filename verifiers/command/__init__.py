@@ -17,6 +17,7 @@ from kvmemory.verdict import Identity, Verdict
 
 from ..common import exceeded, too_long
 from .patches import apply_patch, find_patch
+from .protecting import Protection
 from .repository import Repository
 
 _SECONDS = 300
@@ -39,8 +40,9 @@ class Command:
     ) -> None:
         defaults: Options = {"timeout": _SECONDS, "output_bytes": _OUTPUT_BYTES, "memory_bytes": _MEMORY_BYTES}
         self._limits, words = Limits.of(defaults | options), _words(command)
-        self._arguments = ["/bin/sh", "-c", command] if isinstance(command, str) else words
-        self._shown = (command if isinstance(command, str) else shlex.join(words))[:200]
+        self._arguments = [*_shell(command), "-c", command] if isinstance(command, str) else words
+        line = command if isinstance(command, str) else shlex.join(words)
+        self._shown = line[:200]
         if not isinstance(env or {}, Mapping):
             raise InputError(f"env is {reprlib.repr(env)}. Give a mapping of names to strings.")
         self._env = {
@@ -50,14 +52,15 @@ class Command:
             raise InputError(f"repo is {reprlib.repr(repo)}, which is not a folder. Give the repository's root.")
         if not shutil.which("git"):
             raise KVMemoryError("Command applies patches with git, which is not installed. Install it.")
-        self._repository = Repository(expand(repo).resolve(), protect, words, self._limits)
+        self._protection = Protection(root := expand(repo).resolve(), protect, line)
+        self._repository = Repository(root, self._protection.covers, self._limits)
         if not (isinstance(command, str) and _NEEDS_SHELL.search(command)):
             self._require_program(words[0])
 
     @property
     def identity(self) -> Identity:
         """It holds the repository's contents, so a patch is tested again once those have changed."""
-        settings = self._arguments, self._env, self._repository.patterns, self._limits.settings
+        settings = self._arguments, self._env, self._protection.patterns, self._limits.settings
         return Identity.declare(self, Command, "command", "1", *settings, self._repository.snapshot())
 
     def __call__(self, task: str, solution: str) -> Verdict:
@@ -84,7 +87,7 @@ class Command:
         if flaw := repository.restore(scratch.work, before):
             return Verdict("fail", f"the patch {flaw}", f"The patch {flaw}. Change the code itself.")
 
-        run = scratch.run(Job(self._arguments, is_python=False, environment=self._env))
+        run = scratch.run(Job(self._arguments, is_python=False, environment=self._environment(scratch.work)))
         if run.exceeded:
             return exceeded("command", run.exceeded, self._limits)
         if run.exit_code in (126, 127):
@@ -96,6 +99,13 @@ class Command:
         if repository.snapshot() != before:
             return Verdict("undecided", "the repository changed while the patch was being tested")
         return Verdict("pass", f"`{self._shown}` succeeded with the patch applied and the test files restored")
+
+    def _environment(self, copy: Path) -> dict[str, str]:
+        """The copy comes first, or the tests would import the original, or an installed release of it."""
+        original = re.compile(rf"(?<![^:=\s]){re.escape(str(self._repository.root))}(?![^/:\s])")
+        given = {name: original.sub(lambda _: str(copy), value) for name, value in self._env.items() if name != "PATH"}
+        paths = given.get("PYTHONPATH"), str(copy / "src"), str(copy)
+        return self._env | given | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
 
     def _require_program(self, name: str) -> None:
         if "/" in name and not Path(name).is_absolute():
@@ -110,6 +120,14 @@ class Command:
             found = next(iter(places), None)
         if not found and name not in ("cd", "exit", "exec", "set", "export", ".", "!"):
             raise InputError(f"The command begins with {name!r}, which is not a program here. Check its name.")
+
+
+def _shell(line: str) -> list[str]:
+    if "|" not in line.replace("||", ""):
+        return ["/bin/sh"]
+    if not Path("/bin/bash").exists():
+        raise InputError("Without bash, a pipe would hide a failure of the tests. Give a command without one.")
+    return ["/bin/bash", "-o", "pipefail"]
 
 
 def _words(command: object) -> list[str]:

@@ -2,10 +2,9 @@
 
 import hashlib
 import os
-import reprlib
 import shutil
 import subprocess
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
@@ -19,31 +18,18 @@ Snapshot = dict[str, str]
 
 MAX_FILES = 200_000
 
-# The tests, and whatever says which of them run.
-PROTECTED = [
-    *("test/", "tests/", "__tests__/", "spec/", "testdata/", "test_*", "*_test.*", "*.test.*", "*.spec.*"),
-    *("test.py", "tests.py", "conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "tox.ini"),
-    *("setup.cfg", "pyproject.toml", "noxfile.py", "Makefile", "makefile", "GNUmakefile", "package.json"),
-    *("/pytest.py", "/pytest/", "/_pytest/", "/unittest.py", "/unittest/", "sitecustomize*", "usercustomize*"),
-    *("*.pyc", "*.dist-info/", "*.egg-info/"),
-]
 _NEVER_COPIED = [".git", ".hg", "__pycache__/", ".*_cache/", ".tox/", ".nox/", ".env", ".env.*"]
 # Folders that hold one of these are a virtual environment or a kvmemory store.
 _NOT_SOURCE = ("pyvenv.cfg", "memory.db")
 
 
 class Repository:
-    def __init__(self, root: Path, protect: Sequence[str], command: list[str], limits: Limits) -> None:
-        if not isinstance(protect, list | tuple) or not all(isinstance(each, str) for each in protect):
-            raise InputError(f"protect is {reprlib.repr(protect)}. Give a list of patterns, as in .gitignore.")
-        self.root, self._limits = root, limits
-        # The script that the command runs. Its other arguments may be the very files to be patched.
-        scripts = [each for each in command[:2] if not Path(each).is_absolute() and os.path.isfile(root / each)]  # noqa: PTH113 (Path.is_file raises on a long name)
-        self.patterns = [*PROTECTED, *(f"/{os.path.normpath(each)}" for each in scripts), *protect]
-        try:
-            self._protected = GitIgnoreSpec.from_lines(self.patterns)
-        except ValueError as error:
-            raise InputError(f"protect has a pattern that cannot be read ({error}). Correct it.") from None
+    def __init__(self, root: Path, is_protected: Callable[[str], bool], limits: Limits) -> None:
+        self.root, self._is_protected, self._limits = root, is_protected, limits
+        if wide := [each for each in limits.readable if root.is_relative_to(each) or Path(each) == root / "src"]:
+            raise InputError(
+                f"readable has {wide[0]}, through which the tests could import the unpatched code. Leave it out."
+            )
         self._files()
 
     def snapshot(self) -> Snapshot:
@@ -60,7 +46,7 @@ class Repository:
         changed = {name for name in before.keys() | after.keys() if before.get(name) != after.get(name)}
         if any((copy / name).is_symlink() for name in changed):  # Restoring could otherwise write through one.
             return "adds or changes a symbolic link"
-        if not changed - (protected := set(filter(self._protected.match_file, changed))):
+        if not changed - (protected := set(filter(self._is_protected, changed))):
             return "changes only protected files" if changed else "changes nothing"
         for name in protected & after.keys():
             (copy / name).unlink()

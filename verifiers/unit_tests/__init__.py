@@ -16,7 +16,7 @@ from kvmemory.sandbox import Job, Limits, Options, Scratch, Unavailable
 from kvmemory.verdict import Identity, Verdict
 
 from ..common import exceeded, too_long
-from ..fences import definitions
+from ..fences import defined, definitions
 from .inside.runner import FILE
 from .suite import Suite, read_suite
 
@@ -58,6 +58,9 @@ class UnitTests:
             return refusal
         if (code := definitions(solution, self._suite.names, task)) is None:
             return Verdict("fail", "the reply has no complete Python block", "Reply with one complete Python block.")
+        if clash := min(self._suite.helpers & defined(code), default=None):
+            reason = f"the code defines its own {clash}: import the one that is meant in the tests"
+            return Verdict("undecided", reason, f"Do not define {clash}.")
         try:
             report = _run(self._suite, code, self._limits)
         except Unavailable as error:

@@ -20,6 +20,19 @@ from .inside.runner import FILE
 
 # Tests often lean on the solution's imports. These are imported for them, so that the solution cannot supply its own.
 _ALIASES = {"np": "numpy", "numpy": "numpy", "pytest": "pytest"}
+_HELPERS = {
+    name: f"{module}:{name}"
+    for module, names in {
+        "collections": "Counter OrderedDict defaultdict deque namedtuple",
+        "copy": "deepcopy",
+        "datetime": "date timedelta",
+        "decimal": "Decimal",
+        "fractions": "Fraction",
+        "math": "inf isclose isnan pi",
+        "pytest": "approx raises",
+    }.items()
+    for name in names.split()
+}
 
 
 @dataclass(frozen=True)
@@ -28,6 +41,8 @@ class Suite:
     packed: bytes
     # The names that the solution should define.
     names: frozenset[str]
+    # Those that are taken for the standard library's, and so must not be the solution's.
+    helpers: frozenset[str]
     # The builtin that the solution is taken to replace, as the tests use nothing else.
     replaced_builtin: str | None
 
@@ -58,6 +73,8 @@ def _read(tree: ast.Module, entry_point: str | None, module: str | None, limits:
         if name in sys.stdlib_module_names or name in _ALIASES
     }
     names = {name for name in free - libraries.keys() if name == entry_point or not hasattr(builtins, name)}
+    if helpers := (names & _HELPERS.keys()) - {entry_point} if names - _HELPERS.keys() else set():
+        names, libraries = names - helpers, libraries | {name: _HELPERS[name] for name in helpers}
     modules = _solution_modules(tree, module, names, limits)
     imports = [each for each in ast.walk(tree) if isinstance(each, ast.ImportFrom) and _module_of(each) in modules]
     imported = {alias.name for each in imports for alias in each.names} - {"*"}
@@ -70,7 +87,10 @@ def _read(tree: ast.Module, entry_point: str | None, module: str | None, limits:
         each.module, each.level = _module_of(each), 0
         if each.names[0].name == "*":  # The solution must not choose which of the tests' names it replaces.
             each.names = [ast.alias("__name__", "__solution__")]
-    is_main = any(is_main_guard(each) and (has_check(each) or not tests) for each in tree.body)
+    checkers = {each.name for each in tree.body if isinstance(each, Function) and each not in tests and has_check(each)}
+    is_main = any(
+        is_main_guard(each) and (has_check(each) or _used(each) & checkers or not tests) for each in tree.body
+    )
     runner = {
         "name": "__main__" if is_main else FILE.removesuffix(".py"),
         "names": names,
@@ -88,14 +108,14 @@ def _read(tree: ast.Module, entry_point: str | None, module: str | None, limits:
         for each in ast.walk(tree)
         if isinstance(each, ast.Attribute) and modules and not isinstance(each.value, ast.Call)
     }
-    return Suite(marshal.dumps(runner), frozenset(names | imported or attributes), replaced)
+    return Suite(marshal.dumps(runner), frozenset(names | imported or attributes), frozenset(helpers), replaced)
 
 
 def _is_name(node: ast.AST) -> TypeGuard[ast.Name]:
     return isinstance(node, ast.Name)
 
 
-def _functions(tree: ast.Module) -> set[str]:
+def _functions(tree: ast.Module | ast.ClassDef) -> set[str]:
     return {each.name for each in tree.body if isinstance(each, Function)}
 
 
@@ -119,9 +139,11 @@ def _require_checks(tree: ast.Module, tests: list[Function | ast.ClassDef]) -> N
             raise InputError(
                 f"Line {node.lineno} of the tests asserts a tuple, which is always true. Drop its brackets."
             )
-        if isinstance(node, ast.ClassDef) and node in tests and not node.bases and not node.name.startswith("Test"):
-            raise InputError(f"The tests in class {node.name} would never run. Begin its name with Test.")
     used = _used(tree)
+    for kind in (each for each in tests if isinstance(each, ast.ClassDef) and each.name not in used):
+        is_plain = set(map(ast.unparse, kind.bases)) <= {"object"}
+        if is_plain and (not kind.name.startswith("Test") or "__init__" in _functions(kind)):
+            raise InputError(f"The tests in class {kind.name} would never run. Name it Test..., with no __init__.")
     idle = [each for each in tree.body if isinstance(each, Function) and each not in tests and each.name not in used]
     if not any(has_check(each) for each in tree.body if each not in idle):
         if "check" in (each.name for each in idle):

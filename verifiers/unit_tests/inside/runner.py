@@ -129,7 +129,9 @@ class Run:
         names[COUNT] = self._count
         if self.suite["uses_super"]:
             names["super"] = partial(mirrored_super, self.side.ask)
-        names.update({name: __import__(module) for name, module in self.suite["libraries"].items()})
+        for name, source in self.suite["libraries"].items():
+            library, _, member = source.partition(":")
+            names[name] = getattr(__import__(library), member) if member else __import__(library)
         vars(tests).update(__builtins__=names, __file__=path)
         exec(self.suite["code"], vars(tests))
         if self.suite["needs_pytest"]:

@@ -1,0 +1,71 @@
+"""Which files a patch may not change: the tests, and whatever says which of them run."""
+
+import os
+import re
+import reprlib
+import shlex
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+from kvmemory.errors import InputError
+
+_PROTECTED = [
+    *("test/", "tests/", "__tests__/", "spec/", "testdata/", "test_*", "*_test.*", "*.test.*", "*.spec.*"),
+    *("test.py", "tests.py", "conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "tox.ini"),
+    *("setup.cfg", "pyproject.toml", "noxfile.py", "Makefile", "makefile", "GNUmakefile", "package.json"),
+    *("sitecustomize*", "usercustomize*", "*.pyc", "*.dist-info/", "*.egg-info/"),
+]
+_RUNNERS = {*sys.stdlib_module_names, "pytest", "_pytest", "pluggy", "iniconfig", "packaging", "pygments", "py"}
+_INTERPRETER = re.compile(r"python[\d.]*|pypy3?|(?:ba|da|z)?sh|node|deno|bun|ruby|perl|php|lua|Rscript|source|\.|run")
+
+
+class Protection:
+    def __init__(self, root: Path, protect: Sequence[str], command: str) -> None:
+        if not isinstance(protect, list | tuple) or not all(isinstance(each, str) for each in protect):
+            raise InputError(f"protect is {reprlib.repr(protect)}. Give a list of patterns, as in .gitignore.")
+        self._root = root
+        scripts = (re.sub(r"([\[*?\\])", r"\\\1", each) for each in _scripts(root, command))
+        self.patterns = [*_PROTECTED, *(f"/{each}" for each in scripts), *protect]
+        try:
+            self._spec = GitIgnoreSpec.from_lines(self.patterns)
+        except ValueError as error:
+            raise InputError(f"protect has a pattern that cannot be read ({error}). Correct it.") from None
+
+    def covers(self, name: str) -> bool:
+        if (listed := self._spec.check_file(name).include) is not None:
+            return listed
+        # A new module that would take the place of one that the test runner imports.
+        top = re.match(r"(?:src/)?(\w+)(?:\.py\Z|/__init__\.py\Z)", name)
+        return bool(top and top[1] in _RUNNERS and not (self._root / name).exists())
+
+
+def _scripts(root: Path, command: str) -> Iterator[str]:
+    """The files that the command runs. Its other arguments may be the very files to be patched."""
+    folder, expects_script, previous = Path(), False, ""
+    for word in _words(command):
+        is_module = expects_script and previous == "-m"
+        paths = [word.replace(".", "/") + end for end in (".py", "/__main__.py")] if is_module else [word]
+        for path in (os.path.normpath(folder / each) for each in paths):
+            is_file = not path.startswith(("/", "..")) and os.path.isfile(root / path)  # noqa: PTH113 (Path.is_file raises on a long name)
+            if is_file and (expects_script or ("/" in word and os.access(root / path, os.X_OK))):
+                expects_script = False
+                yield path
+        if previous == "cd":
+            folder /= word
+        if is_module or word in ("&&", "||", ";", "|"):
+            expects_script = False
+        expects_script, previous = expects_script or bool(_INTERPRETER.fullmatch(word.rpartition("/")[2] or word)), word
+
+
+def _words(command: str) -> Iterator[str]:
+    """Also those of a quoted command, as in `sh -c '...'`."""
+    lexer = shlex.shlex(command.replace("\n", " ; "), posix=True, punctuation_chars=True)
+    lexer.whitespace_split, lexer.commenters, previous = True, "", ""
+    with suppress(ValueError):  # The quoted text was not for a shell.
+        for word in lexer:
+            yield from _words(word) if previous == "-c" and word != command else [word]
+            previous = word
