@@ -31,6 +31,7 @@ _GLOSS = re.compile(r"^(?:\\[,; ]| )*+(?:\\pmod ?(?:\{[^{}]*+\}|\d++)|(?:\\appro
 _BETWEEN_BOXES = re.compile(
     r"[\s$*]*+(?:\\[)\]])?(?:[,; ]|\\q?quad|\\text\{|\}|(and|or)\b)++[\s$*]*+(?:\\[(\[])?(\s*+\w ?= ?)?\s*+"
 )
+_STEP = re.compile(r"(?<=[Ss]tep) \d+")
 _FINAL = re.compile(r"\b(?:final|correct|overall) answer", re.IGNORECASE)
 
 
@@ -253,7 +254,7 @@ class Reply:
             return True
         if self._is_text and len(before.split()) <= 3 and not before.endswith("."):
             return True
-        with suppress(Unreadable):
+        with suppress(Unreadable, Unclear):
             if "=" not in before and not self._is_text:
                 return not self._judge(before)
         before, last = (re.sub(r"(?<=[a-z])(?:_\{?\d\}?|[₀-₉])", "", each) for each in (before, last))
@@ -276,7 +277,7 @@ def _dismisses_another(sentence: str, letter: str) -> bool:
 
 
 def _without_farewells(parts: list[str]) -> list[str]:
-    while parts and len(parts[-1]) < _NEAR and cues.FAREWELL.fullmatch(parts[-1].rstrip(".")):
+    while parts and len(parts[-1]) < _NEAR and cues.FAREWELL.fullmatch(_STEP.sub("", parts[-1]).rstrip(".")):
         if cues.CORRECTION.search(parts[-1].partition(" if ")[0]) or cues.GUESSING.search(parts[-1]):
             break
         parts = parts[:-1]
