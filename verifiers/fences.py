@@ -13,8 +13,8 @@ _DEFINED = re.compile(r"^(?:(?:async +)?def|class) +(\w+)|^(\w+) *(?::[^=\n]{1,2
 _BOUND = re.compile(r"^[ \t]*+(?:(?:async )?def \w++\(([^)\n]*+)|for (.{1,200}?) in |([\w, ]++)=)", re.MULTILINE)
 _IMPORTS = re.compile(r"^(?:import|from) .*", re.MULTILINE)
 _OPENS_CODE = re.compile(r"^(?:def |async def |class \w+[(:]|import \w|from [\w.]+ import |@\w)", re.MULTILINE)
-_PROSE = re.compile(r"[A-Z][\w']*+[,:]?(?: [A-Za-z`][^\s=]*+){2,}+.*")
-_MBPP_MARKS = re.compile(r"^\[(?:BEGIN|DONE)\] *+$", re.MULTILINE)
+_PROSE = re.compile(r"[A-Z][\w']*+[,:!.]?(?: [A-Za-z`][^\s=]*+){2,}+.*")
+_MBPP_MARKS = re.compile(r"^\[(?:BEGIN|DONE|/?PYTHON)\] *+$", re.MULTILINE)
 _MOST_BLOCKS = 100
 
 

@@ -164,6 +164,13 @@ def test_a_table_gives_each_task_its_own_key():
         ("12", r"The minimum is $\boxed{12}$, attained when $x = 3$."),
         ("12", "The answer is 12 because the rest is 3 short of 15."),
         ("5", "The answer is 5.\nCheck: 2(5) + 1 = 11."),
+        ("5", "So $\\boxed{5}$.\n[asy]\ndraw((0,0)--(3,4)); // the answer is 7\n[/asy]"),
+        ("33", "So $\\boxed{033}$.\n\n~someone123"),
+        ("7/2", r"So $\boxed{7/2}$, or equivalently 3.5."),
+        ("4", r"So $x = \boxed{4}$ (and not $-1$)."),
+        ("1/2", r"$\boxed{{1 \over 2}}$"),
+        ("30", r"$\boxed{\text{It takes } 30 \text{ seconds.}}$"),
+        ("315", '{"reasoning": "lcm(45, 63)", "answer": "315"}'),
         ("2, 3", "So x = 2 or x = 3."),
     ],
 )
@@ -186,6 +193,11 @@ def test_what_surrounds_an_answer_without_changing_it_is_ignored(key, reply):
         "The answer is 5.\nCheck: 5 + 3 = 8 ≠ 9.",
         "<|begin_of_thought|>\nSo it is \\boxed{5}.",
         "x₁ = 3\nx₂ = 5",
+        r"So $\boxed{5}$, or equivalently 6.",
+        r"So $\boxed{5}$ (and not 5).",
+        "The answer is 5.\n~ wait, that is wrong",
+        "The answer is 5.\n~ the answer is 6",
+        '{"answer": "5',
     ],
 )
 def test_what_changes_or_replaces_an_answer_is_not_ignored(reply):

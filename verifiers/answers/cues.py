@@ -67,7 +67,7 @@ CHECK_HOLDS = re.compile(
 )
 CHECK_FAILS = re.compile(r"[≠✗✘❌]|\\neq?\b|!=")
 EXPLANATION = _words(
-    r"because|since|explanation|reason(?:ing)?|why|how|steps?|solution|proof|working|note|this|these|which|namely"
+    r"because|since|explanation|reason(?:ing)?|why|how|steps?|solution|proof|working|note|remark|this|these|which|namely"
     r"|it|they|achieved|attained|equality"
 )
 UNDER_WAY = _words(r"first|next|then|now|let|need|must|will|start|begin|step|given|we have|we know|remains? to")

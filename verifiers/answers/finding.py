@@ -4,11 +4,12 @@ import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
-from ..thinking import after_thinking
 from . import cues
+from .cleaning import cleaned
 from .errors import Malformed, Unclear, Unreadable
 from .mentions import SENTENCE_END, Mention, mentions
 from .sentences import MAX_SENTENCE, SIGNS, VALUE, offers_another, readings, sentences, with_unit
+from .tidying import tidy
 
 # Says whether a text is the right answer. It raises Unreadable if the text is no answer of the right sort.
 Judge = Callable[[str], bool]
@@ -17,32 +18,24 @@ MAX_RIVALS = 50
 MAX_TAIL = 20_000
 
 _NEAR = 300
-_DISPLAYED = re.compile(
-    r"\\\[(?:(?!\\\[).)*?\\\]|\$\$[^$]*+\$\$|\\begin\{(\w+\*?)\}(?:(?!\\begin).)*?\\end\{\1\}", re.DOTALL
-)
-_NOISE = re.compile(r"<<[^<>\n]{1,200}>>|<\|\w{1,30}\|>|</s>")
 _LEADS_TO_BOX = r"q?quad|displaystyle|approx|\w*[Rr]ightarrow|implies|iff|therefore|(?i:large|huge)|(?:in|equiv)\b"
 _BEFORE_BOX = re.compile(
     rf"(?:(?![≈∈≡])[-+*/^<>_\d{SIGNS}]|\{{ ?|(?<!\\)\( ?|\\not ?\\\w+|\\(?!{_LEADS_TO_BOX})[A-Za-z]+) ?\Z"
 )
 _MARKUP = re.compile(r"\*\*|\\(?:text\w*|math[br]\w|bm|boldsymbol|[Ll]arge)\{|^- ")
 # What may follow a box without changing what it holds.
-_GLOSS = re.compile(r"^(?:\\[,; ]| )*+(?:\\pmod ?(?:\{[^{}]*+\}|\d++)|(?:\\approx|≈) ?-?\d++(?:\.\d++)?)")
+_GLOSS = re.compile(r"^(?:\\[,;\\ ]|[ &])*+(?:\\pmod ?(?:\{[^{}]*+\}|\d++)|(?:\\approx|≈) ?-?\d++(?:\.\d++)?)")
 _BETWEEN_BOXES = re.compile(
     r"[\s$*]*+(?:\\[)\]])?(?:[,; ]|\\q?quad|\\text\{|\}|(and|or)\b)++[\s$*]*+(?:\\[(\[])?(\s*+\w ?= ?)?\s*+"
 )
+_ASIDE = re.compile(r",? \(?(?:(?P<same>or(?:,? equivalently,?)?)|(?:and )?not) (?P<value>[-$\\]*+\d\S*?)\)?\.?\Z")
 _STEP = re.compile(r"(?<=[Ss]tep) \d+")
 _FINAL = re.compile(r"\b(?:final|correct|overall) answer", re.IGNORECASE)
 
 
 class Reply:
     def __init__(self, text: str, task: str, judge: Judge, is_text: bool = False) -> None:
-        if (answering := after_thinking(text)) is None or not answering.strip():
-            raise Unclear("the reply ends before any answer")
-        text = _NOISE.sub("", answering.replace("\r\n", "\n").replace("\u2019", "'"))
-        if "\\" in text or "$$" in text:
-            text = _DISPLAYED.sub(lambda found: found[0].replace("\n", " "), text)
-        self._text, self._task, self._judge, self._is_text = text.strip(), task, judge, is_text
+        self._text, self._task, self._judge, self._is_text = cleaned(text), task, judge, is_text
         # The text that was judged last.
         self.answer = ""
 
@@ -94,18 +87,21 @@ class Reply:
         if not mention.is_box:
             if re.search(r"\d!$", mention.text):
                 raise Unclear("an exclamation mark after a number could be a factorial")
-            return self._first(readings(mention.text, self._task, True, self._is_text)), mention.end
+            return self._first(
+                readings(self._without_aside(mention.text), self._task, True, self._is_text)
+            ), mention.end
         stop = SENTENCE_END.search(self._text, mention.end)
         end = stop.end() if stop else len(self._text)
-        after = _GLOSS.sub("", self._text[mention.end : end])
+        after = self._without_aside(_GLOSS.sub("", self._text[mention.end : end]))
         listed = re.sub(r"(?<=[a-z]): [-\d, $]++and [-\d$]++\.$", ".", after[: MAX_SENTENCE + 1])
         if _BEFORE_BOX.search(_MARKUP.sub("", self._lead(mention).rpartition("\n")[2])):
             raise Unclear("the answer is only a part of an expression")
+        listed = re.sub(r"(?<=\d\$) and (?=\$[a-z] ?=)", ", ", listed)  # As in "at $x = 2$ and $x = 3$".
         if len(after) > MAX_SENTENCE or "?" in after or any(each.search(listed) for each in _AFTER_BOX):
             raise Unclear("the reply casts doubt on its answer")
         if not re.match(r"[^A-Za-z]*+(?:because|since)", after) and offers_another(after, mention.text):
             raise Unclear("the reply goes on to another value after its answer")
-        if not stop and len(re.findall(r"\b[a-z]{2,}", after.replace("\\text", ""))) > 2:
+        if not stop and len(re.findall(r"\b[a-z]{2,}", re.sub(r"\\end\{[\w*]+\}|\\[a-z]+", "", after))) > 2:
             raise Unclear("the reply was cut off")
         if self._is_text:
             return self._first([mention.text]), end
@@ -113,7 +109,18 @@ class Reply:
         # A sign outside the box is no part of a key such as 25. For 0.25 it could be either.
         if re.fullmatch(r"[1-9][\d.]* (?:\\?%|percent)", text) and self._first([mention.text]):
             return True, end
+        if re.match(r"\\text\{[A-Z][a-z]* [a-z]", mention.text):
+            return self._first(readings(f"{tidy(mention.text)}.", self._task, True, False)), end
         return self._first([text, mention.text][: 1 + bool(re.search(r"[A-Za-z]{2}|[,=]", mention.text))]), end
+
+    def _without_aside(self, text: str) -> str:
+        """Drops a closing ", or 3.5" that has the right value too, or "(and not 4)" that has another."""
+        if self._is_text or len(text) > MAX_SENTENCE or not (aside := _ASIDE.search(text)):
+            return text
+        with suppress(Unclear, Unreadable):
+            if self._judge(aside["value"]) == bool(aside["same"]):
+                return f"{text[: aside.start()]}."
+        return text
 
     def _first(self, texts: Iterable[str]) -> bool:
         """The judgement on the first text that can be read. Any text can be read as words, so then on each."""
@@ -188,7 +195,7 @@ class Reply:
         """What follows the answer must restate, check or explain it."""
         if len(tail) > MAX_TAIL:
             raise Unclear(f"the reply goes on for more than {MAX_TAIL:,} characters after its answer")
-        if not (parts := _without_farewells(sentences(tail))):
+        if not (parts := _without_farewells([each for each in sentences(tail) if each.strip("-*_")])):
             return
         if self._is_text:  # Saying what is wrong with the other options casts no doubt on this one.
             letter = "".join(re.findall(r"\b[A-J]\b", self.answer)[:1])
@@ -213,7 +220,12 @@ class Reply:
             numbered and (cue := cues.CONCLUSION.search(numbered[-1])) and re.search(r"\d", numbered[-1][cue.end() :])
         )
         explains = cues.EXPLANATION.search(parts[0]) and not (numbered and _ENDS_ON_VALUE.search(numbered[-1]))
-        uses_answer = not numbered or self._is_text or set(re.findall(r"\d+", said)) & set(re.findall(r"\d+", tail))
+        uses_answer = (
+            not numbered
+            or self._is_text
+            or "=" in numbered[-1]
+            or set(re.findall(r"\d+", said)) & set(re.findall(r"\d+", tail))
+        )
         checks = cues.CHECK.search(tail) and (uses_answer or cues.CHECK_HOLDS.search(tail.lower()))
         if concludes or not (checks or explains) or (self._is_text and _NAMES_ANOTHER.search(tail)):
             raise Unclear("the reply goes on to something else after its answer")

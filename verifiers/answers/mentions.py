@@ -13,15 +13,19 @@ _BOX = re.compile(r"\\(?:boxed|fbox|framebox) ?(?:\{|(?<= )(?P<bare>-?\d++(?:\.\
 _BRACE = re.compile(r"\\.|[{}]")
 _MARKER = re.compile(
     r"\b(?:answers?|(?:correct|right) (?:option|choice))\b"
-    r"(?:[*_ ]{0,3}[:=]|(?:[^\n.:=$\\]{0,80}?\b(?:is|are|(?:would|will|must|should) be)\b[*_]{0,2}:?))"
+    r"(?:[*_ \"]{0,3}[:=]|(?:[^\n.:=$\\]{0,80}?\b(?:is|are|(?:would|will|must|should) be)\b[*_]{0,2}:?))"
     r"|^[#*_ ]{0,8}(?:final )?(?:answer[*_ ]{0,3}$|result[*_]{0,2}:)|^A:"
     r"|^####(?= ?[-$]?[\d.,/]{1,9999} ?$|[^\n#]{1,9999}\Z)",
     re.IGNORECASE | re.MULTILINE,
 )
 _MAY_MARK = ("answer", "correct ", "right ", "result", "a:", "####")
 _ABBREVIATIONS = "".join(rf"(?<!\b{each})" for each in ["St", "Mr", "Mrs", "Dr", "sq", "vs", r"\w\.\w", "approx"])
-SENTENCE_END = re.compile(rf"(?<!\.){_ABBREVIATIONS}\.(?:\*\*|[\"']|\$\$?| ?\\[)\]])?(?=\s|\Z)|(?<=[!?])(?= |\Z)|\n")
+SENTENCE_END = re.compile(
+    rf"(?<!\.){_ABBREVIATIONS}\.(?:\*\*|[\"']|\$\$?| ?\\[)\]])?(?=\s|\Z)|(?<=[!?])(?= |\Z)|\n"
+    r"|(?<=\\\])(?= ?[A-Z][a-z])"
+)
 _FENCED = re.compile(r"```\w*+\n([^`]*+)```")
+_MEMBER = re.compile(r'"?((?<=")[^"\\]*+|[-\d.]++)"?(?=\s*+\})')  # The last of a JSON object.
 _LEAD = re.compile(r"(?:[\s:]|\*\*(?=\s)|__(?=\s))*+")
 
 
@@ -90,7 +94,7 @@ def _closing_brace(reply: str, start: int) -> int:
 
 
 def _marked(reply: str, marker: re.Match[str], start: int, end: int) -> Mention:
-    if fenced := _FENCED.match(reply, start):
+    if fenced := (_MEMBER if '"' in marker[0] else _FENCED).match(reply, start):
         return Mention(marker.start(), fenced.end(), fenced[1].strip(), is_box=False)
     text = reply[start:end].strip()
     if text.count("**") % 2:  # The marker and the answer are in bold together.

@@ -15,7 +15,7 @@ SIGNS = "±¹²³·¼-¾\u00d7\u00f7\u0391-\u03c9\u2010-\u2013\u2044\u2070-\u208
 SIGNS += "\u2200-\u220d\u220f-\u2233\u2235-\u22ff"
 
 _VERB = re.compile(
-    r"(?<![<>!=])=(?!=)|\b(?:is|are|was|equals?|is equal to|comes? to|will be|would be|must be)\b:?|:(?= )"
+    r"(?<![<>!=])=(?!=)|\b(?:is|are|was|equals?|is equal to|comes? to|will be|would be|must be)\b:?|:(?:\*\*)?(?= )"
 )
 _ASIDE = re.compile(r",? (?:because|since|as|which|where|when|i\.e\.|that is)\b| \((?=[A-Za-z]{2,}[ .,])| ?[;\u2014]")
 _BOLD = re.compile(r"\*\*([^*]++)\*\*")
@@ -127,7 +127,9 @@ def _last_value(sentence: str, strictly: bool) -> Iterator[str]:
         before = sentence[: verb.start()]
         if _is_denied(before) or re.search(r"[<>≠≤≥]|\\[lgn]eq?\b", before):
             raise Unclear("the reply casts doubt on its answer")
-        if re.search(r"(?:=|\bis\b|\bare\b) ?[-$\\(]*+\d[^=]*(?:\band\b|\bor\b|,|;)(?! ?(?:\d|so\b))", before):
+        if re.search(
+            r"(?:=|\bis\b|\bare\b) ?[-$\\(]*+\d[^=]*(?:\band\b|\bor\b|,|;)(?! ?(?:\d|so\b|we have\b))", before
+        ):
             raise Unclear("the reply states several values and marks none as its answer")
         if re.search(r"\d", before) and cues.SUBORDINATE.search(before.partition(" ")[2]):
             raise Unclear("the reply states several values and marks none as its answer")

@@ -29,6 +29,7 @@ _REWRITES = [
         (r"\{([:.])\}", r"\1"),
         (r"[(\[] ?\\begin\{array\} ?\{[lcr]+\}", r"\\begin{matrix}"),
         (r"\\end\{array\} ?[)\]]", r"\\end{matrix}"),
+        (r"(?:\{|^)([^{}]{1,99})\\over(?![a-z])([^{}]{1,99})(?:\}|$)", r"{\\frac{\1}{\2}}"),
         (r"\\[dtc]frac", r"\\frac"),
         (r"\\[dt]binom", r"\\binom"),
         (r"\^ ?(?:\\circ|\{ ?\\circ ?\})|\\(?:text)?degree", "°"),
