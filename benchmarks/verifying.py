@@ -98,15 +98,16 @@ def humaneval(path: Path, edits: int) -> tuple[list[Case], list[Case]]:
     return written, edited
 
 
-def compare(title: str, cases: list[Case], checkers: dict[str, Checker]) -> list[str]:
+def compare(title: str, cases: list[Case], checkers: dict[str, Checker], turn: int) -> list[str]:
     """Prints a row for ours and for the peer, which take turns. Returns the cases where ours and the label differ."""
     passed: dict[str, list[bool]] = {name: [] for name in checkers}
     seconds: dict[str, list[float]] = {name: [] for name in checkers}
-    for case in cases:
+    for start in range(0, len(cases), turn):
         for name, checker in checkers.items():
-            began = time.perf_counter()
-            passed[name].append(checker(case))
-            seconds[name].append(time.perf_counter() - began)
+            for case in cases[start : start + turn]:
+                began = time.perf_counter()
+                passed[name].append(checker(case))
+                seconds[name].append(time.perf_counter() - began)
     ours, peer = checkers
     labels = [said if case.is_right is None else case.is_right for case, said in zip(cases, passed[peer], strict=True)]
     for name in checkers:
@@ -128,6 +129,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="a folder with gsm8k_model_outputs.jsonl and humaneval.jsonl")
     parser.add_argument("--cases", type=Path, default=Path(__file__).parent.parent / "tests" / "verifiers")
     parser.add_argument("--edits", type=int, default=3, help="wrong edits of each HumanEval solution")
+    parser.add_argument("--turn", type=int, default=50, help="rows that one checker does before the other has its turn")
     options = parser.parse_args()
     logging.getLogger("math_verify").setLevel(logging.CRITICAL)
     answers = {"AnswerKey": answer_key, "math-verify": with_math_verify}
@@ -147,7 +149,7 @@ def main() -> None:
     print(machine("math-verify", "sympy", "pytest"), end="\n\n")
     print("| set | checker | false accepts | false rejects | median ms | times as fast | seconds in all |")
     print("|---|---|---|---|---|---|---|")
-    disputed = [line for each in sets if each[1] for line in compare(*each)]
+    disputed = [line for each in sets if each[1] for line in compare(*each, options.turn)]
     print("\nWhere our verdict and the label differ, so that one of them is wrong:", *disputed or ["nowhere"], sep="\n")
 
 

@@ -61,6 +61,8 @@ class Comparison:
         if key == answer:
             return True
         kinds = key[0], answer[0]
+        if kinds == ("num", "num"):
+            return self._arithmetic.same(key, answer)
         if "union" in kinds or any(_is_inequality(each) for each in (key, answer)):
             if (wanted := intervals(key)) and (given := intervals(answer)):
                 agree = wanted[0] == given[0] or None in (wanted[0], given[0])
