@@ -12,7 +12,7 @@ import tempfile
 import textwrap
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +61,8 @@ def with_pytest(case: Case) -> bool:
 
     with tempfile.TemporaryDirectory() as folder:
         text = f"{case.solution}\n\ndef test_it():\n{textwrap.indent(case.expected, '    ')}\n"
+        if "def test_it(" in case.expected:
+            text = f"{case.solution}\n\n{case.expected}"
         Path(folder, "test_it.py").write_text(text, "utf-8")
         command = [sys.executable, "-m", "pytest", "-q", "--tb=no", "-p", "no:cacheprovider"]
         options: dict[str, Any] = {"env": os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}, "preexec_fn": limit}
@@ -96,6 +98,12 @@ def humaneval(path: Path, edits: int) -> tuple[list[Case], list[Case]]:
         for number, each in enumerate(wrong_edits(code, edits, name), 1):
             edited.append(Case(f"{name}, edit {number}", row["prompt"], each, tests, None))
     return written, edited
+
+
+def with_fixture(case: Case) -> Case:
+    """A fixture makes UnitTests start pytest, which bare asserts and plain test functions do not."""
+    tests, call = case.expected.rstrip().rsplit("\n", 1)
+    return replace(case, expected=f"{tests}\ndef test_it(request):\n    {call}\n")
 
 
 def compare(title: str, cases: list[Case], checkers: dict[str, Checker], turn: int) -> list[str]:
@@ -142,6 +150,7 @@ def main() -> None:
             ("hard code", hard(options.cases / "code.jsonl", "code", "tests"), code),
             ("HumanEval", written, code),
             ("HumanEval, edited", edited, code),
+            ("HumanEval, as pytest tests", [with_fixture(each) for each in written[:20]], code),
         ]
     except OSError as error:
         parser.error(str(error))

@@ -1,6 +1,5 @@
 """Hands a test module that is already loaded to pytest, for its fixtures, marks and classes."""
 
-import asyncio
 import inspect
 import os
 from pathlib import Path
@@ -12,6 +11,8 @@ from .mirrors import is_mirror
 
 if TYPE_CHECKING:
     from .runner import Run
+
+_UNUSED_PLUGINS = "cacheprovider", "doctest", "faulthandler", "junitxml", "pastebin", "unraisableexception"
 
 
 class _Plugin:
@@ -27,6 +28,8 @@ class _Plugin:
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool | None:
         if not inspect.iscoroutinefunction(test := pyfuncitem.obj):
             return None
+        import asyncio
+
         wanted = inspect.signature(test).parameters
         asyncio.run(test(**{name: value for name, value in pyfuncitem.funcargs.items() if name in wanted}))
         return True
@@ -43,7 +46,8 @@ class _Plugin:
 def run_pytest(run: "Run", path: str) -> dict[str, Any]:
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     plugin, settings = _Plugin(run), Path(path).with_name("pytest.ini")
-    flags = ["-x", "-q", "--tb=no", "--assert=plain", "--capture=sys", "--noconftest", "-p", "no:cacheprovider"]
+    flags = ["-x", "-q", "--tb=no", "--assert=plain", "--capture=sys", "--noconftest"]
+    flags += [f"-pno:{each}" for each in _UNUSED_PLUGINS]
     status = pytest.main([path, "-c", str(settings), *flags], plugins=[plugin])
     if status == pytest.ExitCode.OK:
         return plugin.report or {"outcome": "passed"}
