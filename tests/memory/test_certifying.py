@@ -11,7 +11,7 @@ from kvmemory import Memory, Verdict
 
 
 async def asynchronous(task, solution):
-    return True
+    return False
 
 
 NOT_A_PASS = {
@@ -23,7 +23,7 @@ NOT_A_PASS = {
     "truthy": (lambda task, solution: "pass", "undecided"),
     "one": (lambda task, solution: 1, "undecided"),
     "misspelt": (lambda task, solution: Verdict("passed"), "undecided"),
-    "never awaited": (asynchronous, "undecided"),
+    "false when awaited": (asynchronous, "fail"),
 }
 
 
