@@ -220,3 +220,8 @@ def test_what_changes_or_replaces_an_answer_is_not_ignored(reply):
 )
 def test_the_task_says_what_counts_as_an_answer(task, key, right, wrong):
     assert [bool(AnswerKey(key)(task, rf"\boxed{{{each}}}")) for each in (right, wrong)] == [True, False]
+
+
+def test_a_question_at_the_end_of_a_long_task_is_not_answered_by_repeating_it():
+    task = "Some background. " * 1000 + "What is 17 * 23?"
+    assert [bool(AnswerKey("391")(task, f"The answer is {each}.")) for each in ("391", "17 * 23")] == [True, False]

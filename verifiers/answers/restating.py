@@ -10,7 +10,8 @@ from .grammar import parse
 from .nodes import Node, walk
 from .tidying import squeezed, tidy
 
-_READ_OF_TASK = 5_000
+_SEARCHED_OF_TASK = 100_000
+_PARSED_OF_TASK = 5_000
 _PROSE = re.compile(rf"(?<![\\\w])(?!(?:{'|'.join([*FUNCTIONS, *NAMED])})\b)[A-Za-z]{{2,}}+(?: an?\b)?|[?:]|[.,] ")
 _ASKS_FOR_FORM = re.compile(
     r"\b(?:simplif|reduce|express|convert|(?:re)?write|factor|expand|rationali[sz]|lowest terms)", re.IGNORECASE
@@ -18,7 +19,7 @@ _ASKS_FOR_FORM = re.compile(
 
 
 def require_new(text: str, node: Node, task: str, key: Node = ()) -> None:
-    task, shape = task[:_READ_OF_TASK], _unordered(node)
+    task, shape = task[:_SEARCHED_OF_TASK], _unordered(node)
     if not task or shape == _unordered(key):
         return
     is_work = any(each[0] in ("add", "pow", "call") or (each[0] == "mul" and "*" in text) for each in walk(node))
@@ -30,7 +31,7 @@ def require_new(text: str, node: Node, task: str, key: Node = ()) -> None:
 
 
 def _expressions(task: str) -> Iterator[Node]:
-    for piece in _PROSE.split(tidy(task)):
+    for piece in _PROSE.split(tidy(task[:_PARSED_OF_TASK])):
         with suppress(Undecided):
             yield _unordered(parse(piece.strip(" ,.="), "never"))
 
