@@ -205,9 +205,9 @@ class Memory:
         return Ledger(self._store, self._namespace)
 
     def _check_again(self, entry: Entry, request: Request, verifier: Verifier | None) -> Verdict:
-        if verifier is None or entry.verifier.vouches_for(Identity.of(verifier)):
+        if verifier is None or entry.verifier.vouches_for(identity := Identity.of(verifier)):
             return Verdict("pass", f"certified earlier by {entry.verifier}", output=entry.output)
         verdict = check(verifier, request.task, entry.solution)
         if verdict.status == "fail":
-            self._store.entries.withhold_solution(entry, f"it failed a later check by {Identity.of(verifier)}")
+            self._store.entries.withhold_solution(entry, f"it failed a later check by {identity}")
         return verdict

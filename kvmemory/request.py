@@ -11,6 +11,7 @@ from typing import Any
 from . import inputs
 from .digest import digest
 from .errors import InputError
+from .files import plain_line_ends
 
 Json = Mapping[str, Any]
 Task = str | Sequence[Json]
@@ -54,7 +55,7 @@ class Request:
 
 def normalise(text: str) -> str:
     """Only what cannot change a meaning: Unicode composition, line ends and outer whitespace."""
-    return unicodedata.normalize("NFC", text).replace("\r\n", "\n").replace("\r", "\n").strip()
+    return plain_line_ends(unicodedata.normalize("NFC", text)).strip()
 
 
 def _messages(task: Task) -> list[Json]:

@@ -13,7 +13,7 @@ from itertools import islice
 from typing import Any
 
 from .errors import InputError
-from .files import expand, marked_encoding
+from .files import expand, marked_encoding, plain_line_ends
 
 MAX_BYTES = 2**30
 
@@ -38,13 +38,13 @@ def read_rows(
     path: str | os.PathLike[str], columns: Mapping[str, str], required: Sequence[str], encoding: str | None = None
 ) -> list[Row]:
     """`columns` gives the file's name for each column. A bad row is returned with its problem, and not raised."""
-    text = _text(path, encoding).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a\0")
+    text = plain_line_ends(_text(path, encoding)).rstrip("\x1a\0")
     if opening := re.match(r"(\s*+)```\w*+ *+(?=\n)", text):  # As copied from a chat. The lines keep their numbers.
         text = opening[1] + text[opening.end() :].rstrip().removesuffix("```")
     is_json = re.match(r"(?:\s|(?:#|//).*+)*+(?:\{\s*+[\"}]|\[\s*+\{)", text)
-    rows = []
+    rows, folded = [], {name: _folded(theirs) for name, theirs in columns.items()}
     for row in _json_rows(text) if is_json else _csv_rows(text, path, [columns[each] for each in required]):
-        cells = {name: row.values.get(_folded(theirs)) for name, theirs in columns.items()}
+        cells = {name: row.values.get(theirs) for name, theirs in folded.items()}
         values = {name: cell for name, cell in cells.items() if cell is not None and str(cell).strip()}
         missing = next((f"it has no {columns[each]}" for each in required if each not in values), "")
         rows.append(Row(row.line, values, row.problem or missing, row.has_decimal_commas))

@@ -78,11 +78,9 @@ class Workers:
 class _Worker:
     def __init__(self, function: str) -> None:
         require_posix()
-        # Nothing else of the caller's environment, which may hold secrets.
-        kept = {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "PYTHONHOME") if name in os.environ}
         self.process = subprocess.Popen(
             [sys.executable, "-X", "utf8", "-P", "-c", _START, function, *map(os.fspath, sys.path)],
-            env=kept | {"PYTHONHASHSEED": "0", "OMP_NUM_THREADS": "1"},
+            env=bare_environment(),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             bufsize=0,
@@ -130,6 +128,13 @@ class _Worker:
                         raise Unfinished(f"ended with status {self.process.wait()}")
                     line += data
         return json.loads(line)
+
+
+def bare_environment() -> dict[str, str]:
+    """What Python needs to start, and nothing else of the caller's environment, which may hold secrets."""
+    kept = {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "PYTHONHOME") if name in os.environ}
+    # A program that prints a set should print it the same way each time.
+    return kept | {"PYTHONHASHSEED": "0", "OMP_NUM_THREADS": "1"}
 
 
 def require_posix() -> None:

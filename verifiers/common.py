@@ -4,6 +4,7 @@ from kvmemory.sandbox import Limits
 from kvmemory.verdict import Verdict
 
 MAX_REPLY = 1_000_000
+NO_CODE = Verdict("fail", "the reply has no complete Python block", "Reply with one complete Python block.")
 
 
 def too_long(reply: str) -> Verdict | None:

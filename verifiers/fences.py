@@ -2,8 +2,10 @@
 
 import re
 import textwrap
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
+
+from kvmemory.files import plain_line_ends
 
 from .thinking import after_thinking
 
@@ -49,22 +51,29 @@ def _closes(fence: re.Match[str], opening: re.Match[str]) -> bool:
     return len(fence[1]) <= len(opening[1]) + (0 if opening[3] in ("diff", "patch") else 3)
 
 
-def _python(found: list[Block], *labels: str) -> list[str]:
-    return [textwrap.dedent(re.sub(r"\r\n?", "\n", each.text)) for each in found if each.label in labels]
+def _python(found: list[Block], is_code: Callable[[str], object]) -> list[str]:
+    """The blocks that are labelled as Python, and the unlabelled ones that look like it."""
+    return [_source(each) for each in found if each.label in _PYTHON or (not each.label and is_code(each.text))]
+
+
+def _unlabelled(found: list[Block]) -> list[str]:
+    return [_source(each) for each in found if each.label in ("", "whole")]
+
+
+def _source(block: Block) -> str:
+    return textwrap.dedent(plain_line_ends(block.text))
 
 
 def program(reply: str) -> str | None:
     """The last block of Python, else the first unlabelled one: one after the program usually shows its output."""
     found = blocks(reply) or []
-    programs = [each for each in found if each.label in _PYTHON or (not each.label and "print(" in each.text)]
-    return next(iter(_python(programs, *_PYTHON, "")[-1:] or _python(found, "", "whole")), None)
+    return next(iter(_python(found, lambda text: "print(" in text)[-1:] or _unlabelled(found)), None)
 
 
 def definitions(reply: str, names: Collection[str], task: str) -> str | None:
     """The blocks that hold the latest definitions of `names` and of what those use. Examples of use are left out."""
     found = blocks(reply) or []
-    code = [each for each in found if each.label in _PYTHON or (not each.label and _OPENS_CODE.search(each.text))]
-    if not (texts := (_python(code, *_PYTHON, "") or _python(found, "", "whole"))[-_MOST_BLOCKS:]):
+    if not (texts := (_python(found, _OPENS_CODE.search) or _unlabelled(found))[-_MOST_BLOCKS:]):
         return None
     if found[0].label == "whole":
         if re.match(r"[\r\n]*[ \t]", reply) and defined(task) & set(names) - defined(texts[0]):

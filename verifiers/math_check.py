@@ -14,7 +14,6 @@ from kvmemory.verdict import Identity, Verdict
 
 from .answers import problems
 from .answers.errors import Undecided, Unreadable
-from .answers.grammar import parse
 from .answers.restating import require_new
 from .answers.solver import Solver
 from .answers.tidying import tidy
@@ -73,7 +72,7 @@ class MathCheck:
 
         def judge(answer: str) -> bool:
             text = _OPERATION.sub("", tidy(answer)) if problem.kind.endswith("derivative_of") else tidy(answer)
-            node = parse(text, "never" if problem.kind != "predicate" else "spaced")
+            node = problem.parse_answer(text)
             if text.isalpha() and len(text) > 1 and node[0] == "mul" and not set(text) <= set(problem.given):
                 raise Unreadable("it is a word")
             if flaw := solver.ask("flaw", astuple(problem), text):

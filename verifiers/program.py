@@ -6,7 +6,7 @@ from typing import Unpack
 from kvmemory.sandbox import Limits, Options, Unavailable, run_python
 from kvmemory.verdict import Identity, Verdict, Verifier, check, require_verifier
 
-from .common import exceeded, too_long
+from .common import NO_CODE, exceeded, too_long
 from .fences import program
 
 
@@ -25,7 +25,7 @@ class Program:
         if (refusal := too_long(solution)) is not None:
             return refusal
         if (code := program(solution)) is None:
-            return Verdict("fail", "the reply has no complete Python block", "Reply with one complete Python block.")
+            return NO_CODE
         try:
             run = run_python(code, self._limits)
         except Unavailable as error:

@@ -2,8 +2,8 @@
 
 import re
 
-_WORDS = "think", "thought", "reasoning", "scratchpad"
-_TAG = r"(?:think|thinking|thought|reasoning|scratchpad)"
+_WORDS = "think", "thinking", "thought", "reasoning", "scratchpad"
+_TAG = f"(?:{'|'.join(_WORDS)})"
 _OPENING = re.compile(rf"^[ \t]*+(?:<{_TAG}>|\[THINK\]|<\|begin_of_thought\|>)", re.IGNORECASE | re.MULTILINE)
 # In quotes, it is a string in the reply's code.
 _CLOSING = re.compile(rf"(?<![\"'`])(?:</{_TAG}>|\[/THINK\]|<\|end_of_thought\|>)(?![\"'`])", re.IGNORECASE)

@@ -13,7 +13,6 @@ from ..audit import Audit
 from ..demo.steps import Deposited, Later, Solved, first_process, second_process
 from ..demo.tasks import KINDS
 from ..progress import working
-from ..sandbox import Limits
 from . import display, options
 from .inspecting import show_comparison
 
@@ -39,7 +38,6 @@ class Total(NamedTuple):
 @options.json_flag
 def demo(model: str, store: str | None, kinds: int, json: bool) -> None:
     """Run a real model with and without memory. Programs that the model writes are run in the sandbox."""
-    Limits.of({})  # A system that cannot isolate says so before the model is downloaded.
     if store is None:
         store = click.get_current_context().with_resource(tempfile.TemporaryDirectory(prefix="kvmemory-demo-"))
     bare: list[Solved] = []

@@ -23,7 +23,7 @@ from .verifying import Choice, with_choice
 @options.with_memory
 def solve(memory: Memory, json: bool, choice: Choice, **call: Any) -> None:
     """Replay TASK, or have the model solve it and keep what passes. "-" reads it from standard input."""
-    result = memory.solve(verifier=choice.build(), **call)
+    result = memory.solve(verifier=choice.verifier, **call)
     if json:
         display.as_json(result)
     else:

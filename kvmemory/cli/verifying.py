@@ -34,7 +34,8 @@ class Choice:
     program: bool
     settings: Mapping[str, str]
 
-    def build(self) -> Verifier | None:
+    @functools.cached_property
+    def verifier(self) -> Verifier | None:
         if self.expected is not None and self.tests is not None:
             raise InputError("There is both a key and tests. Give one of them.")
         given = [each for each in (self.expected, self.tests) if each is not None]
@@ -55,9 +56,9 @@ class Choice:
         return built
 
     def require(self) -> Verifier:
-        if (verifier := self.build()) is None:
+        if self.verifier is None:
             raise InputError("There is no verifier. Give a key (--expected), tests (--tests) or a --verifier.")
-        return verifier
+        return self.verifier
 
     def for_row(self, row: Row) -> Verifier:
         expected, tests = row.values.get("expected"), row.values.get("tests")

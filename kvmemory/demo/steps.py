@@ -70,6 +70,7 @@ def _solve(memory: Memory, instance: Instance, repeat: bool) -> Solved:
 
 def first_process(store: str, model: str, kinds: int) -> Iterator[Solved | Deposited]:
     """Tries two tasks of each kind bare, then deposits a solution to the first: the model's own if that passed."""
+    verifier_for(KINDS[0].instances[0])  # A system that cannot isolate says so before the model is downloaded.
     with Memory(store) as memory:
         if memory.stats().entries:
             raise InputError(f"The store at {store} already has entries. Give the demo an empty folder, or none.")

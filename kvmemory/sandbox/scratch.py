@@ -11,7 +11,7 @@ from typing import Self
 
 from ..errors import KVMemoryError
 from ..files import remove_tree
-from ..workers import Unfinished, Workers
+from ..workers import Unfinished, Workers, bare_environment
 from .limits import Limits
 
 _ENTRY = str(Path(__file__).with_name("entry.py").resolve())
@@ -101,11 +101,10 @@ class Scratch:
         # Granted file by file, so that a job cannot put a link in the place of one.
         files = [str(self.file(f"{number}.{name}")) for name in ("output", "errors", "started")]
         environment = {
-            **{name: os.environ[name] for name in ("LD_LIBRARY_PATH", "PYTHONHOME") if name in os.environ},
+            **bare_environment(),
             **{"PATH": search_path(), "HOME": home, "TMPDIR": home, "LANG": "C.UTF-8", "PYTHONUTF8": "1"},
             "GIT_CONFIG_NOSYSTEM": "1",  # git gives up on a configuration that it may not read.
-            # A program that prints a set should print it the same way each time.
-            **{"PYTHONHASHSEED": "0", "PYTHONDONTWRITEBYTECODE": "1", "OMP_NUM_THREADS": "1"},
+            "PYTHONDONTWRITEBYTECODE": "1",
             **({"PYTHONUSERBASE": site.getuserbase()} if site.ENABLE_USER_SITE else {}),
             **job.environment,
         }

@@ -84,18 +84,18 @@ class Reply:
 
     def _mention(self, mention: Mention) -> tuple[bool, int]:
         """Whether it is right, and where its sentence ends."""
-        if not mention.is_box:
-            if re.search(r"\d!$", mention.text):
-                raise Unclear("an exclamation mark after a number could be a factorial")
-            return self._first(
-                readings(self._without_aside(mention.text), self._task, True, self._is_text)
-            ), mention.end
+        if mention.is_box:
+            return self._box(mention)
+        _refuse_factorial(mention.text)
+        return self._first(readings(self._without_aside(mention.text), self._task, True, self._is_text)), mention.end
+
+    def _box(self, mention: Mention) -> tuple[bool, int]:
         stop = SENTENCE_END.search(self._text, mention.end)
         end = stop.end() if stop else len(self._text)
         after = self._without_aside(_GLOSS.sub("", self._text[mention.end : end]))
-        listed = re.sub(r"(?<=[a-z]): [-\d, $]++and [-\d$]++\.$", ".", after[: MAX_SENTENCE + 1])
         if _BEFORE_BOX.search(_MARKUP.sub("", self._lead(mention).rpartition("\n")[2])):
             raise Unclear("the answer is only a part of an expression")
+        listed = re.sub(r"(?<=[a-z]): [-\d, $]++and [-\d$]++\.$", ".", after[: MAX_SENTENCE + 1])
         listed = re.sub(r"(?<=\d\$) and (?=\$[a-z] ?=)", ", ", listed)  # As in "at $x = 2$ and $x = 3$".
         if len(after) > MAX_SENTENCE or "?" in after or any(each.search(listed) for each in _AFTER_BOX):
             raise Unclear("the reply casts doubt on its answer")
@@ -244,7 +244,7 @@ class Reply:
         *earlier, last = _without_farewells(parts) or parts
         if (
             earlier
-            and (len(self._text) > MAX_TAIL or earlier[-1].endswith(":") is False)
+            and (len(self._text) > MAX_TAIL or not earlier[-1].endswith(":"))
             and self._is_listing(earlier[-1], last)
         ):
             raise Unclear("the reply lists several values and marks none as its answer")
@@ -252,8 +252,7 @@ class Reply:
             cues.GUESSING.search(earlier[-1]) or (earlier[-1].endswith(":") and cues.DOUBT.search(earlier[-1]))
         ):
             raise Unclear("the reply hedges its answer")
-        if re.search(r"\d!$", last):
-            raise Unclear("an exclamation mark after a number could be a factorial")
+        _refuse_factorial(last)
         if cues.UNDER_WAY.match(last) and not cues.CONCLUSION.search(last):
             raise Unclear("the reply stops before it concludes")
         return self._first(readings(last, self._task, False, self._is_text))
@@ -279,6 +278,11 @@ _ENDS_ON_VALUE = re.compile(
     r"(?:=|\b(?:is|gives?|get|makes?|equals?|be|to|of|leaves?)\b)[\s$*\\(]*+-?\d[^A-Za-z=]*+(?:[A-Za-z]++\W*+)?$"
 )
 _NAMES_ANOTHER = re.compile(r"\b(?:is|be|choose|pick|select|with|it's) (?:option )?\(?[A-J]\b[).]")
+
+
+def _refuse_factorial(sentence: str) -> None:
+    if re.search(r"\d!$", sentence):
+        raise Unclear("an exclamation mark after a number could be a factorial")
 
 
 def _dismisses_another(sentence: str, letter: str) -> bool:

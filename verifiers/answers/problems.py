@@ -19,6 +19,9 @@ class Problem:
     all_solutions: bool
     domain: str
 
+    def parse_answer(self, text: str) -> Node:
+        return parse(text, "spaced" if self.kind == "predicate" else "never")
+
 
 def read(kind: str, text: str) -> list[Node]:
     """The equations and inequalities to be solved, or the one expression of any other kind of problem."""

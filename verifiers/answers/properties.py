@@ -8,7 +8,6 @@ import sympy
 
 from .algebra import Expr, build, equal, is_defined
 from .errors import Undecided
-from .grammar import parse
 from .nodes import Node, is_expression
 from .problems import Problem, read
 from .shapes import assignment, has_both_signs, members, named_values
@@ -17,7 +16,8 @@ from .solving import Equations
 
 def flaw(settings: list[Any], text: str) -> str:
     """What is wrong with the answer, to finish the sentence "the final answer ...", or ""."""
-    problem, answer = Problem(*settings), parse(text, "never" if settings[0] != "predicate" else "spaced")
+    problem = Problem(*settings)
+    answer = problem.parse_answer(text)
     if problem.kind == "predicate":
         return _predicate(problem, answer)
     given = read(problem.kind, problem.given)

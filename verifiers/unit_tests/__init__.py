@@ -11,11 +11,11 @@ from typing import Any, Unpack
 
 from kvmemory import inputs
 from kvmemory.errors import InputError
-from kvmemory.files import read_text
+from kvmemory.files import plain_line_ends, read_text
 from kvmemory.sandbox import Job, Limits, Options, Scratch, Unavailable
 from kvmemory.verdict import Identity, Verdict
 
-from ..common import exceeded, too_long
+from ..common import NO_CODE, exceeded, too_long
 from ..fences import defined, definitions
 from .inside.runner import FILE
 from .suite import Suite, read_suite
@@ -57,7 +57,7 @@ class UnitTests:
         if (refusal := too_long(solution)) is not None:
             return refusal
         if (code := definitions(solution, self._suite.names, task)) is None:
-            return Verdict("fail", "the reply has no complete Python block", "Reply with one complete Python block.")
+            return NO_CODE
         if clash := min(self._suite.helpers & defined(code), default=None):
             reason = f"the code defines its own {clash}: import the one that is meant in the tests"
             return Verdict("undecided", reason, f"Do not define {clash}.")
@@ -101,7 +101,7 @@ def _source(tests: object) -> str:
     elif isinstance(tests, list | tuple):
         tests = "\n".join(textwrap.dedent(inputs.text("A test", each, blank=True)) for each in tests)
     text = inputs.text("The text of the tests", tests).removeprefix("\ufeff")
-    return textwrap.dedent(text.replace("\r\n", "\n").replace("\r", "\n"))
+    return textwrap.dedent(plain_line_ends(text))
 
 
 def _run(suite: Suite, code: str, limits: Limits) -> dict[str, Any]:
