@@ -80,12 +80,15 @@ def _compare(engine: "Engine", store: Store, request: Request, example: Entry | 
     from .graft import Shelf
 
     prompts = Prompts(engine.chat, request)
-    prefix, prompt = prompts.prefix(example), prompts.prompt(example)
+    prefix, prompt = engine.storable(prompts.prefix(example)), prompts.prompt(example)
+    if not prefix:
+        reason = engine.inexact or f"it is shorter than the {engine.grain} tokens that this engine stores at a time"
+        return Comparison(request.task, example.id, len(prompt), reason=reason)
     if len(prompt) > engine.context_length:
         return Comparison(request.task, example.id, len(prompt), reason="the prompt is longer than the model's context")
     restored = Shelf(store, engine, request.namespace).restore(prefix)
     state = restored.state
-    state.truncate(reusable(state.tokens, prompt))
+    engine.rewind(state, reusable(state.tokens, prompt))
     if not (grafted := len(state)):
         return Comparison(request.task, example.id, len(prompt), reason=restored.gap)
     warm = engine.forward(prompt[grafted:], state)

@@ -25,10 +25,7 @@ class Reply:
     reason: str
     # Why the text is not a whole answer, or "".
     flaw: str
-
-    @property
-    def route(self) -> Route:
-        return "graft" if self.example else "cold"
+    route: Route
 
 
 class Episode:
@@ -58,7 +55,7 @@ class Episode:
         """Greedy unless `seed` is given. `correction` is a failed reply and its feedback."""
         began = time.perf_counter()
         example, prompt, reason = self._fit(example, correction, max_new_tokens)
-        self._state.truncate(reusable(self._state.tokens, prompt))
+        self._engine.rewind(self._state, reusable(self._state.tokens, prompt))
         if example:
             reason = sentence(
                 f"entry {example.id} is the example (score {example.score:.2f})", self._graft(example, prompt)
@@ -72,7 +69,8 @@ class Episode:
                 advance(len(settled))
         text = self._engine.chat.decode(tokens)
         self.usage += Usage(seconds=time.perf_counter() - began)
-        return Reply(text, example, logits_sha256(logits), reason, self._flaw(text, tokens, max_new_tokens))
+        route: Route = "cold" if not example else "text" if self._engine.inexact else "graft"
+        return Reply(text, example, logits_sha256(logits), reason, self._flaw(text, tokens, max_new_tokens), route)
 
     def keep_state(self, entry: Entry) -> tuple[Usage, str]:
         """Builds and stores an entry's state. Returns the work that took, and why the entry has none, or ""."""
@@ -88,7 +86,9 @@ class Episode:
         prefix = self._prompts.prefix(entry)
         if len(prefix) > self._engine.context_length:
             return "it is longer than the model's context, so it can replay but not serve as an example"
-        self._state.truncate(reusable(self._state.tokens, prefix))
+        if not (prefix := self._engine.storable(prefix)):
+            return ""
+        self._engine.rewind(self._state, reusable(self._state.tokens, prefix))
         restored = self._shelf.restore(prefix)
         if len(restored.state) > len(self._state):
             self._state = restored.state
@@ -110,7 +110,9 @@ class Episode:
         return None, prompt, f"the example, entry {example.id}, does not fit in the model's context" if example else ""
 
     def _graft(self, example: Example, prompt: list[int]) -> str:
-        prefix = self._prompts.prefix(example)
+        if self._engine.inexact:
+            return f"it is sent as text, since {self._engine.inexact}"
+        prefix = self._engine.storable(self._prompts.prefix(example))
         shared = reusable(prefix, prompt)
         if len(self._state) >= shared:
             return ""
@@ -122,7 +124,7 @@ class Episode:
             self.usage += Usage(grafted_tokens=grafted)
             self.saved_seconds += restored.seconds * grafted / len(self._state) - (time.perf_counter() - began)
         note = restored.gap and sentence(f"{restored.gap}, so the state was rebuilt", self._build(example.id, prefix))
-        self._state.truncate(shared)
+        self._engine.rewind(self._state, shared)
         return note
 
     def _build(self, entry_id: str, prefix: list[int]) -> str:
@@ -133,8 +135,9 @@ class Episode:
     def _prefill(self, tokens: list[int]) -> Logits:
         began, rest = time.perf_counter(), tokens[len(self._state) :]
         with working("Reading the prompt", len(rest)) as advance:
-            for start in range(0, len(rest), _PROGRESS_TOKENS):
-                part = rest[start : start + _PROGRESS_TOKENS]
+            stride = -(-_PROGRESS_TOKENS // self._engine.grain) * self._engine.grain
+            for start in range(0, len(rest), stride):
+                part = rest[start : start + stride]
                 logits = self._engine.forward(part, self._state)
                 self.usage += Usage(prefilled_tokens=len(part), forward_passes=1)
                 advance(len(part))

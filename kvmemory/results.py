@@ -5,7 +5,7 @@ from typing import Literal
 
 from .verdict import Verdict
 
-Route = Literal["replay", "graft", "cold"]
+Route = Literal["replay", "graft", "text", "cold"]
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,10 @@ class State(Protocol):
 class Engine(ABC):
     fingerprint: str
     context_length: int
+    # State is stored and reused only in whole multiples of this many tokens: 1, or a multiple of BLOCK_TOKENS.
+    grain = 1
+    # Why this model's state cannot be grafted exactly, or "". Such a model takes the text route.
+    inexact = ""
 
     @property
     @abstractmethod
@@ -53,6 +57,14 @@ class Engine(ABC):
     @abstractmethod
     def score(self, token_ids: Sequence[int], state: State, last: int) -> Logits:
         """Extends the state, and returns one row of logits for each of the `last` positions."""
+
+    def rewind(self, state: State, length: int) -> None:
+        """Cuts the state to at most `length` tokens, at a place from which `forward` computes nothing twice."""
+        state.truncate(length)
+
+    def storable(self, tokens: list[int]) -> list[int]:
+        """The start of `tokens` whose state can be stored."""
+        return [] if self.inexact else tokens[: len(tokens) - len(tokens) % self.grain]
 
     def forward(self, token_ids: Sequence[int], state: State) -> Logits:
         """Extends the state, and returns the last position's logits."""

@@ -8,6 +8,10 @@ from ...errors import ModelError
 from ..checkpoint import Checkpoint
 
 
+class Unsupported(ModelError):
+    """A sound model that the ordered engine does not implement."""
+
+
 @dataclass(frozen=True)
 class Spec:
     vocabulary: int
@@ -45,7 +49,7 @@ def read_spec(checkpoint: Checkpoint) -> Spec:
     }
     for option, supported in only.items():
         if config.get(option) not in (supported, None):
-            raise ModelError(
+            raise Unsupported(
                 f"The model {checkpoint.name!r} has {option}={config[option]!r}, which the ordered engine does not "
                 "implement. Use an unquantised Llama checkpoint, such as HuggingFaceTB/SmolLM2-360M-Instruct."
             )
