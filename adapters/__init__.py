@@ -1,1 +1,5 @@
-"""The home of framework integrations, installed as `kvmemory.adapters`. They import the core, never the reverse."""
+"""kvmemory for LangChain (`.langchain`), LlamaIndex (`.llamaindex`) and on its own (`.agent`)."""
+
+from .choosing import per_call
+
+__all__ = ["per_call"]

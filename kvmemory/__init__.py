@@ -1,8 +1,22 @@
 """Agent memory that keeps only verified solutions and grafts their attention state, bit for bit."""
 
 from .engine import load_engine
-from .errors import InputError, KVMemoryError, ModelError, StoreError
+from .errors import InputError, KVMemoryError, ModelError, StoreError, UnverifiedError
 from .memory import Memory
+from .tools.declaring import pure, read_only, report
 from .verdict import Identity, Verdict
 
-__all__ = ["Identity", "InputError", "KVMemoryError", "Memory", "ModelError", "StoreError", "Verdict", "load_engine"]
+__all__ = [
+    "Identity",
+    "InputError",
+    "KVMemoryError",
+    "Memory",
+    "ModelError",
+    "StoreError",
+    "UnverifiedError",
+    "Verdict",
+    "load_engine",
+    "pure",
+    "read_only",
+    "report",
+]

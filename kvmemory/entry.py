@@ -1,13 +1,12 @@
 """A certified solution, as it is stored."""
 
-import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
-from .digest import digest, sha256
-from .request import Json, Request
-from .verdict import Identity, Verdict
+from .digest import sha256
+from .request import Json
+from .verdict import Identity
 
 
 @dataclass(frozen=True)
@@ -38,32 +37,36 @@ class Entry:
     failures: int = 0
     # Why it is not served, or None.
     withheld: str | None = None
+    # The response format and the stop words, which are part of its key.
+    form: Json = field(default_factory=dict)
+    # The tool calls that led to the solution, and their results, as messages.
+    steps: tuple[Json, ...] = ()
+    # Why it serves only as an example, or None.
+    no_replay: str | None = None
 
-    @classmethod
-    def certified(
-        cls, request: Request, solution: str, verifier: Identity, verdict: Verdict, ttl: float | None
-    ) -> "Entry":
-        stamps = {**(verdict.depends_on or {}), **request.stamps}
-        now = time.time()
-        return cls(
-            id=digest(request.key, solution, stamps)[:16],
-            namespace=request.namespace,
-            key=request.key,
-            system=request.system,
-            tools=request.tools,
-            messages=request.messages,
-            task=request.task,
-            solution=solution,
-            task_sha256=sha256(request.task),
-            solution_sha256=sha256(solution),
-            output=verdict.output,
-            verifier=verifier,
-            checked=verdict.reason,
-            certified_at=now,
-            expires_at=None if ttl is None else now + ttl,
-            stamps=stamps,
-        )
+    @property
+    def turns(self) -> tuple[Json, ...]:
+        """The messages that show it to a model, from its task on."""
+        start = max(index for index, each in enumerate(self.messages) if each["role"] == "user")
+        asked = {"role": "user", "content": self.messages[start]["content"]}
+        work = self.messages[start + 1 :] if self.messages[-1]["role"] == "tool" else self.steps
+        # The steps of extracted work hold the solution, and end with an answer of their own.
+        is_closed = bool(work) and work[-1]["role"] == "assistant"
+        return asked, *work, *([] if is_closed else [{"role": "assistant", "content": self.solution}])
 
     @property
     def intact(self) -> bool:
         return sha256(self.task) == self.task_sha256 and sha256(self.solution) == self.solution_sha256
+
+
+@dataclass(frozen=True)
+class Repair:
+    """A tool call that failed in a certified episode, and the one that then worked."""
+
+    error_key: str
+    tool: str
+    # The arguments of each, as JSON.
+    failed: str
+    fixed: str
+    stamps: dict[str, str]
+    expires_at: float | None

@@ -1,152 +1,195 @@
-"""The model's work on one request: its attempts, and the state of the entry that comes of them."""
+"""The local model's work on one episode: its steps and attempts, and the state of the entry that comes of them."""
 
 import time
-from dataclasses import dataclass
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, replace
 
+from .asking import Ask, Reply, example_reason, new_call_id
 from .engine.base import Engine, Logits, logits_sha256
 from .entry import Entry
-from .errors import InputError, KVMemoryError
+from .errors import InputError, KVMemoryError, StoreError
 from .graft import Shelf
 from .progress import working
 from .prompts import Prompts, reusable
-from .request import Request
+from .request import Json, Request, checked_messages
 from .results import Example, Route, Usage, sentence
 from .store import Store
+from .writing import write
 
 _PROGRESS_TOKENS = 384
 
 
 @dataclass(frozen=True)
-class Reply:
-    text: str
+class _Said:
+    """A step that ended in tool calls, with the tokens that the model really read and wrote."""
+
+    scope: str
     example: Example | None
-    logits_sha256: str
-    # How the prompt came to be.
-    reason: str
-    # Why the text is not a whole answer, or "".
-    flaw: str
-    route: Route
+    messages: Sequence[Json]
+    tokens: list[int]
 
 
 class Episode:
     """Keeps one state in RAM, so that what two of its prompts share is computed once."""
 
-    def __init__(self, engine: Engine, store: Store, request: Request) -> None:
+    def __init__(self, engine: Engine, store: Store, namespace: str) -> None:
         self._engine, self._state = engine, engine.new_state()
-        self._prompts, self._shelf = Prompts(engine.chat, request), Shelf(store, engine, request.namespace)
-        self.usage = Usage()
-        self.saved_seconds = 0.0
-        self._prefill_seconds = 0.0
+        self._shelf = Shelf(store, engine, namespace)
+        self._usage = Usage()
+        self._saved_seconds = self._prefill_seconds = 0.0
+        self._said: _Said | None = None
+        self._prompted: tuple[Request, Prompts] | None = None
 
-    def require_room(self) -> None:
-        if (length := len(self._prompts.prompt())) >= self._engine.context_length:
-            raise InputError(
-                f"The prompt has {length:,} tokens, which leaves no room for a reply in the model's context of "
-                f"{self._engine.context_length:,}. Shorten the task or the system prompt."
-            )
+    def __len__(self) -> int:
+        return len(self._state)
 
-    def attempt(
-        self,
-        example: Example | None,
-        max_new_tokens: int,
-        seed: int | None = None,
-        correction: tuple[str, str] | None = None,
-    ) -> Reply:
-        """Greedy unless `seed` is given. `correction` is a failed reply and its feedback."""
-        began = time.perf_counter()
-        example, prompt, reason = self._fit(example, correction, max_new_tokens)
+    def require_room(self, request: Request) -> None:
+        self._require_room(self._prompts(request).prompt())
+
+    def speak(self, ask: Ask) -> Generator[str, None, Reply]:
+        began, before = time.perf_counter(), self._usage
+        prompts = self._prompts(ask.request)
+        example, messages, prompt, reason = self._fit(prompts, ask)
+        prompt = self._continued(prompts, ask.request, example, messages, prompt)
         self._engine.rewind(self._state, reusable(self._state.tokens, prompt))
         if example:
-            reason = sentence(
-                f"entry {example.id} is the example (score {example.score:.2f})", self._graft(example, prompt)
-            )
-        logits = self._prefill(prompt)
-        tokens: list[int] = []
-        with working("Generating") as advance:
-            for passes, settled in enumerate(self._engine.generate(logits, self._state, max_new_tokens, seed=seed)):
-                tokens += settled
-                self.usage += Usage(generated_tokens=len(settled), forward_passes=int(passes > 0))
-                advance(len(settled))
-        text = self._engine.chat.decode(tokens)
-        self.usage += Usage(seconds=time.perf_counter() - began)
+            reason = sentence(example_reason(example), self._graft(example, prompts.prefix(example), prompt))
+        logits = yield from self._prefill(prompt)
+        written = yield from write(self._engine, logits, self._state, ask)
+        self._usage += Usage(generated_tokens=len(written.tokens), forward_passes=written.passes - 1)
         route: Route = "cold" if not example else "text" if self._engine.inexact else "graft"
-        return Reply(text, example, logits_sha256(logits), reason, self._flaw(text, tokens, max_new_tokens), route)
+        reply = Reply(
+            written.text,
+            written.calls,
+            written.flaw,
+            example,
+            route,
+            reason,
+            logits_sha256(logits),
+            replace(self._usage - before, seconds=time.perf_counter() - began),
+            len(prompt),
+            [new_call_id() for _ in written.calls],
+        )
+        self._said = None
+        if reply.calls and written.tokens[-1] in self._engine.chat.stop_tokens:
+            said = [*messages, {"role": "assistant", "content": reply.text, "tool_calls": reply.tool_calls}]
+            self._said = _Said(ask.request.scope, example, checked_messages(said), prompt + written.tokens)
+        return reply
 
-    def keep_state(self, entry: Entry) -> tuple[Usage, str]:
-        """Builds and stores an entry's state. Returns the work that took, and why the entry has none, or ""."""
-        began, before = time.perf_counter(), self.usage.prefilled_tokens
+    def keep_state(self, request: Request, entry: Entry) -> tuple[Usage, str]:
+        began, before = time.perf_counter(), self._usage.prefilled_tokens
         try:
-            note = self._keep_state(entry)
+            note = self._keep_state(entry.id, self._prompts(request).prefix(entry))
         except KVMemoryError as error:  # The entry is already safe, and the caller must learn its id.
             note = f"its state could not be built ({error})"
-        return Usage(prefilled_tokens=self.usage.prefilled_tokens - before, seconds=time.perf_counter() - began), note
+        return Usage(prefilled_tokens=self._usage.prefilled_tokens - before, seconds=time.perf_counter() - began), note
 
-    def _keep_state(self, entry: Entry) -> str:
+    def take_saved_seconds(self) -> float:
+        saved, self._saved_seconds = self._saved_seconds, 0.0
+        return saved
+
+    def _prompts(self, request: Request) -> Prompts:
+        if self._prompted is None or self._prompted[0].key != request.key:
+            self._prompted = request, Prompts(self._engine.chat, request)
+        return self._prompted[1]
+
+    def _require_room(self, prompt: list[int]) -> None:
+        if len(prompt) >= self._engine.context_length:
+            raise InputError(
+                f"The prompt has {len(prompt):,} tokens, which leaves no room for a reply in the model's context of "
+                f"{self._engine.context_length:,}. Shorten the task, the system prompt or what the tools return."
+            )
+
+    def _keep_state(self, entry_id: str, prefix: list[int]) -> str:
         # From the certified text, whose tokens may differ from the generated ones, so that it can be rebuilt.
-        prefix = self._prompts.prefix(entry)
         if len(prefix) > self._engine.context_length:
             return "it is longer than the model's context, so it can replay but not serve as an example"
         if not (prefix := self._engine.storable(prefix)):
             return ""
-        self._engine.rewind(self._state, reusable(self._state.tokens, prefix))
-        restored = self._shelf.restore(prefix)
-        if len(restored.state) > len(self._state):
-            self._state = restored.state
-        return self._build(entry.id, prefix)
+        self._engine.rewind(self._state, reusable(self._state.tokens, [*prefix, -1]))
+        if len(self._state) < len(prefix):
+            restored = self._shelf.restore(prefix)
+            if len(restored.state) > len(self._state):
+                self._state = restored.state
+        return self._build(entry_id, prefix)
 
-    def _fit(
-        self, example: Example | None, correction: tuple[str, str] | None, max_new_tokens: int
-    ) -> tuple[Example | None, list[int], str]:
+    def _fit(self, prompts: Prompts, ask: Ask) -> tuple[Example | None, list[Json], list[int], str]:
         """Leaves out the correction, then the example, until there is room for a reply as long as the example's."""
-        context = self._engine.context_length
-        if example and len(self._prompts.prefix(example)) <= context:
-            room = max(1, min(max_new_tokens, self._prompts.solution_length(example)))
-            for each in dict.fromkeys([correction, None]):
-                if len(prompt := self._prompts.prompt(example, each)) + room <= context:
-                    return example, prompt, ""
-        prompt = self._prompts.prompt(None, correction)
-        if correction and len(prompt) + min(max_new_tokens, context // 4) > context:
-            prompt = self._prompts.prompt()
-        return None, prompt, f"the example, entry {example.id}, does not fit in the model's context" if example else ""
+        context, example, correction = self._engine.context_length, ask.example, ask.correction
+        # Greedy attempts differ by their examples, so feedback waits for the first that samples.
+        shows = correction is not None and (ask.seed is not None or correction.mends)
+        choices = [ask.conversation(corrected) for corrected in dict.fromkeys([shows, False])]
+        if example and len(prompts.prefix(example)) <= context:
+            for messages in choices:
+                room = context - len(prompt := prompts.prompt(example, messages))
+                if room >= ask.max_new_tokens or room >= max(1, prompts.solution_length(example)):
+                    return example, messages, prompt, ""
+        for messages in choices:
+            if len(prompt := prompts.prompt(None, messages)) + min(ask.max_new_tokens, context // 4) <= context:
+                break
+        self._require_room(prompt)
+        reason = f"the example, entry {example.id}, does not fit in the model's context" if example else ""
+        return None, messages, prompt, reason
 
-    def _graft(self, example: Example, prompt: list[int]) -> str:
+    def _continued(
+        self, prompts: Prompts, request: Request, example: Example | None, messages: list[Json], prompt: list[int]
+    ) -> list[int]:
+        """The prompt with the model's own tokens for its earlier steps, which the template may spell otherwise."""
+        said = self._said
+        if said is None or (said.scope, said.example) != (request.scope, example):
+            return prompt
+        if _essence(checked_messages(messages[: len(said.messages)])) != _essence(said.messages):
+            return prompt
+        # Turns end in stop tokens, which no text can spell, so counting them finds where the new turns begin.
+        stops = self._engine.chat.stop_tokens
+        turns = sum(token in stops for token in prompts.prompt(example, said.messages, reply=False))
+        earlier = sum(token in stops for token in prompts.prompt(example, said.messages[:-1], reply=False))
+        ends = [index for index, token in enumerate(prompt, 1) if token in stops]
+        if turns != earlier + 1 or len(ends) < turns:
+            return prompt
+        continued = said.tokens + prompt[ends[turns - 1] :]
+        return continued if len(continued) < self._engine.context_length else prompt
+
+    def _graft(self, example: Example, prefix: list[int], prompt: list[int]) -> str:
         if self._engine.inexact:
             return f"it is sent as text, since {self._engine.inexact}"
-        prefix = self._engine.storable(self._prompts.prefix(example))
+        prefix = self._engine.storable(prefix)
         shared = reusable(prefix, prompt)
-        if len(self._state) >= shared:
+        if len(self._state) >= shared - shared % self._engine.grain:
             return ""
         began = time.perf_counter()
-        restored = self._shelf.restore(prefix)
+        try:
+            restored = self._shelf.restore(prefix)
+        except StoreError as error:
+            return f"its state could not be read ({error})"
         if len(restored.state) > len(self._state):
-            grafted = min(len(restored.state), shared) - len(self._state)
+            grafted = min(len(restored.state), shared - shared % self._engine.grain) - len(self._state)
             self._state = restored.state
-            self.usage += Usage(grafted_tokens=grafted)
-            self.saved_seconds += restored.seconds * grafted / len(self._state) - (time.perf_counter() - began)
+            self._usage += Usage(grafted_tokens=grafted)
+            self._saved_seconds += restored.seconds * grafted / len(self._state) - (time.perf_counter() - began)
         note = restored.gap and sentence(f"{restored.gap}, so the state was rebuilt", self._build(example.id, prefix))
         self._engine.rewind(self._state, shared)
         return note
 
     def _build(self, entry_id: str, prefix: list[int]) -> str:
         if len(self._state) < len(prefix):
-            self._prefill(prefix)
-        return self._shelf.save(entry_id, self._state, self._prefill_seconds / max(self.usage.prefilled_tokens, 1))
+            for _ in self._prefill(prefix):
+                pass
+        return self._shelf.save(entry_id, self._state, self._prefill_seconds / max(self._usage.prefilled_tokens, 1))
 
-    def _prefill(self, tokens: list[int]) -> Logits:
-        began, rest = time.perf_counter(), tokens[len(self._state) :]
+    def _prefill(self, tokens: list[int]) -> Generator[str, None, Logits]:
+        rest, stride = tokens[len(self._state) :], -(-_PROGRESS_TOKENS // self._engine.grain) * self._engine.grain
         with working("Reading the prompt", len(rest)) as advance:
-            stride = -(-_PROGRESS_TOKENS // self._engine.grain) * self._engine.grain
             for start in range(0, len(rest), stride):
-                part = rest[start : start + stride]
+                began, part = time.perf_counter(), rest[start : start + stride]
                 logits = self._engine.forward(part, self._state)
-                self.usage += Usage(prefilled_tokens=len(part), forward_passes=1)
+                self._prefill_seconds += time.perf_counter() - began
+                self._usage += Usage(prefilled_tokens=len(part), forward_passes=1)
                 advance(len(part))
-        self._prefill_seconds += time.perf_counter() - began
+                yield ""
         return logits
 
-    def _flaw(self, text: str, tokens: list[int], max_new_tokens: int) -> str:
-        if tokens[-1] in self._engine.chat.stop_tokens:
-            return "" if text.strip() else "the reply is empty"
-        if len(tokens) == max_new_tokens:
-            return f"the reply was cut off by the token limit (max_new_tokens={max_new_tokens})"
-        return f"the reply was cut off by the token limit of the model's context ({self._engine.context_length:,})"
+
+def _essence(messages: Sequence[Json]) -> list[object]:
+    """Without the names and the white space that a framework may add on the way round."""
+    return [(each["role"], each["content"].strip(), each.get("tool_calls")) for each in messages]

@@ -1,5 +1,10 @@
 """The errors that kvmemory raises on purpose. Each message names the cause and what to do about it."""
 
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .results import Result
+
 
 class KVMemoryError(Exception):
     """The base of every error that is not a bug."""
@@ -15,3 +20,21 @@ class ModelError(KVMemoryError):
 
 class StoreError(KVMemoryError):
     """The store cannot be read or written."""
+
+
+class UnverifiedError(KVMemoryError):
+    """No attempt passed, and the caller chose on_unverified="raise". `result` is the last attempt."""
+
+    def __init__(self, result: "Result") -> None:
+        super().__init__(result)
+        self.result = result
+
+    def __str__(self) -> str:
+        return f"No answer passed its verifier ({self.result.reason})."
+
+
+def missing_extra(what: str, extra: str, error: ImportError) -> str:
+    return (
+        f"{what} needs the extra kvmemory[{extra}] ({error}). "
+        f'Run pip install -e ".[{extra}]" in your clone of kvmemory.'
+    )

@@ -1,28 +1,34 @@
-"""The loop: recall, then replay or ask the model, verify, and deposit."""
+"""The memory's public face. The way of one task is in loop.py."""
 
 import copy
 import os
 import sys
-import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from . import inputs
-from .attempts import Effort, make_attempts
 from .audit import Audit, audit_entries, audit_tasks
 from .deposit import keep
+from .driving import finish
 from .entry import Entry
 from .errors import InputError
+from .hosted import Hosted
+from .journal import Journal
+from .loop import Run
 from .model import LazyModel
 from .recall import find_entry, find_examples, find_replay
-from .request import Json, Request, Task
-from .results import Deposit, Recall, Result, Usage, sentence
+from .receipt import Receipt, expiry
+from .request import Json, Request, Task, with_own_ids
+from .results import Deposit, Recall, Result, sentence
+from .settings import Extract, Settings
 from .stamps import Freshness
 from .stats import Ledger, Stats
 from .store import Store
-from .verdict import Identity, Verdict, Verifier, check, require_verifier
+from .tools.declaring import earliest
+from .tools.schemas import Tool, tools_of
+from .verdict import Verdict, Verifier, check, require_verifier
 
 if TYPE_CHECKING:
     from .engine.base import Engine
@@ -41,14 +47,17 @@ class Memory:
         families: str = "verified",
         base_url: str | None = None,
         blocks: str | None = None,
+        client: Any = None,
+        engine_options: Mapping[str, Any] | None = None,
     ) -> None:
         if families not in ("verified", "always", "off"):
             raise InputError(f"families is {families!r}. Use 'verified', 'always' or 'off'.")
-        if base_url is not None or blocks is not None:
-            raise InputError("This version has no hosted models and no object store. Leave out base_url and blocks.")
+        if blocks is not None:
+            raise InputError("This version has no object store. Leave out blocks.")
         self._namespace = inputs.name("The namespace", namespace)
         self._store = Store(store, inputs.whole("disk_budget", disk_budget, 0))
-        self._model = LazyModel(model)
+        hosted = None if base_url is None and client is None else Hosted(model, base_url, client)
+        self._model = LazyModel(model, hosted, engine_options)
         self._is_view = False
 
     def solve(
@@ -57,61 +66,21 @@ class Memory:
         *,
         verifier: Verifier | None = None,
         system: str | None = None,
-        tools: Sequence[Json] | None = None,
+        tools: Sequence[Json | Callable[..., Any]] | None = None,
         depends_on: Mapping[str, str] | None = None,
         ttl: float | None = None,
         attempts: int = 3,
         seed: int = 0,
         max_new_tokens: int = 512,
+        extract: Extract | None = None,
     ) -> Result:
         """Replays the task, or has the model solve it and deposits what passes. If nothing does, the last attempt."""
-        began = time.perf_counter()
-        store, request = self._store, Request.of(self._namespace, task, system, tools, depends_on)
-        effort = Effort(attempts, seed, max_new_tokens)
-        ttl = None if ttl is None else inputs.seconds("ttl", ttl)
-        if verifier is not None:
-            require_verifier(verifier)
-
-        freshness = Freshness(store, self._namespace, request.stamps)
-        entry, recalled = find_replay(store, request, freshness)
-        if entry:
-            if verdict := self._check_again(entry, request, verifier):
-                freshness.publish()
-                output = entry.output if verdict.output is None else verdict.output
-                usage = Usage(seconds=time.perf_counter() - began)
-                result = Result(entry.solution, output, "replay", verdict, entry.id, recalled, None, usage)
-                self._ledger.replayed(result, entry)
-                return result
-            fate = "is now withheld" if verdict.status == "fail" else "is passed over"
-            recalled = f"entry {entry.id} {fate}: checked again, its verdict is {verdict}"
-
-        loading = time.perf_counter()
-        episode = self._model.episode(store, request, f"The task cannot be replayed ({recalled})")
-        began += time.perf_counter() - loading
-        episode.require_room()
-        store.require_writable()
-        freshness.publish()
-
-        examples, no_example = find_examples(store, request, freshness)
-        last = make_attempts(episode, store, request, examples, verifier, effort)
-        reply, spent = last.reply, episode.usage
-        entry_id, fate = None, sentence(reply.flaw, "not deposited: there is no verifier")
-        if verifier is not None and last.verdict is not None:
-            kept = keep(store, request, reply.text, verifier, last.verdict, ttl, episode, spent)
-            entry_id, fate = kept.entry_id, kept.reason
-
-        retried = f"attempt {last.number} of {attempts}" if last.number > 1 else ""
-        result = Result(
-            text=reply.text,
-            output=None if last.verdict is None else last.verdict.output,
-            route=reply.route,
-            verdict=last.verdict,
-            entry_id=entry_id,
-            reason=sentence(recalled, no_example, retried, reply.reason, fate),
-            logits_sha256=reply.logits_sha256,
-            usage=replace(spent, seconds=time.perf_counter() - began),
-        )
-        self._ledger.generated(result, episode.saved_seconds)
+        settings = Settings(verifier, depends_on, None, ttl, attempts, seed, max_new_tokens, extract)
+        request, known = self._request(task, system, tools, depends_on)
+        run = self._run(settings, Journal(request), known, forgiving=False)
+        result = finish(run.step(with_own_ids(request, task)))
+        if result.tool_calls:  # Each call of solve is a whole run, so the next will not count this one.
+            self._ledger.generated(result, 0.0)
         return result
 
     def recall(
@@ -119,15 +88,16 @@ class Memory:
         task: Task,
         *,
         system: str | None = None,
-        tools: Sequence[Json] | None = None,
+        tools: Sequence[Json | Callable[..., Any]] | None = None,
         depends_on: Mapping[str, str] | None = None,
     ) -> Recall:
         """What the memory has for a task. Never calls the model."""
-        request = Request.of(self._namespace, task, system, tools, depends_on)
-        freshness = Freshness(self._store, self._namespace, request.stamps)
+        request, known = self._request(task, system, tools, depends_on)
+        freshness = Freshness(self._store, self._namespace, request.stamps, tools=known)
         freshness.publish()
         entry, reason = find_replay(self._store, request, freshness)
         examples, no_example = find_examples(self._store, request, freshness)
+        freshness.publish()
         return Recall(entry.solution if entry else None, examples, sentence(reason, no_example))
 
     def deposit(
@@ -137,18 +107,22 @@ class Memory:
         *,
         verifier: Verifier,
         system: str | None = None,
-        tools: Sequence[Json] | None = None,
+        tools: Sequence[Json | Callable[..., Any]] | None = None,
         depends_on: Mapping[str, str] | None = None,
         ttl: float | None = None,
     ) -> Deposit:
         """Certifies a solution, then stores it. With a model, it also builds the solution's state."""
-        request = Request.of(self._namespace, task, system, tools, depends_on)
-        inputs.text("The solution", solution)
-        ttl = None if ttl is None else inputs.seconds("ttl", ttl)
-        require_verifier(verifier)
-        verdict = check(verifier, request.task, solution)
-        episode = self._model.episode(self._store, request) if verdict and self._model.given else None
-        return keep(self._store, request, solution, verifier, verdict, ttl, episode)
+        receipt = Receipt(self._request(task, system, tools, depends_on)[0], inputs.text("The solution", solution))
+        return self._certify(receipt, verifier, None if ttl is None else inputs.seconds("ttl", ttl))
+
+    def certify(self, receipt: Json | str, *, verifier: Verifier) -> Deposit:
+        """Certifies a result by its receipt, and stores it with its stamps as they were read, in its own namespace."""
+        read = Receipt.read(receipt)
+        if self._namespace not in ("default", read.request.namespace):
+            raise InputError(
+                f"The receipt is from another namespace than {self._namespace!r}. Certify it in the one that made it."
+            )
+        return self._certify(read, verifier)
 
     def set_version(self, key: str, version: str) -> None:
         """Publishes a dependency's current version. Entries stamped with any other are withheld."""
@@ -156,6 +130,7 @@ class Memory:
 
     def forget(self, entry_id: str) -> list[str]:
         """Erases an entry, its state and the entries derived from it. Returns their ids: none if it is unknown."""
+        self._model.drop_state()
         return self._store.forget(self._namespace, inputs.name("The entry id", entry_id))
 
     def using(self, namespace: str) -> Self:
@@ -204,10 +179,19 @@ class Memory:
     def _ledger(self) -> Ledger:
         return Ledger(self._store, self._namespace)
 
-    def _check_again(self, entry: Entry, request: Request, verifier: Verifier | None) -> Verdict:
-        if verifier is None or entry.verifier.vouches_for(identity := Identity.of(verifier)):
-            return Verdict("pass", f"certified earlier by {entry.verifier}", output=entry.output)
-        verdict = check(verifier, request.task, entry.solution)
-        if verdict.status == "fail":
-            self._store.entries.withhold_solution(entry, f"it failed a later check by {identity}")
-        return verdict
+    def _run(self, settings: Settings, journal: Journal, tools: Sequence[Tool], **options: Any) -> Run:
+        """How the adapters and the command enter the loop."""
+        return Run(self._store, self._model, settings, journal, tools, **options)
+
+    def _request(self, task: Task, system: str | None, tools: object, depends_on: object) -> tuple[Request, list[Tool]]:
+        known = tools_of(tools)
+        return Request.of(self._namespace, task, system, [each.schema for each in known], depends_on), known
+
+    def _certify(self, receipt: Receipt, verifier: Verifier, ttl: float | None = None) -> Deposit:
+        require_verifier(verifier)
+        if receipt.barred:
+            return Deposit(Verdict("undecided", receipt.barred), None, f"not deposited: {receipt.barred}")
+        verdict = check(verifier, receipt.request.task, receipt.solution)
+        voice = self._model.voice(self._store, receipt.request) if verdict and self._model.is_local else None
+        receipt = replace(receipt, expires_at=earliest(receipt.expires_at, expiry(ttl)))
+        return keep(self._store, receipt, verifier, verdict, voice)

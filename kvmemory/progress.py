@@ -17,7 +17,7 @@ def working(label: str, total: int | None = None) -> AbstractContextManager[Adva
 
 
 @contextmanager
-def watching(watcher: Watcher) -> Iterator[None]:
+def watching(watcher: Watcher | None) -> Iterator[None]:
     token = _watcher.set(watcher)
     try:
         yield

@@ -1,9 +1,11 @@
-"""The one layout of a prompt: [system + tools] [an example] [the conversation] [a failed reply and its feedback]."""
+"""The one layout of a prompt: [system + tools] [an example] [the conversation]."""
 
+import json
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from .entry import Entry
-from .request import Json, Request
+from .request import Json, Request, checked_messages
 from .results import Example
 
 if TYPE_CHECKING:
@@ -13,29 +15,33 @@ if TYPE_CHECKING:
 class Prompts:
     def __init__(self, chat: "Chat", request: Request) -> None:
         self._chat, self._request = chat, request
-        self._opening: list[Json] = [{"role": "system", "content": request.system}] if request.system else []
-        self._prefixes: dict[tuple[str, str], list[int]] = {}
+        self._prefixes: dict[str, list[int]] = {}
 
     def prefix(self, example: Entry | Example) -> list[int]:
         """The tokens whose state is stored for an entry."""
-        if (text := (example.task, example.solution)) not in self._prefixes:
-            messages = [*self._opening, *_turns(example)]
-            self._prefixes[text] = self._chat.encode(messages, self._request.tools, reply=False)
-        return self._prefixes[text]
+        if example.id not in self._prefixes:
+            self._prefixes[example.id] = self._encode(example.turns, reply=False)
+        return self._prefixes[example.id]
 
-    def prompt(self, example: Entry | Example | None = None, correction: tuple[str, str] | None = None) -> list[int]:
-        messages = [*self._opening, *(_turns(example) if example else ()), *self._request.messages]
-        if correction:
-            messages += [{"role": "assistant", "content": correction[0]}, {"role": "user", "content": correction[1]}]
-        return self._chat.encode(messages, self._request.tools)
+    def prompt(
+        self, example: Entry | Example | None = None, messages: Sequence[Json] | None = None, *, reply: bool = True
+    ) -> list[int]:
+        """`messages` are the request's own unless given."""
+        messages = list(self._request.messages if messages is None else messages)
+        if (schema := self._request.form.get("schema")) is not None:
+            # With the task and not the system prompt, so that it is close to the reply.
+            task = max((index for index, each in enumerate(messages) if each["role"] == "user"), default=None)
+            if task is not None:
+                asked = f"\n\nAnswer in JSON with this schema: {json.dumps(schema, ensure_ascii=False)}"
+                messages[task] = {**messages[task], "content": messages[task]["content"] + asked}
+        return self._encode([*(example.turns if example else ()), *messages], reply)
 
     def solution_length(self, example: Example) -> int:
-        question = self._chat.encode([*self._opening, _turns(example)[0]], self._request.tools)
-        return len(self.prefix(example)) - len(question)
+        return len(self.prefix(example)) - len(self._encode(example.turns[:1], reply=True))
 
-
-def _turns(example: Entry | Example) -> list[Json]:
-    return [{"role": "user", "content": example.task}, {"role": "assistant", "content": example.solution}]
+    def _encode(self, messages: Sequence[Json], reply: bool) -> list[int]:
+        opening = [{"role": "system", "content": self._request.system}] if self._request.system else []
+        return self._chat.encode([*opening, *checked_messages(messages)], self._request.tools, reply=reply)
 
 
 def reusable(known: list[int], prompt: list[int]) -> int:

@@ -11,7 +11,6 @@ from .results import Example
 from .stamps import Freshness
 from .store import Store
 
-_EXAMPLES = 3
 _SHAPES_SCORED = 32
 
 
@@ -22,6 +21,8 @@ def find_replay(store: Store, request: Request, freshness: Freshness) -> tuple[E
         for entry in store.entries.with_key(request.key):
             if cause := freshness.why_withheld(entry):
                 reason = reason or f"entry {entry.id} is withheld: {cause}"
+            elif entry.no_replay:
+                reason = reason or f"entry {entry.id} is only an example, since {entry.no_replay}"
             elif missing := sorted(request.stamps.items() - entry.stamps.items()):
                 reason = reason or f"entry {entry.id} was not certified under {missing[0][0]}={missing[0][1]}"
             else:
@@ -29,7 +30,7 @@ def find_replay(store: Store, request: Request, freshness: Freshness) -> tuple[E
     return None, reason or "no entry has this exact task"
 
 
-def find_examples(store: Store, request: Request, freshness: Freshness) -> tuple[list[Example], str]:
+def find_examples(store: Store, request: Request, freshness: Freshness, most: int = 3) -> tuple[list[Example], str]:
     """The best examples first, and the reason if there is none."""
     wanted = similarity.shape(request.task)
     examples: list[Example] = []
@@ -45,16 +46,16 @@ def find_examples(store: Store, request: Request, freshness: Freshness) -> tuple
         for number, shape in _candidates(store, request.scope, wanted):
             if (score := similarity.score(wanted, shape)) < similarity.THRESHOLD:
                 below = max(below, score)
-            elif entries := list(islice(filter(usable, store.entries.with_shape(number)), _EXAMPLES)):
-                examples += [Example(entry.id, entry.task, entry.solution, score) for entry in entries]
+            elif entries := list(islice(filter(usable, store.entries.with_shape(number)), most)):
+                examples += [_example(entry, score) for entry in entries]
             else:
                 unusable = True
                 continue  # Stale entries, however many, must not crowd out a fresh one.
             scored += 1
-            if scored == _SHAPES_SCORED or (shape == wanted and len(examples) == _EXAMPLES):
+            if scored >= max(_SHAPES_SCORED, most) or (shape == wanted and len(examples) == most):
                 break
     if examples:
-        return sorted(examples, key=lambda example: -example.score)[:_EXAMPLES], ""
+        return sorted(examples, key=lambda example: -example.score)[:most], ""
     if unusable:
         return [], "every similar entry is withheld, has other versions than this call, or is a follow-up"
     if below:
@@ -67,6 +68,28 @@ def find_entry(store: Store, namespace: str, entry_id: str) -> Entry | None:
     with store.reading():
         entry = store.entries.get(namespace, entry_id)
         return entry and replace(entry, withheld=Freshness(store, namespace).why_withheld(entry))
+
+
+def fresh_example(store: Store, namespace: str, entry_id: str, score: float, freshness: Freshness) -> Example | None:
+    with store.reading():
+        entry = store.entries.get(namespace, entry_id)
+        return _example(entry, score) if entry and not freshness.why_withheld(entry) else None
+
+
+def find_repair(store: Store, request: Request, error_key: str, freshness: Freshness) -> str:
+    """What to tell the model about an error that a certified episode has met before, or ""."""
+    with store.reading():
+        for repair in store.repairs.of_error(request.namespace, error_key):
+            if not freshness.why_stale(repair.stamps, repair.expires_at):
+                return (
+                    f"This error has come before, when {repair.tool} was called with {repair.failed}. "
+                    f"It then worked with {repair.fixed}."
+                )
+    return ""
+
+
+def _example(entry: Entry, score: float) -> Example:
+    return Example(entry.id, entry.task, entry.solution, score, entry.turns)
 
 
 def _candidates(store: Store, scope: str, shape: str) -> Iterator[tuple[int, str]]:

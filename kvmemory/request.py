@@ -4,7 +4,7 @@ import json
 import reprlib
 import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -26,6 +26,10 @@ class Request:
     tools: tuple[Json, ...]
     messages: tuple[Json, ...]
     stamps: Mapping[str, str]
+    # What shapes the answer: a JSON `schema`, `stop` words, or neither.
+    form: Json = field(default_factory=dict)
+    # The task, where the last user message holds more than that, such as retrieved text.
+    question: str | None = None
 
     @classmethod
     def of(cls, namespace: str, task: Task, system: str | None, tools: object, depends_on: object) -> "Request":
@@ -36,17 +40,25 @@ class Request:
         if tools is not None and not (isinstance(tools, list | tuple) and all(isinstance(t, Mapping) for t in tools)):
             raise InputError(f"tools is {reprlib.repr(tools)}. Give a list of JSON schemas.")
         system = normalise("\n\n".join(systems)) or None
-        return cls(namespace, system, tuple(_plain("tools", tools or [])), tuple(messages), inputs.stamps(depends_on))
+        return cls(namespace, system, tuple(plain("tools", tools or [])), tuple(messages), inputs.stamps(depends_on))
+
+    def checked(self) -> "Request":
+        """One that was made without `of`, after the same checks."""
+        namespace = inputs.name("The namespace", self.namespace)
+        plain("The response format", self.form)
+        checked = Request.of(namespace, self.messages, self.system, self.tools, self.stamps)
+        return replace(checked, form=self.form, question=self.question)
 
     @property
     def task(self) -> str:
         """The last user message, which is what a verifier sees."""
-        return next(str(message["content"]) for message in reversed(self.messages) if message["role"] == "user")
+        asked = (str(message["content"]) for message in reversed(self.messages) if message["role"] == "user")
+        return self.question or next(asked, "")
 
     @cached_property
     def scope(self) -> str:
         """Entries can serve as each other's examples only within one scope."""
-        return digest(self.namespace, self.system, self.tools)
+        return digest(self.namespace, self.system, self.tools, *([self.form] if self.form else []))
 
     @cached_property
     def key(self) -> str:
@@ -58,13 +70,37 @@ def normalise(text: str) -> str:
     return plain_line_ends(unicodedata.normalize("NFC", text)).strip()
 
 
+def checked_messages(messages: Sequence[object]) -> list[Json]:
+    call_ids: list[object] = []
+    return [_message(f"Message {number}", message, call_ids) for number, message in enumerate(messages, 1)]
+
+
+def with_own_ids(request: Request, task: Task) -> list[Json]:
+    """The request's messages with the caller's ids for their tool calls, by which a waiting episode is found."""
+    if isinstance(task, str):
+        return list(request.messages)
+    ids = [call.get("id") for message in task for call in message.get("tool_calls") or ()]
+    own = {call_number(number): each for number, each in enumerate(ids) if isinstance(each, str) and each.strip()}
+    messages: list[Any] = [dict(each) for each in request.messages]
+    for message in messages:
+        if "tool_calls" in message:
+            message["tool_calls"] = [{**call, "id": own.get(call["id"], call["id"])} for call in message["tool_calls"]]
+        if "tool_call_id" in message:
+            message["tool_call_id"] = own.get(message["tool_call_id"], message["tool_call_id"])
+    return messages
+
+
+def call_number(number: int) -> str:
+    """Nine letters and digits, as the strictest templates and servers demand of an id."""
+    return f"call{number:05}"
+
+
 def _messages(task: Task) -> list[Json]:
     if isinstance(task, str):
         return [{"role": "user", "content": inputs.text("The task", task)}]
     if not isinstance(task, list | tuple):
         raise InputError(f"The task is {reprlib.repr(task)}. Give a string or a list of messages.")
-    call_ids: list[object] = []
-    messages = [_message(f"Message {number}", message, call_ids) for number, message in enumerate(task, 1)]
+    messages = checked_messages(task)
     asked = [message["content"] for message in messages if message["role"] == "user"]
     if not asked or not asked[-1].strip():
         raise InputError("The task is empty. Give a user message with some text.")
@@ -87,18 +123,20 @@ def _message(what: str, message: object, call_ids: list[object]) -> Json:
         except (KeyError, TypeError):
             raise InputError(f"{what} has a tool call without a function's name and arguments. Add them.") from None
         kept["tool_calls"] = [
-            {"id": f"call{number:05}", "type": "function", "function": function}
-            for number, function in enumerate(_plain(what, functions), len(call_ids))
+            {"id": call_number(number), "type": "function", "function": function}
+            for number, function in enumerate(plain(what, functions), len(call_ids))
         ]
         call_ids += [call.get("id") for call in calls]
     if (answered := message.get("tool_call_id")) is not None:
         # Results of parallel calls arrive in any order, so which call each one answers is part of the task.
         number = next((index for index in reversed(range(len(call_ids))) if call_ids[index] == answered), None)
-        kept["tool_call_id"] = inputs.name(f"{what}'s tool_call_id", answered) if number is None else f"call{number:05}"
+        kept["tool_call_id"] = (
+            inputs.name(f"{what}'s tool_call_id", answered) if number is None else call_number(number)
+        )
     return kept
 
 
-def _plain(what: str, value: object) -> Any:
+def plain(what: str, value: object) -> Any:
     """A copy in JSON's own types, with sorted keys, so that equal keys also mean equal prompts."""
     try:
         encoded = json.dumps(value, ensure_ascii=False, allow_nan=False, sort_keys=True)

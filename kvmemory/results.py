@@ -1,8 +1,10 @@
 """What Memory's methods return."""
 
-from dataclasses import astuple, dataclass
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple, dataclass, field
+from typing import Any, Literal
 
+from .request import Json
 from .verdict import Verdict
 
 Route = Literal["replay", "graft", "text", "cold"]
@@ -21,6 +23,9 @@ class Usage:
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(*(mine + theirs for mine, theirs in zip(astuple(self), astuple(other), strict=True)))
 
+    def __sub__(self, other: "Usage") -> "Usage":
+        return self + Usage(*(-each for each in astuple(other)))
+
 
 @dataclass(frozen=True)
 class Result:
@@ -34,6 +39,37 @@ class Result:
     reason: str
     logits_sha256: str | None
     usage: Usage
+    # Calls for the caller to make, in OpenAI's form. With any, `text` is not an answer.
+    tool_calls: list[Json] = field(default_factory=list, compare=False)
+    # For `Memory.certify`. JSON values only.
+    receipt: Json = field(default_factory=dict, compare=False, repr=False)
+
+
+@dataclass(frozen=True)
+class ToolStep:
+    tool: str
+    # What the model wrote, where that is not a JSON object.
+    arguments: dict[str, Any] | str
+    result: str
+    failed: bool
+    # What the tool reported that it read.
+    stamps: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class AnswerStep:
+    text: str
+    verdict: Verdict | None
+
+
+@dataclass(frozen=True)
+class Transcript:
+    """What `extract` picks from: the task, the last message, the tool calls, and the messages before the last."""
+
+    task: str
+    text: str
+    steps: Sequence[ToolStep]
+    messages: Sequence[Json]
 
 
 @dataclass(frozen=True)
@@ -42,6 +78,8 @@ class Example:
     task: str
     solution: str
     score: float
+    # The messages that show it to a model: the task, any tool calls, and the solution.
+    turns: tuple[Json, ...] = field(default=(), compare=False, repr=False)
 
 
 @dataclass(frozen=True)

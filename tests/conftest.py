@@ -16,8 +16,8 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def no_settings_from_outside(monkeypatch):
-    monkeypatch.delenv("KVMEMORY_STORE", raising=False)
-    monkeypatch.delenv("KVMEMORY_MODEL", raising=False)
+    for name in "KVMEMORY_STORE", "KVMEMORY_MODEL", "KVMEMORY_BASE_URL", "OPENAI_API_KEY":
+        monkeypatch.delenv(name, raising=False)
 
 
 @pytest.fixture(scope="session")
@@ -28,6 +28,12 @@ def tiny_folder(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny(tiny_folder):
     return load_engine(tiny_folder, threads=2)
+
+
+@pytest.fixture(scope="session")
+def roomy(tmp_path_factory):
+    """With a token for each byte, tools' schemas need a longer context."""
+    return load_engine(save_model(tmp_path_factory.mktemp("roomy"), max_position_embeddings=8192), threads=1)
 
 
 @pytest.fixture(scope="session")

@@ -39,9 +39,9 @@ def note(line: str) -> None:
     _console(stderr=True).print(_safe(line), soft_wrap=True)
 
 
-def answer(text: str) -> None:
+def answer(text: str, end: str = "\n") -> None:
     """Exactly as stored, unless a terminal would act on it."""
-    click.echo(_safe(text) if sys.stdout.isatty() else text, color=True)
+    click.echo((_safe(text) if sys.stdout.isatty() else text) + end, nl=False, color=True)
 
 
 def as_json(value: object) -> None:

@@ -15,9 +15,27 @@ from ..memory import Memory
 Command = Callable[..., None]
 
 json_flag = click.option("--json", "json", is_flag=True, help="Print JSON.")
-model = click.option("--model", envvar="KVMEMORY_MODEL", show_envvar=True, help="A hub name or a folder.")
+base_url = click.option(
+    "--base-url",
+    envvar="KVMEMORY_BASE_URL",
+    show_envvar=True,
+    help="An OpenAI-compatible endpoint that serves --model. Its key is read from OPENAI_API_KEY.",
+)
 system = click.option("--system", help="The system prompt.")
 ttl = click.option("--ttl", type=float, metavar="SECONDS", help="How long the entry is served.")
+
+
+def model(command: Command) -> Command:
+    name = click.option("--model", envvar="KVMEMORY_MODEL", show_envvar=True, help="A hub name or a folder.")
+    numerics = click.option("--numerics", type=click.Choice(["auto", "ordered", "grid"]), help="Which engine runs it.")
+    return name(numerics(click.option("--device", help="Where it runs, such as cuda.")(command)))
+
+
+def effort(command: Command) -> Command:
+    attempts = click.option("--attempts", default=3, show_default=True, help="The most attempts to make.")
+    seed = click.option("--seed", default=0, show_default=True, help="Seeds the attempts that sample.")
+    longest = click.option("--max-new-tokens", default=512, show_default=True, help="The longest reply.")
+    return attempts(seed(longest(command)))
 
 
 def with_memory(command: Command) -> Command:
@@ -34,8 +52,11 @@ def with_memory(command: Command) -> Command:
     @click.option("--namespace", default="default", show_default=True, help="Whose entries these are.")
     @json_flag
     @functools.wraps(command)
-    def opened(store: str, namespace: str, model: str | None = None, **options: Any) -> None:
-        with Memory(store, model, namespace=namespace) as memory:
+    def opened(
+        store: str, namespace: str, model: str | None = None, base_url: str | None = None, **options: Any
+    ) -> None:
+        engine = {name: value for name in ("numerics", "device") if (value := options.pop(name, None))}
+        with Memory(store, model, namespace=namespace, base_url=base_url, engine_options=engine) as memory:
             command(memory, **options)
 
     return opened

@@ -13,13 +13,12 @@ from .verifying import Choice, with_choice
 @click.command()
 @options.text_argument("task")
 @options.model
+@options.base_url
 @with_choice
 @options.system
 @options.depends_on
 @options.ttl
-@click.option("--attempts", default=3, show_default=True, help="The most attempts to make.")
-@click.option("--seed", default=0, show_default=True, help="Seeds the attempts that sample.")
-@click.option("--max-new-tokens", default=512, show_default=True, help="The longest reply.")
+@options.effort
 @options.with_memory
 def solve(memory: Memory, json: bool, choice: Choice, **call: Any) -> None:
     """Replay TASK, or have the model solve it and keep what passes. "-" reads it from standard input."""
@@ -52,6 +51,7 @@ def solve(memory: Memory, json: bool, choice: Choice, **call: Any) -> None:
 @options.text_argument("task")
 @options.text_argument("solution")
 @options.model
+@options.base_url
 @with_choice
 @options.system
 @options.depends_on

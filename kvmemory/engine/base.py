@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,9 @@ from ..digest import sha256
 from .chat import Chat
 from .guessing import Guesser
 from .sampling import choose
+
+if TYPE_CHECKING:
+    from .guiding import Guide
 
 BLOCK_TOKENS = 64
 
@@ -72,7 +75,14 @@ class Engine(ABC):
         return logits
 
     def generate(
-        self, logits: Logits, state: State, max_new_tokens: int, *, seed: int | None = None, guess: bool = True
+        self,
+        logits: Logits,
+        state: State,
+        max_new_tokens: int,
+        *,
+        seed: int | None = None,
+        guess: bool = True,
+        guide: "Guide | None" = None,
     ) -> Iterator[list[int]]:
         """Continues from the logits that `forward` gave, and yields the tokens that each pass settles.
 
@@ -88,7 +98,7 @@ class Engine(ABC):
         while position < end:
             settled = []
             for row, guessed in zip(rows, [*guesses, None], strict=True):
-                token = choose(row, seed, position)
+                token = guide.choose(row, seed, position) if guide else choose(row, seed, position)
                 settled.append(token)
                 position += 1
                 if token != guessed or token in stop:

@@ -4,7 +4,7 @@ import re
 import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tokenizers import AddedToken, Tokenizer
 from tokenizers.decoders import DecodeStream
@@ -13,6 +13,9 @@ from ..digest import digest
 from ..errors import ModelError
 from .checkpoint import Checkpoint
 from .template import PLAIN, Json, Template
+
+if TYPE_CHECKING:
+    from .guiding import Guide
 
 
 class Chat:
@@ -44,9 +47,9 @@ class Chat:
         # tokenizer finds only the template's own. The stretches that hold stand-ins are then encoded as plain text.
         nonce = secrets.token_hex(12)
         text = self._template.render(self._hide(messages, nonce), self._hide(tools, nonce), reply)
-        encoding = self._tokenizer.encode(text, add_special_tokens=False)
         if nonce not in text:
-            return list(encoding.ids)
+            return list(self._tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids)
+        encoding = self._tokenizer.encode(text, add_special_tokens=False)
         ids: list[int] = []
         stretch: list[int] = []
         start = 0
@@ -78,6 +81,18 @@ class Chat:
                     yield text
         if rest := self.decode(seen)[sent:]:
             yield rest
+
+    def guide(self, tools: Sequence[Json], schema: Json | None) -> "Guide":
+        """For one reply of `Engine.generate`, which must call one of the tools or be JSON that fits the schema."""
+        from .guiding import Guide
+
+        return Guide(self._vocabulary, tools, schema)
+
+    @cached_property
+    def _vocabulary(self) -> Any:
+        from .guiding import vocabulary
+
+        return vocabulary(self._tokenizer.to_str(), sorted(self.stop_tokens))
 
     @cached_property
     def _literal(self) -> Tokenizer:

@@ -1,6 +1,7 @@
 """Renders a conversation with a model's chat template, in the dialect of Jinja that transformers uses."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, NoReturn
@@ -11,6 +12,7 @@ from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from ..errors import InputError, ModelError
+from .calls import CLOSING, OPENING, call_of
 
 Json = Mapping[str, Any]
 
@@ -18,6 +20,10 @@ PLAIN = (
     "{{ bos_token }}{% for message in messages %}{{ message.role | capitalize }}:\n{{ message.content }}"
     "{{ eos_token if message.role == 'assistant' }}\n\n{% endfor %}"
     "{% if add_generation_prompt %}Assistant:\n{% endif %}"
+)
+_HOW_TO_CALL = (
+    f'To call a tool, reply with {OPENING}{{"name": "<its name>", "arguments": {{...}}}}{CLOSING}. '
+    "Its result will follow in a tool_response. When you have the answer, reply without a call."
 )
 
 
@@ -55,25 +61,51 @@ class Template:
         self._knows_tools = "tools" in source and "tool_calls" in source
 
     def render(self, messages: Sequence[Json], tools: Sequence[Json], reply: bool) -> str:
-        if not self._knows_tools:
-            messages, tools = _tools_as_text(messages, tools), ()
-        try:
-            return self._template.render(
-                messages=list(messages), tools=list(tools) or None, add_generation_prompt=reply
-            )
-        except (TemplateError, TypeError) as error:
-            raise InputError(
-                f"The model's chat template refuses this conversation: {error}. Change the messages to suit it."
-            ) from error
+        """In the template's own way where it has one. Some refuse parallel calls, and some a system prompt."""
+        plain = _tools_as_text(messages, tools)
+        ways: list[tuple[list[Json], list[Json] | None]] = [(plain, None), (_without_system(plain), None)]
+        if self._knows_tools:
+            ways.insert(0, ([*map(_with_parsed_arguments, messages)], list(tools) or None))
+        errors = []
+        for each, schemas in ways:
+            try:
+                return self._template.render(messages=each, tools=schemas, add_generation_prompt=reply)
+            except (TemplateError, TypeError) as error:
+                errors.append(error)
+        raise InputError(
+            f"The model's chat template refuses this conversation: {errors[0]}. Change the messages to suit it."
+        ) from errors[0]
+
+
+def _with_parsed_arguments(message: Json) -> Json:
+    calls = [{**call, "function": _function(call)} for call in message.get("tool_calls", ())]
+    return {**message, "tool_calls": calls} if calls else message
+
+
+def _function(call: Json) -> Json:
+    name = call["function"]["name"]
+    return {"name": name, "arguments": call_of(name, call["function"]["arguments"]).arguments}
 
 
 def _tools_as_text(messages: Sequence[Json], tools: Sequence[Json]) -> list[Json]:
     """For a template that would drop tools and tool calls without a word."""
     plain: list[Json] = []
-    for message in messages:
-        calls = [f"<tool_call>{_to_json(call['function'])}</tool_call>" for call in message.get("tool_calls", ())]
-        plain.append({"role": message["role"], "content": "\n".join(filter(None, [message["content"], *calls]))})
+    for index, message in enumerate(messages):
+        if message["role"] == "tool":
+            result = re.sub(r"<(?=/?tool_response>)", "< ", message["content"])
+            earlier = [plain.pop()["content"]] if index and messages[index - 1]["role"] == "tool" else []
+            plain.append({"role": "user", "content": "\n".join([*earlier, f"<tool_response>{result}</tool_response>"])})
+        else:
+            calls = [f"{OPENING}{_to_json(_function(call))}{CLOSING}" for call in message.get("tool_calls", ())]
+            plain.append({"role": message["role"], "content": "\n".join(filter(None, [message["content"], *calls]))})
     if tools:
-        system = [plain.pop(0)["content"]] if plain[0]["role"] == "system" else []
-        plain.insert(0, {"role": "system", "content": "\n".join([*system, "Tools:", *map(_to_json, tools)])})
+        system = [plain.pop(0)["content"]] if plain and plain[0]["role"] == "system" else []
+        schemas = [_to_json(each.get("function", each)) for each in tools]
+        plain.insert(0, {"role": "system", "content": "\n".join([*system, "Tools:", *schemas, _HOW_TO_CALL])})
     return plain
+
+
+def _without_system(messages: list[Json]) -> list[Json]:
+    if [each["role"] for each in messages[:2]] != ["system", "user"]:
+        return messages
+    return [{"role": "user", "content": f"{messages[0]['content']}\n\n{messages[1]['content']}"}, *messages[2:]]

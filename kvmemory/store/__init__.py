@@ -1,17 +1,21 @@
 """Records in SQLite and state in a folder of blocks. Knows nothing of what the tensors mean."""
 
+import logging
 import os
 import re
 from contextlib import AbstractContextManager
 
-from ..errors import InputError
+from ..errors import InputError, StoreError
 from ..files import expand
 from .blocks import Blocks
 from .counters import Counters
 from .database import Database
 from .entries import Entries
+from .repairs import Repairs
 from .shapes import Shapes
 from .versions import Versions
+
+logger = logging.getLogger("kvmemory")
 
 
 class Store:
@@ -22,9 +26,11 @@ class Store:
             raise InputError(f"This version cannot keep a store at a {scheme[0]} URL. Give the path of a folder.")
         folder = expand(location).absolute()
         self._database = Database(folder)
+        self._outage: dict[str, object] = {}
         self.entries = Entries(self._database)
         self.shapes = Shapes(self._database)
         self.versions = Versions(self._database)
+        self.repairs = Repairs(self._database)
         self.counters = Counters(self._database)
         self.blocks = Blocks(self._database, folder / "blocks", disk_budget)
 
@@ -38,7 +44,12 @@ class Store:
 
     def require_writable(self) -> None:
         with self.writing():
-            pass
+            self._outage.clear()
+
+    def warn_once(self, error: StoreError) -> None:
+        """For a caller that goes on without the store. It is silent until the store has been writable again."""
+        if self._outage.setdefault("first", error) is error:
+            logger.warning("Running without the memory. %s", error)
 
     def forget(self, namespace: str, entry_id: str) -> list[str]:
         if self.entries.get(namespace, entry_id) is None:

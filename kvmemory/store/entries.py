@@ -11,6 +11,7 @@ from .database import Database
 
 # A stamp under this prefix, followed by an entry's id, makes its holder derive from that entry.
 ENTRY_KEY = "entry/"
+_LISTS = ("tools", "messages", "steps")
 
 
 class Entries:
@@ -59,7 +60,7 @@ class Entries:
         """An entry that is there already is certified again, and keeps its origin and its record as an example."""
         row = asdict(entry)
         stamps, verifier = row.pop("stamps"), row.pop("verifier")
-        row |= {"shape": shape, "tools": json.dumps(entry.tools), "messages": json.dumps(entry.messages)}
+        row |= {"shape": shape} | {name: json.dumps(row[name]) for name in (*_LISTS, "form")}
         row |= {f"verifier_{name}": value for name, value in verifier.items()}
         renewed = row.keys() - {"id", "source", "cost_tokens", "cost_seconds", "passes", "failures"}
         with self._database.writing() as db:
@@ -98,6 +99,6 @@ class Entries:
                 row = dict(zip((column[0] for column in cursor.description), values, strict=True))
                 del row["number"], row["shape"]
                 verifier = Identity(*(row.pop(f"verifier_{name}") for name in ("kind", "version", "settings")))
-                row |= {name: tuple(json.loads(row[name])) for name in ("tools", "messages")}
+                row |= {name: tuple(json.loads(row[name])) for name in _LISTS} | {"form": json.loads(row["form"])}
                 stamps = dict(db.execute("SELECT key, version FROM stamps WHERE entry_id = ?", [row["id"]]).fetchall())
                 yield Entry(**row, verifier=verifier, stamps=stamps)

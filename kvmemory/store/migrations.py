@@ -93,7 +93,26 @@ def _create_tables(db: Database) -> None:
     db.table("shapes").enable_fts(["scope", "terms"], tokenize="ascii", create_triggers=True)
 
 
-MIGRATIONS: list[Callable[[Database], None]] = [_create_tables]
+def _add_tool_episodes(db: Database) -> None:
+    db.executescript("""
+        ALTER TABLE entries ADD COLUMN form TEXT NOT NULL DEFAULT '{}';
+        ALTER TABLE entries ADD COLUMN steps TEXT NOT NULL DEFAULT '[]';
+        ALTER TABLE entries ADD COLUMN no_replay TEXT;
+        CREATE TABLE repairs (
+            entry_id TEXT NOT NULL REFERENCES entries (id) ON DELETE CASCADE,
+            error_key TEXT NOT NULL,
+            tool TEXT NOT NULL,
+            failed TEXT NOT NULL,
+            fixed TEXT NOT NULL,
+            stamps TEXT NOT NULL,
+            expires_at REAL,
+            UNIQUE (entry_id, error_key)
+        );
+        CREATE INDEX repairs_by_error ON repairs (error_key);
+    """)
+
+
+MIGRATIONS: list[Callable[[Database], None]] = [_create_tables, _add_tool_episodes]
 
 
 def is_current(db: Database, folder: Path) -> bool:

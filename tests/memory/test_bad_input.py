@@ -18,7 +18,7 @@ BAD_CALLS = [
     ({"task": "x" * 4_000_001}, "at most 4,000,000"),
     ({"task": "x" * 1024}, "context of 1,024"),
     ({"system": 7}, "system prompt"),
-    ({"tools": [accept]}, "JSON schemas"),
+    ({"tools": ["add"]}, "functions or JSON schemas"),
     ({"tools": [{"run": accept}]}, "cannot be written as JSON"),
     ({"depends_on": ["k"]}, "mapping"),
     ({"depends_on": {"k": 2}}, "version of 'k'"),

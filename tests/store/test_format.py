@@ -23,7 +23,7 @@ def closed(memory):
 def test_a_store_is_versioned_sqlite_and_plain_safetensors(store, tiny):
     with Memory(store, tiny) as memory:
         memory.deposit("2 + 2?", "4", verifier=accept)
-    assert sql(store, "PRAGMA user_version") == [(1,)]
+    assert sql(store, "PRAGMA user_version") == [(2,)]
     assert sql(store, "PRAGMA journal_mode") == [("wal",)]
     (path,) = block_files(store)
     assert {name: tensor.dtype.name for name, tensor in load_file(path).items()} == {
@@ -40,7 +40,7 @@ def test_a_new_migration_runs_once_and_keeps_the_entries(closed, store, monkeypa
     for _ in range(2):
         with Memory(store) as memory:
             assert memory.recall("2 + 2?").answer == "4"
-    assert (sql(store, "PRAGMA user_version"), sql(store, "SELECT * FROM notes")) == ([(2,)], [])
+    assert (sql(store, "PRAGMA user_version"), sql(store, "SELECT * FROM notes")) == ([(3,)], [])
 
 
 def test_a_migration_that_fails_changes_nothing(closed, store, monkeypatch):
@@ -52,7 +52,7 @@ def test_a_migration_that_fails_changes_nothing(closed, store, monkeypatch):
     monkeypatch.setattr(migrations, "MIGRATIONS", [*migrations.MIGRATIONS, broken])
     with pytest.raises(RuntimeError):
         Memory(store).recall("2 + 2?")
-    assert (snapshot(store), sql(store, "PRAGMA user_version")) == (before, [(1,)])
+    assert (snapshot(store), sql(store, "PRAGMA user_version")) == (before, [(2,)])
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,115 @@
+"""Between LangChain's messages, tools and configuration, and the core's."""
+
+from collections import deque
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage, ToolMessage
+from langchain_core.runnables import RunnableConfig, ensure_config
+from langchain_core.utils.function_calling import convert_to_openai_tool
+
+from kvmemory.engine.calls import call_of
+from kvmemory.request import Json
+from kvmemory.tools.declaring import declaration_of
+from kvmemory.tools.schemas import Tool, canonical, tools_of
+
+from ..choosing import inherited
+from ..shell import KEY, Conversation
+
+_ROLES = {"human": "user", "ai": "assistant", "developer": "system", "function": "tool"}
+# Blocks of an assistant's message that repeat its tool calls, or are its notes to itself.
+_UNSPOKEN = {
+    "tool_call",
+    "invalid_tool_call",
+    "tool_use",
+    "function_call",
+    "reasoning",
+    "thinking",
+    "redacted_thinking",
+}
+
+# Choices that recent calls brought from outside any tool.
+_outermost: deque[object] = deque(maxlen=1024)
+
+
+def conversation(messages: Sequence[BaseMessage], tools: Sequence[Tool], form: Json) -> Conversation:
+    converted = [_message(each) for each in messages]
+    unkeyed = next((f"message {number} {cause}" for number, (_, cause) in enumerate(converted, 1) if cause), "")
+    return Conversation([each for each, _ in converted], tools, form, unkeyed)
+
+
+def native(message: Json) -> AnyMessage:
+    if message["role"] == "tool":
+        return ToolMessage(message["content"], tool_call_id=message.get("tool_call_id", ""))
+    if message["role"] != "assistant":
+        return HumanMessage(message["content"])
+    valid, invalid = calls(message.get("tool_calls", ()))
+    return AIMessage(message["content"], tool_calls=valid, invalid_tool_calls=invalid)
+
+
+def calls(tool_calls: Sequence[Json]) -> tuple[list[Any], list[Any]]:
+    """Those that can be made, and those that cannot."""
+    valid, invalid = [], []
+    for each in tool_calls:
+        call = call_of(each["function"]["name"], each["function"]["arguments"])
+        fields = {"id": each["id"], "name": call.name, "args": call.arguments}
+        if call.error:
+            invalid.append({**fields, "error": call.error, "type": "invalid_tool_call"})
+        else:
+            valid.append({**fields, "type": "tool_call"})
+    return valid, invalid
+
+
+def tool_of(given: Any) -> Tool:
+    if isinstance(given, Tool):
+        return given
+    converted = convert_to_openai_tool(given)
+    if isinstance(given, Mapping) or "function" not in converted:
+        return tools_of([converted])[0]
+    function = converted["function"]
+    schema = canonical(function["name"], function.get("description"), function.get("parameters"))
+    declaration = declaration_of(given, getattr(given, "func", None), getattr(given, "coroutine", None))
+    return Tool(tools_of([schema])[0].schema, declaration)
+
+
+def configured(config: RunnableConfig | None = None, context: object = None) -> list[Mapping[str, Any]]:
+    """A call's own choices, from its runtime context and its `configurable`. LangChain hands both on into tools."""
+    config = ensure_config(config)
+    in_context = context.get(KEY) if isinstance(context, Mapping) else getattr(context, KEY, None)
+    found = []
+    for choices in filter(None, [in_context, config.get("configurable", {}).get(KEY)]):
+        is_known = any(each is choices for each in list(_outermost))
+        is_in_tool = "lc_tool_call_id" in config.get("metadata", {})
+        if not is_known and not is_in_tool:
+            _outermost.append(choices)
+        found.append(inherited(choices) if is_known and is_in_tool else choices)
+    return found
+
+
+def _message(message: BaseMessage) -> tuple[Json, str]:
+    """And what it has that the core's form leaves out, or ""."""
+    kind = getattr(message, "role", None) or message.type.removesuffix("MessageChunk").lower()
+    role = _ROLES.get(kind, kind)
+    texts, cause = [], ""
+    for block in [message.content] if isinstance(message.content, str) else message.content:
+        if isinstance(block, str) or (block.get("type") == "text" and isinstance(block.get("text"), str)):
+            texts.append(block if isinstance(block, str) else block["text"])
+        elif role != "assistant" or block.get("type") not in _UNSPOKEN:
+            cause = f"has a block of the type {block.get('type')}"
+    if role not in ("system", "user", "assistant", "tool"):
+        role, cause = "user", f"has the role {role}"
+    converted: dict[str, Any] = {"role": role, "content": "\n".join(texts)}
+    if message.name and role == "user":
+        converted["name"] = message.name
+    if isinstance(message, ToolMessage):
+        converted["tool_call_id"] = message.tool_call_id or "none"
+    if isinstance(message, AIMessage) and (made := [*message.tool_calls, *message.invalid_tool_calls]):
+        converted["tool_calls"] = [
+            {
+                "id": each.get("id") or "none",
+                "type": "function",
+                "function": {"name": each.get("name") or "", "arguments": each.get("args")},
+            }
+            for each in made
+        ]
+    return converted, cause

@@ -1,0 +1,34 @@
+"""Certified entries as documents."""
+
+from typing import Any
+
+from langchain_core.documents import Document
+from langchain_core.retrievers import BaseRetriever
+from langchain_core.runnables import RunnableConfig, run_in_executor
+
+from ..choosing import chosen
+from ..fields import Recalling
+from ..retrieving import retrieve
+from . import converting
+
+
+class KVMemoryRetriever(Recalling, BaseRetriever):
+    """Up to `k` fresh entries for a task, the best first. It neither verifies nor deposits."""
+
+    k: int = 3
+
+    def invoke(self, input: str, config: RunnableConfig | None = None, **kwargs: Any) -> list[Document]:
+        return super().invoke(input, config, layers=converting.configured(config), **kwargs)
+
+    async def ainvoke(self, input: str, config: RunnableConfig | None = None, **kwargs: Any) -> list[Document]:
+        return await super().ainvoke(input, config, layers=converting.configured(config), **kwargs)
+
+    def _get_relevant_documents(self, query: str, *, run_manager: Any, **kwargs: Any) -> list[Document]:
+        own = {name: kwargs.get(name) for name in ("namespace", "depends_on")}
+        settings = chosen(self, self._settings(), *kwargs.get("layers", ()), own)
+        tools = [converting.tool_of(each) for each in self.tools or ()]
+        found = retrieve(self.memory, settings, query, self.system, tools, kwargs.get("k", self.k))
+        return [Document(f"{each.task}\n\n{each.solution}", id=each.id, metadata=facts) for each, facts in found]
+
+    async def _aget_relevant_documents(self, query: str, *, run_manager: Any, **kwargs: Any) -> list[Document]:
+        return await run_in_executor(None, self._get_relevant_documents, query, run_manager=run_manager, **kwargs)

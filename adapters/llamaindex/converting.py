@@ -1,0 +1,85 @@
+"""Between LlamaIndex's messages and tools, and the core's."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from llama_index.core.base.llms.types import (
+    CachePoint,
+    ChatMessage,
+    ChatResponse,
+    TextBlock,
+    ThinkingBlock,
+    ToolCallBlock,
+)
+from llama_index.core.llms import LLM
+from llama_index.core.llms.function_calling import FunctionCallingLLM
+from llama_index.core.tools import BaseTool
+
+from kvmemory.request import Json
+from kvmemory.tools.declaring import declaration_of
+from kvmemory.tools.schemas import Tool, canonical, tools_of
+
+from ..shell import Conversation
+
+_ROLES = {"developer": "system", "model": "assistant", "chatbot": "assistant", "function": "tool"}
+
+
+class ExampleMessage(ChatMessage):
+    """Put there by `KVMemoryBlock`, and so no part of the task."""
+
+
+def conversation(messages: Sequence[ChatMessage], tools: Sequence[Tool], form: Json, llm: LLM | None) -> Conversation:
+    plain = TextBlock | ToolCallBlock | ThinkingBlock | CachePoint
+    others = (
+        f"message {number} has a block of the type {block.block_type}"
+        for number, message in enumerate(messages, 1)
+        for block in message.blocks
+        if not isinstance(block, plain)
+    )
+    return Conversation([_message(each, llm) for each in messages], tools, form, next(others, ""))
+
+
+def native(message: Json) -> ChatMessage:
+    blocks: list[Any] = [TextBlock(text=message["content"])] if message["content"] else []
+    for call in message.get("tool_calls", ()):
+        function = call["function"]
+        blocks.append(
+            ToolCallBlock(tool_call_id=call["id"], tool_name=function["name"], tool_kwargs=function["arguments"])
+        )
+    answered = {"tool_call_id": message["tool_call_id"]} if "tool_call_id" in message else {}
+    return ChatMessage(role=message["role"], blocks=blocks, additional_kwargs=answered)
+
+
+def calls_in(message: ChatMessage, llm: LLM | None) -> list[tuple[str, str, Any]]:
+    """Ids, names and arguments. An integration that has no blocks for them keeps them where only it knows."""
+    blocks = [each for each in message.blocks if isinstance(each, ToolCallBlock)]
+    if blocks or not isinstance(llm, FunctionCallingLLM) or not message.additional_kwargs:
+        return [(each.tool_call_id or each.tool_name, each.tool_name, each.tool_kwargs) for each in blocks]
+    found = llm.get_tool_calls_from_response(ChatResponse(message=message), error_on_no_tool_call=False)
+    return [(each.tool_id or each.tool_name, each.tool_name, each.tool_kwargs) for each in found]
+
+
+def tool_of(given: Any) -> Tool:
+    if isinstance(given, Mapping) or not isinstance(given, BaseTool):
+        return tools_of([given])[0]
+    name = given.metadata.get_name()
+    # LlamaIndex puts the function's signature before its docstring.
+    description = re.sub(rf"\A{re.escape(name)}\(.*\)(?: -> .*)?(?:\n|\Z)", "", given.metadata.description)
+    schema = canonical(name, description, given.metadata.get_parameters_dict())
+    return Tool(tools_of([schema])[0].schema, declaration_of(given, getattr(given, "_real_fn", None)))
+
+
+def _message(message: ChatMessage, llm: LLM | None) -> Json:
+    role = _ROLES.get(message.role.value, message.role.value)
+    converted: dict[str, Any] = {"role": role, "content": message.content or ""}
+    if role == "tool":
+        converted["tool_call_id"] = message.additional_kwargs.get("tool_call_id") or "none"
+    if role == "user" and message.additional_kwargs.get("name"):
+        converted["name"] = message.additional_kwargs["name"]
+    if role == "assistant" and (calls := calls_in(message, llm)):
+        converted["tool_calls"] = [
+            {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+            for call_id, name, arguments in calls
+        ]
+    return converted

@@ -1,0 +1,116 @@
+"""A query engine that retrieves first, and replays only if it gets the same nodes."""
+
+from asyncio import to_thread
+from collections.abc import AsyncIterator, Generator, Iterator
+from dataclasses import replace
+from typing import Any, Unpack
+
+from llama_index.core.base.response.schema import RESPONSE_TYPE, AsyncStreamingResponse, Response, StreamingResponse
+from llama_index.core.llms import LLM
+from llama_index.core.postprocessor.types import BaseNodePostprocessor
+from llama_index.core.query_engine import CustomQueryEngine
+from llama_index.core.retrievers import BaseRetriever
+from llama_index.core.schema import ImageNode, MetadataMode, NodeWithScore, QueryBundle, QueryType
+from pydantic import Field
+
+from kvmemory import driving, inputs
+from kvmemory.digest import digest
+from kvmemory.request import normalise
+from kvmemory.settings import Choices, Settings
+
+from ..choosing import chosen
+from ..fields import Solving
+from ..shell import KEY, Conversation, Lease, begin, leased, metadata
+from . import converting
+from .recalling import KVMemoryRetriever
+from .speaking import speaker
+
+
+class KVMemoryQueryEngine(Solving, CustomQueryEngine):
+    """Without `retriever` the query is the whole task. Without `llm`, it runs the memory's own model."""
+
+    retriever: BaseRetriever | None = Field(default=None, exclude=True)
+    node_postprocessors: list[BaseNodePostprocessor] = Field(default_factory=list, exclude=True)
+    llm: LLM | None = Field(default=None, exclude=True, repr=False)
+    system: str | None = None
+    streaming: bool = False
+
+    def query(self, str_or_query_bundle: QueryType, **choices: Unpack[Choices]) -> RESPONSE_TYPE:
+        with self.callback_manager.as_trace("query"):
+            response, work = self._begin(str_or_query_bundle, choices, StreamingResponse)
+            if not isinstance(response, StreamingResponse):
+                return driving.finish(work)
+            response.response_gen = _texts(driving.stream(work))
+            return response
+
+    async def aquery(self, str_or_query_bundle: QueryType, **choices: Unpack[Choices]) -> RESPONSE_TYPE:
+        with self.callback_manager.as_trace("query"):
+            response, work = self._begin(str_or_query_bundle, choices, AsyncStreamingResponse)
+            if not isinstance(response, AsyncStreamingResponse):
+                return await driving.finish_async(work)
+            response.response_gen = _texts_async(driving.stream_async(work))
+            return response
+
+    def custom_query(self, query_str: str) -> RESPONSE_TYPE:
+        return self.query(query_str)
+
+    async def acustom_query(self, query_str: str) -> RESPONSE_TYPE:
+        return await self.aquery(query_str)
+
+    def _begin(self, query: QueryType, choices: Choices, streamed: Any) -> tuple[Any, Generator[Any, Any, Response]]:
+        """A response, and the work that fills it in."""
+        bundle = query if isinstance(query, QueryBundle) else QueryBundle(query)
+        inputs.text("The query", bundle.query_str)
+        response = streamed(None, metadata={}) if self.streaming else Response(None, metadata={})
+        return response, self._work(bundle, chosen(self, self._settings(), choices), response)
+
+    def _work(self, bundle: QueryBundle, settings: Settings, response: Any) -> Generator[Any, Any, Any]:
+        question, asked, stamps = bundle.query_str, bundle.query_str, {}
+        if self.retriever is not None and not isinstance(self.retriever, KVMemoryRetriever):
+            response.source_nodes = yield driving.Wait(lambda: self._nodes(bundle), lambda: self._nodes_async(bundle))
+            texts = {each.node_id: each.get_content(MetadataMode.LLM) for each in response.source_nodes}
+            # The texts are in the key, so other nodes never replay. The stamps also retire the entry as an example.
+            asked = "\n\n".join(["Context:", *(texts.values() or ["(nothing was found)"]), f"Question: {question}"])
+            stamps = {f"node/{node_id}": digest(text)[:16] for node_id, text in texts.items()}
+            stamps[f"retrieval/{digest(normalise(question))[:16]}"] = digest(list(texts.values()))[:16]
+        system = [{"role": "system", "content": self.system}] if self.system else []
+        has_image = any(isinstance(each.node, ImageNode) for each in response.source_nodes)
+        conversation = Conversation(
+            [*system, {"role": "user", "content": asked}], unkeyed="a node is an image" * has_image
+        )
+        journal = begin(self.memory, settings, conversation)
+        journal.request, journal.live = replace(journal.request, question=question if stamps else None), stamps
+        natives = [converting.native(each) for each in conversation.messages]
+        speaks = speaker(self.llm, conversation.turns, natives, (), {}) if self.llm else None
+        run = self.memory._run(settings, journal, (), speaker=speaks, live=self.streaming)
+        result = yield from run.step(conversation.turns)
+        response.metadata[KEY] = metadata(result)
+        if isinstance(response, Response):
+            response.response = result.text
+        return response
+
+    def _nodes(self, bundle: QueryBundle) -> list[NodeWithScore]:
+        assert self.retriever is not None
+        with leased(Lease(None)):
+            nodes = self.retriever.retrieve(bundle)
+            for each in self.node_postprocessors:
+                nodes = each.postprocess_nodes(nodes, query_bundle=bundle)
+        return nodes
+
+    async def _nodes_async(self, bundle: QueryBundle) -> list[NodeWithScore]:
+        assert self.retriever is not None
+        if type(self.retriever)._aretrieve is BaseRetriever._aretrieve:  # That one blocks the event loop.
+            return await to_thread(self._nodes, bundle)
+        with leased(Lease(None)):
+            nodes = await self.retriever.aretrieve(bundle)
+            for each in self.node_postprocessors:
+                nodes = await each.apostprocess_nodes(nodes, query_bundle=bundle)
+        return nodes
+
+
+def _texts(events: Iterator[Any]) -> Generator[str, None, None]:
+    return (each for each in events if isinstance(each, str))
+
+
+def _texts_async(events: AsyncIterator[Any]) -> Any:
+    return (each async for each in events if isinstance(each, str))

@@ -1,0 +1,75 @@
+"""Certified entries as nodes, and as an example in an agent's memory. Neither verifies nor deposits."""
+
+from asyncio import to_thread
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from llama_index.core.base.llms.types import ChatMessage, MessageRole, TextBlock
+from llama_index.core.memory import BaseMemoryBlock
+from llama_index.core.retrievers import BaseRetriever
+from llama_index.core.schema import NodeWithScore, QueryBundle, TextNode
+
+from kvmemory import Memory
+from kvmemory.settings import Settings
+
+from ..choosing import chosen
+from ..fields import Recalling
+from ..retrieving import retrieve
+from ..shell import require_memory
+from . import converting
+
+
+class KVMemoryRetriever(BaseRetriever):
+    """Up to `similarity_top_k` fresh entries that have this system prompt and these tools, the best first."""
+
+    def __init__(
+        self,
+        memory: Memory,
+        *,
+        similarity_top_k: int = 3,
+        system: str | None = None,
+        tools: Sequence[Any] | None = None,
+        namespace: str | None = None,
+        depends_on: Mapping[str, str] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.similarity_top_k = similarity_top_k
+        self._memory, self._system = require_memory(memory), system
+        self._tools = [converting.tool_of(each) for each in tools or ()]
+        self._settings = Settings(namespace=namespace, depends_on=depends_on)
+
+    def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
+        settings, task = chosen(self, self._settings), query_bundle.query_str
+        nodes = []
+        for each, facts in retrieve(self._memory, settings, task, self._system, self._tools, self.similarity_top_k):
+            hidden: dict[str, Any] = {f"excluded_{reader}_metadata_keys": list(facts) for reader in ("llm", "embed")}
+            node = TextNode(id_=each.id, text=f"{each.task}\n\n{each.solution}", metadata=facts, **hidden)
+            nodes.append(NodeWithScore(node=node, score=each.score))
+        return nodes
+
+    async def _aretrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
+        return await to_thread(self._retrieve, query_bundle)
+
+
+class KVMemoryBlock(Recalling, BaseMemoryBlock[list[ChatMessage]]):
+    """Puts the best example for the latest user message before the conversation, as a user and an assistant turn."""
+
+    name: str = "kvmemory"
+    # What overflows from a chat's history is not certified.
+    accept_short_term_memory: bool = False
+
+    async def _aget(self, messages: list[ChatMessage] | None = None, **block_kwargs: Any) -> list[ChatMessage]:
+        task = next((each.content for each in reversed(messages or []) if each.role == "user"), None) or ""
+        settings = chosen(
+            self, self._settings(), {name: block_kwargs.get(name) for name in ("namespace", "depends_on")}
+        )
+        tools = [converting.tool_of(each) for each in self.tools or ()]
+        return [
+            converting.ExampleMessage(blocks=[TextBlock(text=text)], role=MessageRole(role))
+            for example, _ in await to_thread(retrieve, self.memory, settings, task, self.system, tools, 1)
+            for role, text in (("user", example.task), ("assistant", example.solution))
+        ]
+
+    async def _aput(self, messages: list[ChatMessage]) -> None:
+        """Stores nothing: only a verifier's pass does."""

@@ -1,0 +1,112 @@
+"""Finds tool calls in what a model wrote."""
+
+import json
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+OPENING, CLOSING = "<tool_call>", "</tool_call>"
+
+_TAGGED = re.compile(rf"{OPENING}|<\|python_tag\|>|\[TOOL_CALLS\]")
+_FENCE = re.compile(r"```(?:json)?\s*(.*?)\s*```", re.DOTALL)
+_THOUGHT = re.compile(r"\s*<think>.*?(?:</think>|\Z)", re.DOTALL)
+_BETWEEN = re.compile(r"[\s;,]*")
+
+
+@dataclass(frozen=True)
+class Call:
+    name: str
+    # What the model wrote, where that is not a JSON object.
+    arguments: dict[str, Any] | str
+    # Why it cannot be made, in words for the model, or "".
+    error: str = ""
+
+
+def call_of(name: object, arguments: object) -> Call:
+    """`arguments` may still be JSON text."""
+    if not isinstance(name, str) or not name:
+        return Call("", str(arguments), "it names no tool")
+    try:
+        value = _DECODER.decode(arguments.strip() or "{}") if isinstance(arguments, str) else arguments
+        written = json.dumps(value, ensure_ascii=False, allow_nan=False)
+        written.encode()
+    except (ValueError, TypeError, RecursionError) as error:
+        return Call(name, str(arguments).encode(errors="replace").decode(), f"its arguments are not JSON ({error})")
+    if value is None or isinstance(value, dict):
+        return Call(name, value or {})
+    return Call(name, written, "its arguments are not a JSON object")
+
+
+def split_calls(text: str, names: Collection[str]) -> tuple[str, list[Call]]:
+    """The reply without its calls, and the calls. Without a tag, only a reply that is nothing but calls counts."""
+    start = _after_thought(text)
+    if not (tag := _TAGGED.search(text, start)):
+        rest = text[start:].strip()
+        rest = fenced[1] if (fenced := _FENCE.fullmatch(rest)) else rest
+        found, end = _values(rest, 0)
+        is_calls = all(_is_call(each) and each["name"] in names for each in found)
+        return (text[:start].rstrip(), [*map(_call, found)]) if found and is_calls and end == len(rest) else (text, [])
+    # What follows a call is dropped: a model that goes on can only be inventing the result.
+    content, calls = text[: tag.start()].rstrip(), list[Call]()
+    while tag:
+        found, end = _values(text, tag.end())
+        if not found:
+            written = text[tag.end() :].partition(CLOSING)[0].strip()
+            named = re.search(r"""["']name["']\s*:\s*["']([\w.-]+)""", written)
+            return content, [*calls, Call(named[1] if named else "", written, "it is not valid JSON")]
+        calls += map(_call, found)
+        tag = _TAGGED.match(text, _skip(text, end + len(CLOSING) * text.startswith(CLOSING, end)))
+    return content, calls
+
+
+def surely_content(text: str) -> str:
+    """The start of an unfinished reply that no later text can turn into a call."""
+    start = _after_thought(text)
+    if text[start:].lstrip()[:1] in ("{", "[", "`"):
+        return text[:start].rstrip()
+    if tag := _TAGGED.search(text, start):
+        return text[: tag.start()].rstrip()
+    return re.sub(r"[<\[][\w|]*\Z", "", text).rstrip()
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(f"{constant} is not a number")
+
+
+# Not strict: models often put a real line break inside a string of code.
+_DECODER = json.JSONDecoder(strict=False, parse_constant=_refuse)
+
+
+def _after_thought(text: str) -> int:
+    return thought.end() if (thought := _THOUGHT.match(text)) else 0
+
+
+def _skip(text: str, position: int) -> int:
+    return match.end() if (match := _BETWEEN.match(text, position)) else position
+
+
+def _values(text: str, position: int) -> tuple[list[Any], int]:
+    """The JSON objects that begin here, singly or in lists, and where they end."""
+    found: list[Any] = []
+    while text[(position := _skip(text, position)) :][:1] in ("{", "["):
+        try:
+            value, position = _DECODER.raw_decode(text, position)
+        except (ValueError, RecursionError):
+            break
+        found += value if isinstance(value, list) else [value]
+    return found, position
+
+
+def _is_call(value: object) -> bool:
+    return (
+        isinstance(value, dict) and isinstance(value.get("name"), str) and bool({"arguments", "parameters"} & {*value})
+    )
+
+
+def _call(value: object) -> Call:
+    if not isinstance(value, dict):
+        return Call("", json.dumps(value), "it is not a JSON object")
+    if "name" in value and len(value) > 1 and not _is_call(value):
+        return Call(str(value["name"]), json.dumps(value), 'it has no "arguments"')
+    return call_of(value.get("name"), value.get("arguments", value.get("parameters")))

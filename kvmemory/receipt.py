@@ -1,0 +1,95 @@
+"""All that an entry is made from except its verdict, so that it can be certified later and elsewhere."""
+
+import json
+import reprlib
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from . import inputs, records
+from .digest import digest, sha256
+from .entry import Entry, Repair
+from .errors import InputError
+from .request import Json, Request, checked_messages
+from .verdict import Identity, Verdict
+
+_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Receipt:
+    # Its stamps are all that the episode read, at the versions that it read.
+    request: Request
+    solution: str
+    expires_at: float | None = None
+    steps: tuple[Json, ...] = ()
+    repairs: tuple[Repair, ...] = ()
+    # Why it can serve only as an example, or "".
+    no_replay: str = ""
+    # Why it cannot be stored at all, or "".
+    barred: str = ""
+    source: Literal["supplied", "model"] = "supplied"
+    cost_tokens: int = 0
+    cost_seconds: float = 0.0
+
+    @classmethod
+    def of_entry(cls, request: Request, entry: Entry) -> "Receipt":
+        stamped = replace(request, stamps=entry.stamps)
+        cost = entry.source, entry.cost_tokens, entry.cost_seconds
+        return cls(stamped, entry.solution, entry.expires_at, entry.steps, (), "", "", *cost)
+
+    @classmethod
+    def read(cls, given: object) -> "Receipt":
+        """From what `dumped` gave, or that as JSON text."""
+        advice = "Give a result's receipt as it was, or as JSON."
+        try:
+            values = json.loads(given) if isinstance(given, str | bytes) else given
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"The receipt is not JSON ({error}). {advice}") from None
+        if not isinstance(values, Mapping) or "kvmemory_receipt" not in values:
+            raise InputError(f"{reprlib.repr(given)} is not a receipt. {advice}")
+        if values["kvmemory_receipt"] != _FORMAT:
+            raise InputError(f"The receipt has format {values['kvmemory_receipt']!r}, not {_FORMAT}. Upgrade kvmemory.")
+        try:
+            receipt = records.load(cls, values)
+        except ValueError as error:
+            raise InputError(f"The receipt is damaged at {str(error).splitlines()[1]}. {advice}") from None
+        if receipt.barred:
+            return receipt
+        inputs.text("The receipt's solution", receipt.solution)
+        return replace(receipt, request=receipt.request.checked(), steps=tuple(checked_messages(receipt.steps)))
+
+    def dumped(self) -> Json:
+        return {"kvmemory_receipt": _FORMAT, **records.dump(self)}
+
+    def entry(self, verifier: Identity, verdict: Verdict) -> Entry:
+        request, stamps = self.request, {**(verdict.depends_on or {}), **self.request.stamps}
+        return Entry(
+            id=digest(request.key, self.solution, stamps, *(["example"] if self.no_replay else []))[:16],
+            namespace=request.namespace,
+            key=request.key,
+            system=request.system,
+            tools=request.tools,
+            messages=request.messages,
+            task=request.task,
+            solution=self.solution,
+            task_sha256=sha256(request.task),
+            solution_sha256=sha256(self.solution),
+            output=verdict.output,
+            verifier=verifier,
+            checked=verdict.reason,
+            certified_at=time.time(),
+            expires_at=self.expires_at,
+            stamps=stamps,
+            source=self.source,
+            cost_tokens=self.cost_tokens,
+            cost_seconds=self.cost_seconds,
+            form=request.form,
+            steps=self.steps,
+            no_replay=self.no_replay or None,
+        )
+
+
+def expiry(ttl: float | None) -> float | None:
+    return None if ttl is None else time.time() + ttl

@@ -1,0 +1,32 @@
+"""Dataclasses to plain JSON values and back."""
+
+import json
+from dataclasses import fields
+from functools import cache
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def dump(record: object) -> dict[str, Any]:
+    dumped: dict[str, Any] = json.loads(json.dumps(record, default=_fields))
+    return dumped
+
+
+def load(kind: type[T], dumped: object) -> T:
+    """Raises ValueError if the values do not fit."""
+    loaded: T = _adapter(kind).validate_python(dumped)  # type: ignore[arg-type]
+    return loaded
+
+
+def _fields(record: Any) -> dict[str, Any]:
+    if hasattr(record, "keys"):
+        return dict(record)
+    return {each.name: getattr(record, each.name) for each in fields(record)}
+
+
+@cache
+def _adapter(kind: type) -> Any:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(kind)

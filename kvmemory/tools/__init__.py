@@ -1,0 +1,1 @@
+"""Tools as the memory sees them: their schemas, what they declare about themselves, and what they read."""
