@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import reprlib
 import threading
 import time
 from collections.abc import Generator
@@ -74,7 +73,7 @@ class Hosted:
         try:
             reply = _reply(ask, completion)
         except (AttributeError, IndexError, TypeError, UnicodeError):
-            raise self._error(f"sent a reply that is no chat completion ({reprlib.repr(completion)})", 404) from None
+            raise self._error(f"sent a reply that is no chat completion ({completion!r})", 404) from None
         return replace(reply, usage=replace(reply.usage, seconds=time.perf_counter() - began))
 
     def _body(self, ask: Ask) -> dict[str, Any]:

@@ -62,6 +62,7 @@ class Ledger:
         routes = {
             route: RouteStats(*(field.type(counts[f"{route}.{field.name}"]) for field in fields(RouteStats)))  # type: ignore[operator]
             for route in get_args(Route)
+            if route != "text" or counts["text.calls"]
         }
         return Stats(
             entries=entries,

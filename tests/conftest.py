@@ -1,6 +1,7 @@
 import os
 
 import pytest
+from endpoint import scripted, transformers_serve
 from hypothesis import settings
 from support import SMOLLM, save_model
 
@@ -39,6 +40,19 @@ def roomy(tmp_path_factory):
 @pytest.fixture(scope="session")
 def smollm():
     return load_engine(SMOLLM, threads=2)
+
+
+@pytest.fixture(scope="session")
+def served(tmp_path_factory):
+    """The URL of a real OpenAI-compatible server."""
+    with transformers_serve(SMOLLM, tmp_path_factory.mktemp("serve") / "log") as url:
+        yield url
+
+
+@pytest.fixture
+def endpoint():
+    with scripted() as server:
+        yield server
 
 
 @pytest.fixture

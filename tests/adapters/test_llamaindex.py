@@ -1,0 +1,138 @@
+"""The query engine's nodes, the retriever, the block, and how they stack."""
+
+import asyncio
+
+import pytest
+from kvmemory.adapters import per_call
+from kvmemory.adapters.llamaindex import KVMemoryBlock, KVMemoryLLM, KVMemoryQueryEngine, KVMemoryRetriever
+from llama_index.core.agent.workflow import FunctionAgent
+from llama_index.core.base.llms.types import ChatMessage, ImageBlock
+from llama_index.core.memory import Memory as History
+from llama_index.core.retrievers import BaseRetriever
+from llama_index.core.schema import MetadataMode, NodeWithScore, TextNode
+from llama_index.core.tools import QueryEngineTool
+from support import accept
+from ways import ask_async, call, llamaindex_model
+
+from kvmemory import read_only, report
+
+
+class Shelf(BaseRetriever):
+    def __init__(self, **texts):
+        super().__init__()
+        self.texts, self.retrievals = texts, 0
+
+    def _retrieve(self, query_bundle):
+        self.retrievals += 1
+        return [NodeWithScore(node=TextNode(id_=name, text=text)) for name, text in self.texts.items()]
+
+
+def facts(response):
+    return response.metadata["kvmemory"]
+
+
+@pytest.mark.parametrize("change", [{"tea": "Tea costs 4."}, {"jam": "Tea is half price today."}])
+async def test_a_query_replays_only_if_it_gets_the_same_nodes(memory, script, change):
+    shelf, tasks = Shelf(tea="Tea costs 3 {query_str} {{ 7 * 7 }}."), []
+    engine = KVMemoryQueryEngine(memory=memory, retriever=shelf, verifier=lambda task, text: tasks.append(task) is None)
+    script.replies = ["Three.", "Other.", "Unknown."]
+    first, again = engine.query("What does tea cost?"), await engine.aquery("What does tea cost?")
+    assert (facts(again)["route"], again.response, shelf.retrievals) == ("replay", "Three.", 2)
+    assert [each.node_id for each in again.source_nodes] == ["tea"] and set(tasks) == {"What does tea cost?"}
+    assert "Tea costs 3 {query_str} {{ 7 * 7 }}." in script.asked[0]
+    assert memory.recall("What does tea cost?").answer is None
+
+    shelf.texts |= change
+    changed = engine.query("What does tea cost?")
+    assert (facts(changed)["route"], changed.response) == ("cold", "Other.") and "Three." not in script.asked[1]
+    assert memory.entry(facts(first)["entry_id"]).withheld
+
+    shelf.texts = {}
+    assert engine.query("What does tea cost?").response == "Unknown."
+
+
+def test_a_similar_query_is_grafted_with_its_own_context(memory, script):
+    shelf = Shelf(tea="Item 1 costs 3.")
+    engine = KVMemoryQueryEngine(memory=memory, retriever=shelf, verifier=accept)
+    script.replies = ["Three.", "Five."]
+    engine.query("What does item 1 cost?")
+    shelf.texts = {"jam": "Item 2 costs 5."}
+    assert facts(engine.query("What does item 2 cost?"))["usage"]["grafted_tokens"] > 60
+    assert "Item 1 costs 3." in script.asked[1]
+
+
+async def test_the_retriever_keeps_its_metadata_out_of_prompts(memory):
+    entry_id = memory.deposit("What is 17 * 23?", "391", verifier=accept).entry_id
+    (found,) = await KVMemoryRetriever(memory=memory).aretrieve("What is 12 * 12 in all?")
+    assert (found.node_id, found.metadata["route"]) == (entry_id, "text") and 0 < found.score < 1
+    assert found.get_content(MetadataMode.LLM) == "What is 17 * 23?\n\n391"
+    with per_call(namespace="bob"):
+        assert KVMemoryRetriever(memory=memory).retrieve("What is 17 * 23?") == []
+
+
+def test_of_stacked_adapters_only_the_outermost_recalls(memory, script):
+    memory.deposit("What is 17 * 23?", "It is 391.", verifier=accept)
+    inner = {"retriever": KVMemoryRetriever(memory=memory), "llm": KVMemoryLLM(memory=memory, verifier=accept)}
+    script.replies = ["144"]
+    response = KVMemoryQueryEngine(memory=memory, verifier=accept, **inner).query("What is 12 * 12?")
+    assert (facts(response)["route"], script.asked[0].count("It is 391.")) == ("graft", 1)
+    assert (len(list(memory.entries())), sum(each.calls for each in memory.stats().routes.values())) == (2, 1)
+
+
+@pytest.mark.parametrize("own", [False, True])
+async def test_the_block_shows_one_example_and_stores_nothing(memory, script, own):
+    memory.deposit("What is 17 * 23?", "It is {{ 391 }}.", verifier=accept)
+    block = KVMemoryBlock(memory=memory)
+    agent = FunctionAgent(llm=KVMemoryLLM(memory=memory) if own else llamaindex_model(script), streaming=False)
+    script.replies = ["144"]
+    output = await agent.run("What is 12 * 12?", memory=History.from_defaults(memory_blocks=[block]))
+    assert script.asked[0].count("It is {{ 391 }}.") == 1 and (not own or output.raw["kvmemory"]["route"] == "graft")
+    await block.aput([ChatMessage("What is 1 + 1?"), ChatMessage("3", role="assistant")])
+    assert len(list(memory.entries())) == 1
+
+
+async def test_a_query_engine_inside_a_tool_does_not_get_the_outer_verifier(memory, script):
+    inner = QueryEngineTool.from_defaults(KVMemoryQueryEngine(memory=memory), name="consult")
+    script.replies = [call("consult", input="New?"), "Unchecked.", "Done."]
+    await ask_async("llamaindex-own", memory, "Go.", tools=[inner], verifier=accept, namespace="ann")
+    assert [each.solution for each in memory.using("ann").entries()] == ["Done."]
+
+
+async def test_like_calls_that_report_different_things_are_not_confused(memory, script):
+    versions, both = iter(["ann-1", "bob-1"]), asyncio.Barrier(2)
+
+    @read_only
+    async def balance() -> int:
+        """The user's balance."""
+        report({"balance": next(versions)})
+        await both.wait()
+        return 3
+
+    script.replies = [call("balance"), call("balance"), "3", "3"]
+    asked = [
+        ask_async("llamaindex-own", memory, "Balance?", tools=[balance], verifier=accept, namespace=name)
+        for name in ("ann", "bob")
+    ]
+    for name, answered in zip(("ann", "bob"), await asyncio.gather(*asked), strict=True):
+        assert answered.verdict == "pass"
+        assert len({each.stamps["balance"] for each in memory.using(name).entries()}) <= 1
+    stamps = [each.stamps["balance"] for name in ("ann", "bob") for each in memory.using(name).entries()]
+    assert len(stamps) == len(set(stamps)) < 2
+
+
+async def test_completions_go_through_the_memory(memory):
+    memory.deposit("17 * 23?", "391", verifier=accept)
+    llm = KVMemoryLLM(memory=memory)
+    streamed = [[*llm.stream_complete("17 * 23?")], [each async for each in await llm.astream_complete("17 * 23?")]]
+    assert ["".join(each.delta for each in pieces) for pieces in streamed] == ["391", "391"]
+    for response in llm.complete("17 * 23?"), await llm.acomplete("17 * 23?"), streamed[0][-1]:
+        assert (response.text, response.additional_kwargs["kvmemory"]["route"]) == ("391", "replay")
+
+
+def test_an_image_reaches_a_frameworks_model_without_memory(memory, script):
+    llm = KVMemoryLLM(memory=memory, llm=llamaindex_model(script), verifier=accept)
+    message = ChatMessage("What is this?")
+    message.blocks.append(ImageBlock(image=b"AAAA"))
+    script.replies = ["A cat."]
+    assert "type image" in llm.chat([message]).raw["kvmemory"]["reason"]
+    assert "image" in script.asked[0] and list(memory.entries()) == []
