@@ -62,6 +62,10 @@ class Ask:
         return [*(self.example.turns if self.example else ()), *self.conversation()]
 
     @property
+    def must_call(self) -> bool:
+        return self.tool_choice not in ("auto", "none")
+
+    @property
     def callable_tools(self) -> list[Json]:
         known = [definition(each) for each in self.request.tools] if self.tool_choice != "none" else []
         return [each for each in known if self.tool_choice in ("auto", "required", each.get("name"))]

@@ -107,7 +107,9 @@ class Hosted:
                 return client.chat.completions.create(**sent)
             except openai.APIStatusError as error:
                 if error.status_code not in (400, 422) or not self._respell(sent, str(error)):
-                    raise self._error(f"answered {error.status_code} ({error.message})", error.status_code) from None
+                    raise self._error(
+                        f"answered {error.status_code} ({error.body or error.message})", error.status_code
+                    ) from None
             except openai.APITimeoutError:
                 raise self._error(
                     "timed out", advice="Try again, or give Memory a client with a longer timeout."

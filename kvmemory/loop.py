@@ -57,6 +57,8 @@ class Run:
         self._store, self._model, self._settings, self._request = store, model, settings, journal.request
         self._tools = {tool.name: tool for tool in tools}
         self._speaker, self._tool_choice, self._forgiving, self._live = speaker, tool_choice, forgiving, live
+        # A reply that must be JSON or a call, and is not a whole one, is asked for again even with no verifier.
+        self._has_form = "schema" in journal.request.form or tool_choice not in ("auto", "none")
         self._ledger = Ledger(store, self._request.namespace)
         self._voice: Voice | None = None
         self._shown: list[str] = []
@@ -96,12 +98,15 @@ class Run:
                 return paused
             answer = journal.answer = self._judge(reply, messages)
             self.judged.append(AnswerStep(answer.text, answer.verdict))
-            if answer.verdict is None or answer.verdict or journal.attempt >= self._settings.attempts:
+            is_wanting = self._has_form and bool(reply.flaw) if answer.verdict is None else not answer.verdict
+            if not is_wanting or journal.attempt >= self._settings.attempts:
                 break
             if journal.side_effect or len(self.replies) >= most:
                 break
             journal.attempt += 1
-            feedback = answer.verdict.feedback or ("" if reply.logits_sha256 or reply.flaw else _NO_FEEDBACK)
+            feedback = getattr(answer.verdict, "feedback", "") or (
+                "" if reply.logits_sha256 or reply.flaw else _NO_FEEDBACK
+            )
             if feedback:
                 journal.correction = Correction(reply.text, feedback, last_call)
         result = self.settle() if settle else self.unsettled()
@@ -214,7 +219,7 @@ class Run:
             with self._storing():
                 # A step takes long enough for a version to change, or for the entry to be forgotten.
                 example = fresh_example(self._store, self._request.namespace, *scored, self._freshness())
-        live = self._live and settings.verifier is None
+        live = self._live and settings.verifier is None and not self._has_form
         return Ask(
             self._request,
             journal.hinted(messages),

@@ -60,11 +60,10 @@ def write(engine: Engine, logits: Logits, state: State, ask: Ask) -> Generator[s
 
 
 def _guide(engine: Engine, ask: Ask) -> dict[str, Any]:
-    schema, must_call = ask.request.form.get("schema"), ask.tool_choice not in ("auto", "none")
     # An engine of the user's own may have a `generate` without this keyword.
-    if (schema is None and not must_call) or "guide" not in inspect.signature(engine.generate).parameters:
+    if "guide" not in inspect.signature(engine.generate).parameters:
         return {}
-    return {"guide": engine.chat.guide(ask.callable_tools, None if must_call else schema)}
+    return {"guide": engine.chat.guide(ask.callable_tools, ask.request.form.get("schema"), ask.must_call)}
 
 
 def _overlap(text: str, stop: str) -> int:

@@ -1,7 +1,6 @@
 """The package as a user gets it."""
 
 import json
-import re
 import shutil
 import subprocess
 import sys
@@ -73,16 +72,3 @@ def test_an_installed_copy_runs_the_demo(tmp_path, source):
         each["result"]["logits_sha256"] for each in second["solved"][2:]
     ]
     assert second["change"]["withheld"] == [report["first"]["deposited"][0]["entry_id"]]
-
-
-@pytest.mark.real_model
-def test_the_readmes_program_runs(tmp_path):
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-    assert python(code.replace("360M", "135M"), cwd=tmp_path).split()[::3] == ["graft", "replay"]
-
-
-@pytest.mark.real_model
-def test_the_example_learns_between_runs(tmp_path):
-    first, second = (call(sys.executable, ROOT / "examples" / "plain_loop.py", SMOLLM, cwd=tmp_path) for _ in range(2))
-    assert "graft" in first and "replay" in first
-    assert "graft" not in second and "replay" in second

@@ -104,6 +104,9 @@ def llamaindex_model(script):
         def _prepare_chat_with_tools(self, tools, chat_history=None, **options):
             return {"messages": chat_history}
 
+        def get_tool_calls_from_response(self, response, **options):
+            return []
+
         def chat(self, messages, **options):
             blocks = (getattr(block, "text", block) for each in messages for block in each.blocks)
             text, calls = split_calls(script.next("\n".join(map(str, blocks))), ())

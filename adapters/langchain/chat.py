@@ -102,7 +102,8 @@ class ChatKVMemory(Solving, BaseChatModel):
 
     def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> Any:
         known = {"ls_model_name": self.memory._model.name, "ls_max_tokens": self.max_new_tokens}
-        return {**super()._get_ls_params(stop, **kwargs), "ls_provider": "kvmemory", **known}
+        named = {"ls_model_name": kwargs["model"]} if kwargs.get("model") else {}
+        return {**super()._get_ls_params(stop, **kwargs), "ls_provider": "kvmemory", **known, **named}
 
     def _generate(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
@@ -129,6 +130,8 @@ class ChatKVMemory(Solving, BaseChatModel):
     def _step(
         self, messages: list[BaseMessage], stop: list[str] | None, options: dict[str, Any], live: bool
     ) -> Generator[Any, Any, Step]:
+        if options.get("model") not in (None, self.memory._model.name):
+            raise InputError(f"A call cannot name the model {options['model']!r}. Open a Memory with that model.")
         own = {name: options[name] for name in NAMES if name in options}
         layers = options["configured_choices"] if "configured_choices" in options else converting.configured()
         settings = chosen(self, self._settings(), *layers, {"max_new_tokens": options.get("max_tokens")}, own)

@@ -82,11 +82,15 @@ class Chat:
         if rest := self.decode(seen)[sent:]:
             yield rest
 
-    def guide(self, tools: Sequence[Json], schema: Json | None) -> "Guide":
-        """For one reply of `Engine.generate`, which must call one of the tools or be JSON that fits the schema."""
-        from .guiding import Guide
+    def guide(self, tools: Sequence[Json], schema: Json | None, must_call: bool) -> "Guide | None":
+        """For one reply of `Engine.generate`, which may call `tools`, and whose answer must fit `schema`."""
+        if schema is None and not must_call and (not tools or self._template.knows_tools):
+            return None
+        from .guiding import InsideCalls, WholeReply
 
-        return Guide(self._vocabulary, tools, schema)
+        if schema is None and not must_call:
+            return InsideCalls(lambda: self._vocabulary, self.decode, tools)
+        return WholeReply(self._vocabulary, tools, None if must_call else schema)
 
     @cached_property
     def _vocabulary(self) -> Any:

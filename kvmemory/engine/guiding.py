@@ -1,8 +1,9 @@
 """Holds a reply to a JSON schema or to a tool call, by ruling out every token that could not lead to one."""
 
 import json
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, Protocol
 
 import numpy as np
 from llguidance import LLMatcher, LLTokenizer
@@ -18,6 +19,45 @@ Json = Mapping[str, Any]
 _SPELLING = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": ", "coerce_one_of": True}
 
 
+class Guide(Protocol):
+    """Chooses each token of one reply, in order."""
+
+    def choose(self, logits: NDArray[np.float32], seed: int | None, position: int) -> int: ...
+
+
+class WholeReply:
+    """The reply is a call of one of `tools`, given as definitions, or else JSON that fits `schema`."""
+
+    def __init__(self, tokens: LLTokenizer, tools: Sequence[Json], schema: Json | None) -> None:
+        calls = [form for call in map(_call, tools) for form in (f'"{OPENING}" {call} "{CLOSING}"', call)]
+        self._matcher = _matcher(tokens, [*([] if schema is None else [_json(schema)]), *calls])
+
+    def choose(self, logits: NDArray[np.float32], seed: int | None, position: int) -> int:
+        return _choose(self._matcher, logits, seed, position)
+
+
+class InsideCalls:
+    """The reply is free, but a call that the model begins is a sound one. For a model that was not taught to call."""
+
+    def __init__(self, tokens: Callable[[], LLTokenizer], decode: Callable[[list[int]], str], tools: Sequence[Json]):
+        self._tokens, self._decode, self._tools = tokens, decode, tools
+        self._latest: list[int] = []
+        self._matcher: LLMatcher | None = None
+
+    def choose(self, logits: NDArray[np.float32], seed: int | None, position: int) -> int:
+        if self._matcher is not None and not self._matcher.is_accepting():
+            return _choose(self._matcher, logits, seed, position)
+        self._matcher, token = None, choose(logits, seed, position)
+        self._latest = [*self._latest[-len(OPENING) :], token]
+        _, opened, begun = self._decode(self._latest).rpartition(OPENING)
+        if opened:
+            self._latest = []
+            with suppress(InputError, ModelError):  # Then the call is left to the model, and checked afterwards.
+                matcher = _matcher(self._tokens(), [f'"\\n"? {_call(each)} "{CLOSING}"' for each in self._tools])
+                self._matcher = matcher if matcher.consume_tokens(self._tokens().tokenize_str(begun)) else None
+        return token
+
+
 def vocabulary(tokenizer_json: str, stop_tokens: Sequence[int]) -> LLTokenizer:
     try:
         return LLTokenizer(tokenizer_json, eos_token=list(stop_tokens) or None)
@@ -25,32 +65,32 @@ def vocabulary(tokenizer_json: str, stop_tokens: Sequence[int]) -> LLTokenizer:
         raise ModelError(f"This model's tokenizer cannot be held to a schema ({error}). Use another model.") from None
 
 
-class Guide:
-    """One reply: a call of one of `tools`, given as definitions, or else JSON that fits `schema`."""
+def _matcher(tokens: LLTokenizer, forms: Sequence[str]) -> LLMatcher:
+    grammar = "start: " + " | ".join(f"form{number}" for number in range(len(forms)))
+    grammar += "".join(f"\nform{number}: {form}" for number, form in enumerate(forms))
+    matcher = LLMatcher(tokens, LLMatcher.grammar_from_lark(grammar), log_level=0)
+    _require_sound(matcher)
+    return matcher
 
-    def __init__(self, tokens: LLTokenizer, tools: Sequence[Json], schema: Json | None) -> None:
-        forms = [] if schema is None else [_json(schema)]
-        for tool in tools:
-            head = json.dumps(f'{{"name": {json.dumps(tool.get("name"), ensure_ascii=False)}, "arguments": ')
-            call = f'{head} {_json(tool.get("parameters") or {"type": "object"})} "}}"'
-            forms += [f'"{OPENING}" {call} "{CLOSING}"', call]
-        grammar = "start: " + " | ".join(f"form{number}" for number in range(len(forms)))
-        grammar += "".join(f"\nform{number}: {form}" for number, form in enumerate(forms))
-        self._matcher = LLMatcher(tokens, LLMatcher.grammar_from_lark(grammar), log_level=0)
-        self._require_sound()
 
-    def choose(self, logits: NDArray[np.float32], seed: int | None, position: int) -> int:
-        mask = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
-        self._require_sound()
-        allowed = np.flatnonzero(np.unpackbits(mask, count=len(logits), bitorder="little"))
-        token = int(allowed[choose(logits[allowed], seed, position)])
-        self._matcher.consume_token(token)
-        return token
+def _choose(matcher: LLMatcher, logits: NDArray[np.float32], seed: int | None, position: int) -> int:
+    mask = np.frombuffer(matcher.compute_bitmask(), np.uint8)
+    _require_sound(matcher)
+    allowed = np.flatnonzero(np.unpackbits(mask, count=len(logits), bitorder="little"))
+    token = int(allowed[choose(logits[allowed], seed, position)])
+    matcher.consume_token(token)
+    return token
 
-    def _require_sound(self) -> None:
-        if self._matcher.is_error():
-            cause = self._matcher.get_error().strip().partition("\n")[0]
-            raise InputError(f"A reply cannot be held to this schema ({cause}). Simplify the schema.")
+
+def _require_sound(matcher: LLMatcher) -> None:
+    if matcher.is_error():
+        cause = matcher.get_error().strip().partition("\n")[0]
+        raise InputError(f"A reply cannot be held to this schema ({cause}). Simplify the schema.")
+
+
+def _call(tool: Json) -> str:
+    head = json.dumps(f'{{"name": {json.dumps(tool.get("name"), ensure_ascii=False)}, "arguments": ')
+    return f'{head} {_json(tool.get("parameters") or {"type": "object"})} "}}"'
 
 
 def _json(schema: Json) -> str:

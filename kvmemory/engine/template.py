@@ -21,10 +21,6 @@ PLAIN = (
     "{{ eos_token if message.role == 'assistant' }}\n\n{% endfor %}"
     "{% if add_generation_prompt %}Assistant:\n{% endif %}"
 )
-_HOW_TO_CALL = (
-    f'To call a tool, reply with {OPENING}{{"name": "<its name>", "arguments": {{...}}}}{CLOSING}. '
-    "Its result will follow in a tool_response. When you have the answer, reply without a call."
-)
 
 
 class _Generation(Extension):
@@ -58,13 +54,13 @@ class Template:
             self._template = environment.from_string(source)
         except TemplateError as error:
             raise ModelError(f"The model's chat template does not parse: {error}. Correct it.") from error
-        self._knows_tools = "tools" in source and "tool_calls" in source
+        self.knows_tools = "tools" in source and "tool_calls" in source
 
     def render(self, messages: Sequence[Json], tools: Sequence[Json], reply: bool) -> str:
         """In the template's own way where it has one. Some refuse parallel calls, and some a system prompt."""
         plain = _tools_as_text(messages, tools)
         ways: list[tuple[list[Json], list[Json] | None]] = [(plain, None), (_without_system(plain), None)]
-        if self._knows_tools:
+        if self.knows_tools:
             ways.insert(0, ([*map(_with_parsed_arguments, messages)], list(tools) or None))
         errors = []
         for each, schemas in ways:
@@ -100,9 +96,21 @@ def _tools_as_text(messages: Sequence[Json], tools: Sequence[Json]) -> list[Json
             plain.append({"role": message["role"], "content": "\n".join(filter(None, [message["content"], *calls]))})
     if tools:
         system = [plain.pop(0)["content"]] if plain and plain[0]["role"] == "system" else []
-        schemas = [_to_json(each.get("function", each)) for each in tools]
-        plain.insert(0, {"role": "system", "content": "\n".join([*system, "Tools:", *schemas, _HOW_TO_CALL])})
+        plain.insert(0, {"role": "system", "content": "\n\n".join([*system, _instructions(tools)])})
     return plain
+
+
+def _instructions(tools: Sequence[Json]) -> str:
+    """Small models follow the outline of each real call, where they would copy a general form word for word."""
+    known = [each["function"] if isinstance(each.get("function"), Mapping) else each for each in tools]
+    outlines = []
+    for tool in known:
+        parameters = tool.get("parameters")
+        names = parameters.get("properties") or () if isinstance(parameters, Mapping) else ()
+        arguments = ", ".join(f"{_to_json(name)}: ..." for name in names)
+        outlines.append(f'{OPENING}{{"name": {_to_json(tool.get("name"))}, "arguments": {{{arguments}}}}}{CLOSING}')
+    how = "To use a tool, reply with only a call, like this:"
+    return "\n".join(["You can call these tools:", *map(_to_json, known), "", how, *outlines])
 
 
 def _without_system(messages: list[Json]) -> list[Json]:

@@ -13,6 +13,8 @@ from support import accept
 
 from kvmemory import InputError, Memory
 
+LARGER = "HuggingFaceTB/SmolLM2-360M-Instruct"
+
 
 class Choice(BaseModel):
     sure: bool
@@ -91,7 +93,7 @@ class WithMemory:
 
     @property
     def chat_model_params(self):
-        return {"memory": self.memory, "max_tokens": 100}
+        return {"memory": self.memory}
 
 
 class TestUnits(WithMemory, unit_tests.ChatModelUnitTests):
@@ -103,8 +105,11 @@ class TestUnits(WithMemory, unit_tests.ChatModelUnitTests):
 @pytest.mark.real_model
 class TestOnARealModel(WithMemory, integration_tests.ChatModelIntegrationTests):
     @pytest.fixture(autouse=True)
-    def opened(self, store, smollm):
-        self.memory = Memory(store, smollm)
+    def opened(self, store, smollm, request):
+        # The smaller model never calls a tool of its own accord.
+        self.memory = Memory(store, LARGER if "agent_loop" in request.node.name else smollm)
+
+    supports_json_mode = property(lambda self: True)
 
 
 class TestRetriever(integration_tests.RetrieversIntegrationTests):

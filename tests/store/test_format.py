@@ -1,9 +1,10 @@
+import gzip
 import sqlite3
 from contextlib import closing
 
 import pytest
 from safetensors.numpy import load_file
-from support import accept, block_files, snapshot
+from support import ROOT, accept, block_files, snapshot
 
 from kvmemory import Memory, StoreError
 from kvmemory.store import migrations
@@ -30,6 +31,29 @@ def test_a_store_is_versioned_sqlite_and_plain_safetensors(store, tiny):
         "keys": "float16",
         "values": "float16",
     }
+
+
+def test_a_store_of_format_1_opens_whole(store):
+    """Written by commit 082afb1."""
+    store.mkdir()
+    (store / "memory.db").write_bytes(gzip.decompress((ROOT / "tests/store/format-1.db.gz").read_bytes()))
+    assert sql(store, "PRAGMA user_version") == [(1,)]
+    call = {"id": "y", "function": {"name": "add", "arguments": {"a": 1}}}
+    adding = [{"role": "user", "content": "Add."}, {"role": "assistant", "tool_calls": [call]}]
+    adding.append({"role": "tool", "tool_call_id": "y", "content": "2"})
+    with Memory(store) as memory:
+        assert memory.stats().routes["replay"].calls == 1
+        assert memory.solve("What is 17 * 23?", system="Be brief.", depends_on={"table": "v1"}).text == "391"
+        assert memory.using("ann").solve(adding, tools=[{"name": "add"}]).text == "2"
+        assert "stale" in memory.recall("Stale?").reason
+        (example,) = memory.recall("What is 12 * 12 in all?", system="Be brief.").examples
+        assert (
+            memory.deposit(
+                example.task, "391", verifier=accept, system="Be brief.", depends_on={"table": "v1"}
+            ).entry_id
+            == example.id
+        )
+    assert sql(store, "PRAGMA user_version") == [(2,)]
 
 
 def test_a_new_migration_runs_once_and_keeps_the_entries(closed, store, monkeypatch):

@@ -1,0 +1,58 @@
+"""The README's snippets and the examples, as a user runs them. The smaller model will do where no tool is called."""
+
+import re
+
+import pytest
+from support import ROOT, SMOLLM, python
+
+pytestmark = pytest.mark.real_model
+
+
+def example(name, *arguments, cwd):
+    code = "import runpy, sys; del sys.argv[0]; runpy.run_path(sys.argv[0], run_name='__main__')"
+    return python(code, ROOT / "examples" / f"{name}.py", *arguments, cwd=cwd)
+
+
+def routes(printed):
+    return re.findall(r"^(?:cold|graft|text|replay)\b(?: pass)?", printed, re.MULTILINE)
+
+
+def test_the_readmes_snippets_run_one_after_another(tmp_path, served):
+    snippets = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    assert max(each.count("\n") for each in snippets) <= 10
+    code = "\n".join(snippets).replace(
+        '360M-Instruct", base_url="http://localhost:8000/v1', f'135M-Instruct", base_url="{served}'
+    )
+    runner = "import ast, asyncio, sys; asyncio.run(eval(compile(sys.argv[1], 'README', 'exec', ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)))"
+    assert routes(python(runner, code, cwd=tmp_path)) == [
+        "graft pass",
+        "replay pass",
+        "cold",
+        "replay",
+        "graft",
+        "text",
+    ]
+
+
+def test_the_plain_loop_learns_between_runs(tmp_path):
+    first, second = (example("plain_loop", SMOLLM, cwd=tmp_path) for _ in range(2))
+    assert "graft" in first and "replay" in first
+    assert "graft" not in second and "replay" in second
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("langchain_agent", "graft replay"),
+        ("llamaindex_agent", "graft replay"),
+        ("llamaindex_query", "cold replay cold"),
+        ("coding_agent", "cold graft replay replay"),
+        ("text_to_sql", "graft replay graft replay graft"),
+    ],
+)
+def test_an_example_passes_by_the_routes_that_it_is_there_to_show(tmp_path, name, expected):
+    assert routes(example(name, cwd=tmp_path)) == [f"{route} pass" for route in expected.split()]
+
+
+def test_the_hosted_example(tmp_path, served):
+    assert routes(example("hosted_model", SMOLLM, served, cwd=tmp_path)) == ["cold", "replay"]
