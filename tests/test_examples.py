@@ -23,7 +23,10 @@ def test_the_readmes_snippets_run_one_after_another(tmp_path, served):
     code = "\n".join(snippets).replace(
         '360M-Instruct", base_url="http://localhost:8000/v1', f'135M-Instruct", base_url="{served}'
     )
-    runner = "import ast, asyncio, sys; asyncio.run(eval(compile(sys.argv[1], 'README', 'exec', ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)))"
+    runner = """
+import ast, asyncio, sys
+asyncio.run(eval(compile(sys.argv[1], "README", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)))
+"""
     assert routes(python(runner, code, cwd=tmp_path)) == [
         "graft pass",
         "replay pass",
