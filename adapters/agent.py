@@ -8,10 +8,10 @@ from kvmemory.acting import AgentResult, Toolbox, act
 from kvmemory.journal import Journal
 from kvmemory.request import Request, Task
 from kvmemory.results import AnswerStep, ToolStep
+from kvmemory.scopes import chosen
 from kvmemory.settings import Choices, Settings
 from kvmemory.tools.python import python_tool
 
-from .choosing import chosen, mark_waiting
 from .shell import require_memory
 
 __all__ = ["Agent", "AgentResult", "AnswerStep", "ToolStep", "python_tool"]
@@ -48,12 +48,8 @@ class Agent:
             yield event.value if isinstance(event, driving.Done) else event
 
     def _work(self, task: Task, choices: Choices, live: bool) -> Generator[Any, Any, AgentResult]:
-        settings, tools = chosen(self, self._settings, choices), self._toolbox.tools
+        settings, tools = chosen(self._settings, self._memory._namespace, choices), self._toolbox.tools
         namespace = settings.namespace or self._memory._namespace
         request = Request.of(namespace, task, self._system, [each.schema for each in tools], settings.depends_on)
         run = self._memory._run(settings, Journal(request), tools, live=live)
-        mark_waiting(self, bool(tools))
-        try:
-            return (yield from act(run, self._toolbox, self._max_steps))
-        finally:
-            mark_waiting(self, False)
+        return (yield from act(run, self._toolbox, self._max_steps))

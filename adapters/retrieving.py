@@ -4,6 +4,7 @@ from typing import Any
 
 from kvmemory import InputError, Memory, StoreError, inputs
 from kvmemory.recall import find_examples, find_replay
+from kvmemory.replay import pass_on
 from kvmemory.request import Request
 from kvmemory.results import Example
 from kvmemory.settings import Settings
@@ -35,6 +36,8 @@ def retrieve(
     except StoreError as error:
         store.warn_once(error)
         return []
+    if exact:
+        pass_on(exact)
     found = [(Example(exact.id, exact.task, exact.solution, 1.0), "replay")] if exact else []
     found += [(each, "text") for each in examples if not exact or each.id != exact.id]
     return [(each, _metadata(each, route)) for each, route in found[:most]]

@@ -9,11 +9,12 @@ from typing import Any, TypeVar
 
 from kvmemory import InputError, Memory, inputs
 from kvmemory.asking import Ask, Reply
-from kvmemory.journal import Journal, split_work
+from kvmemory.journal import Journal
 from kvmemory.request import Json, Request
 from kvmemory.results import Result
 from kvmemory.settings import Settings
-from kvmemory.tools.schemas import Tool
+from kvmemory.tools.schemas import Tool, tidy
+from kvmemory.tools.work import split_work
 
 T = TypeVar("T")
 
@@ -70,6 +71,19 @@ def stop_words(*given: object) -> dict[str, Any]:
         raise InputError(f"stop is {reprlib.repr(words)}. Give a list of strings.")
     kept = sorted({each for each in words if inputs.text("A stop word", each, blank=True)})
     return {"stop": kept} if kept else {}
+
+
+def response_format(given: Any, schema_of: Callable[[Any], Json]) -> dict[str, Any]:
+    """As a part of a request's form, from OpenAI's spelling or from what `schema_of` reads."""
+    kind = given.get("type") if isinstance(given, Mapping) else None
+    if given is None or kind == "text":
+        return {}
+    if kind == "json_object":
+        return {"schema": {"type": "object"}}
+    try:
+        return {"schema": tidy(given["json_schema"]["schema"] if kind == "json_schema" else schema_of(given))}
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise InputError(f"response_format cannot be used ({error}). Give a JSON schema or a pydantic model.") from None
 
 
 def tool_choice(given: object, tools: Sequence[Tool]) -> str:

@@ -7,14 +7,15 @@ from typing import Any
 
 from kvmemory import InputError, Memory
 from kvmemory.asking import Ask, Reply, Speaker
+from kvmemory.digest import digest
 from kvmemory.driving import recorded
-from kvmemory.journal import Journal, Outcome, split_work
+from kvmemory.journal import Journal
 from kvmemory.request import checked_messages
 from kvmemory.results import Result
 from kvmemory.settings import Settings
 from kvmemory.tools.declaring import Watch
+from kvmemory.tools.work import Outcome, split_work
 
-from .choosing import mark_waiting
 from .shell import Conversation, Lease, begin, current_lease
 
 # Episodes that wait for their tools. One that is dropped goes on, but what its tools reported is lost.
@@ -46,7 +47,6 @@ _lock = threading.Lock()
 
 
 def take_step(
-    adapter: object,
     memory: Memory,
     settings: Settings,
     conversation: Conversation,
@@ -64,31 +64,34 @@ def take_step(
         ask = Ask(journal.request, turns, None, None, settings.max_new_tokens, None, tool_choice, live)
         return (yield from _only_speak(memory, ask, speaker, lease))
 
-    episode = memory._store, journal.request.key
-    calls = [call for message in split_work(turns)[1] for call in message.get("tool_calls", ())]
+    episode = memory._store, journal.request.key, digest(journal.request.stamps)
+    last_call = next(
+        (each["tool_calls"][-1]["id"] for each in reversed(split_work(turns)[1]) if each.get("tool_calls")), None
+    )
     with _lock:
-        waiting = (_waiting.pop((*episode, calls[-1]["id"]), None) if calls else None) or _Waiting(journal)
-    tools = {each.name: each for each in conversation.tools}
-    outcomes = {}
-    for call_id, name in ((call["id"], call["function"]["name"]) for call in calls):
-        reading = watch.close() if (watch := waiting.watches.get(call_id)) else None
-        was_refused = name not in tools or bool(watch and not watch.heard and call_id in failed)
-        outcomes[call_id] = Outcome(call_id in failed, reading, ran=not was_refused)
+        waiting = _waiting.pop((*episode, last_call), None) or _Waiting(journal)
+    outcomes = {call_id: Outcome(failed=True) for call_id in failed}
+    for call in waiting.journal.issued:
+        reading = watch.close() if (watch := waiting.watches.get(call.id)) else None
+        was_refused = not call.is_known or bool(watch and not watch.heard and call.id in failed)
+        outcomes[call.id] = Outcome(call.id in failed, reading, ran=not was_refused)
 
     run = memory._run(
         settings, waiting.journal, conversation.tools, speaker=speaker, tool_choice=tool_choice, live=live
     )
-    mark_waiting(adapter, False)
     result = yield from run.step(turns, outcomes)
-    if result.tool_calls:
-        mark_waiting(adapter, True)
+    if issued := run.journal.issued:
+        declared = {each.name: each.declaration for each in conversation.tools if each.declaration}
         watches = {
-            call["id"]: Watch(tool.declaration, call["function"]["arguments"])
-            for call in result.tool_calls
-            if (tool := tools.get(call["function"]["name"])) and tool.declaration
+            call.id: Watch(declared[call.name], call.arguments)
+            for call in issued
+            if call.name in declared and not isinstance(call.arguments, str)
         }
         with _lock:
-            _waiting[*episode, result.tool_calls[-1]["id"]] = _Waiting(run.journal, watches)
+            if (key := (*episode, issued[-1].id)) in _waiting:
+                # Either episode may now be given the other's journal, and the second gets none.
+                run.journal.barred = "another episode of this task awaits a tool call with the same id"
+            _waiting[key] = _Waiting(run.journal, watches)
             if len(_waiting) > _MOST_WAITING:
                 del _waiting[next(iter(_waiting))]
     return Step(result, run.replies)
@@ -102,6 +105,8 @@ def _only_speak(memory: Memory, ask: Ask, speaker: Speaker | None, lease: Lease)
     else:
         if outer := lease.ask:
             ask = replace(ask, request=replace(ask.request, namespace=outer.request.namespace), seed=outer.seed)
+            if outer.max_new_tokens != Settings.max_new_tokens:
+                ask = replace(ask, max_new_tokens=outer.max_new_tokens)
             shown = outer.example.turns if outer.example else ()
             if shown and checked_messages(ask.messages[: len(shown)]) == checked_messages(shown):
                 ask = replace(ask, example=outer.example, messages=ask.messages[len(shown) :])

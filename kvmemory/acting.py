@@ -4,6 +4,7 @@ import inspect
 import json
 import logging
 from collections.abc import Callable, Generator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -12,12 +13,12 @@ from .asking import observation
 from .driving import Wait
 from .engine.calls import Call
 from .errors import InputError, UnverifiedError
-from .journal import Outcome
 from .loop import Run
 from .request import Json
 from .results import AnswerStep, Result, ToolStep
 from .tools.declaring import Reading, listening
 from .tools.schemas import arguments_model, tools_of
+from .tools.work import Outcome
 from .waiting import wait_for
 
 logger = logging.getLogger("kvmemory")
@@ -43,7 +44,9 @@ class Toolbox:
         if len(self._functions) < len(functions):
             raise InputError("Two tools have the same name. Rename one.")
 
-    def call(self, call: Call) -> Generator[Any, Any, tuple[str, Outcome]]:
+    def call(
+        self, call: Call, around: Callable[[], AbstractContextManager[None]]
+    ) -> Generator[Any, Any, tuple[str, Outcome]]:
         """What the model is told, and what became of the call. Nothing that goes wrong here ends the episode."""
         try:
             function, arguments = self._prepare(call)
@@ -52,13 +55,13 @@ class Toolbox:
         heard: list[Reading] = []
 
         def make() -> Any:
-            with listening() as reading:
+            with around(), listening() as reading:
                 heard.append(reading)
                 value = function(**arguments)
                 return wait_for(value) if inspect.isawaitable(value) else value
 
         async def make_async() -> Any:
-            with listening() as reading:
+            with around(), listening() as reading:
                 heard.append(reading)
                 return await function(**arguments)
 
@@ -111,7 +114,7 @@ def act(run: Run, toolbox: Toolbox, max_steps: int) -> Generator[Any, Any, Agent
             messages.append({"role": "assistant", "content": result.text, "tool_calls": result.tool_calls})
             outcomes = {}
             for call_id, call in zip(run.replies[-1].call_ids, run.replies[-1].calls, strict=True):
-                text, outcomes[call_id] = yield from toolbox.call(call)
+                text, outcomes[call_id] = yield from toolbox.call(call, run.nested)
                 messages.append({"role": "tool", "tool_call_id": call_id, "content": text})
             for made in run.observe(messages, outcomes):
                 steps.append(made.step)

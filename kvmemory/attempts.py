@@ -2,13 +2,17 @@
 
 import logging
 import reprlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 from . import inputs
 from .digest import digest
-from .results import Transcript
+from .journal import Journal
+from .request import Json
+from .results import Example, Transcript
 from .settings import Settings
+from .tools.schemas import Tool
+from .tools.work import Issued, split_work
 from .verdict import Verdict, check
 
 logger = logging.getLogger("kvmemory")
@@ -40,3 +44,30 @@ def judge(settings: Settings, transcript: Transcript, flaw: str) -> tuple[str, s
     if settings.verifier is None:
         return solution, flaw, None
     return solution, flaw, Verdict("undecided", flaw) if flaw else check(settings.verifier, transcript.task, solution)
+
+
+def doubt_about(journal: Journal, messages: Sequence[Json], example: Example | None, tools: Mapping[str, Tool]) -> str:
+    """Why an answer is not this task's to keep, whatever its verdict, or ""."""
+    if _last_asked(messages) != _last_asked(journal.request.messages):
+        return "the task was changed or added to during the episode"
+    has_worked = any(each.ran for each in journal.made) or split_work(journal.request.messages)[1]
+    if example and not has_worked and (skipped := _called(example.turns, tools, unless=("pure",))):
+        return f"it called no tool, so it may only echo its example, which called {min(skipped)}"
+    return ""
+
+
+def repeats(journal: Journal, tools: Mapping[str, Tool]) -> str:
+    """Why a retry's calls must not be made, or "". The task itself may hold a call that changed something."""
+    made = _called(split_work(journal.request.messages)[1], tools, unless=("pure", "read_only"))
+    if journal.attempt > 1 and made:
+        return f"a retry may call no tool, since {min(made)} was called and is not declared pure or read_only"
+    return ""
+
+
+def _last_asked(messages: Sequence[Json]) -> str | None:
+    return next((each["content"] for each in reversed(messages) if each["role"] == "user"), None)
+
+
+def _called(messages: Sequence[Json], tools: Mapping[str, Tool], unless: Sequence[str]) -> set[str]:
+    calls = (Issued.of(call, tools) for each in messages for call in each.get("tool_calls", ()))
+    return {each.name for each in calls if each.effect not in unless}

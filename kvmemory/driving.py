@@ -1,11 +1,16 @@
 """Runs the loop for a caller that is synchronous or asynchronous. The loop is a generator, and is written once."""
 
+import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterator
 from contextlib import closing
+from contextvars import copy_context
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
+
+_MOST_THREADS = 256
 
 
 @dataclass(frozen=True)
@@ -38,8 +43,6 @@ def stream(work: Generator[Any, Any, T]) -> Iterator[Any]:
 
 async def stream_async(work: Generator[Any, Any, T]) -> AsyncIterator[Any]:
     """As `stream`. Each stretch runs in a thread, so a cancelled call stops after the model's pass in hand."""
-    from asyncio import to_thread
-
     event = await to_thread(_advance, work.send, None)
     while not isinstance(event, Done):
         if not isinstance(event, Wait):
@@ -56,6 +59,20 @@ async def stream_async(work: Generator[Any, Any, T]) -> AsyncIterator[Any]:
             else:
                 event = await to_thread(_advance, work.send, value)
     yield event
+
+
+async def to_thread(function: Callable[..., T], *arguments: Any) -> T:
+    """Not in the loop's own few threads, which slow model calls would take from the rest of the program."""
+    from asyncio import get_running_loop
+
+    return await get_running_loop().run_in_executor(_threads(os.getpid()), copy_context().run, function, *arguments)
+
+
+@cache
+def _threads(process: int) -> Any:
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(_MOST_THREADS, "kvmemory")
 
 
 def finish(work: Generator[Any, Any, T]) -> T:

@@ -49,7 +49,7 @@ class Entry:
         """The messages that show it to a model, from its task on."""
         start = max(index for index, each in enumerate(self.messages) if each["role"] == "user")
         asked = {"role": "user", "content": self.messages[start]["content"]}
-        work = self.messages[start + 1 :] if self.messages[-1]["role"] == "tool" else self.steps
+        work = (*(self.messages[start + 1 :] if self.messages[-1]["role"] == "tool" else ()), *self.steps)
         # The steps of extracted work hold the solution, and end with an answer of their own.
         is_closed = bool(work) and work[-1]["role"] == "assistant"
         return asked, *work, *([] if is_closed else [{"role": "assistant", "content": self.solution}])

@@ -17,6 +17,7 @@ from .store import Store
 from .writing import write
 
 _PROGRESS_TOKENS = 384
+_SHORTEST_RESULT = 200
 
 
 @dataclass(frozen=True)
@@ -127,6 +128,9 @@ class Episode:
         for messages in choices:
             if len(prompt := prompts.prompt(None, messages)) + min(ask.max_new_tokens, context // 4) <= context:
                 break
+        # The tools have run by now, so a result that is too long is cut rather than refused.
+        while len(prompt) + min(ask.max_new_tokens, context // 4) > context and (shorter := _with_less(messages)):
+            messages, prompt = shorter, prompts.prompt(None, shorter)
         self._require_room(prompt)
         reason = f"the example, entry {example.id}, does not fit in the model's context" if example else ""
         return None, messages, prompt, reason
@@ -188,6 +192,15 @@ class Episode:
                 advance(len(part))
                 yield ""
         return logits
+
+
+def _with_less(messages: list[Json]) -> list[Json] | None:
+    """With the longest tool result cut by a third, if any is long."""
+    length, index = max((len(each["content"]) * (each["role"] == "tool"), at) for at, each in enumerate(messages))
+    if length < _SHORTEST_RESULT:
+        return None
+    cut = {**messages[index], "content": messages[index]["content"][: length * 2 // 3] + " [cut to fit]"}
+    return [*messages[:index], cut, *messages[index + 1 :]]
 
 
 def _essence(messages: Sequence[Json]) -> list[object]:

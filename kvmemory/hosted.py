@@ -22,6 +22,7 @@ from .tools.schemas import definition
 
 _TEMPERATURE = 0.7
 _NO_KEY = "no-key-was-set"
+_UNREADABLE = "Check that the URL is an OpenAI-compatible endpoint, or try again later."
 _ADVICE = {
     400: "Check the request against what this model accepts.",
     401: "Set OPENAI_API_KEY to a key for this endpoint.",
@@ -72,8 +73,8 @@ class Hosted:
         completion = yield Wait(lambda: self._complete(self._body(ask)))
         try:
             reply = _reply(ask, completion)
-        except (AttributeError, IndexError, TypeError, UnicodeError):
-            raise self._error(f"sent a reply that is no chat completion ({completion!r})", 404) from None
+        except (AttributeError, LookupError, TypeError, UnicodeError):
+            raise self._error(f"sent a reply that is no chat completion ({completion!r})", advice=_UNREADABLE) from None
         return replace(reply, usage=replace(reply.usage, seconds=time.perf_counter() - began))
 
     def _body(self, ask: Ask) -> dict[str, Any]:
@@ -118,7 +119,7 @@ class Hosted:
                 cause = f"cannot be reached ({error.__cause__ or error})"
                 raise self._error(cause, advice="Check the URL and the connection.") from None
             except (openai.OpenAIError, ValueError) as error:
-                raise self._error(f"sent a reply that cannot be read ({error})", 404) from None
+                raise self._error(f"sent a reply that cannot be read ({error})", advice=_UNREADABLE) from None
 
     def _respell(self, sent: Json, complaint: str) -> bool:
         """Reasoning models refuse max_tokens and temperature, and some servers know no seed. None is essential."""

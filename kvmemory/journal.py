@@ -1,59 +1,22 @@
 """What an episode has done so far. It is plain data, so that a framework can checkpoint it between steps."""
 
 import json
-import re
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
 from .asking import Correction
-from .digest import digest
-from .engine.calls import call_of
 from .entry import Repair
 from .request import Json, Request, call_number
 from .results import Route, ToolStep, Usage
-from .tools.declaring import Effect, Reading, earliest
+from .tools.declaring import Reading, earliest
 from .tools.schemas import Tool
+from .tools.work import Issued, Made, Outcome, answered
 from .verdict import Verdict
 
 # An example shows how the work was done. It needs neither every call nor all that each returned.
 _SHOWN_CALLS = 20
 _SHOWN_CHARACTERS = 2000
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """What the caller that made a tool call knows of it."""
-
-    failed: bool = False
-    # None if nobody listened.
-    reading: Reading | None = None
-    # False if it was refused before the tool began.
-    ran: bool = True
-
-
-@dataclass(frozen=True)
-class Made:
-    """A tool call and its result."""
-
-    id: str
-    # Calls of one reply share a turn.
-    turn: int
-    step: ToolStep
-    ran: bool
-    effect: Effect | None
-    # With the stamp of the tool's schema.
-    reading: Reading
-    # Whether the tool itself named a stamp.
-    stamped: bool
-    # What is added to the result for the model.
-    hint: str = ""
-
-    @property
-    def error_key(self) -> str:
-        """The same for two errors that differ only in their numbers."""
-        return digest(self.step.tool, re.sub(r"0x[0-9a-f]+|\d+", "0", self.step.result.strip()))
 
 
 @dataclass(frozen=True)
@@ -68,6 +31,8 @@ class Answer:
     route: Route
     reason: str
     logits_sha256: str | None
+    # Why it must not be stored even if it passes, or "".
+    doubt: str = ""
 
 
 @dataclass
@@ -86,22 +51,28 @@ class Journal:
     examples: list[tuple[str, float]] = field(default_factory=list)
     attempt: int = 1
     correction: Correction | None = None
+    # The calls whose results are awaited.
+    issued: list[Issued] = field(default_factory=list)
     made: list[Made] = field(default_factory=list)
     answer: Answer | None = None
     usage: Usage = field(default_factory=Usage)
 
+    @property
+    def last(self) -> Answer:
+        assert self.answer is not None, "the model has not been asked"
+        return self.answer
+
     def new_calls(
-        self, work: Sequence[Json], tools: Mapping[str, Tool], outcomes: Mapping[str, Outcome]
-    ) -> Iterator[Made]:
-        """The calls in `work`, the messages after the task, that are not in the journal yet."""
-        # Counted, since some models give every call the same id.
-        known = Counter((each.id, each.step.tool) for each in self.made)
-        for turn, (calls, results) in enumerate(_turns(work), self.made[-1].turn + 1 if self.made else 0):
-            for call in calls:
-                known[name := (call["id"], call["function"]["name"])] -= 1
-                if known[name] < 0:
-                    tool = tools.get(call["function"]["name"])
-                    yield _made(call, results.get(call["id"]), turn, tool, outcomes.get(call["id"], Outcome()))
+        self, messages: Sequence[Json], tools: Mapping[str, Tool], outcomes: Mapping[str, Outcome]
+    ) -> list[Made]:
+        """Those that the model last issued, or at first any that the episode is joined after.
+
+        Calls in the task itself are not the episode's: they are in its key, so a replay skips none of them.
+        """
+        issued, self.issued = self.issued, []
+        if not issued:
+            messages = messages[len(self.request.messages) :] if self.recalled is None else ()
+        return list(answered(issued, messages, tools, outcomes, self.made[-1].turn + 1 if self.made else 0))
 
     def hinted(self, messages: Sequence[Json]) -> list[Json]:
         """The messages, with a known repair after each error that has one."""
@@ -119,7 +90,7 @@ class Journal:
     def no_replay(self) -> str:
         """Why the answer can serve only as an example, or ""."""
         for each in self.made:
-            if each.ran and each.effect == "read_only" and not each.stamped:
+            if each.ran and each.effect == "read_only" and not each.step.stamps:
                 return self.side_effect or f"the tool {each.step.tool} reported no stamps"
             if each.reading.unrepeatable:
                 return self.side_effect or f"the tool {each.step.tool} may not repeat, as {each.reading.unrepeatable}"
@@ -165,37 +136,6 @@ class Journal:
                     earliest(bad.reading.expires_at, good.reading.expires_at),
                 )
         return list(found.values())
-
-
-def split_work(messages: Sequence[Json]) -> tuple[Sequence[Json], Sequence[Json]]:
-    """The messages up to the first tool call after the last user message, and the rest."""
-    start = max((index for index, each in enumerate(messages) if each["role"] == "user"), default=0)
-    end = next((index for index in range(start, len(messages)) if messages[index].get("tool_calls")), len(messages))
-    return messages[:end], messages[end:]
-
-
-def _turns(work: Sequence[Json]) -> list[tuple[Sequence[Json], dict[str, str]]]:
-    turns: list[tuple[Sequence[Json], dict[str, str]]] = []
-    for message in work:
-        if message.get("tool_calls"):
-            turns.append((message["tool_calls"], {}))
-        elif message["role"] == "tool" and turns:
-            turns[-1][1][message.get("tool_call_id", "")] = message["content"]
-    return turns
-
-
-def _made(call: Json, result: str | None, turn: int, tool: Tool | None, outcome: Outcome) -> Made:
-    name, heard = call["function"]["name"], outcome.reading
-    effect = tool.declaration.effect if tool and tool.declaration else None
-    reading = Reading(tool.stamp if tool and not tool.is_bare else {})
-    if heard:
-        reading.absorb(heard)
-    elif effect == "read_only" and outcome.ran and not outcome.failed:
-        reading.barred = f"what the tool {name} reported could not be heard"
-    stamps = dict(heard.stamps) if heard else {}
-    failed = outcome.failed or not outcome.ran or result is None or bool(heard and heard.raised)
-    step = ToolStep(name, call_of(name, call["function"]["arguments"]).arguments, result or "", failed, stamps)
-    return Made(call["id"], turn, step, outcome.ran, effect, reading, bool(stamps))
 
 
 def _messages(steps: Sequence[tuple[str, ToolStep]], content: str) -> list[Json]:

@@ -169,6 +169,10 @@ class Memory:
             self._store.close()
             self._model.unload()
 
+    def __deepcopy__(self, _: object) -> Self:
+        """Frameworks copy their models and agents. A memory is shared, as a connection is."""
+        return self
+
     def __enter__(self) -> Self:
         return self
 

@@ -17,12 +17,10 @@ from langchain_core.utils.pydantic import is_basemodel_subclass
 from pydantic import AliasChoices, Field
 
 from kvmemory import InputError, driving
-from kvmemory.settings import NAMES
-from kvmemory.tools.schemas import tidy
+from kvmemory.scopes import Inherited
 
-from ..choosing import chosen
-from ..fields import Solving
-from ..shell import KEY, metadata, stop_words, tool_choice
+from ..fields import Solving, own_choices
+from ..shell import KEY, metadata, response_format, stop_words, tool_choice
 from ..stepwise import Step, take_step
 from . import converting
 
@@ -132,13 +130,14 @@ class ChatKVMemory(Solving, BaseChatModel):
     ) -> Generator[Any, Any, Step]:
         if options.get("model") not in (None, self.memory._model.name):
             raise InputError(f"A call cannot name the model {options['model']!r}. Open a Memory with that model.")
-        own = {name: options[name] for name in NAMES if name in options}
         layers = options["configured_choices"] if "configured_choices" in options else converting.configured()
-        settings = chosen(self, self._settings(), *layers, {"max_new_tokens": options.get("max_tokens")}, own)
+        settings = self._chosen(*layers)
+        if converting.in_hook():
+            settings = self._settings().but(Inherited(vars(settings)))
+        settings = settings.but({"max_new_tokens": options.get("max_tokens")}).but(own_choices(options))
         tools = [converting.tool_of(each) for each in options.get("declared_tools") or options.get("tools") or ()]
-        form = stop_words(stop, self.stop) | _response_format(options.get("response_format"))
+        form = stop_words(stop, self.stop) | response_format(options.get("response_format"), convert_to_json_schema)
         step = take_step(
-            self,
             self.memory,
             settings,
             converting.conversation(messages, tools, form),
@@ -179,20 +178,6 @@ class ChatKVMemory(Solving, BaseChatModel):
 
 def _with_choices(config: RunnableConfig | None, options: dict[str, Any]) -> dict[str, Any]:
     return {"configured_choices": converting.configured(config), **options}
-
-
-def _response_format(given: Any) -> dict[str, Any]:
-    kind = given.get("type") if isinstance(given, Mapping) else None
-    if given is None or kind == "text":
-        return {}
-    if kind == "json_object":
-        return {"schema": {"type": "object"}}
-    try:
-        return {
-            "schema": tidy(given["json_schema"]["schema"] if kind == "json_schema" else convert_to_json_schema(given))
-        }
-    except (KeyError, TypeError, ValueError) as error:
-        raise InputError(f"response_format cannot be used ({error}). Give a JSON schema or a pydantic model.") from None
 
 
 def _whole(message: AIMessage) -> str:

@@ -1,5 +1,6 @@
 """Between LangChain's messages, tools and configuration, and the core's."""
 
+import re
 from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,13 +8,14 @@ from typing import Any
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig, ensure_config
 from langchain_core.utils.function_calling import convert_to_openai_tool
+from langgraph.runtime import get_runtime
 
 from kvmemory.engine.calls import call_of
 from kvmemory.request import Json
+from kvmemory.scopes import TOOL_PROBES, Inherited, is_nested
 from kvmemory.tools.declaring import declaration_of
 from kvmemory.tools.schemas import Tool, canonical, tools_of
 
-from ..choosing import inherited
 from ..shell import KEY, Conversation
 
 _ROLES = {"human": "user", "ai": "assistant", "developer": "system", "function": "tool"}
@@ -27,6 +29,9 @@ _UNSPOKEN = {
     "thinking",
     "redacted_thinking",
 }
+
+_TOOL_CALL = "lc_tool_call_id"
+TOOL_PROBES.append(lambda: ensure_config().get("metadata", {}).get(_TOOL_CALL))
 
 # Choices that recent calls brought from outside any tool.
 _outermost: deque[object] = deque(maxlen=1024)
@@ -72,18 +77,27 @@ def tool_of(given: Any) -> Tool:
     return Tool(tools_of([schema])[0].schema, declaration)
 
 
-def configured(config: RunnableConfig | None = None, context: object = None) -> list[Mapping[str, Any]]:
+def configured(config: RunnableConfig | None = None) -> list[Mapping[str, Any]]:
     """A call's own choices, from its runtime context and its `configurable`. LangChain hands both on into tools."""
     config = ensure_config(config)
+    try:
+        context = getattr(get_runtime(), "context", None)
+    except (RuntimeError, KeyError):  # Not in a graph.
+        context = None
     in_context = context.get(KEY) if isinstance(context, Mapping) else getattr(context, KEY, None)
-    found = []
+    found, is_inner = [], is_nested() or _TOOL_CALL in config.get("metadata", {})
     for choices in filter(None, [in_context, config.get("configurable", {}).get(KEY)]):
         is_known = any(each is choices for each in list(_outermost))
-        is_in_tool = "lc_tool_call_id" in config.get("metadata", {})
-        if not is_known and not is_in_tool:
+        if not is_known and not is_inner:
             _outermost.append(choices)
-        found.append(inherited(choices) if is_known and is_in_tool else choices)
+        found.append(Inherited(choices) if is_known and is_inner else choices)
     return found
+
+
+def in_hook() -> bool:
+    """Whether some middleware is at work here, such as one that summarises, and not the agent's own step."""
+    node = ensure_config().get("metadata", {}).get("langgraph_node", "")
+    return bool(re.search(r"\.(?:before|after)_(?:agent|model)$", node))
 
 
 def _message(message: BaseMessage) -> tuple[Json, str]:

@@ -3,12 +3,18 @@
 import json
 from collections.abc import Awaitable, Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 from uuid import uuid4
 
 from langchain.agents.middleware import ModelRequest, ModelResponse
-from langchain.agents.structured_output import OutputToolBinding, ProviderStrategy, ToolStrategy
+from langchain.agents.structured_output import (
+    OutputToolBinding,
+    ProviderStrategy,
+    StructuredOutputValidationError,
+    ToolStrategy,
+)
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.messages.ai import add_usage
@@ -61,9 +67,19 @@ class Handling:
                 pending: Awaitable[Any] = self._handler(request)
                 return await pending
 
-        response = yield Wait(call, call_async if self._is_async else None)
+        try:
+            response = yield Wait(call, call_async if self._is_async else None)
+        except StructuredOutputValidationError as error:
+            if error.ai_message.tool_calls:  # The agent was told not to handle it.
+                raise
+            response = _Unparsed([error.ai_message], error=error)
         self.was_changed |= witness.asked not in (None, _asked([*self._opening, *messages]))
         return with_lease(self._reply(ask, response), lease)
+
+    def raise_unparsed(self, replies: Sequence[Reply]) -> None:
+        """As LangChain does, if even the last attempt is not in the response format."""
+        if replies and isinstance(last := replies[-1].native, _Unparsed) and last.error:
+            raise last.error
 
     def response(self, result: Result, replies: Sequence[Reply]) -> ModelResponse[Any]:
         """Raises ValueError for a replay that does not fit the response format."""
@@ -112,6 +128,11 @@ class Handling:
 
 def said_in(response: ModelResponse[Any]) -> AIMessage:
     return next((each for each in reversed(response.result) if isinstance(each, AIMessage)), AIMessage(""))
+
+
+@dataclass
+class _Unparsed(ModelResponse[Any]):
+    error: Exception | None = None
 
 
 class _Witness(BaseCallbackHandler):

@@ -1,10 +1,11 @@
 """The memory of an agent from `create_agent`.
 
 An answer is verified, and asked for again, within the model's node: LangGraph streams and checkpoints whatever leaves
-a node, rejected or not. It is deposited at the agent's end, once no other middleware can redact it.
+a node, rejected or not. It is deposited at the agent's end, after any `after_model` hook has redacted it.
 """
 
 from collections.abc import Awaitable, Callable, Generator, Sequence
+from contextlib import AbstractContextManager
 from typing import Annotated, Any, NotRequired, Unpack
 
 from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ToolCallRequest
@@ -18,13 +19,13 @@ from pydantic_core import to_json
 
 from kvmemory import Memory, driving, inputs, records
 from kvmemory.acting import failure
-from kvmemory.journal import Journal, Outcome
+from kvmemory.journal import Journal
 from kvmemory.results import Result
+from kvmemory.scopes import chosen, nested
 from kvmemory.settings import Choices, Settings
-from kvmemory.tools.declaring import Declaration, Reading, listening
-from kvmemory.tools.schemas import Tool
+from kvmemory.tools.declaring import NOT_KEPT, Reading, listening
+from kvmemory.tools.work import Outcome
 
-from ..choosing import chosen, mark_waiting
 from ..shell import KEY, begin, metadata, require_memory, tool_choice
 from . import converting
 from .handling import Handler, Handling, said_in
@@ -66,7 +67,7 @@ class KVMemoryMiddleware(AgentMiddleware[_State, Any]):
         return await driving.finish_async(self._step(request, handler, is_async=True))
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
-        with listening() as reading:
+        with self._nested(), listening() as reading:
             try:
                 answer = handler(request)
             except Exception as error:
@@ -76,7 +77,7 @@ class KVMemoryMiddleware(AgentMiddleware[_State, Any]):
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
     ) -> Any:
-        with listening() as reading:
+        with self._nested(), listening() as reading:
             try:
                 answer = await handler(request)
             except Exception as error:
@@ -84,13 +85,13 @@ class KVMemoryMiddleware(AgentMiddleware[_State, Any]):
         return _with_outcome(request, answer, reading)
 
     def after_agent(self, state: _State, runtime: Runtime[Any]) -> dict[str, Any] | None:
-        mark_waiting(self, False)
         if not (episode := state.get("kvmemory_episode")):
-            return None
+            # After a replay, or if other middleware ended this turn before it began.
+            return None if KEY in state["messages"][-1].response_metadata else {KEY: None}
         journal, messages = records.load(Journal, episode["journal"]), state["messages"]
         turns = converting.conversation(messages, (), {}).turns
-        run = self._memory._run(self._chosen(runtime), journal, [*map(_tool, episode["tools"])])
-        run.observe(turns, _outcomes(messages, episode["formats"]))
+        run = self._memory._run(self._chosen(), journal, ())
+        run.observe(turns, _outcomes(messages, episode["formats"], journal))
         last = next((each for each in messages if each.id == episode["said"]), None)
         if episode["calls"]:
             last = messages[-1]
@@ -113,17 +114,20 @@ class KVMemoryMiddleware(AgentMiddleware[_State, Any]):
     def _step(
         self, request: ModelRequest[Any], handler: Handler, is_async: bool
     ) -> Generator[Any, Any, ExtendedModelResponse[Any]]:
-        settings, handling = self._chosen(request.runtime), Handling(request, handler, is_async)
+        settings, handling = self._chosen(), Handling(request, handler, is_async)
         conversation, handling.is_quiet = handling.conversation, settings.verifier is not None
         episode: Any = request.state.get(_EPISODE)
         journal = records.load(Journal, episode["journal"]) if episode else begin(self._memory, settings, conversation)
+        if not episode and _holds_unkept(request.messages):
+            journal.barred = NOT_KEPT
         if handling.provided:
             journal.unsafe = f"the provider runs its tool {handling.provided} unseen"
         choice = "auto" if handling.provided else tool_choice(request.tool_choice, conversation.tools)
         run = self._memory._run(settings, journal, conversation.tools, speaker=handling.speak, tool_choice=choice)
-        outcomes = _outcomes(request.messages, handling.formats)
+        outcomes = _outcomes(request.messages, handling.formats, journal)
         while True:
             result = yield from run.step(conversation.turns, outcomes, settle=False)
+            handling.raise_unparsed(run.replies)
             try:
                 response = handling.response(result, run.replies)
                 break
@@ -134,33 +138,30 @@ class KVMemoryMiddleware(AgentMiddleware[_State, Any]):
             result = result if result.tool_calls else run.unsettled()
         if settings.on_unverified == "raise" and result.verdict is not None and not result.verdict:
             run.settle()
-        mark_waiting(self, bool(result.tool_calls))
         said = said_in(response)
         response.result = [_marked(each, result) if each is said else each for each in response.result]
-        called = {call["function"]["name"] for call in result.tool_calls}
-        episode = {"journal": records.dump(journal), "said": said.id, "text": str(said.text), "calls": bool(called)}
-        # A tool that returns directly ends the agent, and `after_agent` has no request to look it up in.
-        episode["formats"] = handling.formats
-        episode["tools"] = [_dumped(each) for each in conversation.tools if each.name in called]
+        episode = {
+            "journal": records.dump(journal),
+            "said": said.id,
+            "text": str(said.text),
+            "calls": bool(result.tool_calls),
+            "formats": handling.formats,
+        }
         update = {KEY: metadata(result), _EPISODE: episode if run.replies else None}
         return ExtendedModelResponse(response, Command(update=update))
 
-    def _chosen(self, runtime: Runtime[Any] | None) -> Settings:
-        return chosen(self, self._settings, *converting.configured(None, getattr(runtime, "context", None)))
+    def _chosen(self) -> Settings:
+        return chosen(self._settings, self._memory._namespace, *converting.configured())
+
+    def _nested(self) -> AbstractContextManager[None]:
+        settings = self._chosen()
+        return nested(settings, settings.namespace or self._memory._namespace)
 
     def _observation(self, request: ToolCallRequest, error: Exception) -> ToolMessage:
         if isinstance(error, GraphBubbleUp) or not self._catches:
             raise error
         call = request.tool_call
         return ToolMessage(failure(error), tool_call_id=call["id"], name=call["name"], status="error")
-
-
-def _dumped(tool: Tool) -> dict[str, Any]:
-    return {"schema": tool.schema, "effect": tool.declaration and tool.declaration.effect}
-
-
-def _tool(dumped: dict[str, Any]) -> Tool:
-    return Tool(dumped["schema"], dumped["effect"] and Declaration(dumped["effect"]))
 
 
 def _marked(message: BaseMessage, result: Result) -> BaseMessage:
@@ -180,15 +181,25 @@ def _with_outcome(request: ToolCallRequest, answer: Any, reading: Reading) -> An
     return answer
 
 
-def _outcomes(messages: Sequence[BaseMessage], formats: Sequence[str]) -> dict[str, Outcome]:
-    outcomes = {}
+def _outcomes(messages: Sequence[BaseMessage], formats: Sequence[str], journal: Journal) -> dict[str, Outcome]:
+    """Of the calls that the journal awaits, or at first of all."""
+    outcomes: dict[str, Outcome] = {}
+    awaited = {each.id for each in journal.issued}
     broken = {call["id"] for each in messages if isinstance(each, AIMessage) for call in each.invalid_tool_calls}
-    for message in messages:
-        if isinstance(message, ToolMessage):
-            if known := message.response_metadata.get(KEY, {}).get("outcome"):
-                outcomes[message.tool_call_id] = records.load(Outcome, known)
-            else:
-                # LangChain's own answer to a broken call, or to one for the response format. Any other may have run.
-                is_own = message.name in formats or message.tool_call_id in broken
-                outcomes[message.tool_call_id] = Outcome(message.status == "error", ran=not is_own)
+    for message in (each for each in reversed(messages) if isinstance(each, ToolMessage)):
+        if (call_id := message.tool_call_id) in outcomes or (awaited and call_id not in awaited | broken):
+            continue
+        failed = message.status == "error"
+        if known := message.response_metadata.get(KEY, {}).get("outcome"):
+            outcomes[call_id] = records.load(Outcome, known)
+        elif message.name in formats or call_id in broken:  # LangChain's own answer.
+            outcomes[call_id] = Outcome(failed, ran=False)
+        else:
+            cause = "other middleware answered a tool call"
+            outcomes[call_id] = Outcome(failed, Reading(unrepeatable=cause) if failed else Reading(barred=cause))
     return outcomes
+
+
+def _holds_unkept(messages: Sequence[BaseMessage]) -> bool:
+    outcomes = (each.response_metadata.get(KEY, {}).get("outcome") for each in messages)
+    return any(each and each["reading"]["barred"] == NOT_KEPT for each in outcomes)

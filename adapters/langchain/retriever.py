@@ -6,8 +6,7 @@ from langchain_core.documents import Document
 from langchain_core.retrievers import BaseRetriever
 from langchain_core.runnables import RunnableConfig, run_in_executor
 
-from ..choosing import chosen
-from ..fields import Recalling
+from ..fields import Recalling, own_choices
 from ..retrieving import retrieve
 from . import converting
 
@@ -24,8 +23,7 @@ class KVMemoryRetriever(Recalling, BaseRetriever):
         return await super().ainvoke(input, config, layers=converting.configured(config), **kwargs)
 
     def _get_relevant_documents(self, query: str, *, run_manager: Any, **kwargs: Any) -> list[Document]:
-        own = {name: kwargs.get(name) for name in ("namespace", "depends_on")}
-        settings = chosen(self, self._settings(), *kwargs.get("layers", ()), own)
+        settings = self._chosen(*kwargs.get("layers", ()), own_choices(kwargs))
         tools = [converting.tool_of(each) for each in self.tools or ()]
         found = retrieve(self.memory, settings, query, self.system, tools, kwargs.get("k", self.k))
         return [Document(f"{each.task}\n\n{each.solution}", id=each.id, metadata=facts) for each, facts in found]

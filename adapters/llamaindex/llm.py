@@ -23,11 +23,11 @@ from kvmemory import driving
 from kvmemory.engine.calls import call_of
 from kvmemory.settings import NAMES
 
-from ..choosing import chosen
-from ..fields import Solving
-from ..shell import KEY, metadata, stop_words, tool_choice
+from ..fields import Solving, own_choices
+from ..shell import KEY, metadata, response_format, stop_words, tool_choice
 from ..stepwise import Step, take_step
 from . import converting
+from .spans import watch_tools
 from .speaking import speaker
 
 # Said of a model that has not been loaded yet, since a replay must not load it.
@@ -39,6 +39,15 @@ class KVMemoryLLM(Solving, FunctionCallingLLM):
 
     llm: LLM | None = Field(default=None, exclude=True, repr=False)
     context_window: int | None = None
+
+    def model_post_init(self, context: Any) -> None:
+        super().model_post_init(context)
+        if self.system_prompt is None and self.llm is not None:
+            self.system_prompt = self.llm.system_prompt
+
+    def __getstate__(self) -> dict[str, Any]:
+        """From a copy: LlamaIndex removes what it cannot pickle from the object itself."""
+        return super(KVMemoryLLM, self.model_copy()).__getstate__()
 
     @classmethod
     def class_name(cls) -> str:
@@ -86,6 +95,31 @@ class KVMemoryLLM(Solving, FunctionCallingLLM):
     async def astream_complete(self, prompt: str, formatted: bool = False, **kwargs: Any) -> CompletionResponseAsyncGen:
         return (_completion(each) async for each in await self.astream_chat([ChatMessage(prompt)], **kwargs))
 
+    # LlamaIndex would ask for these as a tool call, which is a step. As JSON they are an answer, and so are verified.
+
+    def structured_predict(
+        self, output_cls: Any, prompt: Any, llm_kwargs: dict[str, Any] | None = None, **prompt_args: Any
+    ) -> Any:
+        response = self.chat(self._get_messages(prompt, **prompt_args), output_cls=output_cls, **llm_kwargs or {})
+        return output_cls.model_validate_json(response.message.content or "")
+
+    async def astructured_predict(
+        self, output_cls: Any, prompt: Any, llm_kwargs: dict[str, Any] | None = None, **prompt_args: Any
+    ) -> Any:
+        response = await self.achat(
+            self._get_messages(prompt, **prompt_args), output_cls=output_cls, **llm_kwargs or {}
+        )
+        return output_cls.model_validate_json(response.message.content or "")
+
+    def stream_structured_predict(self, *args: Any, **kwargs: Any) -> Any:
+        yield self.structured_predict(*args, **kwargs)
+
+    async def astream_structured_predict(self, *args: Any, **kwargs: Any) -> Any:
+        async def whole() -> Any:
+            yield await self.astructured_predict(*args, **kwargs)
+
+        return whole()
+
     def get_tool_calls_from_response(
         self, response: ChatResponse, error_on_no_tool_call: bool = True, **kwargs: Any
     ) -> list[ToolSelection]:
@@ -111,16 +145,21 @@ class KVMemoryLLM(Solving, FunctionCallingLLM):
 
     def _step(self, given: Sequence[ChatMessage], kwargs: dict[str, Any], live: bool) -> Generator[Any, Any, Step]:
         # Not a generator itself: a stream may be read after the `per_call` that it was asked in has ended.
-        settings = chosen(self, self._settings(), {name: kwargs[name] for name in NAMES if name in kwargs})
-        options = {name: value for name, value in kwargs.items() if name not in (*NAMES, "tools")}
+        settings = self._chosen(own_choices(kwargs))
+        options = {name: value for name, value in kwargs.items() if name not in (*NAMES, "tools", "output_cls")}
         messages = [each for each in given if not isinstance(each, converting.ExampleMessage)]
-        tools = [converting.tool_of(each) for each in kwargs.get("tools") or ()]
-        conversation = converting.conversation(messages, tools, stop_words(kwargs.get("stop")), self.llm)
+        tools, output_cls = [converting.tool_of(each) for each in kwargs.get("tools") or ()], kwargs.get("output_cls")
+        form = stop_words(kwargs.get("stop")) | response_format(output_cls or kwargs.get("response_format"), _schema)
+        conversation = converting.conversation(messages, tools, form, self.llm)
         choice = tool_choice(kwargs.get("tool_choice") or kwargs.get("tool_required"), tools)
-        speaks = (
-            speaker(self.llm, conversation.turns, messages, kwargs.get("tools") or (), options) if self.llm else None
-        )
-        return take_step(self, self.memory, settings, conversation, speaker=speaks, tool_choice=choice, live=live)
+        llm = self.llm.as_structured_llm(output_cls) if self.llm and output_cls else self.llm
+        speaks = speaker(llm, conversation.turns, messages, kwargs.get("tools") or (), options) if llm else None
+        watch_tools()
+        return take_step(self.memory, settings, conversation, speaker=speaks, tool_choice=choice, live=live)
+
+
+def _schema(given: Any) -> Any:
+    return given if isinstance(given, dict) else given.model_json_schema()
 
 
 class _Growing:

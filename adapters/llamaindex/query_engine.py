@@ -18,12 +18,11 @@ from kvmemory.digest import digest
 from kvmemory.request import normalise
 from kvmemory.settings import Choices, Settings
 
-from ..choosing import chosen
 from ..fields import Solving
 from ..shell import KEY, Conversation, Lease, begin, leased, metadata
 from . import converting
 from .recalling import KVMemoryRetriever
-from .speaking import speaker
+from .speaking import blocks, speaker
 
 
 class KVMemoryQueryEngine(Solving, CustomQueryEngine):
@@ -62,7 +61,7 @@ class KVMemoryQueryEngine(Solving, CustomQueryEngine):
         bundle = query if isinstance(query, QueryBundle) else QueryBundle(query)
         inputs.text("The query", bundle.query_str)
         response = streamed(None, metadata={}) if self.streaming else Response(None, metadata={})
-        return response, self._work(bundle, chosen(self, self._settings(), choices), response)
+        return response, self._work(bundle, self._chosen(choices), response)
 
     def _work(self, bundle: QueryBundle, settings: Settings, response: Any) -> Generator[Any, Any, Any]:
         question, asked, stamps = bundle.query_str, bundle.query_str, {}
@@ -73,7 +72,8 @@ class KVMemoryQueryEngine(Solving, CustomQueryEngine):
             asked = "\n\n".join(["Context:", *(texts.values() or ["(nothing was found)"]), f"Question: {question}"])
             stamps = {f"node/{node_id}": digest(text)[:16] for node_id, text in texts.items()}
             stamps[f"retrieval/{digest(normalise(question))[:16]}"] = digest(list(texts.values()))[:16]
-        system = [{"role": "system", "content": self.system}] if self.system else []
+        prompt = self.system or (self.llm.system_prompt if self.llm else None)
+        system = [{"role": "system", "content": prompt}] if prompt else []
         has_image = any(isinstance(each.node, ImageNode) for each in response.source_nodes)
         conversation = Conversation(
             [*system, {"role": "user", "content": asked}], unkeyed="a node is an image" * has_image
@@ -99,7 +99,7 @@ class KVMemoryQueryEngine(Solving, CustomQueryEngine):
 
     async def _nodes_async(self, bundle: QueryBundle) -> list[NodeWithScore]:
         assert self.retriever is not None
-        if type(self.retriever)._aretrieve is BaseRetriever._aretrieve:  # That one blocks the event loop.
+        if blocks(self.retriever, "_aretrieve", BaseRetriever):
             return await to_thread(self._nodes, bundle)
         with leased(Lease(None)):
             nodes = await self.retriever.aretrieve(bundle)

@@ -10,10 +10,10 @@ from llama_index.core.retrievers import BaseRetriever
 from llama_index.core.schema import NodeWithScore, QueryBundle, TextNode
 
 from kvmemory import Memory
+from kvmemory.scopes import chosen
 from kvmemory.settings import Settings
 
-from ..choosing import chosen
-from ..fields import Recalling
+from ..fields import Recalling, own_choices
 from ..retrieving import retrieve
 from ..shell import require_memory
 from . import converting
@@ -40,7 +40,7 @@ class KVMemoryRetriever(BaseRetriever):
         self._settings = Settings(namespace=namespace, depends_on=depends_on)
 
     def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
-        settings, task = chosen(self, self._settings), query_bundle.query_str
+        settings, task = chosen(self._settings, self._memory._namespace), query_bundle.query_str
         nodes = []
         for each, facts in retrieve(self._memory, settings, task, self._system, self._tools, self.similarity_top_k):
             hidden: dict[str, Any] = {f"excluded_{reader}_metadata_keys": list(facts) for reader in ("llm", "embed")}
@@ -61,9 +61,7 @@ class KVMemoryBlock(Recalling, BaseMemoryBlock[list[ChatMessage]]):
 
     async def _aget(self, messages: list[ChatMessage] | None = None, **block_kwargs: Any) -> list[ChatMessage]:
         task = next((each.content for each in reversed(messages or []) if each.role == "user"), None) or ""
-        settings = chosen(
-            self, self._settings(), {name: block_kwargs.get(name) for name in ("namespace", "depends_on")}
-        )
+        settings = self._chosen(own_choices(block_kwargs))
         tools = [converting.tool_of(each) for each in self.tools or ()]
         return [
             converting.ExampleMessage(blocks=[TextBlock(text=text)], role=MessageRole(role))

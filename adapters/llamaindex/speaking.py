@@ -4,7 +4,7 @@ from collections.abc import Generator, Mapping, Sequence
 from typing import Any
 
 from llama_index.core.base.llms.types import ChatMessage, ChatResponse
-from llama_index.core.llms import LLM
+from llama_index.core.llms import LLM, CustomLLM
 from llama_index.core.llms.function_calling import FunctionCallingLLM
 
 from kvmemory import InputError
@@ -42,10 +42,15 @@ def speaker(
                     return response
                 return await llm.achat(sent, **options)
 
-        response = yield Wait(call, call_async)
+        response = yield Wait(call, None if blocks(llm, "achat", CustomLLM) else call_async)
         return with_lease(_reply(ask, response, llm), lease)
 
     return speak
+
+
+def blocks(component: object, method: str, stock: type) -> bool:
+    """Whether its async method is the stock class's, which only calls the synchronous one."""
+    return next(each for each in type(component).__mro__ if method in vars(each)) is stock
 
 
 def _reply(ask: Ask, response: ChatResponse, llm: LLM) -> Reply:

@@ -19,6 +19,7 @@ T = TypeVar("T")
 Effect = Literal["pure", "read_only"]
 Lookup = Callable[[str], str | int | None]
 
+NOT_KEPT = "a tool asked that its result not be kept"
 _MARK = "_kvmemory_declaration"
 
 
@@ -88,7 +89,7 @@ def report(stamps: Mapping[str, str | int] | None = None, *, ttl: float | None =
     if isinstance(stamps, Mapping):
         stamps = {key: str(each) if type(each) is int else each for key, each in stamps.items()}
     expires_at = None if ttl is None else time.time() + inputs.seconds("ttl", ttl)
-    barred = "" if inputs.flag("keep", keep) else "a tool asked that its result not be kept"
+    barred = "" if inputs.flag("keep", keep) else NOT_KEPT
     tell(Reading(inputs.stamps(stamps), expires_at, barred))
 
 

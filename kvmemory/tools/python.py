@@ -1,5 +1,6 @@
 """A tool that runs Python in the sandbox."""
 
+import ast
 import re
 from collections.abc import Callable
 from typing import Unpack
@@ -7,7 +8,12 @@ from typing import Unpack
 from ..sandbox import Limits, Options, run_python
 from .declaring import Reading, pure, tell
 
-_CHANGING = re.compile(r"\b(?:time|datetime|zoneinfo|random|secrets|uuid|urandom|os|pathlib|open)\b")
+_STEADY = frozenset(
+    """__future__ abc array base64 binascii bisect calendar cmath collections copy csv dataclasses decimal difflib enum
+    fractions functools hashlib heapq itertools json math mpmath numbers numpy operator pprint re statistics string
+    struct sympy textwrap typing unicodedata""".split()  # noqa: SIM905
+)
+_UNSTEADY = re.compile(r"\b(?:open|hash|id|eval|exec|__import__|rand\w*|datetime\w*)\b")
 
 
 class ProgramError(Exception):
@@ -20,8 +26,8 @@ def python_tool(**options: Unpack[Options]) -> Callable[[str], str]:
 
     def python(code: str) -> str:
         """Runs a Python program and returns what it prints."""
-        if changing := _CHANGING.search(code):
-            tell(Reading(unrepeatable=f"its program uses {changing[0]}"))
+        if changing := _changing(code):
+            tell(Reading(unrepeatable=f"its program uses {changing}"))
         elif limits.readable:
             tell(Reading(unrepeatable="its program can read files"))
         run = run_python(code, limits)
@@ -32,3 +38,15 @@ def python_tool(**options: Unpack[Options]) -> Callable[[str], str]:
         return run.output.strip() or "The program printed nothing. Use print()."
 
     return pure(python) if limits.isolated else python
+
+
+def _changing(code: str) -> str:
+    """Something in the program that could make it print otherwise next time, or ""."""
+    try:
+        nodes = list(ast.walk(ast.parse(code)))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return ""
+    modules = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    modules += [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)]
+    named = [each for each in modules if each.partition(".")[0] not in _STEADY] + _UNSTEADY.findall(code)
+    return named[0] if named else ""

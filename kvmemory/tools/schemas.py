@@ -5,7 +5,7 @@ import inspect
 import reprlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 from ..digest import digest
 from ..errors import InputError
@@ -115,11 +115,11 @@ def arguments_model(function: Callable[..., Any]) -> Any:
 
 
 def _aliased(kind: Any, name: str) -> Any:
-    from typing import Annotated
-
     from pydantic import Field
 
-    return Annotated[kind, Field(alias=name)]
+    # As in both frameworks, `Annotated[int, "the count"]` describes the parameter.
+    described = [Field(description=each) for each in getattr(kind, "__metadata__", ()) if isinstance(each, str)]
+    return Annotated[kind, *described[:1], Field(alias=name)]
 
 
 def _of(function: Callable[..., Any]) -> Tool:

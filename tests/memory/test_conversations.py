@@ -57,7 +57,9 @@ def test_a_plain_loop_never_skips_or_repeats_a_call(store, roomy):
     first, again = (converse(memory, "1 + 1?", verifier=accept) for _ in range(2))
     assert first[0].verdict is None and first[1].entry_id
     assert again[0].tool_calls and again[1].route == "replay"
-    assert "not retried" in converse(memory, "Other?", verifier=lambda task, text: False)[-1].reason
+    script.replies.append(call("add", a=5))
+    last = converse(memory, "Other?", verifier=lambda task, text: False, attempts=2)[-1]
+    assert not last.tool_calls and "a retry may call no tool" in last.reason
 
 
 def test_a_follow_up_reuses_the_turn_before_within_its_namespace(store, roomy):
