@@ -30,6 +30,8 @@ class _Scope:
 _scopes: ContextVar[tuple[_Scope, ...]] = ContextVar("scopes", default=())
 # Each gives the tool call that its framework is making here, or None.
 TOOL_PROBES: list[Callable[[], object]] = []
+# Each gives the choices that its framework has handed into that call.
+CHOICE_PROBES: list[Callable[[], list[Mapping[str, Any]]]] = []
 
 
 @contextmanager
@@ -55,7 +57,8 @@ def chosen(settings: Settings, namespace: str, *own: Mapping[str, Any] | None) -
     """An adapter's settings, then those from further out, then the call's own. `namespace` is its memory's."""
     is_named, calls = (settings.namespace or namespace) != "default", _calls()
     outer = [each.choices if calls <= each.calls else Inherited(each.choices) for each in _scopes.get()]
-    for choices in sorted([*outer, *own], key=lambda each: not isinstance(each, Inherited)):
+    handed = [Inherited(each) for probe in CHOICE_PROBES if calls for each in probe()]
+    for choices in sorted([*handed, *outer, *own], key=lambda each: not isinstance(each, Inherited)):
         keeps_own = isinstance(choices, Inherited) and (is_named or choices["namespace"] == "default")
         settings = settings.but({**choices, "namespace": None} if choices and keeps_own else choices)
     return settings

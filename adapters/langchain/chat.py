@@ -95,7 +95,7 @@ class ChatKVMemory(Solving, BaseChatModel):
 
     def _get_invocation_params(self, stop: list[str] | None = None, **kwargs: Any) -> dict[str, Any]:
         """What a tracer is shown, and so no verifier: that can hold an answer key."""
-        hidden = ("configured_choices", "declared_tools", "verifier", "extract")
+        hidden = ("configured_choices", "side_job", "declared_tools", "verifier", "extract")
         return super()._get_invocation_params(stop, **{k: v for k, v in kwargs.items() if k not in hidden})
 
     def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> Any:
@@ -130,9 +130,9 @@ class ChatKVMemory(Solving, BaseChatModel):
     ) -> Generator[Any, Any, Step]:
         if options.get("model") not in (None, self.memory._model.name):
             raise InputError(f"A call cannot name the model {options['model']!r}. Open a Memory with that model.")
-        layers = options["configured_choices"] if "configured_choices" in options else converting.configured()
-        settings = self._chosen(*layers)
-        if converting.in_hook():
+        options = options if "side_job" in options else _with_choices(None, options)
+        settings = self._chosen(*options["configured_choices"])
+        if options.get("side_job"):
             settings = self._settings().but(Inherited(vars(settings)))
         settings = settings.but({"max_new_tokens": options.get("max_tokens")}).but(own_choices(options))
         tools = [converting.tool_of(each) for each in options.get("declared_tools") or options.get("tools") or ()]
@@ -177,7 +177,7 @@ class ChatKVMemory(Solving, BaseChatModel):
 
 
 def _with_choices(config: RunnableConfig | None, options: dict[str, Any]) -> dict[str, Any]:
-    return {"configured_choices": converting.configured(config), **options}
+    return {"configured_choices": converting.configured(config), "side_job": converting.is_side_job(config), **options}
 
 
 def _whole(message: AIMessage) -> str:

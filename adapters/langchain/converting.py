@@ -12,7 +12,7 @@ from langgraph.runtime import get_runtime
 
 from kvmemory.engine.calls import call_of
 from kvmemory.request import Json
-from kvmemory.scopes import TOOL_PROBES, Inherited, is_nested
+from kvmemory.scopes import CHOICE_PROBES, TOOL_PROBES, Inherited, is_nested
 from kvmemory.tools.declaring import declaration_of
 from kvmemory.tools.schemas import Tool, canonical, tools_of
 
@@ -32,6 +32,7 @@ _UNSPOKEN = {
 
 _TOOL_CALL = "lc_tool_call_id"
 TOOL_PROBES.append(lambda: ensure_config().get("metadata", {}).get(_TOOL_CALL))
+CHOICE_PROBES.append(lambda: _given(ensure_config()))
 
 # Choices that recent calls brought from outside any tool.
 _outermost: deque[object] = deque(maxlen=1024)
@@ -80,13 +81,8 @@ def tool_of(given: Any) -> Tool:
 def configured(config: RunnableConfig | None = None) -> list[Mapping[str, Any]]:
     """A call's own choices, from its runtime context and its `configurable`. LangChain hands both on into tools."""
     config = ensure_config(config)
-    try:
-        context = getattr(get_runtime(), "context", None)
-    except (RuntimeError, KeyError):  # Not in a graph.
-        context = None
-    in_context = context.get(KEY) if isinstance(context, Mapping) else getattr(context, KEY, None)
     found, is_inner = [], is_nested() or _TOOL_CALL in config.get("metadata", {})
-    for choices in filter(None, [in_context, config.get("configurable", {}).get(KEY)]):
+    for choices in _given(config):
         is_known = any(each is choices for each in list(_outermost))
         if not is_known and not is_inner:
             _outermost.append(choices)
@@ -94,10 +90,20 @@ def configured(config: RunnableConfig | None = None) -> list[Mapping[str, Any]]:
     return found
 
 
-def in_hook() -> bool:
-    """Whether some middleware is at work here, such as one that summarises, and not the agent's own step."""
-    node = ensure_config().get("metadata", {}).get("langgraph_node", "")
-    return bool(re.search(r"\.(?:before|after)_(?:agent|model)$", node))
+def is_side_job(config: RunnableConfig | None) -> bool:
+    """Whether a model is called by some middleware, such as one that summarises, and not for the agent's own step."""
+    config = ensure_config(config)
+    node = config.get("configurable", {}).get("checkpoint_ns", "").rpartition("|")[2]
+    return "lc_source" in config.get("metadata", {}) or bool(re.search(r"\.(?:before|after)_(?:agent|model):", node))
+
+
+def _given(config: RunnableConfig) -> list[Mapping[str, Any]]:
+    try:
+        context = getattr(get_runtime(), "context", None)
+    except (RuntimeError, KeyError):  # Not in a graph.
+        context = None
+    in_context = context.get(KEY) if isinstance(context, Mapping) else getattr(context, KEY, None)
+    return list(filter(None, [in_context, config.get("configurable", {}).get(KEY)]))
 
 
 def _message(message: BaseMessage) -> tuple[Json, str]:

@@ -173,6 +173,10 @@ def _marked(message: BaseMessage, result: Result) -> BaseMessage:
 
 def _with_outcome(request: ToolCallRequest, answer: Any, reading: Reading) -> Any:
     """The outcome travels on the tool's message, and so survives a checkpoint."""
+    said = next((each for each in reversed(request.state["messages"]) if isinstance(each, AIMessage)), AIMessage(""))
+    made = request.tool_call["name"], request.tool_call["args"]
+    if made not in [(each["name"], each["args"]) for each in said.tool_calls]:
+        reading.barred = reading.barred or "a tool call was edited"
     update = answer.update if isinstance(answer, Command) and isinstance(answer.update, dict) else {}
     for message in update.get("messages", [answer]):
         if isinstance(message, ToolMessage):

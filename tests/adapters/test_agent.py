@@ -5,8 +5,9 @@ import functools
 from datetime import date
 
 import pytest
+from kvmemory.adapters import per_call
 from kvmemory.adapters.agent import Agent, AnswerStep, ToolStep, python_tool
-from support import accept, isolating
+from support import accept, isolating, turns
 from ways import call
 
 from kvmemory import InputError, UnverifiedError, Verdict, pure
@@ -94,3 +95,32 @@ def test_the_python_tool_is_sandboxed_and_replays_only_what_repeats(memory, scri
 def test_a_tool_that_cannot_be_used_is_named(memory, tools, message):
     with pytest.raises(InputError, match=message):
         Agent(memory, tools=tools)
+
+
+def test_a_call_in_the_task_excuses_none_that_follows_it(memory, script):
+    sent = []
+
+    def send() -> None:
+        sent.append(1)
+
+    earlier = {"id": "1", "function": {"name": "divide", "arguments": {"a": 1}}}
+    task = [*turns("Send it."), {"role": "assistant", "tool_calls": [earlier]}, {"role": "tool", "content": "1"}]
+    script.replies = [call("send"), "Sent."] * 2
+    for _ in range(2):
+        Agent(memory, tools=[divide, send], verifier=accept).run(task)
+    assert sent == [1, 1]
+
+
+def test_a_verifier_that_asks_an_agent_is_not_given_itself(memory, script):
+    script.replies = ["391", "Yes."]
+    with per_call(verifier=lambda task, text: Agent(memory).run(f"Is {text} right?").text == "Yes."):
+        assert Agent(memory).run("17 * 23?").verdict
+    assert [each.solution for each in memory.entries()] == ["391"]
+
+
+def test_a_result_that_is_too_long_for_the_context_is_cut(memory, script):
+    def read() -> str:
+        return "x" * 20_000
+
+    script.replies = [call("read"), "Long."]
+    assert Agent(memory, tools=[read]).run("Read.").text == "Long." and "x [cut to fit]" in script.asked[1]

@@ -6,10 +6,11 @@ from typing import Literal
 import pytest
 from kvmemory.adapters.langchain import ChatKVMemory, KVMemoryRetriever
 from langchain_core.exceptions import OutputParserException
-from langchain_core.messages import HumanMessage, SystemMessage
+from langchain_core.messages import HumanMessage, SystemMessage, ToolMessage
 from langchain_tests import integration_tests, unit_tests
 from pydantic import BaseModel
 from support import accept
+from ways import call
 
 from kvmemory import InputError, Memory
 
@@ -83,6 +84,24 @@ def test_the_retriever_gives_the_same_task_first_and_nothing_stale(memory):
     assert [each.id for each in found] == [ids[0], *ids[4:0:-1]]
     assert [each.metadata["route"] for each in found[:2]] == ["replay", "text"]
     assert KVMemoryRetriever(memory=memory).invoke("What is 0 * 2?", namespace="bob") == []
+
+
+def test_a_call_of_a_tool_that_is_no_longer_bound_is_not_replayed(memory, script):
+    def send() -> str:
+        """Sends."""
+
+    model = ChatKVMemory(memory=memory, verifier=accept)
+    script.replies = [call("send"), "Sent."]
+    asked = model.bind_tools([send]).invoke("Send.")
+    model.invoke([HumanMessage("Send."), asked, ToolMessage("sent", tool_call_id=asked.tool_calls[0]["id"])])
+    assert memory.recall("Send.").answer is None and script.replies == []
+
+
+def test_a_misspelt_choice_is_refused(memory):
+    with pytest.raises(ValueError, match="Write verifier"):
+        ChatKVMemory(memory=memory, verifer=accept)
+    with pytest.raises(InputError, match="Write namespace"):
+        ChatKVMemory(memory=memory).invoke("Hi", namepsace="ann")
 
 
 class WithMemory:

@@ -5,12 +5,14 @@ import asyncio
 import pytest
 from kvmemory.adapters import per_call
 from kvmemory.adapters.llamaindex import KVMemoryBlock, KVMemoryLLM, KVMemoryQueryEngine, KVMemoryRetriever
+from llama_index.core import PromptTemplate
 from llama_index.core.agent.workflow import FunctionAgent
 from llama_index.core.base.llms.types import ChatMessage, ImageBlock
 from llama_index.core.memory import Memory as History
 from llama_index.core.retrievers import BaseRetriever
 from llama_index.core.schema import MetadataMode, NodeWithScore, TextNode
 from llama_index.core.tools import QueryEngineTool
+from pydantic import BaseModel
 from support import accept
 from ways import ask_async, call, llamaindex_model
 
@@ -136,3 +138,13 @@ def test_an_image_reaches_a_frameworks_model_without_memory(memory, script):
     script.replies = ["A cat."]
     assert "type image" in llm.chat([message]).raw["kvmemory"]["reason"]
     assert "image" in script.asked[0] and list(memory.entries()) == []
+
+
+async def test_a_structured_prediction_is_verified_and_replayed(memory, script):
+    class Sum(BaseModel):
+        value: int
+
+    llm, prompt = KVMemoryLLM(memory=memory, verifier=lambda task, text: "3" in text), PromptTemplate("{a} + 2?")
+    script.replies = ['{"value": 4}', '{"value": 3}']
+    assert llm.structured_predict(Sum, prompt, a=1) == await llm.astructured_predict(Sum, prompt, a=1) == Sum(value=3)
+    assert memory.recall("1 + 2?").answer is None

@@ -10,19 +10,26 @@ from langchain.agents.middleware import (
     HumanInTheLoopMiddleware,
     ModelCallLimitMiddleware,
     PIIMiddleware,
+    SummarizationMiddleware,
     dynamic_prompt,
 )
 from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
+from langchain.tools import ToolRuntime
 from langchain_core.language_models.fake_chat_models import FakeMessagesListChatModel
-from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 from pydantic import BaseModel
-from support import accept, snapshot
+from support import accept, snapshot, turns
 from ways import call, langchain_model
 
 from kvmemory import Memory, pure, read_only, report
+
+
+class Bindable(FakeMessagesListChatModel):
+    def bind_tools(self, tools, **options):
+        return self
 
 
 class Sum(BaseModel):
@@ -196,3 +203,52 @@ def test_a_task_inside_a_tool_gets_the_namespace_but_not_the_verifier(agent, mem
     state = asked.invoke(asking("Go."), {"configurable": {"kvmemory": {"namespace": "ann", "verifier": accept}}})
     assert state["messages"][2].text == "Known to Ann."
     assert {each.solution for each in memory.using("ann").entries()} == {"Known to Ann.", "Done."}
+
+
+def test_a_user_message_after_a_call_does_not_hide_it(agent):
+    sent = []
+
+    @tool
+    def send(runtime: ToolRuntime) -> Command:
+        """Sends."""
+        sent.append(1)
+        return Command(
+            update={"messages": [ToolMessage("sent", tool_call_id=runtime.tool_call_id), HumanMessage("So?")]}
+        )
+
+    choices = {"verifier": lambda task, text: False}
+    state = agent(call("send"), "Hm.", call("send"), tools=[send], choices=choices).invoke(asking("Send."))
+    assert sent == [1] and "not retried" in state["kvmemory"]["reason"]
+
+
+def test_a_call_that_a_person_edited_is_not_stored(agent):
+    asked = agent(
+        call("price", item="tea"),
+        "3",
+        tools=[price],
+        checkpointer=InMemorySaver(),
+        before=[HumanInTheLoopMiddleware({"price": True})],
+    )
+    asked.invoke(asking("Tea?"), thread("a"))
+    edit = {"type": "edit", "edited_action": {"name": "price", "args": {"item": "jam"}}}
+    assert "was edited" in asked.invoke(Command(resume={"decisions": [edit]}), thread("a"))["kvmemory"]["reason"]
+
+
+def test_parallel_calls_with_one_id_are_not_stored(store):
+    calls = [{"id": "price", "name": "price", "args": {"item": each}} for each in ("tea", "jam")]
+    model = Bindable(responses=[AIMessage("", tool_calls=calls), AIMessage("6")])
+    state = create_agent(model, [price], middleware=[KVMemoryMiddleware(Memory(store), verifier=accept)]).invoke(
+        asking("Both?")
+    )
+    assert state["kvmemory"]["entry_id"] is None and "share an id" in state["kvmemory"]["reason"]
+
+
+def test_a_model_that_summarises_is_not_given_the_tasks_verifier(memory, script):
+    model, checked = ChatKVMemory(memory=memory), []
+    summarising = SummarizationMiddleware(model, trigger=("messages", 3), keep=("messages", 1))
+    script.replies = ["A summary.", "391"]
+    config = {"configurable": {"kvmemory": {"verifier": lambda task, text: checked.append(text) is None}}}
+    create_agent(model, middleware=[summarising, KVMemoryMiddleware(memory)]).invoke(
+        {"messages": turns("a", "b", "c", "d", "17 * 23?")}, config
+    )
+    assert checked == ["391"]

@@ -6,6 +6,7 @@ from collections import Counter
 from typing import Literal
 
 import pytest
+from kvmemory.adapters.agent import Agent
 from pydantic import BaseModel
 from support import accept, snapshot
 from ways import AGENTS, GRAFTING, MODES, ask, call
@@ -229,3 +230,27 @@ def test_in_a_five_step_episode_no_token_is_computed_twice(way, spelling, memory
     assert len(script.prompts) == 5 and max(Counter(position for position, _ in script.fed).values()) == 1
     assert [token for _, token in script.fed] == script.prompts[-1]
     assert answered.usage["prefilled_tokens"] < len(script.prompts[-1])
+
+
+@every_agent
+def test_an_answer_that_only_echoes_its_example_is_not_kept(way, memory, script):
+    shop = Shop()
+    script.replies = [call("send", to="Ann"), "Sent.", "Sent."]
+    made, echoed = (ask(way, memory, "Send the invoice.", tools=[shop.send], verifier=accept) for _ in range(2))
+    assert made.entry_id and not echoed.entry_id and "called no tool" in echoed.reason
+
+
+@every_agent
+def test_a_task_inside_a_tool_stays_in_the_namespace_and_passes_its_stamps_on(way, memory, script):
+    @read_only
+    def consult(question: str) -> str:
+        """Asks another agent."""
+        return Agent(memory).run(question).text
+
+    for name in "ann", "bob", "default":
+        memory.using(name).deposit("Whose?", f"{name}'s", verifier=accept, depends_on={"books": "v1"})
+    script.replies = [call("consult", question="Whose?"), call("consult", question="New?"), "Unchecked.", "Done."]
+    made = ask(way, memory, "Go.", tools=[consult], verifier=accept, namespace="ann")
+    assert "ann's" in script.asked[1]
+    assert {each.solution for each in memory.using("ann").entries()} == {"ann's", "Done."}
+    assert memory.using("ann").entry(made.entry_id).stamps["books"] == "v1"
