@@ -5,7 +5,7 @@ import platform
 from importlib.metadata import version
 from pathlib import Path
 
-from kvmemory.engine.ordered.crew import usable_cores
+from kvmemory.engine.limits import usable_cores
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:

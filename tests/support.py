@@ -69,6 +69,41 @@ def save_model(folder, *, seed=0, dtype="bfloat16", shard_size="1GB", template=T
     return Path(folder)
 
 
+def save_family(folder, model_type, *, dtype="bfloat16", **options):
+    """A random model of any class in transformers, with the sizes and the tokenizer of `save_model`."""
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    save_model(folder)
+    llama = json.loads(Path(folder, "config.json").read_text())
+    names = "vocab_size hidden_size intermediate_size num_attention_heads num_key_value_heads head_dim eos_token_id"
+    config = {name: llama[name] for name in [*names.split(), "max_position_embeddings", "initializer_range"]}
+    config |= {"num_hidden_layers": 3} | options
+    if model_type == "gemma3":
+        vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+        config = {"text_config": config, "vision_config": vision | {"image_size": 16, "patch_size": 1}}
+    torch.manual_seed(0)
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(model_type, **config))
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter += (0.2 if parameter.ndim == 1 else 0.02) * torch.randn_like(parameter)
+    model.to(getattr(torch, dtype)).save_pretrained(folder)
+    return Path(folder)
+
+
+def edit_config(folder, *dropped, **changes):
+    path = folder / "config.json"
+    kept = {name: value for name, value in json.loads(path.read_text()).items() if name not in dropped}
+    path.write_text(json.dumps(kept | changes))
+
+
+def mean_divergence(expected, found):
+    import torch
+
+    expected, found = (torch.as_tensor(each).double().log_softmax(-1) for each in (expected, found))
+    return (expected.exp() * (expected - found)).sum(-1).mean().item()
+
+
 def stock(model):
     import torch
     from transformers import AutoModelForCausalLM

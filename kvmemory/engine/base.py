@@ -36,7 +36,7 @@ class State(Protocol):
         """A copy of the state of one block of tokens. The last block may be short."""
 
     def append_block(self, tokens: Sequence[int], tensors: Tensors) -> None:
-        """Takes over an exported block. The state must end where that block began."""
+        """Takes over an exported block, where it began. Read-only tensors are shared, and never written."""
 
 
 class Engine(ABC):
@@ -46,6 +46,8 @@ class Engine(ABC):
     grain = 1
     # Why this model's state cannot be grafted exactly, or "". Such a model takes the text route.
     inexact = ""
+    # How many threads work on the engine's behalf, in reading stored state too.
+    threads = 1
 
     @property
     @abstractmethod

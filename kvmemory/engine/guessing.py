@@ -1,27 +1,66 @@
 """Guesses the next tokens by finding the latest ones earlier in the text: the example, the prompt or the reply."""
 
+import sys
 from collections.abc import Iterable
 
-# How many tokens to guess after a match of each length. A short match is weak evidence, and each wrong guess costs
-# a row of arithmetic. With the token already chosen, 5 and 11 guesses fill whole tiles.
-_GUESSES = {8: 11, 4: 5, 3: 5, 2: 3, 1: 1}
+# For a match of at least this many tokens, the chance that the next one matches too, until the reply shows otherwise.
+_PRIOR = {8: 0.9, 4: 0.75, 3: 0.6, 2: 0.45, 1: 0.25}
+_LONGEST = max(_PRIOR)
+# How far one outcome moves a chance.
+_LEARNING = 0.15
+# A guess costs a row of arithmetic, so it is made only if it and those before it are this likely to stand. With the
+# token already chosen, five guesses ride almost free on the reading of the weights, and each further one does not.
+_WORTH = [0.15] * 5 + [0.3] * 12
 
 
 class Guesser:
+    """Learns from every token of the reply whether a guess would have stood, whether or not one was made."""
+
     def __init__(self, tokens: Iterable[int]) -> None:
-        self._tokens: list[int] = []
-        self._follows: dict[tuple[int, ...], int] = {}
-        self.extend(tokens)
+        self._tokens = list(tokens)
+        # One character a token, as searching a string needs no index and so no time before the first token.
+        self._text = "".join(map(_character, self._tokens))
+        self._chances = dict(_PRIOR)
+        self._matched, self._source = self._longest_match()
 
     def extend(self, tokens: Iterable[int]) -> None:
         for token in tokens:
-            for length in _GUESSES:
-                self._follows[tuple(self._tokens[-length:])] = len(self._tokens)
+            right = self._matched > 0 and self._tokens[self._source] == token
+            if self._matched:
+                grade = _grade(self._matched)
+                self._chances[grade] += _LEARNING * (right - self._chances[grade])
             self._tokens.append(token)
+            self._text += _character(token)
+            if right and self._matched >= _LONGEST:
+                self._source += 1
+            else:
+                self._matched, self._source = self._longest_match()
 
     def guess(self, most: int) -> list[int]:
-        """What followed the longest match, the last time that it occurred."""
-        for length, count in _GUESSES.items():
-            if (start := self._follows.get(tuple(self._tokens[-length:]))) is not None:
-                return self._tokens[start : start + min(count, most)]
-        return []
+        """What followed the longest match, the last time that it occurred, for as long as it is likely to stand."""
+        guesses: list[int] = []
+        chance = 1.0
+        for index, worth in enumerate(_WORTH[:most] if self._matched else ()):
+            chance *= self._chances[_grade(self._matched + index)]
+            if chance < worth:
+                break
+            # A match that runs into the end of the text goes on repeating.
+            guesses.append(self._tokens[self._source + index % (len(self._tokens) - self._source)])
+        return guesses
+
+    def _longest_match(self) -> tuple[int, int]:
+        """Its length, and the position after it."""
+        found = 0, 0
+        for length in range(1, min(_LONGEST + 1, len(self._text))):
+            if (start := self._text.rfind(self._text[-length:], 0, found[1] or -1)) < 0:
+                break
+            found = length, start + length
+        return found
+
+
+def _grade(matched: int) -> int:
+    return next(length for length in _PRIOR if length <= matched)
+
+
+def _character(token: int) -> str:
+    return chr(token % (sys.maxunicode + 1))

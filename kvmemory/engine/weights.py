@@ -3,11 +3,13 @@
 import hashlib
 import json
 import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes  # noqa: F401 (importing it teaches numpy, and so safetensors, bfloat16)
 import numpy as np
 from numpy.typing import NDArray
 from platformdirs import user_cache_path
@@ -17,11 +19,23 @@ from ..digest import digest
 from ..errors import ModelError
 from ..files import write_whole
 from ..progress import working
+from ..tensors import TYPE_NAMES, dtype_of, read_header
 from .checkpoint import Checkpoint
+from .limits import usable_cores
 
 _TYPES = ("BF16", "F16", "F32")
 # File times are coarse, so a file changed this recently could change again and look the same.
 _SETTLED_NS = 2_000_000_000
+_HASHED_AT_ONCE = 2**20
+
+
+@dataclass(frozen=True)
+class _Stored:
+    path: Path
+    type: str
+    shape: tuple[int, ...]
+    start: int
+    end: int
 
 
 class Weights:
@@ -29,46 +43,68 @@ class Weights:
         self._checkpoint = checkpoint
         self._opened_at = time.time_ns()
         self._identities = {path: _identity(path) for path in checkpoint.weight_files()}
-        self._files: dict[Path, Any] = {}
+        self._tensors: dict[str, _Stored] = {}
         for path in self._identities:
             try:
-                self._files[path] = safe_open(path, framework="numpy", backend="pread")
-            except (SafetensorError, OSError) as error:
+                # The library checks that the header is sound and accounts for every byte of the file.
+                with safe_open(path, framework="numpy", backend="pread"), path.open("rb") as file:
+                    header = read_header(file.read)
+            except (SafetensorError, OSError, ValueError) as error:
                 raise checkpoint.damaged(path.name, error) from error
-        self._homes = {name: path for path, file in self._files.items() for name in file.keys()}  # noqa: SIM118
+            if twice := sorted(header.keys() & self._tensors.keys()):
+                raise checkpoint.damaged(path.name, f"{twice[0]} is also in {self._tensors[twice[0]].path.name}")
+            self._tensors |= {name: _Stored(path, *place) for name, place in header.items()}
 
     def __contains__(self, name: str) -> bool:
-        return name in self._homes
+        return name in self._tensors
 
-    def expect(self, shapes: dict[str, tuple[int, ...]]) -> None:
-        """Checks, from the headers alone, that the checkpoint has these tensors and no others that matter."""
-        for name in sorted(shapes.keys() | self._homes.keys()):
-            if name.endswith("rotary_emb.inv_freq"):  # Old checkpoints saved this table; transformers ignores it too.
+    def expect(self, shapes: dict[str, tuple[int, ...]], unused: tuple[str, ...] = ()) -> None:
+        """Checks, from the headers alone, that there are these tensors, and no others but those `unused` begins."""
+        for name in sorted(shapes.keys() | self._tensors.keys()):
+            # Old checkpoints saved the rotary table; transformers ignores it too.
+            if name.endswith("rotary_emb.inv_freq") or name.startswith(unused):
                 continue
             if name not in shapes:
                 raise self._checkpoint.damaged("the weights", f"config.json has no place for {name}")
-            if name not in self._homes:
+            if name not in self._tensors:
                 raise self._checkpoint.damaged("the weights", f"{name} is missing")
-            header = self._files[self._homes[name]].get_slice(name)
-            if (shape := tuple(header.get_shape())) != shapes[name]:
-                raise self._checkpoint.damaged("the weights", f"{name} is {shape}, but config.json says {shapes[name]}")
-            if header.get_dtype() not in _TYPES:
+            stored = self._tensors[name]
+            if stored.shape != shapes[name]:
+                cause = f"{name} is {stored.shape}, but config.json says {shapes[name]}"
+                raise self._checkpoint.damaged("the weights", cause)
+            if stored.type not in _TYPES:
                 raise ModelError(
-                    f"The model {self._checkpoint.name!r} stores {name} as {header.get_dtype()}. "
+                    f"The model {self._checkpoint.name!r} stores {name} as {stored.type}. "
                     "Use a checkpoint in bfloat16, float16 or float32."
                 )
 
+    def dtype(self, name: str) -> np.dtype[Any]:
+        return dtype_of(self._tensors[name].type)
+
     def read(self, name: str) -> NDArray[Any]:
-        path = self._homes[name]
+        stored = self._tensors[name]
+        whole = b"".join(piece.tobytes() for piece in self.pieces(name, stored.end - stored.start))
+        return np.frombuffer(whole, self.dtype(name)).reshape(stored.shape)
+
+    def pieces(self, name: str, size: int) -> Iterator[NDArray[np.uint8]]:
+        """The tensor's bytes, `size` at a time. Each piece overwrites the last, so a large tensor costs no memory."""
+        stored = self._tensors[name]
+        buffer = np.empty(min(size, stored.end - stored.start), np.uint8)
         try:
-            return np.asarray(self._files[path].get_tensor(name))
-        except (SafetensorError, OSError) as error:
-            raise self._checkpoint.damaged(path.name, error) from error
+            with stored.path.open("rb") as file:
+                file.seek(stored.start)
+                for start in range(stored.start, stored.end, max(size, 1)):
+                    piece = buffer[: stored.end - start]
+                    if file.readinto(piece.data) != len(piece):
+                        raise _changed(stored.path)
+                    yield piece
+        except OSError as error:
+            raise self._checkpoint.damaged(stored.path.name, error) from error
 
     def digest(self) -> str:
         """Call this after the last `read`: it also checks that no file changed while it was being read."""
         hashes: dict[str, str] = {}
-        for path in self._files:
+        for path in self._identities:
             hashes |= self._hashes(path)
         return digest(hashes)
 
@@ -83,18 +119,30 @@ class Weights:
                 with suppress(OSError):  # Without a cache folder, each start hashes again.
                     write_whole(cache, json.dumps(hashes).encode())
         if not path.exists() or _identity(path) != identity:
-            raise ModelError(f"{path} changed while it was being read. Load the model again.")
+            raise _changed(path)
         return hashes
 
     def _compute_hashes(self, path: Path) -> dict[str, str]:
-        hashes, names = {}, [name for name, home in self._homes.items() if home == path]
-        with working("Hashing weights", len(names)) as advance:
-            for name in names:
-                tensor = self.read(name)
-                content = hashlib.sha256(tensor.reshape(-1).view(np.uint8).data).hexdigest()
-                hashes[name] = digest(tensor.dtype.name, tensor.shape, content)
-                advance(1)
+        hashes, names = {}, [name for name, stored in self._tensors.items() if stored.path == path]
+        pool = ThreadPoolExecutor(min(usable_cores(), 4))
+        try:
+            with working("Hashing weights", len(names)) as advance:
+                for name, found in zip(names, pool.map(self._hash, names), strict=True):
+                    hashes[name] = found
+                    advance(1)
+        finally:
+            pool.shutdown(cancel_futures=True)
         return hashes
+
+    def _hash(self, name: str) -> str:
+        stored, content = self._tensors[name], hashlib.sha256()
+        for piece in self.pieces(name, _HASHED_AT_ONCE):
+            content.update(piece.data)
+        return digest(TYPE_NAMES.get(stored.type, stored.type), stored.shape, content.hexdigest())
+
+
+def _changed(path: Path) -> ModelError:
+    return ModelError(f"{path} changed while it was being read. Load the model again.")
 
 
 def _identity(path: Path) -> tuple[str, int, int, int, int]:

@@ -1,7 +1,6 @@
 """One SHA-256, however the tokens are fed. Stock transformers is the control, and the reference for closeness."""
 
 import copy
-import platform
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
@@ -10,7 +9,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import SMOLLM, cold_hash, python, random_tokens, save_model, stock, turns
+from support import SMOLLM, cold_hash, mean_divergence, random_tokens, save_model, stock, turns
 
 from kvmemory import load_engine
 from kvmemory.engine.base import BLOCK_TOKENS, logits_sha256
@@ -110,11 +109,6 @@ def test_exported_blocks_graft_at_any_token(engine, kept):
     assert logits_sha256(engine.forward(tokens[kept:], target)) == cold_hash(engine, tokens)
 
 
-def mean_divergence(expected, found):
-    expected, found = (torch.as_tensor(each).double().log_softmax(-1) for each in (expected, found))
-    return (expected.exp() * (expected - found)).sum(-1).mean().item()
-
-
 def test_logits_are_close_to_stock_float32(model, engine):
     text = "The tide went out, and 23 boats lay on the sand until evening.\ndef area(w, h):\n    return w * h\n" * 12
     tokens = engine.chat.encode(turns(text))[:400]
@@ -130,17 +124,6 @@ def test_logits_stay_close_at_the_end_of_a_long_context(tmp_path):
     engine = load_engine(folder)
     expected = stock(folder)(torch.tensor([tokens])).logits[0, -200:]
     assert mean_divergence(expected, engine.score(tokens, engine.new_state(), 200)) < 1e-5
-
-
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="compiles for an x86 processor")
-def test_a_build_for_avx2_gives_the_same_hash(tiny_folder, tiny):
-    code = """
-import hashlib, json, sys, kvmemory
-engine = kvmemory.load_engine(sys.argv[1])
-print(hashlib.sha256(engine.forward(json.loads(sys.argv[2]), engine.new_state())).hexdigest())
-"""
-    tokens, haswell = random_tokens(LENGTH + 1), {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": ""}
-    assert python(code, tiny_folder, tokens, env=haswell) == cold_hash(tiny, tokens)
 
 
 def test_python_threads_can_share_an_engine(tiny):

@@ -4,6 +4,7 @@ from support import STOP, random_tokens, save_model, turns
 
 from kvmemory import load_engine
 from kvmemory.engine import base
+from kvmemory.engine.guessing import Guesser
 from kvmemory.engine.sampling import TEMPERATURE, TOP_K, choose
 
 
@@ -43,6 +44,30 @@ def test_guesses_from_the_example_save_passes_on_a_real_model(smollm, seed):
     plain, guessed = (passes(smollm, prompt, 40, seed=seed, guess=guess) for guess in (False, True))
     assert flat(guessed) == flat(plain)
     assert len(guessed) < len(plain) / 2
+
+
+def followed(prompt, reply):
+    """The passes and the wrong guesses that a reply would take."""
+    guesser, passes, wrong, position = Guesser(prompt), 0, 0, 0
+    while position < len(reply):
+        guesses = guesser.guess(len(reply) - position - 1)
+        right = next((i for i, token in enumerate(guesses) if token != reply[position + i]), len(guesses))
+        guesser.extend(reply[position : position + right + 1])
+        passes, wrong, position = passes + 1, wrong + len(guesses) - right, position + right + 1
+    return passes, wrong
+
+
+def test_guesses_grow_while_they_stand():
+    example = random_tokens(300)
+    passes, wrong = followed(example + example[:3], example[3:])
+    assert passes < 25 and wrong == 0
+
+
+def test_guessing_stops_while_it_fails_and_starts_again_when_it_would_not():
+    prompt, unrelated = random_tokens(2000), random_tokens(300, seed=1)
+    passes, wrong = followed(prompt, unrelated)
+    assert passes > 290 and wrong < 30
+    assert followed(prompt, unrelated + prompt[:200])[0] < passes + 35
 
 
 def test_a_seed_fixes_the_sample(tiny):

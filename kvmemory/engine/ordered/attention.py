@@ -1,72 +1,90 @@
-"""Causal grouped-query attention over paged float16 state."""
+"""Causal grouped-query attention over paged float16 state, with or without a window."""
+
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..base import BLOCK_TOKENS
-from .crew import JOB, Place, claim
-from .kernels import VECTOR_BYTES, exp, row_of, total
+from .crew import JOB, THREADS, Place, claim
+from .kernels import VECTOR_BYTES, exp, norm_scale, row_of, total
 from .lanes import LANES, Address, floats, if_less, kernel, lane, load, splat, store, store_half
-from .layout import FLOAT16, STRIP, Floats, Shape, aligned_zeros, padded
+from .layout import FLOAT16, STRIP, Floats, Shape, padded, table
 from .tiles import TILE_ROWS, multiply
 
 Pages = NDArray[np.int64]
 
-# The queries of this many tokens go through the state together, so that it is read that much less often.
-_TOKENS_A_JOB = 2 * TILE_ROWS
+# Up to this many queries go through the state together, so that it is read that much less often.
+_QUERIES_A_JOB = 8 * TILE_ROWS
+# The keys of this many tokens share their cache lines, so one thread writes them all.
+_TOKENS_A_JOB = 32
 _HALF_LIMIT = 65504
 
 
 def scratch(shape: Shape, length: int) -> Floats:
     """One thread's room for a job over `length` tokens. Each row holds a query, its result, then its scores."""
-    width = 2 * padded(shape.head_size) + padded(length) + LANES
-    return aligned_zeros((_TOKENS_A_JOB * shape.heads // shape.groups, width), np.float32)
+    return table(_QUERIES_A_JOB, 2 * padded(shape.head_size) + length)
 
 
 @kernel
-def _page(pages: Pages, index: int, shape: Shape, layer: int, group: int) -> tuple[Address, Address, int]:
-    """One group's keys and values in a page, and the bytes from one token's value to the next."""
-    value_row = 2 * padded(shape.head_size)
-    before = (layer * shape.groups + group) * BLOCK_TOKENS
-    return pages[index, 0] + before * 2 * shape.head_size, pages[index, 1] + before * value_row, value_row
+def _keys(pages: Pages, index: int, shape: Shape, layer: int, group: int) -> Address:
+    return int(pages[index, 0] + (layer * shape.groups + group) * BLOCK_TOKENS * 2 * shape.head_size)
+
+
+@kernel
+def _values(pages: Pages, index: int, shape: Shape, layer: int, group: int) -> Address:
+    return int(pages[index, 1] + (layer * shape.groups + group) * BLOCK_TOKENS * 2 * padded(shape.head_size))
+
+
+@kernel
+def _rotate(head: Address, gain: Address, turns: Address, shape: Shape) -> None:
+    """Norms one query or key if there is a gain, and turns it to its position."""
+    x, turn, half = floats(head), floats(turns), shape.head_size // 2
+    if gain:
+        scale = norm_scale(head, shape.head_size, shape.epsilon)
+        for i in range(shape.head_size):
+            x[i] = x[i] * scale * floats(gain)[i]
+    for i in range(half):
+        a, b, cosine, sine = x[i], x[half + i], turn[i], turn[half + i]
+        x[i], x[half + i] = a * cosine - b * sine, b * cosine + a * sine
 
 
 @kernel
 def rotate_and_keep(
-    place: Place, shape: Shape, qkv: Floats, turns: Floats, pages: Pages, layer: int, start: int, overflow: Pages
+    place: Place, shape: Shape, qkv: Floats, turns: Floats, pages: Pages, layer: Any, start: int, overflow: Pages
 ) -> None:
     """Rotates queries and keys to their positions, and puts keys and values in the state."""
-    size, half = shape.head_size, shape.head_size // 2
-    while claim(place, len(qkv)):
-        row = place[JOB]
-        turn = floats(row_of(turns, row))
-        for head in range(shape.heads + shape.groups):
-            x = floats(row_of(qkv, row) + 4 * size * head)
-            for i in range(half):
-                a, b, cosine, sine = x[i], x[half + i], turn[i], turn[half + i]
-                x[i], x[half + i] = a * cosine - b * sine, b * cosine + a * sine
-        index, slot = divmod(start + row, BLOCK_TOKENS)
+    size, sharing, lead = shape.head_size, shape.heads // shape.groups, start % _TOKENS_A_JOB
+    while claim(place, shape.groups * -(-(lead + len(qkv)) // _TOKENS_A_JOB)):
+        run, group = divmod(place[JOB], shape.groups)
         fits = True
-        for group in range(shape.groups):
-            key = floats(row_of(qkv, row) + 4 * size * (shape.heads + group))
-            value = floats(row_of(qkv, row) + 4 * size * (shape.heads + shape.groups + group))
-            keys, values, value_row = _page(pages, index, shape, layer, group)
+        for row in range(max(run * _TOKENS_A_JOB - lead, 0), min((run + 1) * _TOKENS_A_JOB - lead, len(qkv))):
+            for head in range(group * sharing, (group + 1) * sharing):
+                _rotate(row_of(qkv, row) + 4 * size * head, layer.query_gain, row_of(turns, row), shape)
+            at = row_of(qkv, row) + 4 * (padded(shape.heads * size) + group * size)
+            _rotate(at, layer.key_gain, row_of(turns, row), shape)
+            key, value = floats(at), floats(at + 4 * padded(shape.groups * size))
+            index, slot = divmod(start + row, BLOCK_TOKENS)
+            keys = _keys(pages, index, shape, layer.index, group) + 2 * slot
+            values = _values(pages, index, shape, layer.index, group) + 2 * slot * padded(size)
             for i in range(size):
-                store_half(keys + 2 * (i * BLOCK_TOKENS + slot), key[i])
-                store_half(values + slot * value_row + 2 * i, value[i])
+                store_half(keys + 2 * i * BLOCK_TOKENS, key[i])
+                store_half(values + 2 * i, value[i])
                 fits &= (abs(key[i]) <= _HALF_LIMIT) & (abs(value[i]) <= _HALF_LIMIT)
         if not fits:
             overflow[0] = 1
 
 
 @kernel
-def _weigh(scores: Address, seen: int, width: int, scale: np.float32) -> np.float32:
+def _weigh(scores: Address, first: int, end: int, width: int, scale: np.float32) -> np.float32:
     """Turns scores into softmax weights that are not yet divided by their sum, and returns that sum.
 
-    Tokens from `seen` to `width` weigh exactly zero. That leaves a chain unchanged, so a later token in the same
-    pass cannot move an earlier one's bits.
+    Tokens before `first`, and from `end` to `width`, weigh exactly zero. That leaves a chain unchanged, so the other
+    tokens of a pass cannot move this one's bits.
     """
-    for token in range(seen, width):
+    for token in range(first):
+        floats(scores)[token] = -np.inf
+    for token in range(end, width):
         floats(scores)[token] = -np.inf
     tops = load(scores)
     for at in range(scores, scores + 4 * width, VECTOR_BYTES):
@@ -83,40 +101,65 @@ def _weigh(scores: Address, seen: int, width: int, scale: np.float32) -> np.floa
 
 
 @kernel
+def _oldest(position: int, window: int) -> int:
+    """The first token that this position sees."""
+    return max(position + 1 - window, 0) if window else 0
+
+
+@kernel
+def _queries_a_job(place: Place, queries: int, groups: int) -> int:
+    """Equal batches of a group's queries, in whole tiles unless that would leave threads without a job."""
+    batches = max(-(-queries // _QUERIES_A_JOB), place[THREADS] // groups)
+    if queries > TILE_ROWS and groups * batches % place[THREADS]:
+        batches += 1
+    count = -(-queries // batches)
+    return count if count < TILE_ROWS else -(-count // TILE_ROWS) * TILE_ROWS
+
+
+@kernel
 def attend(
-    place: Place, shape: Shape, qkv: Floats, pages: Pages, layer: int, start: int, room: Floats, out: Floats
+    place: Place, shape: Shape, qkv: Floats, pages: Pages, layer: Any, start: int, room: Floats, out: Floats
 ) -> None:
     size, sharing = shape.head_size, shape.heads // shape.groups
     width, stride = padded(size), room.strides[0]
     queries, results, scores = row_of(room, 0), row_of(room, 0) + 4 * width, row_of(room, 0) + 8 * width
-    scale = np.float32(1) / np.sqrt(np.float32(size))
-    batches = -(-len(qkv) // _TOKENS_A_JOB)
+    count = _queries_a_job(place, len(qkv) * sharing, shape.groups)
+    batches = -(-len(qkv) * sharing // count)
     while claim(place, shape.groups * batches):
         group, batch = divmod(place[JOB], batches)
-        first = batch * _TOKENS_A_JOB
-        tokens = min(_TOKENS_A_JOB, len(qkv) - first)
-        rows, seen = tokens * sharing, start + first + tokens
+        first = batch * count
+        rows = min(count, len(qkv) * sharing - first)
+        # Scores begin with a whole page, so a token's lane in the softmax follows from its position alone.
+        opening = _oldest(start + first // sharing, layer.window) // BLOCK_TOKENS
+        skipped = opening * BLOCK_TOKENS
+        seen = start + (first + rows - 1) // sharing + 1 - skipped
         used = -(-seen // BLOCK_TOKENS)
         for row in range(rows):
-            query = floats(row_of(qkv, first + row // sharing) + 4 * size * (group * sharing + row % sharing))
+            token, head = divmod(first + row, sharing)
+            query = floats(row_of(qkv, token) + 4 * size * (group * sharing + head))
             for i in range(size):
                 floats(queries + row * stride)[i] = query[i]
         for index in range(used):
-            keys, _, _ = _page(pages, index, shape, layer, group)
+            keys = _keys(pages, opening + index, shape, layer.index, group)
+            ahead = _keys(pages, opening + min(index + 1, used - 1), shape, layer.index, group)
             target = scores + 4 * BLOCK_TOKENS * index
-            multiply(FLOAT16, rows, queries, stride, keys, 2 * BLOCK_TOKENS, target, stride, size, False)
+            multiply(FLOAT16, rows, queries, stride, keys, 2 * BLOCK_TOKENS, target, stride, size, False, ahead)
         for row in range(rows):
+            position = start + (first + row) // sharing
+            oldest, end = _oldest(position, layer.window) - skipped, position + 1 - skipped
             # The query has served, so its first slot keeps the sum.
-            visible = start + first + row // sharing + 1
-            floats(queries + row * stride)[0] = _weigh(scores + row * stride, visible, LANES * -(-seen // LANES), scale)
+            weight = _weigh(scores + row * stride, oldest, end, LANES * -(-seen // LANES), shape.score_scale)
+            floats(queries + row * stride)[0] = weight
         for index in range(used):
-            _, values, value_row = _page(pages, index, shape, layer, group)
-            weights, depth = scores + 4 * BLOCK_TOKENS * index, min(BLOCK_TOKENS, seen - BLOCK_TOKENS * index)
+            values = _values(pages, opening + index, shape, layer.index, group)
+            following = _values(pages, opening + min(index + 1, used - 1), shape, layer.index, group)
+            weights, lines = scores + 4 * BLOCK_TOKENS * index, min(BLOCK_TOKENS, seen - BLOCK_TOKENS * index)
             for column in range(0, width, STRIP):
-                strip, target = values + 2 * column, results + 4 * column
-                multiply(FLOAT16, rows, weights, stride, strip, value_row, target, stride, depth, index > 0)
+                strip, target, ahead = values + 2 * column, results + 4 * column, following + 2 * column * BLOCK_TOKENS
+                multiply(FLOAT16, rows, weights, stride, strip, 2 * width, target, stride, lines, index > 0, ahead)
         for row in range(rows):
+            token, head = divmod(first + row, sharing)
             result, weight = floats(results + row * stride), floats(queries + row * stride)[0]
-            head = floats(row_of(out, first + row // sharing) + 4 * size * (group * sharing + row % sharing))
+            attended = floats(row_of(out, token) + 4 * size * (group * sharing + head))
             for i in range(size):
-                head[i] = result[i] / weight
+                attended[i] = result[i] / weight

@@ -6,12 +6,11 @@ nobody. numba's own pools do not serve: OpenMP's spinning starves other processe
 Python threads enter it.
 """
 
-import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -21,15 +20,12 @@ from numpy.typing import NDArray
 from ...forks import renew_in_children
 from .lanes import I32, I64, call, instruction, kernel, pointer
 
-# A thread's place in a pass: the address of the shared counts, the jobs of earlier steps, and the job in hand, or -1.
+# A thread's place in a pass: the address of the shared counts, the jobs of earlier steps, the job in hand or -1, and
+# the number of threads.
 Place = NDArray[np.int64]
-_SHARED, _PASSED, JOB = range(3)
+_SHARED, _PASSED, JOB, THREADS = range(4)
 _DONE = 128  # The count of finished jobs lies this many bytes after the count of claimed ones.
 _SPINS = 4000
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Crew:
@@ -39,16 +35,24 @@ class Crew:
         renew_in_children(self)
 
     def renew(self) -> None:
-        # One pass already fills every core, so Python threads take turns.
-        self.turn = threading.Lock()
+        self._turn, self._next = threading.Lock(), threading.Lock()
         self._helpers = ThreadPoolExecutor(max(self.threads - 1, 1), thread_name_prefix="kvmemory")
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """One pass already fills every core, so Python threads take turns."""
+        with ExitStack() as held:
+            # A waiting thread holds `_next`, so the one whose turn ends cannot take another before it.
+            with self._next:
+                held.enter_context(self._turn)
+            yield
 
     def run(self, work: Callable[[int, Place], None]) -> None:
         """Calls `work(thread, place)` on each thread, and returns when every job is done."""
         counts = np.zeros(2 * _DONE, np.uint8)  # New for each pass: a late helper must find its own pass finished.
 
         def join(thread: int) -> None:
-            work(thread, np.array([counts.ctypes.data, 0, -1], np.int64))
+            work(thread, np.array([counts.ctypes.data, 0, -1, self.threads], np.int64))
 
         try:
             with suppress(RuntimeError):  # No helper starts once the interpreter is shutting down.

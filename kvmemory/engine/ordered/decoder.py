@@ -1,18 +1,20 @@
-"""One pass of a Llama decoder, compiled whole and cached between runs."""
+"""One pass of the decoder, compiled whole and cached between runs."""
 
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from numba import njit
+import numpy as np
+from numba import njit, typeof
 from numpy.typing import NDArray
 
 from ...digest import digest
 from ..base import BLOCK_TOKENS
 from .attention import Pages, attend, rotate_and_keep
 from .crew import Place
-from .kernels import add_and_norm, gated_silu, linear
-from .layout import Activations, Floats, Shape
+from .kernels import add_and_norm, gated_linear, linear, row_of
+from .lanes import KERNEL_OPTIONS
+from .layout import HEAD, LAYER, Activations, Floats, Rooms, Shape
 
 
 @cache
@@ -23,35 +25,51 @@ def compiled_pass() -> Any:
 
     def run(
         place: Place,
-        room: Floats,
+        rooms: Rooms,
         shape: Shape,
         layers: NDArray[Any],
         head: NDArray[Any],
         rows: Activations,
-        turns: Floats,
+        turns: tuple[Floats, Floats],
         pages: Pages,
         start: int,
         logits: Floats,
         overflow: Pages,
     ) -> int:
-        residual, update, normed, qkv, attended, gate_up = rows
-        for index in range(len(layers)):
-            layer = layers[index]
-            add_and_norm(place, residual, update, layer.attention_gain, normed, shape.hidden, shape.epsilon)
+        residual, update, normed, qkv, attended, gated = rows
+        update_gain = 0
+        for layer in layers:
+            add_and_norm(place, shape, residual, update, update_gain, layer.attention_gain, normed)
             linear(place, normed, layer.query_key_value, qkv)
-            rotate_and_keep(place, shape, qkv, turns, pages, index, start, overflow)
-            attend(place, shape, qkv, pages, index, start, room, attended)
+            rotate_and_keep(place, shape, qkv, turns[layer.rotary], pages, layer, start, overflow)
+            if layer.index == len(layers) - 1:
+                # The state is complete. What follows serves only the logits, so only their tokens go on.
+                if not len(logits):
+                    return revision
+                skip = len(residual) - len(logits)
+                residual, update, normed = residual[skip:], update[skip:], normed[skip:]
+                qkv, attended, gated, start = qkv[skip:], attended[skip:], gated[skip:], start + skip
+            attend(place, shape, qkv, pages, layer, start, rooms.attention, attended)
             linear(place, attended, layer.output, update)
-            add_and_norm(place, residual, update, layer.mlp_gain, normed, shape.hidden, shape.epsilon)
-            linear(place, normed, layer.gate_up, gate_up)
-            gated_silu(place, gate_up, shape.intermediate)
-            linear(place, gate_up, layer.down, update)
-        if len(logits):
-            add_and_norm(place, residual, update, head[0].gain, normed, shape.hidden, shape.epsilon)
-            linear(place, normed, head[0].matrix, logits)
+            add_and_norm(place, shape, residual, update, layer.attended_gain, layer.mlp_gain, normed)
+            gated_linear(place, shape, normed, layer.gate_up, row_of(rooms.gates, 0), gated)
+            linear(place, gated, layer.down, update)
+            update_gain = layer.mlp_output_gain
+        add_and_norm(place, shape, residual, update, update_gain, head[0].gain, normed)
+        linear(place, normed, head[0].matrix, logits)
         return revision
 
     try:
-        return njit(nogil=True, cache=True, error_model="numpy")(run)
-    except RuntimeError:  # No folder for the cache can be written.
-        return njit(nogil=True, error_model="numpy")(run)
+        return njit(_signature(), nogil=True, cache=True, **KERNEL_OPTIONS)(run)
+    except (RuntimeError, OSError):  # No folder for the cache can be written, or its disk is full.
+        return njit(_signature(), nogil=True, **KERNEL_OPTIONS)(run)
+
+
+def _signature() -> tuple[Any, ...]:
+    """The same for every model. With it the pass is built at once, and never again for an argument of another type."""
+    numbers, table = np.zeros(1, np.int64), np.zeros((1, 1), np.float32)
+    shape = Shape(1, 1, 1, 1, 1, np.float32(1), np.float32(1), False)
+    model = shape, np.zeros(1, LAYER), np.zeros(1, HEAD)
+    rows = Activations(*[table] * len(Activations._fields))
+    operands = numbers, Rooms(table, table), *model, rows, (table, table), numbers[None], 0, table, numbers
+    return tuple(map(typeof, operands))

@@ -1,7 +1,6 @@
-"""Loads a Llama checkpoint, and cuts a run of tokens into passes."""
+"""Loads a checkpoint, and cuts a run of tokens into passes."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,12 +11,15 @@ from ...progress import working
 from ..base import Engine, Logits, State
 from ..chat import Chat, read_chat
 from ..checkpoint import Checkpoint
+from ..limits import require_memory, usable_cores
 from ..weights import Weights
-from . import attention, rotary
-from .crew import Crew, usable_cores
+from . import attention
+from .crew import Crew
 from .decoder import compiled_pass
-from .layout import Activations, Floats, Shape, activations, padded
+from .layout import STRIP, Activations, Floats, Rooms, Shape, activations, padded, table
+from .names import parameters
 from .packing import PackedModel
+from .rotary import Rotary
 from .spec import Spec
 from .state import OrderedState
 from .tiles import missing_instructions
@@ -25,6 +27,8 @@ from .tiles import missing_instructions
 # Part of the fingerprint. Raise it with any change to the bits of the state or to the layout of a block.
 NUMERICS = "ordered-1"
 _PASS_TOKENS = 96
+# Asking how much memory is free takes about a millisecond, so a state that grows by less than this does not.
+_UNCHECKED_BYTES = 2**25
 
 
 class OrderedEngine(Engine):
@@ -32,21 +36,32 @@ class OrderedEngine(Engine):
         if missing := missing_instructions():
             raise ModelError(f"This processor lacks {' and '.join(missing)}. The ordered engine needs one with AVX2.")
         self._name, self._spec, self.context_length = checkpoint.name, spec, spec.context
+        self.threads = threads or usable_cores()
+        self._require_memory(2 * parameters(spec))  # No type is narrower, and this check needs no download.
         self._chat = read_chat(checkpoint)
-        self._crew = Crew(threads or usable_cores())
         weights = Weights(checkpoint)
-        self._model = PackedModel(spec, weights, self._crew.threads)
-        self.fingerprint = digest(NUMERICS, asdict(spec), weights.digest(), self._chat and self._chat.digest)
-        self._frequencies = rotary.frequencies(spec)
+        self._model = PackedModel(spec, weights)
+        self._require_memory(self._model.size)
         self._shape = Shape(
-            spec.hidden, spec.intermediate, spec.heads, spec.groups, spec.head_size, np.float32(spec.epsilon)
+            spec.hidden,
+            spec.intermediate,
+            spec.heads,
+            spec.groups,
+            spec.head_size,
+            epsilon=np.float32(spec.epsilon),
+            score_scale=np.float32(1) / np.sqrt(np.float32(spec.score_divisor or spec.head_size)),
+            gelu=spec.activation == "gelu",
         )
-        # These buffers belong to whoever has the crew's turn.
+        self._crew = Crew(self.threads)
+        # These belong to whoever has the crew's turn.
+        self._rotary = Rotary(spec.head_size, spec.theta, spec.scaling)
+        self._local_rotary = Rotary(spec.head_size, *spec.local_rotary) if spec.local_rotary else self._rotary
         self._rows = activations(self._shape, _PASS_TOKENS)
-        self._rooms: list[Floats] = []
+        self._rooms: list[Rooms] = []
         self._room_tokens = 0
-        with working("Preparing kernels (compiled once, then cached)"):
-            self._pass(np.zeros(1, np.int64), self.new_state(), np.empty((0, padded(spec.vocabulary)), np.float32))
+        with self._model.loading(self.threads), working("Preparing kernels (compiled once, then cached)"):
+            self._run = compiled_pass()
+        self.fingerprint = digest(NUMERICS, spec.identity(), weights.digest(), self._chat and self._chat.digest)
 
     @property
     def chat(self) -> Chat:
@@ -64,12 +79,17 @@ class OrderedEngine(Engine):
         tokens = self._checked(token_ids, len(state))
         if not 1 <= last <= len(tokens):
             raise InputError(f"Cannot return logits for {last} of {len(tokens)} tokens. Ask for 1 to {len(tokens)}.")
+        if (growth := state.growth(len(state) + len(tokens))) > _UNCHECKED_BYTES:
+            require_memory(growth, f"The state of {len(tokens):,} more tokens", "Shorten the prompt, or free memory.")
         logits = np.empty((last, padded(self._spec.vocabulary)), np.float32)
         unscored = len(tokens) - last
         for first in range(0, len(tokens), _PASS_TOKENS):
             end = min(first + _PASS_TOKENS, len(tokens))
             self._pass(tokens[first:end], state, logits[max(first - unscored, 0) : max(end - unscored, 0)])
         return np.ascontiguousarray(logits[:, : self._spec.vocabulary])
+
+    def _require_memory(self, size: int) -> None:
+        require_memory(size, f"The model {self._name!r}", "Use a smaller model, or free memory.")
 
     def _checked(self, token_ids: Sequence[int], start: int) -> NDArray[np.int64]:
         tokens = np.asarray(token_ids)
@@ -86,24 +106,28 @@ class OrderedEngine(Engine):
 
     def _pass(self, tokens: NDArray[np.int64], state: OrderedState, logits: Floats) -> None:
         start, end = len(state), len(state) + len(tokens)
-        pages, turns = state.reserve(end), rotary.turns(self._frequencies, start, len(tokens))
-        overflow = np.zeros(1, np.int64)
-        with self._crew.turn:
-            if end > self._room_tokens:
-                self._rooms = [attention.scratch(self._shape, 2 * end) for _ in range(self._crew.threads)]
-                self._room_tokens = 2 * end
-            rows, rooms, run = (
-                Activations(*(table[: len(tokens)] for table in self._rows)),
-                self._rooms,
-                compiled_pass(),
-            )
+        pages, overflow = state.reserve(end), np.zeros(1, np.int64)
+        with self._crew.turn():
+            rooms, rows = self._rooms_for(end), Activations(*(each[: len(tokens)] for each in self._rows))
+            turns = self._rotary.turns(start, len(tokens)), self._local_rotary.turns(start, len(tokens))
             rows.residual[:] = rows.update[:] = 0
             rows.residual[:, : self._spec.hidden] = self._model.embed(tokens)
             operands = self._shape, self._model.layers, self._model.head, rows, turns, pages, start, logits, overflow
-            self._crew.run(lambda thread, place: run(place, rooms[thread], *operands))
+            self._crew.run(lambda thread, place: self._run(place, rooms[thread], *operands))
         if overflow[0] or not np.isfinite(logits).all():
             raise ModelError(
                 f"The model {self._name!r} overflowed its float16 state or its logits, between positions {start} and "
-                f"{end - 1}. Check that the weights are sound, or use another model."
+                f"{end - 1}. Check that the weights are sound. If they are, use numerics='grid', whose state has a "
+                "wider range."
             )
         state.tokens += tokens.tolist()
+
+    def _rooms_for(self, length: int) -> list[Rooms]:
+        if length > self._room_tokens:
+            length = min(2 * length, self.context_length)
+            self._rooms = [
+                Rooms(attention.scratch(self._shape, length), table(_PASS_TOKENS, 2 * STRIP))
+                for _ in range(self.threads)
+            ]
+            self._room_tokens = length
+        return self._rooms

@@ -4,12 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from .crew import JOB, Place, claim
-from .lanes import LANES, Address, Lanes, as_exponent, floats, fma, if_less, kernel, lane, load, splat, store
-from .layout import FLOAT32, STRIP, Floats, padded
-from .tiles import multiply
+from .crew import JOB, THREADS, Place, claim
+from .lanes import LANES, Address, Lanes, as_exponent, fma, if_less, kernel, lane, lane_numbers, load, splat, store
+from .layout import STRIP, Floats, Shape, line_bytes, line_inputs
+from .tiles import TILE_ROWS, multiply
 
 VECTOR_BYTES = 4 * LANES
+# Every tile takes its turn at this much of a strip while it is in the first-level cache.
+_PIECE_BYTES = 2**14
 
 
 @kernel
@@ -41,44 +43,110 @@ def exp(x: Lanes) -> Lanes:
 
 
 @kernel
+def norm_scale(x: Address, width: int, epsilon: np.float32) -> np.float32:
+    """One over the root of the mean square."""
+    squares, whole = splat(0), width - width % LANES
+    for at in range(x, x + 4 * whole, VECTOR_BYTES):
+        squares = fma(load(at), load(at), squares)
+    if whole < width:
+        rest = if_less(lane_numbers(), splat(width - whole), load(x + 4 * whole), splat(0))
+        squares = fma(rest, rest, squares)
+    return np.float32(1) / np.sqrt(total(squares) / np.float32(width) + epsilon)
+
+
+@kernel
+def _norm(x: Address, gain: Address, out: Address, shape: Shape) -> None:
+    scale = splat(norm_scale(x, shape.hidden, shape.epsilon))
+    for at in range(0, 4 * shape.hidden, VECTOR_BYTES):
+        store(out + at, load(x + at) * scale * load(gain + at))
+
+
+@kernel
 def add_and_norm(
-    place: Place, residual: Floats, update: Floats, gain: Address, out: Floats, width: int, epsilon: np.float32
+    place: Place, shape: Shape, residual: Floats, update: Floats, update_gain: Address, gain: Address, out: Floats
 ) -> None:
-    """residual += update, then RMS norm. The padding of both is zero."""
-    while claim(place, len(residual)):
-        row = place[JOB]
-        x, change, target = row_of(residual, row), row_of(update, row), row_of(out, row)
-        squares = splat(0)
-        for at in range(0, 4 * width, VECTOR_BYTES):
-            value = load(x + at) + load(change + at)
-            store(x + at, value)
-            squares = fma(value, value, squares)
-        scale = splat(np.float32(1) / np.sqrt(total(squares) / np.float32(width) + epsilon))
-        for at in range(0, 4 * width, VECTOR_BYTES):
-            store(target + at, load(x + at) * scale * load(gain + at))
+    """residual += update, then RMS norm. With an `update_gain`, the update is normed first."""
+    while claim(place, -(-len(residual) // TILE_ROWS)):
+        for row in range(place[JOB] * TILE_ROWS, min((place[JOB] + 1) * TILE_ROWS, len(residual))):
+            x, change = row_of(residual, row), row_of(update, row)
+            if update_gain:
+                _norm(change, update_gain, change, shape)
+            for at in range(0, 4 * shape.hidden, VECTOR_BYTES):
+                store(x + at, load(x + at) + load(change + at))
+            _norm(x, gain, row_of(out, row), shape)
+
+
+@kernel
+def _times_strip(
+    matrix: Any, index: int, following: int, rows: int, x: Address, x_row: int, out: Address, out_row: int
+) -> None:
+    """out = x @ one strip + its bias. The `following` strip is the one that this thread expects to need next."""
+    biased, line = matrix.bias != 0, line_bytes(matrix.kind)
+    if biased:
+        for row in range(rows):
+            for at in range(0, 4 * STRIP, VECTOR_BYTES):
+                store(out + row * out_row + at, load(matrix.bias + 4 * STRIP * index + at))
+    size = matrix.lines * line
+    strip, pieces = matrix.weights + index * size, -(-size // _PIECE_BYTES)
+    for number in range(pieces):
+        first, end = matrix.lines * number // pieces, matrix.lines * (number + 1) // pieces
+        ahead = strip + end * line if end < matrix.lines else matrix.weights + following * size
+        source, piece = x + 4 * first * line_inputs(matrix.kind), strip + first * line
+        multiply(matrix.kind, rows, source, x_row, piece, line, out, out_row, end - first, biased or first > 0, ahead)
+
+
+@kernel
+def _claim_rows(place: Place, columns: int, rows: int) -> tuple[int, int, int]:
+    """Claims a column, the first of its rows and their number, which is 0 once all are done.
+
+    Columns that are too few to go round the threads once more are cut into runs of rows, so that none stands idle.
+    """
+    tiles, spare = -(-rows // TILE_ROWS), columns % place[THREADS]
+    run = TILE_ROWS * -(-tiles // (place[THREADS] // max(spare, 1)))
+    runs, whole = -(-rows // run), columns - spare
+    if not claim(place, whole + spare * runs):
+        return 0, 0, 0
+    if place[JOB] < whole:
+        return place[JOB], 0, rows
+    column, part = divmod(place[JOB] - whole, runs)
+    return whole + column, part * run, min(run, rows - part * run)
 
 
 @kernel
 def linear(place: Place, x: Floats, matrix: Any, out: Floats) -> None:
-    """out = x @ matrix + bias, for the last len(out) rows of x."""
-    rows, line = len(out), STRIP * (4 if matrix.kind == FLOAT32 else 2)
-    source, biased = row_of(x, len(x) - rows), matrix.bias != 0
-    while claim(place, matrix.strips):
-        index = place[JOB]
-        strip, target = matrix.weights + index * matrix.inputs * line, row_of(out, 0) + 4 * STRIP * index
-        if biased:
-            for row in range(rows):
-                for column in range(STRIP):
-                    floats(target + row * out.strides[0])[column] = floats(matrix.bias)[STRIP * index + column]
-        multiply(matrix.kind, rows, source, x.strides[0], strip, line, target, out.strides[0], matrix.inputs, biased)
+    """out = x @ matrix + bias."""
+    while True:
+        index, first, rows = _claim_rows(place, matrix.strips, len(x))
+        if not rows:
+            return
+        source, target = row_of(x, first), row_of(out, first) + 4 * STRIP * index
+        _times_strip(matrix, index, index + place[THREADS], rows, source, x.strides[0], target, out.strides[0])
 
 
 @kernel
-def gated_silu(place: Place, gate_up: Floats, width: int) -> None:
-    """gate = silu(gate) * up, where the two lie side by side, each padded to whole strips."""
-    half = 4 * padded(width)
-    while claim(place, len(gate_up)):
-        row = place[JOB]
-        for at in range(row_of(gate_up, row), row_of(gate_up, row) + half, VECTOR_BYTES):
-            gate = load(at)
-            store(at, gate / (splat(1) + exp(splat(0) - gate)) * load(at + half))
+def _activate(x: Lanes, gelu: bool) -> Lanes:
+    if not gelu:
+        return x / (splat(1) + exp(splat(0) - x))
+    # GELU's tanh form, since (1 + tanh(u)) / 2 is the sigmoid of 2u. Its far tail would be denormal.
+    exponent = x * fma(x * x, splat(-0.07135481627), splat(-1.59576912161))
+    return if_less(splat(60), exponent, splat(0), x / (splat(1) + exp(exponent)))
+
+
+@kernel
+def gated_linear(place: Place, shape: Shape, x: Floats, matrix: Any, room: Address, out: Floats) -> None:
+    """out = activation(x @ gate) * (x @ up), where the strips of the two alternate.
+
+    `room` is this thread's own, and holds two strips' outputs for each row.
+    """
+    while True:
+        index, first, rows = _claim_rows(place, matrix.strips // 2, len(x))
+        if not rows:
+            return
+        for half in range(2):
+            following = 2 * (index + place[THREADS]) if half else 2 * index + 1
+            source, target = row_of(x, first), room + 4 * STRIP * rows * half
+            _times_strip(matrix, 2 * index + half, following, rows, source, x.strides[0], target, 4 * STRIP)
+        for row in range(rows):
+            gate, target = room + 4 * STRIP * row, row_of(out, first + row) + 4 * STRIP * index
+            for at in range(0, 4 * STRIP, VECTOR_BYTES):
+                store(target + at, _activate(load(gate + at), shape.gelu) * load(gate + 4 * STRIP * rows + at))

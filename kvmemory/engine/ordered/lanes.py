@@ -22,8 +22,10 @@ VECTOR, INTEGERS = ir.VectorType(F32, LANES), ir.VectorType(I32, LANES)
 Address = int
 Lanes = Any
 
-# A kernel is compiled when another calls it, once for each set of types, and without reference counts.
-kernel = register_jitable(error_model="numpy", no_cfunc_wrapper=True, _nrt=False)
+# Without numba's runtime, there are no reference counts, and code that allocates does not compile.
+KERNEL_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+# A kernel is compiled when another calls it, once for each set of types.
+kernel = register_jitable(**KERNEL_OPTIONS)
 
 
 class _LanesType(types.Type):
@@ -69,6 +71,11 @@ def pointer(builder: Any, address: Any, kind: Any) -> Any:
     return builder.inttoptr(address, kind.as_pointer())
 
 
+def prefetch(builder: Any, address: Any) -> None:
+    """Into the second-level cache: in the first, it would evict what is being worked on."""
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer(builder, address, ir.IntType(8)), I32(0), I32(2), I32(1))
+
+
 def broadcast(builder: Any, value: Any) -> Any:
     first = builder.insert_element(ir.VectorType(value.type, LANES)(None), value, I32(0))
     return builder.shuffle_vector(first, first, INTEGERS([0] * LANES))
@@ -97,6 +104,11 @@ def store(builder: Any, address: Any, value: Any) -> None:
 @instruction(_LANES, types.float32)
 def splat(builder: Any, value: Any) -> Any:
     return broadcast(builder, value)
+
+
+@instruction(_LANES)
+def lane_numbers(builder: Any) -> Any:
+    return VECTOR([float(index) for index in range(LANES)])
 
 
 @instruction(_LANES, _LANES, _LANES, _LANES)

@@ -8,16 +8,20 @@ from numpy.typing import DTypeLike, NDArray
 
 from .lanes import kernel
 
-# A matrix is cut into strips of this many outputs, each stored as [input][output], so that a strip is one stream.
+# A matrix is cut into strips of this many outputs, so that a strip is one stream. It has a line for each input, but
+# in bfloat16 a line holds two inputs, as the halves of a 32-bit word: one shift or one mask then widens either.
 STRIP = 64
 BFLOAT16, FLOAT16, FLOAT32 = range(3)
-KINDS = {"bfloat16": BFLOAT16, "float16": FLOAT16, "float32": FLOAT32}
+# By numpy's name for the type. It has none for bfloat16, which is held as its bits.
+KINDS = {"uint16": BFLOAT16, "float16": FLOAT16, "float32": FLOAT32}
 
-# `weights`, `bias` and the gains are addresses. A `bias` of 0 means none.
-MATRIX = np.dtype([(field, np.int64) for field in ("weights", "bias", "kind", "inputs", "strips")], align=True)
+# `weights`, `bias` and the gains are addresses. An address of 0 means none.
+MATRIX = np.dtype([(field, np.int64) for field in ("weights", "bias", "kind", "lines", "strips")], align=True)
+GAINS = ("attention_gain", "query_gain", "key_gain", "attended_gain", "mlp_gain", "mlp_output_gain")
+MATRICES = ("query_key_value", "output", "gate_up", "down")
+# `rotary` says which of a pass's tables the layer turns by.
 LAYER = np.dtype(
-    [("attention_gain", np.int64), ("mlp_gain", np.int64)]
-    + [(name, MATRIX) for name in ("query_key_value", "output", "gate_up", "down")],
+    [(name, np.int64) for name in (*GAINS, "index", "window", "rotary")] + [(name, MATRIX) for name in MATRICES],
     align=True,
 )
 HEAD = np.dtype([("gain", np.int64), ("matrix", MATRIX)], align=True)
@@ -32,22 +36,48 @@ class Shape(NamedTuple):
     groups: int
     head_size: int
     epsilon: np.float32
+    score_scale: np.float32
+    gelu: bool
 
 
 class Activations(NamedTuple):
-    """One row for each token of a pass. Rows are padded to whole strips."""
+    """One row for each token of a pass. Rows are padded with zeros to whole strips."""
 
     residual: Floats
     update: Floats
     normed: Floats
+    # Each of the three begins on a strip of its own.
     query_key_value: Floats
     attended: Floats
-    gate_up: Floats
+    gated: Floats
+
+
+class Rooms(NamedTuple):
+    """What one thread has to itself."""
+
+    attention: Floats
+    gates: Floats
 
 
 @kernel
 def padded(width: int) -> int:
     return -(-width // STRIP) * STRIP
+
+
+@kernel
+def line_inputs(kind: int) -> int:
+    return 2 if kind == BFLOAT16 else 1
+
+
+@kernel
+def line_bytes(kind: int) -> int:
+    return STRIP * (2 if kind == FLOAT16 else 4)
+
+
+def widened(values: NDArray[Any]) -> Floats:
+    if KINDS[values.dtype.name] == BFLOAT16:
+        return (values.astype(np.uint32) << 16).view(np.float32)
+    return values.astype(np.float32)
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
@@ -58,16 +88,18 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     return raw[skip : skip + size].view(dtype).reshape(shape)
 
 
-def activations(shape: Shape, rows: int) -> Activations:
-    def table(width: int) -> Floats:
-        # One spare cache line a row: rows a power of two apart would compete for the same lines of the cache.
-        return aligned_zeros((rows, padded(width) + 16), np.float32)
+def table(rows: int, width: int) -> Floats:
+    # One spare cache line a row: rows a power of two apart would compete for the same lines of the cache.
+    return aligned_zeros((rows, padded(width) + 16), np.float32)
 
+
+def activations(shape: Shape, rows: int) -> Activations:
+    queries, keys = shape.heads * shape.head_size, shape.groups * shape.head_size
     return Activations(
-        residual=table(shape.hidden),
-        update=table(shape.hidden),
-        normed=table(shape.hidden),
-        query_key_value=table((shape.heads + 2 * shape.groups) * shape.head_size),
-        attended=table(shape.heads * shape.head_size),
-        gate_up=table(2 * padded(shape.intermediate)),
+        residual=table(rows, shape.hidden),
+        update=table(rows, shape.hidden),
+        normed=table(rows, shape.hidden),
+        query_key_value=table(rows, padded(queries) + 2 * padded(keys)),
+        attended=table(rows, queries),
+        gated=table(rows, shape.intermediate),
     )

@@ -1,29 +1,103 @@
 """The rotary table, from IEEE additions and multiplications alone: libm's sine differs between machines."""
 
 import math
+from dataclasses import dataclass
 from decimal import Context, Decimal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .spec import Spec
+from .options import Options
 
 # Pi/2 in two parts. The first has 33 bits, so its product with a whole number below 2**20 is exact.
 _HALF_PI = (1.5707963267341256, 6.077100506506192e-11)
 _SINE = [(-1) ** n / math.factorial(2 * n + 1) for n in reversed(range(7))]
 _COSINE = [(-1) ** n / math.factorial(2 * n) for n in reversed(range(7))]
+# Decoding asks for one position at a time, and numpy takes hardly longer over this many.
+_POSITIONS_AHEAD = 64
 
 
-def frequencies(spec: Spec) -> NDArray[np.float32]:
+@dataclass(frozen=True)
+class Scaling:
+    """Slows the frequencies down by `factor`. None of these kinds depends on the length of the text."""
+
+    kind: str
+    factor: float
+    # Over the context that the model was trained on, a frequency that turns fewer than `slow` times is slowed in
+    # full, and one that turns more than `fast` times is left alone.
+    context: int = 0
+    slow: float = 0
+    fast: float = 0
+    # YaRN also lengthens the vectors that it turns.
+    amplitude: float = 1
+
+
+def read_rotary(rope: Options, theta: float, context: int) -> tuple[float, Scaling | None]:
+    """The base and the scaling. The arguments stand in for what `rope` does not say."""
+    kind = rope.choice("rope_type", ["default", "linear", "llama3", "yarn"], rope.get("type", "default"))
+    rope.choice("partial_rotary_factor", [1], 1)
+    theta, trained = rope.number("rope_theta", theta), rope.whole("original_max_position_embeddings", context)
+    scaling = None
+    if kind == "linear":
+        scaling = Scaling(kind, rope.number("factor"))
+    elif kind == "llama3":
+        slow, fast = rope.number("low_freq_factor"), rope.number("high_freq_factor")
+        if fast < slow:
+            raise rope.invalid("high_freq_factor")
+        scaling = Scaling(kind, rope.number("factor"), trained, slow, fast)
+    elif kind == "yarn":
+        if rope.get("factor") is None or theta <= 1:
+            raise rope.unsupported("rope_type", kind)
+        factor, slow, fast = rope.number("factor"), rope.number("beta_slow", 1), rope.number("beta_fast", 32)
+        amplitude = rope.number("attention_factor", 0.1 * _log(max(factor, 1)) + 1)
+        rope.choice("truncate", [True], True)
+        scaling = Scaling(kind, factor, trained, slow, fast, amplitude)
+    rope.refuse_unread()
+    return theta, scaling
+
+
+class Rotary:
+    def __init__(self, head_size: int, theta: float, scaling: Scaling | None) -> None:
+        self._frequencies = _frequencies(head_size, theta, scaling)
+        self._amplitude = np.float32(scaling.amplitude if scaling else 1)
+        self._first, self._turns = 0, np.empty((0, head_size), np.float32)
+
+    def turns(self, start: int, count: int) -> NDArray[np.float32]:
+        """For each position, the cosine of every frequency and then the sine."""
+        if not self._first <= start <= self._first + len(self._turns) - count:
+            turns = _turns(self._frequencies, start, max(count, _POSITIONS_AHEAD)) * self._amplitude
+            self._first, self._turns = start, turns
+        return self._turns[start - self._first :][:count]
+
+
+def _frequencies(head_size: int, theta: float, scaling: Scaling | None) -> NDArray[np.float32]:
     """Rounded to float32 at the same steps as in transformers, since models were trained on those angles."""
     exact = Context(prec=30, traps=[])
-    exponents = np.arange(0, spec.head_size, 2, dtype=np.float32) / np.float32(spec.head_size)
-    powers = [exact.power(Decimal.from_float(spec.theta), Decimal.from_float(each)) for each in exponents.tolist()]
-    return np.float32(1) / np.array([float(power) for power in powers], np.float32)
+    exponents = np.arange(0, head_size, 2, dtype=np.float32) / np.float32(head_size)
+    powers = [exact.power(Decimal.from_float(theta), Decimal.from_float(each)) for each in exponents.tolist()]
+    plain = np.float32(1) / np.array([float(power) for power in powers], np.float32)
+    if scaling is None:
+        return plain
+    if scaling.kind == "llama3":
+        rounds = scaling.context / (2 * math.pi / plain)
+        kept = np.clip((rounds - scaling.slow) / max(scaling.fast - scaling.slow, 1e-9), 0, 1)
+    elif scaling.kind == "yarn":
+        first, last = (
+            head_size * _log(scaling.context / (rounds * 2 * math.pi)) / (2 * _log(theta))
+            for rounds in (scaling.fast, scaling.slow)
+        )
+        first, last = max(math.floor(first), 0), min(math.ceil(last), head_size - 1)
+        kept = 1 - np.clip((np.arange(len(plain), dtype=np.float32) - first) / (last - first or 0.001), 0, 1)
+    else:
+        kept = np.zeros_like(plain)
+    return np.asarray((1 - kept) * plain / scaling.factor + kept * plain, np.float32)
 
 
-def turns(frequencies: NDArray[np.float32], start: int, count: int) -> NDArray[np.float32]:
-    """For each position, the cosine of every frequency and then the sine."""
+def _log(value: float) -> float:
+    return float(Context(prec=30).ln(Decimal.from_float(value)))
+
+
+def _turns(frequencies: NDArray[np.float32], start: int, count: int) -> NDArray[np.float32]:
     angle = (np.arange(start, start + count).astype(np.float32)[:, None] * frequencies).astype(np.float64)
     quarters = np.rint(angle / _HALF_PI[0])
     rest = angle - quarters * _HALF_PI[0] - quarters * _HALF_PI[1]

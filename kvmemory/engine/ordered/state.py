@@ -1,18 +1,24 @@
 """Keys and values in float16, one page for each block of tokens, so that growing and grafting copy nothing."""
 
 import copy
+import math
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ...buffers import borrow
 from ...errors import InputError
 from ..base import BLOCK_TOKENS, Tensors
-from .layout import aligned_zeros, padded
+from .layout import padded
 from .spec import Spec
+
+_Page = tuple[NDArray[np.float16], NDArray[np.float16]]
 
 
 class OrderedState:
+    """Layers with a window keep every token too, as a state can be cut back to any length."""
+
     def __init__(self, spec: Spec, fingerprint: str) -> None:
         self.tokens: list[int] = []
         self.fingerprint = fingerprint
@@ -20,7 +26,8 @@ class OrderedState:
         # Both are strips as the tiles read them: keys have a token for each output, values a token for each input.
         self._key_shape = (spec.layers, spec.groups, spec.head_size, BLOCK_TOKENS)
         self._value_shape = (spec.layers, spec.groups, BLOCK_TOKENS, padded(spec.head_size))
-        self._pages: list[tuple[NDArray[np.float16], NDArray[np.float16]]] = []
+        self._page_bytes = 2 * (math.prod(self._key_shape) + math.prod(self._value_shape))
+        self._pages: list[_Page] = []
         self._addresses = np.zeros((0, 2), np.int64)
 
     def __len__(self) -> int:
@@ -39,12 +46,19 @@ class OrderedState:
     def truncate(self, length: int) -> None:
         del self.tokens[length:]
 
+    def growth(self, length: int) -> int:
+        """The bytes that `reserve` would add."""
+        return max(-(-length // BLOCK_TOKENS) - len(self._pages), 0) * self._page_bytes
+
     def reserve(self, length: int) -> NDArray[np.int64]:
-        """Makes room for `length` tokens, and returns the addresses of each page's keys and values."""
-        while len(self._pages) * BLOCK_TOKENS < length:
-            self._pages.append(
-                (aligned_zeros(self._key_shape, np.float16), aligned_zeros(self._value_shape, np.float16))
-            )
+        """Makes room to write up to `length` tokens, and returns the addresses of each page's keys and values."""
+        for index in range(len(self) // BLOCK_TOKENS, -(-length // BLOCK_TOKENS)):
+            if index == len(self._pages):
+                self._pages.append(self._new_page())
+            elif not all(part.flags.writeable for part in self._pages[index]):
+                # The kernels write by address, and this page belongs to the block cache and to other states too.
+                self._addresses = self._addresses[:index]
+                self._pages[index] = self._new_page(*self._pages[index])
         if new := self._pages[len(self._addresses) :]:
             self._addresses = np.vstack([self._addresses, [[part.ctypes.data for part in page] for page in new]])
         return self._addresses
@@ -63,13 +77,16 @@ class OrderedState:
             raise InputError(f"This block does not continue a state of {len(self)} tokens. Compute it again.")
         del self._pages[index:]
         self._addresses = self._addresses[:index]
-        self._pages.append((_page(tensors["keys"], self._key_shape), _page(tensors["values"], self._value_shape)))
+        page = tensors["keys"], tensors["values"]
+        ready = page[1].shape == self._value_shape and all(part.flags.c_contiguous for part in page)
+        self._pages.append(page if ready else self._new_page(*page))
         self.tokens += tokens
 
-
-def _page(tensor: NDArray[np.float16], shape: tuple[int, ...]) -> NDArray[np.float16]:
-    if tensor.shape == shape:
-        return np.require(tensor, requirements=["C", "W", "A"])
-    page = aligned_zeros(shape, np.float16)
-    page[:, :, : tensor.shape[2], : tensor.shape[3]] = tensor
-    return page
+    def _new_page(self, *contents: NDArray[np.float16]) -> _Page:
+        memory = borrow(self._page_bytes)
+        memory.fill(0)
+        keys, values = np.split(memory.view(np.float16), [math.prod(self._key_shape)])
+        page = keys.reshape(self._key_shape), values.reshape(self._value_shape)
+        for part, tensor in zip(page, contents, strict=False):
+            part[:, :, : tensor.shape[2], : tensor.shape[3]] = tensor
+        return page
