@@ -29,20 +29,17 @@ class Shelf:
         self._store, self._engine = store, engine
         self._root = digest(engine.fingerprint, namespace)
 
-    def restore(self, tokens: list[int]) -> Restored:
-        """The longest start of `tokens` that is stored and sound."""
-        state, seconds = self._engine.new_state(), 0.0
-        for name, part in self._chain(tokens):
-            try:
-                block = self._store.blocks.read(name)
-            except DamagedBlock as error:
-                logger.warning("Stored state is damaged: %s", error)
-                return Restored(state, seconds, "its stored state was damaged")
-            if block is None:
-                return Restored(state, seconds, "its state was not stored for this model")
-            state.append_block(part, block.tensors)
-            seconds += block.seconds
-        return Restored(state, seconds, "")
+    def restore(self, tokens: list[int], *, from_disk: bool = False) -> Restored:
+        """The longest start of `tokens` that is stored and sound. `from_disk` passes over the blocks kept in RAM."""
+        state, seconds, parts = self._engine.new_state(), 0.0, dict(self._chain(tokens))
+        try:
+            for block in self._store.blocks.read(list(parts), self._engine.threads, from_disk=from_disk):
+                state.append_block(parts[block.name], block.tensors)
+                seconds += block.seconds
+        except DamagedBlock as error:
+            logger.warning("Stored state is damaged: %s", error)
+            return Restored(state, seconds, "its stored state was damaged")
+        return Restored(state, seconds, "" if len(state) == len(tokens) else "its state was not stored for this model")
 
     def save(self, entry_id: str, state: State, seconds_per_token: float) -> str:
         """Stores the state as the entry's. Returns why it could not, or "": the entry does without."""

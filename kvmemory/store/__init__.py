@@ -53,4 +53,5 @@ class Store:
         return erased
 
     def close(self) -> None:
+        self.blocks.cache.clear()
         self._database.close()

@@ -1,28 +1,32 @@
 """State as safetensors files. A block's checksum is kept in its row, so a swapped file is caught like a damaged one."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import safetensors.numpy
 import sqlite_utils
-from numpy.typing import NDArray
 from xxhash import xxh3_128_hexdigest as checksum
 
 from ..errors import StoreError
 from ..files import write_whole
+from .block_files import DamagedBlock, Tensors, read_tensors, settled_identity
+from .cache import Cache
 from .database import Database
 
+__all__ = ["Block", "Blocks", "DamagedBlock"]
 
-class DamagedBlock(Exception):
-    pass
+# Starting a thread pays only if it has this much to read.
+_BYTES_A_READER = 2**22
+_MOST_READERS = 8
 
 
 @dataclass(frozen=True)
 class Block:
     name: str
-    tensors: Mapping[str, NDArray[Any]]
+    tensors: Tensors
     # What it took to compute.
     seconds: float
 
@@ -30,20 +34,44 @@ class Block:
 class Blocks:
     def __init__(self, database: Database, folder: Path, budget: int) -> None:
         self._database, self._folder, self._budget = database, folder, budget
+        self.cache: Cache[Tensors] = Cache()
 
-    def read(self, name: str) -> Block | None:
-        with self._database.reading() as db:
-            row = db.execute("SELECT checksum, size, seconds FROM blocks WHERE name = ?", [name]).fetchone()
-        if row is None:
-            return None
-        return Block(name, safetensors.numpy.load(self._sound_bytes(name, row[0], row[1])), row[2])
+    def read(self, names: Sequence[str], threads: int = 1, *, from_disk: bool = False) -> Iterator[Block]:
+        """The blocks in order, up to the first that is not stored. Raises on coming to a damaged one.
+
+        A block comes from RAM only if it still has its row and its file is untouched, whichever process has been at
+        work. Its tensors are read-only, as they are shared.
+        """
+        rows = self._rows(names)
+        stamps = {name: (row[0], settled_identity(self._path(name))) for name, row in rows.items()}
+        found = {name: None if from_disk else self.cache.get(name, stamps[name]) for name in rows}
+        wanted = [name for name, tensors in found.items() if tensors is None]
+        readers = min(threads, _MOST_READERS, sum(rows[name][1] for name in wanted) // _BYTES_A_READER)
+        damage: dict[str, DamagedBlock] = {}
+
+        def load(name: str) -> None:
+            self.cache.discard(name)
+            try:
+                found[name] = read_tensors(self._path(name), *rows[name][:2])
+            except DamagedBlock as error:
+                damage[name] = error
+
+        _for_each(load, wanted, readers)
+        # Backwards, so that the start of a chain, without which the rest is useless, is the last to be dropped.
+        for name, tensors in reversed(found.items()):
+            if tensors is not None and stamps[name][1]:
+                self.cache.keep(name, stamps[name], tensors, rows[name][1])
+        for name, tensors in found.items():
+            if tensors is None:
+                raise damage[name]
+            yield Block(name, tensors, rows[name][2])
 
     def write(self, entry_id: str, block: Block) -> bool:
         """Stores the block for an entry, unless it is there and sound. False if the entry is gone."""
         data = safetensors.numpy.save(dict(block.tensors))
         expected = checksum(data)
         try:
-            self._sound_bytes(block.name, expected, len(data))
+            read_tensors(self._path(block.name), expected, len(data))
         except DamagedBlock:
             with self._database.reading() as db:
                 self._require_room(db, block.name, len(data))
@@ -75,6 +103,7 @@ class Blocks:
         with self._database.writing(durable=False) as db:
             for name in names:
                 if not db.table("blocks").count_where("name = ?", [name]):
+                    self.cache.discard(name)
                     self._path(name).unlink(missing_ok=True)
 
     def _record(self, entry_id: str, block: Block, expected: str, size: int) -> bool:
@@ -96,16 +125,34 @@ class Blocks:
                 f"The disk budget of {self._budget:,} bytes is spent. Raise disk_budget, or forget entries."
             )
 
-    def _sound_bytes(self, name: str, expected: str, size: int) -> bytes:
-        path = self._path(name)
-        try:
-            with path.open("rb") as file:
-                data = file.read(size + 1)
-        except OSError as error:
-            raise DamagedBlock(f"{path}: {error.strerror}") from error
-        if checksum(data) != expected:
-            raise DamagedBlock(f"{path} does not match its checksum")
-        return data
+    def _rows(self, names: Sequence[str]) -> dict[str, tuple[str, int, float]]:
+        rows = {}
+        with self._database.reading() as db:
+            for index, name in enumerate(names):
+                row = db.execute("SELECT checksum, size, seconds FROM blocks WHERE name = ?", [name]).fetchone()
+                if row is None:
+                    for gone in names[index:]:
+                        self.cache.discard(gone)
+                    break
+                rows[name] = row
+        return rows
 
     def _path(self, name: str) -> Path:
         return self._folder / name[:2] / f"{name}.safetensors"
+
+
+def _for_each(work: Callable[[str], None], names: list[str], threads: int) -> None:
+    """The calling thread takes its share, and all of it if no other can start."""
+    queue = iter(names)
+
+    def drain() -> None:
+        for name in queue:
+            work(name)
+
+    with ThreadPoolExecutor(max(threads - 1, 1)) as pool:
+        helpers = []
+        with suppress(RuntimeError):
+            helpers = [pool.submit(drain) for _ in range(threads - 1)]
+        drain()
+        for helper in helpers:
+            helper.result()

@@ -196,7 +196,11 @@ def test_stats_count_real_work(store, tiny):
         memory.solve("Name a bird.")
         stats = memory.stats()
         assert memory.using("other").stats().saved_tokens == 0
-    assert {name: route.calls for name, route in stats.routes.items()} == {"replay": 2, "graft": 1, "cold": 1}
+    assert {name: route.calls for name, route in stats.routes.items() if route.calls} == {
+        "replay": 2,
+        "graft": 1,
+        "cold": 1,
+    }
     assert stats.routes["replay"].saved_tokens == found.usage.prefilled_tokens + found.usage.generated_tokens
     assert stats.routes["graft"].saved_tokens == grafted.usage.grafted_tokens > 0
     assert stats.routes["cold"].seconds == found.usage.seconds

@@ -1,0 +1,62 @@
+"""Reads a block's file into memory that the engine can use as it is."""
+
+import time
+from collections.abc import Mapping
+from io import BytesIO
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_128
+
+from ..buffers import borrow
+from ..tensors import dtype_of, read_header
+
+Tensors = Mapping[str, NDArray[Any]]
+
+# Each piece is hashed while it is still in the processor's cache.
+_PIECE_BYTES = 2**19
+_ALIGNMENT = 64
+
+
+class DamagedBlock(Exception):
+    pass
+
+
+def read_tensors(path: Path, checksum: str, size: int) -> Tensors:
+    """Read-only views of one checked copy. A mapping would be quicker, but could change after it was checked."""
+    found = xxh3_128()
+    try:
+        with path.open("rb") as file:
+            # The file is placed so that its tensors, and not its header, start on a cache line.
+            header = 8 + int.from_bytes(file.peek(8)[:8], "little")
+            data = borrow(size + _ALIGNMENT)[-header % _ALIGNMENT :][:size]
+            for start in range(0, size, _PIECE_BYTES):
+                piece = data[start : start + _PIECE_BYTES].data
+                found.update(piece[: file.readinto(piece)])
+            found.update(file.read(1))
+    except OSError as error:
+        raise DamagedBlock(f"{path}: {error.strerror}") from error
+    if found.hexdigest() != checksum:
+        raise DamagedBlock(f"{path} does not match its checksum")
+    data.flags.writeable = False
+    return MappingProxyType(
+        {
+            name: np.frombuffer(data[extent.start : extent.end].data, dtype_of(extent.type)).reshape(extent.shape)
+            for name, extent in read_header(BytesIO(data[:header].tobytes()).read).items()
+        }
+    )
+
+
+def settled_identity(path: Path) -> tuple[int, ...] | None:
+    """Changes whenever the contents do. None if the file is missing, or so new that it could change within a tick."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    tick = 20_000_000 if status.st_ctime_ns % 10**9 else 2 * 10**9
+    if time.time_ns() - status.st_ctime_ns < tick:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
