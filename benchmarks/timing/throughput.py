@@ -1,0 +1,126 @@
+"""Prefill, decoding, guessing and a whole task."""
+
+import random
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from statistics import median
+from unittest.mock import patch
+
+import numpy as np
+import torch
+
+from kvmemory import Memory
+from kvmemory.demo.steps import verifier_for
+from kvmemory.demo.tasks import KINDS, SYSTEM
+from kvmemory.engine import base
+
+from .bandwidth import Reader
+from .rig import Rig, Row, duration, faster, medians, target, timed
+from .stock import Stock
+
+_CONTEXT, _DECODED, _UNGUESSABLE = 128, 24, 128
+
+
+def _rate(tokens: int) -> Callable[[float], str]:
+    return lambda seconds: f"{tokens / seconds:.{1 if tokens < 100 * seconds else 0}f} tokens/s"
+
+
+def decode(rig: Rig) -> Iterator[Row]:
+    engine, prompt = rig.engine, rig.tokens(_CONTEXT)
+
+    def greedy(forward: Callable[..., np.ndarray], state: object) -> float:
+        def run(logits: np.ndarray) -> None:
+            for _ in range(_DECODED):
+                logits = forward([int(logits.argmax())], state)
+
+        return timed(run, forward(prompt, state))
+
+    sides = {
+        "ours": lambda: greedy(engine.forward, engine.new_state()),
+        "read": Reader(rig.weight_bytes, rig.options.threads).seconds,
+    }
+    found = medians(rig.options.rounds, sides | rig.with_stocks(lambda stock: greedy(stock.forward, stock.new_cache())))
+    yield faster("decode without guessing, against stock", found, must=3, show=_rate(_DECODED))
+    read = found["read"] * _DECODED
+    ours, limit = (f"{rig.weight_bytes * _DECODED / each / 1e9:.1f} GB/s" for each in (found["ours"], read))
+    share = read / found["ours"]
+    yield Row("the same, against the memory-read limit", ours, limit, f"{share:.0%}", goal=target("80%", share >= 0.8))
+
+
+def prefill(rig: Rig, length: int) -> Iterator[Row]:
+    engine, prompt = rig.engine, rig.tokens(length)
+    sides = {"ours": lambda: timed(engine.forward, prompt, engine.new_state())}
+    sides |= rig.with_stocks(lambda stock: timed(stock.forward, prompt, stock.new_cache()))
+    found = medians(rig.options.rounds if length < 1000 else rig.long_rounds, sides)
+    yield faster(f"prefill of {length:,} tokens, against stock", found, 1.2, 1.5, _rate(length))
+
+
+def closeness(rig: Rig) -> Iterator[Row]:
+    prompt, stock = rig.tokens(512), rig.stocks["float32"]
+    expected = stock.forward(prompt, stock.new_cache(), len(prompt))
+    found = rig.engine.score(prompt, rig.engine.new_state(), len(prompt))
+    expected, found = (torch.from_numpy(each).double().log_softmax(-1) for each in (expected, found))
+    divergence = (expected.exp() * (expected - found)).sum(-1).mean()
+    rig.notes.append(
+        f"Over {len(prompt)} positions, the mean KL divergence from stock is {divergence:.1e}, and the top token is "
+        f"the same at {(expected.argmax(-1) == found.argmax(-1)).sum()}."
+    )
+    yield from ()
+
+
+def task(rig: Rig) -> Iterator[Row]:
+    """Our time includes recall, running the program and the deposit. Stock only generates."""
+    engine, seconds, passed = rig.engine, [], 0
+    with tempfile.TemporaryDirectory() as store, Memory(store, engine) as memory:
+        for kind in KINDS:
+            first = kind.instances[0]
+            memory.deposit(first.task, kind.solution, verifier=verifier_for(first), system=SYSTEM)
+        for kind in KINDS[: rig.options.rounds + 1]:
+            first, new = kind.instances[:2]
+            turns = ("system", SYSTEM), ("user", first.task), ("assistant", kind.solution), ("user", new.task)
+            prompt = engine.chat.encode([{"role": role, "content": text} for role, text in turns])
+            solve = partial(memory.solve, new.task, verifier=verifier_for(new), system=SYSTEM, attempts=1)
+            results = []
+
+            def theirs(stock: Stock, prompt: list[int] = prompt) -> float:
+                return timed(stock.generate, prompt, 512)
+
+            ours = partial(timed, lambda solve=solve, results=results: results.append(solve()))
+            seconds.append(medians(1, {"ours": ours} | rig.with_stocks(theirs)))
+            cold = base.logits_sha256(engine.forward(prompt, engine.new_state()))
+            assert (results[0].route, results[0].logits_sha256) == ("graft", cold), "the prompts differ"
+            passed += bool(results[0].verdict)
+    rig.notes.append(f"{passed} of the {len(seconds)} new instances passed their verifier.")
+    found = {side: median(each[side] for each in seconds) for side in seconds[0]}
+    yield faster("a new instance of a remembered task, against stock", found, 5, 10)
+
+
+def guessing(rig: Rig) -> Iterator[Row]:
+    """The reply is made to be the prompt's tokens in random order, so there is always a match and it misleads."""
+    engine, prompt = rig.engine, rig.tokens(512)
+    words = sorted(set(prompt) - engine.chat.stop_tokens)
+    script = prompt + random.Random(0).choices(words, k=_UNGUESSABLE)
+    states, rounds = {guess: engine.new_state() for guess in (True, False)}, []
+    with patch.object(base, "choose", lambda logits, seed, position: script[position]):
+        for _ in range(rig.long_rounds):
+            replies, seconds = {}, Counter()
+            for guess, state in states.items():
+                state.truncate(len(prompt) - 1)
+                logits = engine.forward(prompt[len(state) :], state)
+                replies[guess] = engine.generate(logits, state, _UNGUESSABLE, guess=guess)
+            for _ in range(_UNGUESSABLE):  # They take turns by the pass, as the difference is small beside the drift.
+                for guess, reply in replies.items():
+                    seconds[guess] += timed(next, reply, None)
+            rounds.append(seconds)
+    on, off = (median(each[guess] for each in rounds) for guess in (True, False))
+    change = round(100 * (median(each[True] / each[False] for each in rounds) - 1), 1)
+    row = Row("guessing where guesses fail, against no guessing", duration(on), duration(off))
+    yield replace(
+        row,
+        result=f"{abs(change)}% {'slower' if change > 0 else 'faster'}",
+        must=target("5% slower", change <= 5),
+        goal=target("no slower", change <= 0),
+    )
