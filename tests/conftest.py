@@ -1,6 +1,7 @@
 import os
 
 import pytest
+from endpoint import scripted, transformers_serve
 from hypothesis import settings
 from support import SMOLLM, save_model
 
@@ -16,8 +17,8 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def no_settings_from_outside(monkeypatch):
-    monkeypatch.delenv("KVMEMORY_STORE", raising=False)
-    monkeypatch.delenv("KVMEMORY_MODEL", raising=False)
+    for name in "KVMEMORY_STORE", "KVMEMORY_MODEL", "KVMEMORY_BASE_URL", "OPENAI_API_KEY":
+        monkeypatch.delenv(name, raising=False)
 
 
 @pytest.fixture(scope="session")
@@ -31,8 +32,27 @@ def tiny(tiny_folder):
 
 
 @pytest.fixture(scope="session")
+def roomy(tmp_path_factory):
+    """With a token for each byte, tools' schemas need a longer context."""
+    return load_engine(save_model(tmp_path_factory.mktemp("roomy"), max_position_embeddings=8192), threads=1)
+
+
+@pytest.fixture(scope="session")
 def smollm():
     return load_engine(SMOLLM, threads=2)
+
+
+@pytest.fixture(scope="session")
+def served(tmp_path_factory):
+    """The URL of a real OpenAI-compatible server."""
+    with transformers_serve(SMOLLM, tmp_path_factory.mktemp("serve") / "log") as url:
+        yield url
+
+
+@pytest.fixture
+def endpoint():
+    with scripted() as server:
+        yield server
 
 
 @pytest.fixture
