@@ -9,7 +9,7 @@ from pathlib import Path
 
 from common import parser, print_setting
 from timing import grafts, processes, throughput
-from timing.rig import LONG_ROUNDS, Rig
+from timing.rig import Rig
 
 from kvmemory import KVMemoryError
 
@@ -30,7 +30,7 @@ ROWS = {
 def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS), help="run only these")
-    arguments.add_argument("--rounds", type=int, default=5, help=f"long runs take at most {LONG_ROUNDS} (default: 5)")
+    arguments.add_argument("--rounds", type=int, default=3, help="how often each side runs (default: 3)")
     arguments.add_argument(
         "--bfloat16",
         action=argparse.BooleanOptionalAction,

@@ -76,7 +76,7 @@ def graft(rig: Rig) -> Iterator[Row]:
     rounds: list[dict[str, float]] = []
     with tempfile.TemporaryDirectory(dir=rig.options.scratch) as folder:
         stored = _Stored(rig, Path(folder), solution)
-        for _ in range(rig.long_rounds):
+        for _ in range(rig.options.rounds):
             state = engine.new_state()
             found = {"cold": timed(engine.forward, prefix, state)}
             if not rounds:
@@ -124,9 +124,9 @@ def curve(rig: Rig) -> Iterator[Row]:
                 "graft from disk": stored.ours,
                 "stock restoring its cache": partial(stored.theirs, stock),
             }
-            point = {"our cold run": cold} | medians(rig.long_rounds, sides)
+            point = {"our cold run": cold} | medians(rig.options.rounds, sides)
             if hasattr(os, "posix_fadvise"):
-                point |= medians(rig.long_rounds, {"graft, cold page cache": partial(stored.ours, evict=True)})
+                point |= medians(rig.options.rounds, {"graft, cold page cache": partial(stored.ours, evict=True)})
             points.append(point)
         stored.memory.close()
     draw(lengths, {name: [point[name] for point in points] for name in points[0]}, rig.options.figure)

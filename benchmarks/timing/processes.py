@@ -61,7 +61,7 @@ def start(rig: Rig) -> Iterator[Row]:
         return _run(rig, code, messages, *rest)[0]
 
     sides = {"ours": partial(seconds, _OURS + _START)}
-    found = medians(rig.long_rounds, sides | {dtype: partial(seconds, _STOCK_START, dtype) for dtype in rig.dtypes})
+    found = medians(rig.options.rounds, sides | {dtype: partial(seconds, _STOCK_START, dtype) for dtype in rig.dtypes})
     yield faster("second start, from launch to the first token, against stock", found, 1, 3)
 
 

@@ -15,8 +15,6 @@ from kvmemory.engine.checkpoint import Checkpoint
 from .stock import Stock
 
 TEXT = "\n\n".join(f"{each.task}\n{kind.solution}" for kind in KINDS for each in kind.instances)
-# A run that takes many seconds varies less, and is repeated at most this often.
-LONG_ROUNDS = 3
 
 
 @dataclass(frozen=True)
@@ -35,7 +33,6 @@ class Rig:
         self.options, self.engine = options, load_engine(options.model, numerics="ordered", threads=options.threads)
         self.weight_bytes = sum(path.stat().st_size for path in Checkpoint.find(options.model).weight_files())
         self.dtypes = ["float32", "bfloat16"] if options.bfloat16 else ["float32"]
-        self.long_rounds = min(options.rounds, LONG_ROUNDS)
         # Sentences that follow the table.
         self.notes: list[str] = []
 

@@ -21,7 +21,7 @@ from .bandwidth import Reader
 from .rig import Rig, Row, duration, faster, medians, target, timed
 from .stock import Stock
 
-_CONTEXT, _DECODED, _UNGUESSABLE = 128, 24, 128
+_CONTEXT, _DECODED, _UNGUESSABLE = 128, 24, 96
 
 
 def _rate(tokens: int) -> Callable[[float], str]:
@@ -54,7 +54,8 @@ def prefill(rig: Rig, length: int) -> Iterator[Row]:
     engine, prompt = rig.engine, rig.tokens(length)
     sides = {"ours": lambda: timed(engine.forward, prompt, engine.new_state())}
     sides |= rig.with_stocks(lambda stock: timed(stock.forward, prompt, stock.new_cache()))
-    found = medians(rig.options.rounds if length < 1000 else rig.long_rounds, sides)
+    # A run of a minute varies less than one of a second.
+    found = medians(rig.options.rounds + 2 if length < 1000 else max(rig.options.rounds - 1, 1), sides)
     yield faster(f"prefill of {length:,} tokens, against stock", found, 1.2, 1.5, _rate(length))
 
 
@@ -105,7 +106,7 @@ def guessing(rig: Rig) -> Iterator[Row]:
     script = prompt + random.Random(0).choices(words, k=_UNGUESSABLE)
     states, rounds = {guess: engine.new_state() for guess in (True, False)}, []
     with patch.object(base, "choose", lambda logits, seed, position: script[position]):
-        for _ in range(rig.long_rounds):
+        for _ in range(rig.options.rounds):
             replies, seconds = {}, Counter()
             for guess, state in states.items():
                 state.truncate(len(prompt) - 1)

@@ -93,7 +93,7 @@ class Engine(ABC):
         """
         stop = self.chat.stop_tokens
         end = min(len(state) + max_new_tokens, self.context_length)
-        guesser = Guesser(state.tokens)
+        guesser = None
         guesses: list[int] = []
         rows = logits[None]
         position = len(state)
@@ -109,6 +109,8 @@ class Engine(ABC):
             yield settled
             if token in stop or position == end:
                 return
-            guesser.extend(settled)
-            guesses = guesser.guess(end - position - 1) if guess else []
+            if guess:
+                guesser = guesser or Guesser(state.tokens)  # Only now, so that the first token does not wait for it.
+                guesser.extend(settled)
+                guesses = guesser.guess(end - position - 1)
             rows = self.score([token, *guesses], state, 1 + len(guesses))

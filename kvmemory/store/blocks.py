@@ -43,7 +43,8 @@ class Blocks:
         work. Its tensors are read-only, as they are shared.
         """
         rows = self._rows(names)
-        stamps = {name: (row[0], settled_identity(self._path(name))) for name, row in rows.items()}
+        paths = {name: self._path(name) for name in rows}
+        stamps = {name: (row[0], settled_identity(paths[name])) for name, row in rows.items()}
         found = {name: None if from_disk else self.cache.get(name, stamps[name]) for name in rows}
         wanted = [name for name, tensors in found.items() if tensors is None]
         readers = min(threads, _MOST_READERS, sum(rows[name][1] for name in wanted) // _BYTES_A_READER)
@@ -52,7 +53,7 @@ class Blocks:
         def load(name: str) -> None:
             self.cache.discard(name)
             try:
-                found[name] = read_tensors(self._path(name), *rows[name][:2])
+                found[name] = read_tensors(paths[name], *rows[name][:2])
             except DamagedBlock as error:
                 damage[name] = error
 
