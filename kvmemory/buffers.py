@@ -32,17 +32,16 @@ def borrow(size: int) -> NDArray[np.uint8]:
     return loan
 
 
-def release_spare() -> None:
-    _spare.clear()
+def spare_bytes() -> int:
+    return sum(size * len(buffers) for size, buffers in _spare.copy().items())
 
 
 def _take_back(raw: NDArray[np.uint8]) -> None:
     # The size that came back last goes to the end, so the longest unused is the first to be dropped.
     _spare[len(raw)] = same = _spare.pop(len(raw), deque())
     same.append(raw)
-    kinds = list(_spare.copy().items())
-    excess = sum(size * len(buffers) for size, buffers in kinds) - _MOST_SPARE_BYTES
-    for size, buffers in kinds:
+    excess = spare_bytes() - _MOST_SPARE_BYTES
+    for size, buffers in _spare.copy().items():
         with suppress(IndexError):
             while excess > 0:
                 buffers.popleft()

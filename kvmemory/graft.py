@@ -45,6 +45,8 @@ class Shelf:
         """Stores the state as the entry's. Returns why it could not, or "": the entry does without."""
         try:
             for index, (name, part) in enumerate(self._chain(state.tokens)):
+                if self._store.blocks.share(entry_id, name):
+                    continue
                 block = Block(name, state.export_block(index), seconds_per_token * len(part))
                 if not self._store.blocks.write(entry_id, block):
                     return "its state was not stored, as it was forgotten meanwhile"

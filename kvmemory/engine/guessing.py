@@ -4,13 +4,13 @@ import sys
 from collections.abc import Iterable
 
 # For a match of at least this many tokens, the chance that the next one matches too, until the reply shows otherwise.
-_PRIOR = {8: 0.9, 4: 0.75, 3: 0.6, 2: 0.45, 1: 0.25}
+_PRIOR = {8: 0.93, 4: 0.6, 3: 0.6, 2: 0.55, 1: 0.3}
 _LONGEST = max(_PRIOR)
 # How far one outcome moves a chance.
-_LEARNING = 0.15
+_LEARNING = 0.06
 # A guess costs a row of arithmetic, so it is made only if it and those before it are this likely to stand. With the
 # token already chosen, five guesses ride almost free on the reading of the weights, and each further one does not.
-_WORTH = [0.15] * 5 + [0.3] * 12
+_WORTH = [0.15] * 5 + [0.35] * 6
 
 
 class Guesser:

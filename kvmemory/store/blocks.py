@@ -83,11 +83,19 @@ class Blocks:
                 raise StoreError(f"Cannot write to {self._folder}: {error.strerror}. Check the disk.") from error
         kept = False
         try:
-            kept = self._record(entry_id, block, expected, len(data))
+            kept = self._record(entry_id, block.name, expected, len(data), block.seconds)
         finally:
             if not kept:
                 self.remove_files([block.name])
         return kept
+
+    def share(self, entry_id: str, name: str) -> bool:
+        """Gives the entry a block that is known to be sound, without its bytes. False if it has to be written."""
+        with self._database.writing(durable=False):
+            row = self._rows([name]).get(name)
+            if row is None or self.cache.get(name, (row[0], settled_identity(self._path(name)))) is None:
+                return False
+            return self._record(entry_id, name, *row)
 
     def release(self, entry_id: str) -> list[str]:
         """Drops the rows of the blocks that only this entry uses, and returns their names."""
@@ -107,16 +115,16 @@ class Blocks:
                     self.cache.discard(name)
                     self._path(name).unlink(missing_ok=True)
 
-    def _record(self, entry_id: str, block: Block, expected: str, size: int) -> bool:
+    def _record(self, entry_id: str, name: str, expected: str, size: int, seconds: float) -> bool:
         with self._database.writing(durable=False) as db:
             if not db.table("entries").count_where("id = ?", [entry_id]):
                 return False
-            self._require_room(db, block.name, size)
+            self._require_room(db, name, size)
             db.execute(
                 "INSERT INTO blocks VALUES (?, ?, ?, ?) ON CONFLICT (name) DO UPDATE SET checksum = excluded.checksum",
-                [block.name, expected, size, block.seconds],
+                [name, expected, size, seconds],
             )
-            db.execute("INSERT OR IGNORE INTO entry_blocks VALUES (?, ?)", [entry_id, block.name])
+            db.execute("INSERT OR IGNORE INTO entry_blocks VALUES (?, ?)", [entry_id, name])
             return True
 
     def _require_room(self, db: sqlite_utils.Database, name: str, size: int) -> None:

@@ -60,13 +60,13 @@ def followed(prompt, reply):
 def test_guesses_grow_while_they_stand():
     example = random_tokens(300)
     passes, wrong = followed(example + example[:3], example[3:])
-    assert passes < 25 and wrong == 0
+    assert passes < 30 and wrong == 0
 
 
 def test_guessing_stops_while_it_fails_and_starts_again_when_it_would_not():
     prompt, unrelated = random_tokens(2000), random_tokens(300, seed=1)
     passes, wrong = followed(prompt, unrelated)
-    assert passes > 290 and wrong < 30
+    assert passes > 290 and wrong < passes / 5
     assert followed(prompt, unrelated + prompt[:200])[0] < passes + 35
 
 

@@ -71,8 +71,9 @@ def test_free_memory_is_the_limit_less_what_cannot_be_reclaimed(container, tiny_
 def test_a_state_that_would_outgrow_memory_is_refused_and_left_alone(tiny, monkeypatch):
     monkeypatch.setattr(limits, "free_memory", lambda: 100_000)
     monkeypatch.setattr(ordered, "_UNCHECKED_BYTES", 0)
+    monkeypatch.setattr(ordered, "spare_bytes", lambda: 0)
     state = tiny.new_state()
     tiny.forward(random_tokens(10), state)
-    with pytest.raises(ModelError, match="state of 900 more tokens"):
+    with pytest.raises(ModelError, match="state to 910 tokens"):
         tiny.forward(random_tokens(900), state)
     assert len(state) == 10

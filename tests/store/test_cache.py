@@ -63,6 +63,15 @@ def test_blocks_that_another_process_forgot_are_not_served(stocked, store):
     assert (len(stocked.restore()[0]), stocked.cache.size) == (0, 0)
 
 
+def test_a_new_entry_shares_cached_blocks_without_reading_them_and_keeps_them_alive(stocked, tiny):
+    state, _ = stocked.restore()
+    other = stocked.memory.deposit("Name a bird.", "Wren", verifier=accept).entry_id
+    stocked.read.clear()
+    assert (stocked.shelf.save(other, state, 0), stocked.read) == ("", [])
+    stocked.memory.forget(stocked.entry_id)
+    assert logits_sha256(tiny.forward([5], stocked.restore(from_disk=True)[0])) == cold_hash(tiny, [*stocked.tokens, 5])
+
+
 def test_forgetting_empties_the_cache(stocked):
     stocked.restore()
     assert stocked.cache.size > 0

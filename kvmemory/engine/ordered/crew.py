@@ -35,16 +35,16 @@ class Crew:
         renew_in_children(self)
 
     def renew(self) -> None:
-        self._turn, self._next = threading.Lock(), threading.Lock()
+        self.turn, self._next = threading.Lock(), threading.Lock()
         self._helpers = ThreadPoolExecutor(max(self.threads - 1, 1), thread_name_prefix="kvmemory")
 
     @contextmanager
-    def turn(self) -> Iterator[None]:
+    def taking_turn(self) -> Iterator[None]:
         """One pass already fills every core, so Python threads take turns."""
         with ExitStack() as held:
             # A waiting thread holds `_next`, so the one whose turn ends cannot take another before it.
             with self._next:
-                held.enter_context(self._turn)
+                held.enter_context(self.turn)
             yield
 
     def run(self, work: Callable[[int, Place], None]) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from ...buffers import spare_bytes
 from ...digest import digest
 from ...errors import InputError, ModelError
 from ...progress import working
@@ -27,7 +28,7 @@ from .tiles import missing_instructions
 # Part of the fingerprint. Raise it with any change to the bits of the state or to the layout of a block.
 NUMERICS = "ordered-1"
 _PASS_TOKENS = 96
-# Asking how much memory is free takes about a millisecond, so a state that grows by less than this does not.
+# Asking how much memory is free takes about a millisecond, so it is done once for this much new state.
 _UNCHECKED_BYTES = 2**25
 
 
@@ -52,6 +53,7 @@ class OrderedEngine(Engine):
             score_scale=np.float32(1) / np.sqrt(np.float32(spec.score_divisor or spec.head_size)),
             gelu=spec.activation == "gelu",
         )
+        self._unchecked_bytes = 0
         self._crew = Crew(self.threads)
         # These belong to whoever has the crew's turn.
         self._rotary = Rotary(spec.head_size, spec.theta, spec.scaling)
@@ -79,8 +81,7 @@ class OrderedEngine(Engine):
         tokens = self._checked(token_ids, len(state))
         if not 1 <= last <= len(tokens):
             raise InputError(f"Cannot return logits for {last} of {len(tokens)} tokens. Ask for 1 to {len(tokens)}.")
-        if (growth := state.growth(len(state) + len(tokens))) > _UNCHECKED_BYTES:
-            require_memory(growth, f"The state of {len(tokens):,} more tokens", "Shorten the prompt, or free memory.")
+        self._require_room(state, len(state) + len(tokens))
         logits = np.empty((last, padded(self._spec.vocabulary)), np.float32)
         unscored = len(tokens) - last
         for first in range(0, len(tokens), _PASS_TOKENS):
@@ -90,6 +91,13 @@ class OrderedEngine(Engine):
 
     def _require_memory(self, size: int) -> None:
         require_memory(size, f"The model {self._name!r}", "Use a smaller model, or free memory.")
+
+    def _require_room(self, state: OrderedState, length: int) -> None:
+        self._unchecked_bytes += (growth := state.growth(length))
+        if growth and self._unchecked_bytes > _UNCHECKED_BYTES:
+            size = max(growth, _UNCHECKED_BYTES) - spare_bytes()
+            require_memory(size, f"Growing the state to {length:,} tokens", "Shorten the prompt, or free memory.")
+            self._unchecked_bytes = 0
 
     def _checked(self, token_ids: Sequence[int], start: int) -> NDArray[np.int64]:
         tokens = np.asarray(token_ids)
@@ -107,7 +115,7 @@ class OrderedEngine(Engine):
     def _pass(self, tokens: NDArray[np.int64], state: OrderedState, logits: Floats) -> None:
         start, end = len(state), len(state) + len(tokens)
         pages, overflow = state.reserve(end), np.zeros(1, np.int64)
-        with self._crew.turn():
+        with self._crew.taking_turn():
             rooms, rows = self._rooms_for(end), Activations(*(each[: len(tokens)] for each in self._rows))
             turns = self._rotary.turns(start, len(tokens)), self._local_rotary.turns(start, len(tokens))
             rows.residual[:] = rows.update[:] = 0
