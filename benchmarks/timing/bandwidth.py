@@ -1,21 +1,15 @@
 """How fast this many threads can read memory and do nothing with it. Decoding reads every weight for each token."""
 
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import numpy as np
-from numba import njit, types
+from numba import njit
 
-from kvmemory.engine.ordered.lanes import instruction, lane, load, prefetch, splat
+from kvmemory.engine.ordered.lanes import fetch, lane, load, splat
 
 from .rig import timed
 
 _AHEAD = 2**14
-
-
-@instruction(types.void, types.int64)
-def _fetch(builder: Any, address: Any) -> None:
-    prefetch(builder, address)
 
 
 @njit(nogil=True)
@@ -25,8 +19,8 @@ def _read(start: int, size: int, streams: int, fetching: bool) -> float:
         for stream in range(streams):
             at = start + stream * length + offset
             if fetching:
-                _fetch(at + _AHEAD)
-                _fetch(at + _AHEAD + 64)
+                fetch(at + _AHEAD)
+                fetch(at + _AHEAD + 64)
             sums = sums + (load(at) + load(at + 64))
     return lane(sums, 0)
 

@@ -5,13 +5,28 @@ from typing import Any
 import numpy as np
 
 from .crew import JOB, THREADS, Place, claim
-from .lanes import LANES, Address, Lanes, as_exponent, fma, if_less, kernel, lane, lane_numbers, load, splat, store
+from .lanes import (
+    LANES,
+    Address,
+    Lanes,
+    as_exponent,
+    fetch,
+    fma,
+    if_less,
+    kernel,
+    lane,
+    lane_numbers,
+    load,
+    splat,
+    store,
+)
 from .layout import STRIP, Floats, Shape, line_bytes, line_inputs
 from .tiles import TILE_ROWS, multiply
 
 VECTOR_BYTES = 4 * LANES
 # Every tile takes its turn at this much of a strip while it is in the first-level cache.
 _PIECE_BYTES = 2**14
+_PAGE_BYTES = 2**12
 
 
 @kernel
@@ -87,10 +102,13 @@ def _times_strip(
             for at in range(0, 4 * STRIP, VECTOR_BYTES):
                 store(out + row * out_row + at, load(matrix.bias + 4 * STRIP * index + at))
     size = matrix.lines * line
-    strip, pieces = matrix.weights + index * size, -(-size // _PIECE_BYTES)
+    strip, beyond, pieces = matrix.weights + index * size, matrix.weights + following * size, -(-size // _PIECE_BYTES)
     for number in range(pieces):
         first, end = matrix.lines * number // pieces, matrix.lines * (number + 1) // pieces
-        ahead = strip + end * line if end < matrix.lines else matrix.weights + following * size
+        ahead = strip + end * line if end < matrix.lines else beyond
+        # One line from each page of the piece after that, so that its addresses are translated in good time.
+        for at in range(end * line + _PIECE_BYTES, (2 * end - first) * line + _PIECE_BYTES, _PAGE_BYTES):
+            fetch(strip + at if at < size else beyond + at - size)
         source, piece = x + 4 * first * line_inputs(matrix.kind), strip + first * line
         multiply(matrix.kind, rows, source, x_row, piece, line, out, out_row, end - first, biased or first > 0, ahead)
 

@@ -91,6 +91,11 @@ def store_half(builder: Any, address: Any, value: Any) -> None:
     builder.store(builder.bitcast(builder.fptrunc(value, ir.HalfType()), I16), pointer(builder, address, I16))
 
 
+@instruction(types.void, types.int64)
+def fetch(builder: Any, address: Any) -> None:
+    prefetch(builder, address)
+
+
 @instruction(_LANES, types.int64)
 def load(builder: Any, address: Any) -> Any:
     return builder.load(pointer(builder, address, VECTOR), align=4)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ...progress import working
 from ..weights import Weights
-from .layout import HEAD, KINDS, LAYER, STRIP, Floats, aligned_zeros, line_inputs, padded, widened
+from .layout import HEAD, KINDS, LAYER, STRIP, Floats, line_inputs, padded, widened
 from .names import MATRIX_PARTS, find_names, gain_names
 from .spec import Spec
 
@@ -57,7 +57,9 @@ class PackedModel:
     @contextmanager
     def loading(self, threads: int) -> Iterator[None]:
         """Loads on leaving. Meanwhile other threads have the system map the memory, which can take as long."""
-        memory, threads = aligned_zeros((self.size,), np.uint8), min(threads, _MOST_THREADS)
+        # numpy would ask for huge pages. They speed a pass up little, and a virtual machine is slow to supply them.
+        memory = np.frombuffer(mmap.mmap(-1, self.size, access=mmap.ACCESS_COPY), np.uint8)
+        threads = min(threads, _MOST_THREADS)
         pool = ThreadPoolExecutor(threads)
         try:
             mapping = pool.map(_touch, np.array_split(memory, threads))
