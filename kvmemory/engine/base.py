@@ -39,7 +39,7 @@ class State(Protocol):
         """A copy of the state of one block of tokens. The last block may be short."""
 
     def append_block(self, tokens: Sequence[int], tensors: Tensors) -> None:
-        """Takes over an exported block. The state must end where that block began."""
+        """Takes over an exported block, where it began. Read-only tensors are shared, and never written."""
 
 
 class Engine(ABC):
@@ -49,6 +49,8 @@ class Engine(ABC):
     grain = 1
     # Why this model's state cannot be grafted exactly, or "". Such a model takes the text route.
     inexact = ""
+    # How many threads work on the engine's behalf, in reading stored state too.
+    threads = 1
 
     @property
     @abstractmethod
@@ -91,7 +93,7 @@ class Engine(ABC):
         """
         stop = self.chat.stop_tokens
         end = min(len(state) + max_new_tokens, self.context_length)
-        guesser = Guesser(state.tokens)
+        guesser = None
         guesses: list[int] = []
         rows = logits[None]
         position = len(state)
@@ -107,6 +109,8 @@ class Engine(ABC):
             yield settled
             if token in stop or position == end:
                 return
-            guesser.extend(settled)
-            guesses = guesser.guess(end - position - 1) if guess else []
+            if guess:
+                guesser = guesser or Guesser(state.tokens)  # Only now, so that the first token does not wait for it.
+                guesser.extend(settled)
+                guesses = guesser.guess(end - position - 1)
             rows = self.score([token, *guesses], state, 1 + len(guesses))
