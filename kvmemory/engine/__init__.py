@@ -1,32 +1,78 @@
 """Tokens in, logits and state out. Knows nothing of verifiers or stores."""
 
 import os
+import re
 from typing import TYPE_CHECKING
 
-from ..errors import InputError
+from ..errors import InputError, ModelError
 
 if TYPE_CHECKING:
     from .base import Engine
+    from .checkpoint import Checkpoint
+
+_DTYPES = ("float32", "bfloat16", "float16")
 
 
 def load_engine(
-    model: str | os.PathLike[str], *, numerics: str = "auto", threads: int | None = None, device: str | None = None
+    model: str | os.PathLike[str],
+    *,
+    numerics: str = "auto",
+    threads: int | None = None,
+    device: str | None = None,
+    dtype: str | None = None,
 ) -> "Engine":
-    """Loads a checkpoint from a hub name or a folder. `threads` defaults to the cores that this process may use."""
+    """Loads a checkpoint from a hub name or a folder. `threads` defaults to the cores that this process may use.
+
+    "auto" takes the ordered engine where it applies, and otherwise the grid engine. Only the grid engine runs on a
+    `device` other than "cpu", and has a choice of `dtype`.
+    """
     if numerics not in ("auto", "ordered", "grid"):
         raise InputError(f"numerics is {numerics!r}. Use 'auto', 'ordered' or 'grid'.")
-    if numerics == "grid" or device not in (None, "cpu"):
-        raise InputError("This version has only the ordered engine, on the CPU. Leave out numerics and device.")
     if threads is not None and (not isinstance(threads, int) or not 1 <= threads <= 1024):
         raise InputError(f"threads is {threads!r}. Give a whole number from 1 to 1,024, or leave it out.")
+    # Through str, torch's own objects for these two serve as well.
+    device = "cpu" if device is None else str(device)
+    dtype = None if dtype is None else str(dtype).removeprefix("torch.")
+    if not re.fullmatch(r"cpu|cuda(:[0-9]{1,3})?", device):
+        raise InputError(f"device is {device!r}. Use 'cpu', 'cuda', or a numbered GPU such as 'cuda:1'.")
+    if dtype not in (None, *_DTYPES):
+        raise InputError(f"dtype is {dtype!r}. Use 'float32', 'bfloat16' or 'float16', or leave it out.")
+    option = f"device={device!r}" if device != "cpu" else f"dtype={dtype!r}" if dtype else ""
+    if option and numerics == "ordered":
+        raise InputError(f"The ordered engine does not implement {option}. Leave that out, or use numerics='grid'.")
 
-    # Imported here so that a process which only replays never pays for the compiler.
+    # Imported here so that a process which only replays never pays for the compiler, nor either engine for the other.
     from .checkpoint import Checkpoint
-    from .ordered.spec import read_spec
 
     checkpoint = Checkpoint.find(model)
+    need = f"{option or 'numerics=' + repr(numerics)} needs the grid engine"
+    if not option and numerics != "grid":
+        from .ordered.spec import Unsupported
+
+        try:
+            return _ordered(checkpoint, threads)
+        except Unsupported as refusal:
+            if numerics == "ordered":
+                raise
+            need = f"{str(refusal).partition('. ')[0].rstrip('.')}. It needs the grid engine"
+    try:
+        from .grid.engine import GridEngine
+    except ImportError as error:
+        raise ModelError(
+            f"{need}, which runs on torch and transformers ({error}). "
+            'Install them with `pip install -e ".[grid]"` in the clone of kvmemory.'
+        ) from error
+    return GridEngine(checkpoint, threads, device, dtype)
+
+
+def _ordered(checkpoint: "Checkpoint", threads: int | None) -> "Engine":
+    from .ordered.spec import Unsupported, read_spec
+
     spec = read_spec(checkpoint)
 
     from .ordered.engine import OrderedEngine
+    from .ordered.tiles import missing_instructions
 
+    if missing := missing_instructions():
+        raise Unsupported(f"This processor lacks {' and '.join(missing)}. The ordered engine needs one with AVX2.")
     return OrderedEngine(checkpoint, spec, threads)

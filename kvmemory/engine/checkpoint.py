@@ -2,7 +2,8 @@
 
 import json
 import os
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,8 @@ class Checkpoint:
     name: str
     folder: Path
     on_hub: bool
+    # The text of files that the folder lacks, converted from others that it has.
+    derived: Mapping[str, str] = field(default_factory=dict, compare=False)
 
     @classmethod
     def find(cls, model: str | os.PathLike[str]) -> "Checkpoint":
@@ -39,12 +42,19 @@ class Checkpoint:
         elif isinstance(model, os.PathLike) or folder.is_absolute() or name.startswith("."):
             raise ModelError(f"The model {name!r} is not a folder. Give the folder that holds its config.json.")
         else:
-            checkpoint = cls(name, _download_small_files(name), on_hub=True)
+            checkpoint = cls(name, _download_small_files(name, _SMALL_FILES), on_hub=True)
         if not (checkpoint.folder / "config.json").is_file():
             raise ModelError(f"The model {name!r} has no config.json. Give a checkpoint in the transformers format.")
         return checkpoint
 
+    def fetch(self, files: list[str]) -> None:
+        """Brings those of these small files that the hub has into the folder."""
+        if self.on_hub and not all((self.folder / file).exists() for file in files):
+            _download_small_files(self.name, files, self.folder.name)
+
     def text(self, file: str) -> str | None:
+        if file in self.derived:
+            return self.derived[file]
         try:
             return (self.folder / file).read_text(encoding="utf-8-sig")
         except FileNotFoundError:
@@ -85,12 +95,12 @@ class Checkpoint:
             hf_hub_download(self.name, file, revision=self.folder.name)
         except Exception as error:  # The hub's client raises its transport's errors, which share no base.
             raise ModelError(
-                f"Cannot download {file} of the model {self.name!r} ({_headline(error)}). "
+                f"Cannot download {file} of the model {self.name!r} ({headline(error)}). "
                 "Check the connection, and that the model has safetensors weights."
             ) from error
 
 
-def _download_small_files(name: str) -> Path:
+def _download_small_files(name: str, files: list[str], revision: str | None = None) -> Path:
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils import tqdm  # type: ignore[attr-defined]
 
@@ -99,14 +109,16 @@ def _download_small_files(name: str) -> Path:
             super().__init__(*args, **options | {"disable": True})  # type: ignore[no-untyped-call]
 
     try:
-        return Path(snapshot_download(name, allow_patterns=_SMALL_FILES, tqdm_class=Silent))
+        return Path(snapshot_download(name, revision=revision, allow_patterns=files, tqdm_class=Silent))
     except Exception as error:  # As in Checkpoint._download.
         raise ModelError(
-            f"The model {name!r} is not a folder, and the hub did not supply it ({_headline(error)}). "
+            f"The model {name!r} is not a folder, and the hub did not supply it ({headline(error)}). "
             "Check the name (such as HuggingFaceTB/SmolLM2-360M-Instruct) and the connection; "
             "a gated model needs `hf auth login`."
         ) from error
 
 
-def _headline(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+def headline(error: Exception) -> str:
+    """An error's first line, and the second if the first only announces it."""
+    first, *rest = str(error).strip().splitlines() or [type(error).__name__]
+    return (f"{first} {rest[0].strip()}" if first.endswith(":") and rest else first).rstrip(".")

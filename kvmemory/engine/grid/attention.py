@@ -1,0 +1,50 @@
+"""Attention with grouped heads that does not copy the keys and values once for each head of a group."""
+
+from typing import Any
+
+import torch
+from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.masking_utils import sdpa_mask
+
+FOLDED = "kvmemory_folded_sdpa"
+
+
+def folded(
+    query: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, mask: torch.Tensor | None, scale: float | None
+) -> torch.Tensor:
+    """A group's heads become more rows of one head. Takes [1, heads, rows, size], and gives [1, rows, heads, size]."""
+    _, heads, rows, size = query.shape
+    group = heads // keys.shape[1]
+    if mask is not None and rows > 1 and group > 1:
+        mask = mask.repeat(1, 1, group, 1)
+    query = query.reshape(1, -1, group * rows, size)
+    mixed = torch.nn.functional.scaled_dot_product_attention(query, keys, values, mask, scale=scale)
+    return mixed.reshape(1, heads, rows, -1).transpose(1, 2).contiguous()
+
+
+def _attend(
+    module: torch.nn.Module,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attention_mask: torch.Tensor | None,
+    **options: Any,
+) -> tuple[torch.Tensor, None]:
+    rows, mask = query.shape[2], attention_mask
+    # Without a mask, several rows are causal by a flag, which folding would defeat.
+    alike = rows == 1 if mask is None else mask.shape[:3] == (1, 1, rows)
+    plain = all(options.get(name) is None for name in ("position_bias", "softcap"))
+    if alike and plain and len(query) == 1 and key.shape[1] == value.shape[1] < query.shape[1]:
+        return folded(query, key, value, mask, options.get("scaling")), None
+    return sdpa_attention_forward(module, query, key, value, mask, **options)
+
+
+def fold_attention(model: Any) -> None:
+    """Leaves alone a model that needs, or is written for, another kernel."""
+    if model.config._attn_implementation == "sdpa" and model.is_backend_compatible():
+        model.set_attn_implementation(FOLDED)
+
+
+AttentionInterface.register(FOLDED, _attend)
+AttentionMaskInterface.register(FOLDED, sdpa_mask)

@@ -1,0 +1,105 @@
+"""The keys and values of one sequence, in buffers that grow in place of being concatenated."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ..base import BLOCK_TOKENS, Tensors
+
+# Capacity is a multiple of this, so that each layer's rows are equally aligned whatever the capacity.
+_ROOM_TOKENS = 256
+# numpy has no bfloat16, so blocks carry every type as integers of its size.
+_BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+@dataclass(frozen=True)
+class Stack:
+    """All the keys and values of one shape and type. Most models have one stack."""
+
+    count: int
+    heads: int
+    size: int
+    dtype: torch.dtype
+
+
+@dataclass(frozen=True)
+class Layer:
+    # The stack, and the place in it.
+    keys: tuple[int, int]
+    values: tuple[int, int]
+    # How many tokens, its own included, a token can see.
+    window: int | None
+
+    def first_visible(self, position: int) -> int:
+        return max(position - self.window + 1, 0) if self.window else 0
+
+
+@dataclass(frozen=True)
+class Layout:
+    device: torch.device
+    stacks: tuple[Stack, ...] = ()
+    # None for a layer that keeps no state.
+    layers: tuple[Layer | None, ...] = ()
+
+    def fits(self, tensors: Tensors) -> bool:
+        wanted = {
+            str(index): ((stack.count, BLOCK_TOKENS, stack.heads, stack.size), np.dtype(f"i{stack.dtype.itemsize}"))
+            for index, stack in enumerate(self.stacks)
+        }
+        return wanted == {name: (tensor.shape, tensor.dtype) for name, tensor in tensors.items()}
+
+
+class Buffers:
+    """A stack is [count, tokens, heads, size], so the strides that a kernel sees do not depend on the capacity."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self._capacity = 0
+        self._stacks: list[torch.Tensor] = []
+        self._rows: list[list[torch.Tensor]] = []
+        # Restored blocks wait here until the final length is known, so that each is copied once.
+        self._arrived: list[tuple[int, list[Any]]] = []
+
+    def layer(self, layer: Layer) -> tuple[torch.Tensor, torch.Tensor]:
+        """Its keys and its values, each as [capacity, heads, size]."""
+        return self._rows[layer.keys[0]][layer.keys[1]], self._rows[layer.values[0]][layer.values[1]]
+
+    def reserve(self, length: int, keep: int) -> None:
+        """Makes room for `length` tokens, of which the first `keep` hold their state."""
+        if length > self._capacity:
+            self._grow(max(length, self._capacity * 3 // 2), min([keep, *(start for start, _ in self._arrived)]))
+        for start, parts in self._arrived:
+            if start < keep:
+                for stack, part in zip(self._stacks, parts, strict=True):
+                    target = stack[:, start : start + BLOCK_TOKENS].view(_BITS[stack.itemsize])
+                    (target if target.is_cuda else target.numpy())[...] = part
+        self._arrived = []
+
+    def put(self, start: int, tensors: Tensors) -> None:
+        parts = [tensors[str(index)] for index in range(len(self.layout.stacks))]
+        self._arrived.append((start, [self._sent(part) for part in parts]))
+
+    def get(self, start: int) -> Tensors:
+        blocks = (stack[:, start : start + BLOCK_TOKENS].view(_BITS[stack.itemsize]) for stack in self._stacks)
+        return {str(index): block.cpu().numpy().copy() for index, block in enumerate(blocks)}
+
+    def _sent(self, part: NDArray[Any]) -> NDArray[Any] | torch.Tensor:
+        if self.layout.device.type == "cpu":
+            return part
+        # From pinned memory the copy runs while the next block is read. torch reuses the page once it is done.
+        pinned = torch.empty(part.shape, dtype=_BITS[part.itemsize], pin_memory=True)
+        pinned.numpy()[...] = part
+        return pinned.to(self.layout.device, non_blocking=True)
+
+    def _grow(self, length: int, keep: int) -> None:
+        capacity = -(-length // _ROOM_TOKENS) * _ROOM_TOKENS
+        stacks = [
+            torch.empty(stack.count, capacity, stack.heads, stack.size, dtype=stack.dtype, device=self.layout.device)
+            for stack in self.layout.stacks
+        ]
+        for old, new in zip(self._stacks, stacks, strict=False):
+            new[:, :keep] = old[:, :keep]
+        self._capacity, self._stacks, self._rows = capacity, stacks, [list(stack) for stack in stacks]

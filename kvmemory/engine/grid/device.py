@@ -1,0 +1,91 @@
+"""Where a model runs and in which type, whether it fits there, and what about that place moves bits."""
+
+import os
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+import psutil
+import torch
+
+from ...errors import ModelError
+
+# transformers calls these in place of its own code, where they are installed.
+_KERNEL_PACKAGES = ("causal-conv1d", "deep-gemm", "fla-core", "mamba-ssm", "triton")
+_CPU_VARIABLES = ("MKL_CBWR", "MKL_ENABLE_INSTRUCTIONS", "OMP_DYNAMIC", "OMP_THREAD_LIMIT", "TORCH_MKLDNN_MATMUL_MIN")
+_ONEDNN_VARIABLES = ("MAX_CPU_ISA", "CPU_ISA_HINTS", "DEFAULT_FPMATH_MODE")
+_GPU_VARIABLES = ("CUBLAS", "NVIDIA_TF32_OVERRIDE", "DISABLE_ADDMM_CUDA_LT", "PYTORCH_TUNABLEOP_ENABLED")
+_VARIABLES = (
+    *_CPU_VARIABLES,
+    *(f"{library}_{name}" for library in ("ONEDNN", "DNNL") for name in _ONEDNN_VARIABLES),
+    *_GPU_VARIABLES,
+    "TRANSFORMERS_SDPA_FORCE_GQA",
+)
+
+
+def find_device(name: str) -> torch.device:
+    if name == "cpu":
+        return torch.device(name)
+    if not torch.cuda.is_available():
+        cause = "torch finds no GPU" if torch.backends.cuda.is_built() else f"torch {torch.__version__} has no CUDA"
+        raise ModelError(
+            f"device is {name!r}, but {cause}. Use a machine with a GPU and a CUDA build of torch, or leave device out."
+        )
+    index, count = int(name.partition(":")[2] or torch.cuda.current_device()), torch.cuda.device_count()
+    if index >= count:
+        raise ModelError(f"device is {name!r}, but the last GPU here is 'cuda:{count - 1}'. Choose one that exists.")
+    return torch.device("cuda", index)
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def choose_dtype(asked: str | None, saved: object, device: torch.device) -> torch.dtype:
+    """The checkpoint's own type where the device has instructions for it. float32 holds either 16-bit type exactly."""
+    if asked:
+        dtype: torch.dtype = getattr(torch, asked)
+        return dtype
+    if saved == torch.bfloat16 and _has_bfloat16(device):
+        return torch.bfloat16
+    return torch.float16 if saved == torch.float16 and device.type == "cuda" else torch.float32
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+
+
+def free_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + unused
+    free: int = psutil.virtual_memory().available
+    for file in "memory.max", "memory/memory.limit_in_bytes":  # A container's limit, which psutil does not see.
+        with suppress(OSError, ValueError):
+            free = min(free, int(Path("/sys/fs/cgroup", file).read_text()) - psutil.Process().memory_info().rss)
+    return free
+
+
+def describe(device: torch.device, threads: int) -> dict[str, object]:
+    """The device's part of the fingerprint. The processor counts on a GPU too: it computes the rotary frequencies."""
+    processor = {name: value for name, value in torch.cpu.get_capabilities().items() if not name.startswith("num_")}
+    description: dict[str, object] = {
+        "processor": [processor, torch.backends.cpu.get_cpu_capability()],
+        "build": torch.__config__.show(),
+        "versions": {name: _version(name) for name in ("torch", "transformers", *_KERNEL_PACKAGES)},
+        "variables": {name: value for name, value in os.environ.items() if name.startswith(_VARIABLES)},
+    }
+    if device.type == "cpu":
+        return description | {"threads": threads}
+    card = torch.cuda.get_device_properties(device)
+    cublas = [_version(f"nvidia-cublas{suffix}") for suffix in ("", "-cu12")]
+    return description | {"gpu": [card.name, card.major, card.minor, card.multi_processor_count, cublas]}
+
+
+def _version(package: str) -> str | None:
+    try:
+        return version(package)
+    except PackageNotFoundError:
+        return None

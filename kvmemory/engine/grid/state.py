@@ -1,0 +1,57 @@
+"""Which of a sequence's tokens have state, and which of that state is exact."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+from ...errors import InputError
+from ..base import BLOCK_TOKENS, Tensors
+from .buffers import Buffers, Layout
+from .worker import on_worker
+
+
+class GridState:
+    def __init__(self, layout: Layout, fingerprint: str) -> None:
+        self.tokens: list[int] = []
+        self.fingerprint = fingerprint
+        self.buffers = Buffers(layout)
+        # transformers' own cache, for a model that cannot be grafted.
+        self.cache: Any = None
+        # The first `held` tokens have state. That of the first `exact` comes from whole chunks; the rest, a tail or
+        # decoded tokens, only serves to go on decoding.
+        self.exact = self.held = 0
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __copy__(self) -> "GridState":
+        return copy.deepcopy(self)  # Two states that shared buffers would overwrite each other.
+
+    def truncate(self, length: int) -> None:
+        del self.tokens[length:]
+        if self.cache is not None and len(self) < self.held:  # A recurrent state cannot go back.
+            self.cache, self.held = None, 0
+        self.exact, self.held = min(self.exact, len(self)), min(self.held, len(self))
+
+    def export_block(self, index: int) -> Tensors:
+        """A block outside the whole chunks has no tensors: whoever takes it computes it again."""
+        start = index * BLOCK_TOKENS
+        if not 0 <= start < len(self):
+            raise InputError(f"A state of {len(self)} tokens has no block {index}. Ask for one that it has.")
+        if start + BLOCK_TOKENS > self.exact:
+            return {}
+        on_worker(lambda: self.buffers.reserve(self.held, self.held))
+        return on_worker(lambda: self.buffers.get(start))
+
+    def append_block(self, tokens: Sequence[int], tensors: Tensors) -> None:
+        start = len(self)
+        fits = len(tokens) == BLOCK_TOKENS and self.buffers.layout.fits(tensors)
+        if start % BLOCK_TOKENS or len(tokens) > BLOCK_TOKENS or (tensors and not fits):
+            raise InputError(f"This block does not continue a state of {start} tokens. Compute it again.")
+        if tensors and self.exact == start:
+            on_worker(lambda: self.buffers.put(start, tensors))
+            self.exact = self.held = start + BLOCK_TOKENS
+        self.tokens += tokens
