@@ -27,9 +27,9 @@ def find_device(name: str) -> torch.device:
     if name == "cpu":
         return torch.device(name)
     if not torch.cuda.is_available():
-        cause = "torch finds no GPU" if torch.backends.cuda.is_built() else f"torch {torch.__version__} has no CUDA"
         raise ModelError(
-            f"device is {name!r}, but {cause}. Use a machine with a GPU and a CUDA build of torch, or leave device out."
+            f"device is {name!r}, but torch {torch.__version__} finds no GPU. "
+            "Use a machine with one and a CUDA build of torch, or leave device out."
         )
     index, count = int(name.partition(":")[2] or torch.cuda.current_device()), torch.cuda.device_count()
     if index >= count:

@@ -29,8 +29,8 @@ NUMERICS = "grid-1"
 
 class GridEngine(Engine):
     def __init__(self, checkpoint: Checkpoint, threads: int | None, device: str, dtype: str | None) -> None:
-        self._name, self._device, threads = checkpoint.name, find_device(device), threads or usable_cores()
-        self._settings = Settings(self._device, threads)
+        self._name, self._device, self.threads = checkpoint.name, find_device(device), threads or usable_cores()
+        self._settings = Settings(self._device, self.threads)
         config = self._settings.run(quietly()(lambda: Config(checkpoint)))
         self._dtype = choose_dtype(dtype, config.saved_dtype, self._device)
         self._load(lambda: require_room(checkpoint, config, self._device, self._dtype))
@@ -48,7 +48,7 @@ class GridEngine(Engine):
             config.contents,
             weights.digest(),
             self._chat and self._chat.digest,
-            describe(self._device, threads),
+            describe(self._device, self.threads),
             kernels,
             logits_sha256(plan.sample.float().cpu().numpy()),
         )
@@ -115,7 +115,10 @@ class GridEngine(Engine):
         return state
 
     def _checked(self, token_ids: Sequence[int], start: int) -> list[int]:
-        tokens = np.asarray(token_ids)
+        try:
+            tokens = np.asarray(token_ids)
+        except ValueError:  # Lists nested unevenly.
+            tokens = np.empty(0)
         if tokens.ndim != 1 or not len(tokens) or tokens.dtype.kind not in "iu":
             raise InputError("token_ids must be a flat list of at least one whole number.")
         if tokens.min() < 0 or tokens.max() >= self._vocabulary:

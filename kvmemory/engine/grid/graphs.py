@@ -50,12 +50,14 @@ class _Recording:
         self.attentions: list[_Attention] = []
         self._results: dict[torch.Size, torch.Tensor] = {}
         self._pool = torch.cuda.graph_pool_handle()
-        tokens, positions, row = self.inputs.split([rows, rows, 1])
+        tokens, positions, row = torch.split(self.inputs, [rows, rows, 1])
         options = {"input_ids": tokens[None], "position_ids": positions[None], "logits_to_keep": row}
         options |= {"use_cache": False, "return_dict": True}
         torch.cuda.synchronize()
         with torch.cuda.stream(torch.cuda.Stream()):  # type: ignore[no-untyped-call]
-            model(**options, attend=self._rehearse)  # Libraries set themselves up on first use, which no graph may hold.
+            model(
+                **options, attend=self._rehearse
+            )  # Libraries set themselves up on first use, which no graph may hold.
             torch.cuda.synchronize()
             self._begin_piece()
             try:

@@ -4,6 +4,7 @@ import copy
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from logging import ERROR
 from typing import Any
 
 import torch
@@ -23,7 +24,7 @@ def quietly() -> Iterator[None]:
     """Without transformers' progress bars and reports: whatever matters in them becomes an error here."""
     verbosity = logging.get_verbosity()
     hook = logging.set_tqdm_hook(lambda make, args, options: make(*args, **options | {"disable": True}))
-    logging.set_verbosity(logging.ERROR)
+    logging.set_verbosity(ERROR)
     try:
         yield
     finally:

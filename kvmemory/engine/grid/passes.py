@@ -9,8 +9,8 @@ from transformers.cache_utils import DynamicCache, DynamicLayer
 from .buffers import Buffers, Layer
 from .state import GridState
 
-# The name of the model's argument and of its result. The first is replacing the others.
-_CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")
+# The name of the model's argument, and of its result.
+_CACHE_NAMES = ("cache", "state")
 
 
 class Passes(Protocol):

@@ -1,19 +1,25 @@
 """Runs a few tokens through a new model, to learn whether it is causal and what kind of state it keeps."""
 
+import logging
 import sys
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
+from transformers.cache_utils import DummyLayer, DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
+from ..base import BLOCK_TOKENS
+from ..checkpoint import headline
 from .attention import fold_attention
 from .buffers import Layer, Layout, Stack
 from .config import Config
 from .graphs import GraphPasses, can_capture
 from .passes import BufferPasses, Caller, OwnCachePasses, Passes
 from .state import GridState
+
+logger = logging.getLogger("kvmemory")
 
 _WINDOW_MASKS = ("create_sliding_window_causal_mask", "create_chunked_causal_mask", "create_masks_for_generate")
 # Tokens in a chunk. A GPU spends most of a short pass on launching kernels, and more of it without graphs.
@@ -33,41 +39,48 @@ class Plan:
 def make_plan(model: Any, config: Config) -> Plan:
     call = Caller(model)
     vocabulary = model.get_input_embeddings().num_embeddings
-    *prompt, following, other = (vocabulary * step // 17 for step in (3, 7, 5, 9, 4))
-    whole, _ = call([*prompt, following], None, len(prompt) + 1)
+    *tokens, other = (vocabulary * step // 17 for step in (3, 7, 5, 9, 4))
+    whole, cache = call(tokens, None, len(tokens))
     if not torch.isfinite(whole.amax(-1)).all():
         raise FloatingPointError
     # Experts take their tokens in groups, so there a later token does move an earlier one's rounding.
     if not any("expert" in name or "moe" in name for name, _ in model.named_parameters()):
-        changed, _ = call([*prompt, other], None, len(prompt) + 1)
+        changed, _ = call([*tokens[:-1], other], None, len(tokens))
         if _distance(changed[:-1], whole[:-1]) > 1e-5:
             raise config.not_causal("its logits depend on the tokens that follow")
 
-    _, cache = call(prompt, None, 1)
-    inexact = _obstacle(cache, len(prompt), config)
-    if not inexact:
+    if not (inexact := _obstacle(cache, len(tokens), config)):
         layout, idle_layers = _lay_out(model, cache)
         for passes, grain in _candidates(call, layout, idle_layers):
-            state = GridState(layout, "")
-            state.buffers.reserve(len(prompt) + 1, 0)
-            passes.run(prompt, 0, state, 1)
-            # State kept anywhere but in the cache would make the second run differ.
-            first, second = (passes.run([following], len(prompt), state, 1).clone() for _ in range(2))
-            if torch.equal(first, second) and _agree(first, whole[-1:], model.dtype):
-                return Plan(passes, layout, grain, "", first)
-        inexact = "this model's logits do not follow from its cached keys and values alone"
-        cache = None
-    continues = cache is not None and _agree(call([following], cache, 1)[0], whole[-1:], model.dtype)
-    # The whole context is one chunk, and no chunk is ever complete.
-    grain = (config.context // CPU_GRAIN + 1) * CPU_GRAIN
+            if (sample := _in_two_passes(passes, layout, tokens)) is not None and _agree(sample, whole, model.dtype):
+                return Plan(passes, layout, grain, "", sample)
+        inexact, cache = "this model cannot go on from its cached keys and values alone", None
+    continues = cache is not None and _agree(call(tokens[-1:], call(tokens[:-1], None, 1)[1], 1)[0], whole, model.dtype)
+    # The whole context is one chunk, which is never complete.
+    grain = (config.context // BLOCK_TOKENS + 1) * BLOCK_TOKENS
     return Plan(OwnCachePasses(call, continues, config.rotary_switches), Layout(model.device), grain, inexact, whole)
 
 
-def _candidates(call: Caller, layout: Layout, idle_layers: dict[int, Any]) -> Any:
+def _candidates(call: Caller, layout: Layout, idle_layers: dict[int, Any]) -> Iterator[tuple[Passes, int]]:
     if can_capture(call.model):
         yield GraphPasses(call.model, layout, GRAPH_GRAIN), GRAPH_GRAIN
     fold_attention(call.model)
     yield BufferPasses(call, idle_layers), CPU_GRAIN if layout.device.type == "cpu" else GPU_GRAIN
+
+
+def _in_two_passes(passes: Passes, layout: Layout, tokens: list[int]) -> torch.Tensor | None:
+    """The last logits. None if the model refuses, or keeps state outside the cache, which makes a repeat differ."""
+    state, half = GridState(layout, ""), len(tokens) // 2
+    state.buffers.reserve(len(tokens), 0)
+    try:
+        passes.run(tokens[:half], 0, state, 1)
+        first, second = (passes.run(tokens[half:], half, state, 1) for _ in range(2))
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as error:  # The model ran on its own cache, so it still has the text route.
+        logger.warning("The model does not run in chunks, so it will not be grafted: %s", headline(error))
+        return None
+    return first if torch.equal(first, second) else None
 
 
 def _distance(found: torch.Tensor, wanted: torch.Tensor) -> float:
@@ -76,8 +89,8 @@ def _distance(found: torch.Tensor, wanted: torch.Tensor) -> float:
 
 
 def _agree(found: torch.Tensor, wanted: torch.Tensor, dtype: torch.dtype) -> bool:
-    """Loosely: this is to notice a cache that is ignored or misread, and rounding can send a token to another expert."""
-    return _distance(found, wanted) < (0.01 if dtype == torch.float32 else 0.3)
+    """Loosely: it is to notice a cache that is ignored or misread, and rounding can send a token to another expert."""
+    return _distance(found[-1], wanted[-1]) < (0.01 if dtype == torch.float32 else 0.3)
 
 
 def _obstacle(cache: Any, length: int, config: Config) -> str:
@@ -87,11 +100,11 @@ def _obstacle(cache: Any, length: int, config: Config) -> str:
     if cache is None:
         return "this model keeps no cache of keys and values"
     if type(cache) is not DynamicCache or vars(cache).keys() != vars(DynamicCache()).keys():
-        return f"this model's cache is a {type(cache).__name__}, which holds more than keys and values"
+        return f"this model's kind of cache, {type(cache).__name__}, holds more than keys and values"
     for layer in cache.layers:
-        if type(layer) not in (DynamicLayer, DynamicSlidingWindowLayer) and type(layer).__name__ != "DummyLayer":
-            return f"this model's cache has a {type(layer).__name__}, which holds more than keys and values"
-    used = [layer for layer in cache.layers if layer.keys is not None]
+        if type(layer) not in (DynamicLayer, DynamicSlidingWindowLayer, DummyLayer):
+            return f"this model's cache has layers of the kind {type(layer).__name__}, which cannot be restored exactly"
+    used: list[Any] = [layer for layer in cache.layers if getattr(layer, "keys", None) is not None]
     if not used or any(layer.get_seq_length() != length or layer.keys.shape[:-3] != (1,) for layer in used):
         return "this model's cache does not hold one key and value for each token"
     return ""
@@ -108,12 +121,11 @@ def _lay_out(model: Any, cache: Any) -> tuple[Layout, dict[int, Any]]:
     # transformers trims the cache of any model whose config names a window, even one that attends to everything.
     sources = {sys.modules[type(module).__module__] for module in model.modules()}
     windowed = any(hasattr(source, name) for source in sources for name in _WINDOW_MASKS)
-    layers = tuple(
-        None
-        if layer.keys is None
-        else Layer(place(layer.keys), place(layer.values), layer.sliding_window if layer.is_sliding and windowed else None)
-        for layer in cache.layers
-    )
+    layers: list[Layer | None] = [None] * len(cache.layers)
+    for index, layer in enumerate(cache.layers):
+        if layer.keys is not None:
+            window = layer.sliding_window if layer.is_sliding and windowed else None
+            layers[index] = Layer(place(layer.keys), place(layer.values), window)
     stacks = tuple(Stack(count, *kind) for kind, count in counts.items())
     idle_layers = {index: layer for index, layer in enumerate(cache.layers) if layer.keys is None}
-    return Layout(model.device, stacks, layers), idle_layers
+    return Layout(model.device, stacks, tuple(layers)), idle_layers
