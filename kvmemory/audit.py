@@ -86,7 +86,7 @@ def _compare(engine: "Engine", store: Store, request: Request, example: Entry | 
         return Comparison(request.task, example.id, len(prompt), reason=reason)
     if len(prompt) > engine.context_length:
         return Comparison(request.task, example.id, len(prompt), reason="the prompt is longer than the model's context")
-    restored = Shelf(store, engine, request.namespace).restore(prefix)
+    restored = Shelf(store, engine, request.namespace).restore(prefix, from_disk=True)
     state = restored.state
     engine.rewind(state, reusable(state.tokens, prompt))
     if not (grafted := len(state)):

@@ -1,14 +1,12 @@
 """Where a model runs and in which type, whether it fits there, and what about that place moves bits."""
 
 import os
-from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
-from pathlib import Path
 
-import psutil
 import torch
 
 from ...errors import ModelError
+from ..limits import free_memory
 
 # transformers calls these in place of its own code, where they are installed.
 _KERNEL_PACKAGES = ("causal-conv1d", "deep-gemm", "fla-core", "mamba-ssm", "triton")
@@ -37,10 +35,6 @@ def find_device(name: str) -> torch.device:
     return torch.device("cuda", index)
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def choose_dtype(asked: str | None, saved: object, device: torch.device) -> torch.dtype:
     """The checkpoint's own type where the device has instructions for it. float32 holds either 16-bit type exactly."""
     if asked:
@@ -61,11 +55,7 @@ def free_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + unused
-    free: int = psutil.virtual_memory().available
-    for file in "memory.max", "memory/memory.limit_in_bytes":  # A container's limit, which psutil does not see.
-        with suppress(OSError, ValueError):
-            free = min(free, int(Path("/sys/fs/cgroup", file).read_text()) - psutil.Process().memory_info().rss)
-    return free
+    return free_memory()
 
 
 def describe(device: torch.device, threads: int) -> dict[str, object]:

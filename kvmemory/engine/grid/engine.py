@@ -1,7 +1,7 @@
 """Loads a transformers checkpoint, and cuts a run of tokens into chunks at fixed positions."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 import torch
@@ -12,15 +12,19 @@ from ...progress import working
 from ..base import Engine, Logits, State, logits_sha256
 from ..chat import Chat
 from ..checkpoint import Checkpoint, headline
+from ..limits import usable_cores
 from ..sampling import choose
 from ..weights import Weights
 from .config import Config
-from .device import choose_dtype, describe, find_device, usable_cores
+from .device import choose_dtype, describe, find_device
 from .loading import load_model, quietly, require_room, type_name
 from .probe import make_plan
 from .settings import Settings
 from .state import GridState
 from .tokenizer import find_chat
+
+if TYPE_CHECKING:
+    from ..guiding import Guide
 
 T = TypeVar("T")
 # Part of the fingerprint. Raise it with any change to the bits of the state or to the layout of a block.
@@ -50,7 +54,7 @@ class GridEngine(Engine):
             self._chat and self._chat.digest,
             describe(self._device, self.threads),
             kernels,
-            logits_sha256(plan.sample.float().cpu().numpy()),
+            logits_sha256(plan.sample),
         )
 
     @property
@@ -88,13 +92,20 @@ class GridEngine(Engine):
         return np.concatenate(rows)
 
     def generate(
-        self, logits: Logits, state: State, max_new_tokens: int, *, seed: int | None = None, guess: bool = True
+        self,
+        logits: Logits,
+        state: State,
+        max_new_tokens: int,
+        *,
+        seed: int | None = None,
+        guess: bool = True,
+        guide: "Guide | None" = None,
     ) -> Iterator[list[int]]:
         """One token a pass. Checking guesses would change the shapes, and so the bits and at times the reply."""
         state, stop = self._own(state), self.chat.stop_tokens
         end = min(len(state) + max_new_tokens, self.context_length)
         for position in range(len(state), end):
-            token = choose(logits, seed, position)
+            token = guide.choose(logits, seed, position) if guide else choose(logits, seed, position)
             yield [token]
             if token in stop or position + 1 == end:
                 return

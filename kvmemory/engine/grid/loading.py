@@ -76,7 +76,7 @@ def load_model(checkpoint: Checkpoint, config: Config, device: torch.device, dty
         # These may be views of the file: they would change with it, and its layout would decide their alignment.
         for tensor in (*model.parameters(), *model.buffers()):
             tensor.data = tensor.data.clone()
-    return model.to(device).requires_grad_(False)
+    return model.to(device)
 
 
 def _faults(model: Any, config: Config, report: dict[str, Any]) -> Iterator[str]:

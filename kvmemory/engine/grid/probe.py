@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from transformers.cache_utils import DummyLayer, DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
-from ..base import BLOCK_TOKENS
+from ..base import BLOCK_TOKENS, Logits
 from ..checkpoint import headline
 from .attention import fold_attention
 from .buffers import Layer, Layout, Stack
@@ -33,7 +33,7 @@ class Plan:
     grain: int
     inexact: str
     # Logits from the probe, which show some changes of arithmetic that no version number does.
-    sample: torch.Tensor
+    sample: Logits
 
 
 def make_plan(model: Any, config: Config) -> Plan:
@@ -53,12 +53,13 @@ def make_plan(model: Any, config: Config) -> Plan:
         layout, idle_layers = _lay_out(model, cache)
         for passes, grain in _candidates(call, layout, idle_layers):
             if (sample := _in_two_passes(passes, layout, tokens)) is not None and _agree(sample, whole, model.dtype):
-                return Plan(passes, layout, grain, "", sample)
+                return Plan(passes, layout, grain, "", sample.float().cpu().numpy())
         inexact, cache = "this model cannot go on from its cached keys and values alone", None
     continues = cache is not None and _agree(call(tokens[-1:], call(tokens[:-1], None, 1)[1], 1)[0], whole, model.dtype)
     # The whole context is one chunk, which is never complete.
     grain = (config.context // BLOCK_TOKENS + 1) * BLOCK_TOKENS
-    return Plan(OwnCachePasses(call, continues, config.rotary_switches), Layout(model.device), grain, inexact, whole)
+    passes = OwnCachePasses(call, continues, config.rotary_switches)
+    return Plan(passes, Layout(model.device), grain, inexact, whole.float().cpu().numpy())
 
 
 def _candidates(call: Caller, layout: Layout, idle_layers: dict[int, Any]) -> Iterator[tuple[Passes, int]]:
