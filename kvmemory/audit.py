@@ -16,6 +16,8 @@ from .store import Store
 if TYPE_CHECKING:
     from .engine.base import Engine
 
+_UNSHARED = "the model's chat template does not begin the prompt with the example's stored tokens"
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -82,7 +84,7 @@ def _compare(engine: "Engine", store: Store, request: Request, example: Entry | 
     prompts = Prompts(engine.chat, request)
     prefix, prompt = engine.storable(prompts.prefix(example)), prompts.prompt(example)
     if not prefix:
-        reason = engine.inexact or f"it is shorter than the {engine.grain} tokens that this engine stores at a time"
+        reason = engine.inexact or f"the example is shorter than the {engine.grain} tokens stored at a time"
         return Comparison(request.task, example.id, len(prompt), reason=reason)
     if len(prompt) > engine.context_length:
         return Comparison(request.task, example.id, len(prompt), reason="the prompt is longer than the model's context")
@@ -90,7 +92,7 @@ def _compare(engine: "Engine", store: Store, request: Request, example: Entry | 
     state = restored.state
     engine.rewind(state, reusable(state.tokens, prompt))
     if not (grafted := len(state)):
-        return Comparison(request.task, example.id, len(prompt), reason=restored.gap)
+        return Comparison(request.task, example.id, len(prompt), reason=restored.gap or _UNSHARED)
     warm = engine.forward(prompt[grafted:], state)
     cold = engine.forward(prompt, engine.new_state())
     return Comparison(

@@ -1,5 +1,7 @@
 """Tiny random models of many families, and the checks that the grid engine must pass on every device."""
 
+from contextlib import contextmanager
+
 import numpy as np
 import safetensors.numpy
 import torch
@@ -113,6 +115,19 @@ def stock_model(folder):
 @torch.no_grad()
 def stock_logits(model, tokens):
     return model(input_ids=torch.tensor([tokens], device=model.device)).logits[0].float().cpu().numpy()
+
+
+@contextmanager
+def cublas_settings(**changes):
+    matmul = torch.backends.cuda.matmul
+    before = {name: getattr(matmul, name) for name in changes}
+    try:
+        for name, value in changes.items():
+            setattr(matmul, name, value)
+        yield matmul
+    finally:
+        for name, value in before.items():
+            setattr(matmul, name, value)
 
 
 def distance(found, wanted):

@@ -12,6 +12,7 @@ from grid_support import (
     WINDOW,
     check_decoding,
     check_grafts,
+    cublas_settings,
     distance,
     prefilled,
     restored,
@@ -108,20 +109,19 @@ def test_threads_share_an_engine(engine):
     assert len({first for first, _ in alone}) == 8
 
 
-def test_the_callers_torch_settings_change_no_hash_and_stay_as_they_were(engine, folder, dtype, monkeypatch):
-    cold, model, matmul = cold_hash(engine, TOKENS), stock_model(folder).cuda(), torch.backends.cuda.matmul
+def test_the_callers_torch_settings_change_no_hash_and_stay_as_they_were(engine, folder, dtype):
+    cold, model = cold_hash(engine, TOKENS), stock_model(folder).cuda()
     stock = logits_sha256(stock_logits(model, TOKENS))
-    monkeypatch.setattr(matmul, "allow_tf32", True)
-    monkeypatch.setattr(matmul, "allow_fp16_accumulation", True)
-    monkeypatch.setattr(matmul, "allow_bf16_reduced_precision_reduction", False)
-    assert logits_sha256(stock_logits(model, TOKENS)) != stock
-    math_only = torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH)
-    with math_only, torch.autocast("cuda"), torch.cuda.stream(torch.cuda.Stream()):
-        late = load_engine(folder, device="cuda", dtype=dtype)
-        assert late.fingerprint == engine.fingerprint
-        assert cold_hash(engine, TOKENS) == cold_hash(late, TOKENS) == cold
-        assert not torch.backends.cuda.flash_sdp_enabled()
-    assert matmul.allow_tf32 and not matmul.allow_bf16_reduced_precision_reduction
+    changes = {"allow_tf32": True, "allow_fp16_accumulation": True, "allow_bf16_reduced_precision_reduction": False}
+    with cublas_settings(**changes) as matmul:
+        assert logits_sha256(stock_logits(model, TOKENS)) != stock
+        math_only = torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH)
+        with math_only, torch.autocast("cuda"), torch.cuda.stream(torch.cuda.Stream()):
+            late = load_engine(folder, device="cuda", dtype=dtype)
+            assert late.fingerprint == engine.fingerprint
+            assert cold_hash(engine, TOKENS) == cold_hash(late, TOKENS) == cold
+            assert not torch.backends.cuda.flash_sdp_enabled()
+        assert {name: getattr(matmul, name) for name in changes} == changes
     assert not torch.are_deterministic_algorithms_enabled()
 
 

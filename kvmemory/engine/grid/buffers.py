@@ -82,7 +82,8 @@ class Buffers:
         parts = [tensors[str(index)] for index in range(len(self.layout.stacks))]
         self._arrived.append((start, [self._sent(part) for part in parts]))
 
-    def get(self, start: int) -> Tensors:
+    def get(self, start: int, held: int) -> Tensors:
+        self.reserve(held, held)
         blocks = (stack[:, start : start + BLOCK_TOKENS].view(_BITS[stack.itemsize]) for stack in self._stacks)
         return {str(index): block.cpu().numpy().copy() for index, block in enumerate(blocks)}
 

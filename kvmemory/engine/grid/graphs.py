@@ -4,6 +4,7 @@ A graph is bound to its addresses and shapes, and only attention depends on the 
 captured in pieces, from one attention to the next, and attention runs between the pieces on the state's own buffers.
 """
 
+import gc
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,7 +43,7 @@ class _Attention:
 class _Recording:
     """A pass of `rows` tokens. Fewer leave the last rows stale, which no other row reads."""
 
-    def __init__(self, model: Any, layout: Layout, rows: int) -> None:
+    def __init__(self, model: Any, layout: Layout, rows: int, stream: torch.cuda.Stream) -> None:
         self._layout = layout
         # The tokens, their positions, and the row that gives the logits.
         self.inputs = torch.zeros(2 * rows + 1, dtype=torch.int64, device=layout.device)
@@ -53,12 +54,9 @@ class _Recording:
         tokens, positions, row = torch.split(self.inputs, [rows, rows, 1])
         options = {"input_ids": tokens[None], "position_ids": positions[None], "logits_to_keep": row}
         options |= {"use_cache": False, "return_dict": True}
+        model(**options, attend=self._rehearse)  # Libraries set themselves up on first use, which no graph may hold.
         torch.cuda.synchronize()
-        with torch.cuda.stream(torch.cuda.Stream()):  # type: ignore[no-untyped-call]
-            model(
-                **options, attend=self._rehearse
-            )  # Libraries set themselves up on first use, which no graph may hold.
-            torch.cuda.synchronize()
+        with torch.cuda.stream(stream):
             self._begin_piece()
             try:
                 self.logits: torch.Tensor = model(**options, attend=self._cut).logits[0]
@@ -89,9 +87,11 @@ def _hand_over(module: Any, *operands: Any, attend: Any, scaling: float | None =
 class GraphPasses:
     def __init__(self, model: Any, layout: Layout, grain: int) -> None:
         self._model, self._grain = model, grain  # The graphs hold only the addresses of the weights.
+        gc.collect()  # Freeing an earlier engine's graphs in the middle of a capture would spoil it.
+        stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
         model.set_attn_implementation(_CUT)
         try:
-            self._token, self._chunk = _Recording(model, layout, 1), _Recording(model, layout, grain)
+            self._chunk, self._token = (_Recording(model, layout, rows, stream) for rows in (grain, 1))
         finally:
             model.set_attn_implementation("sdpa")
         self._flash = torch.cuda.get_device_capability(layout.device) >= (8, 0) and all(

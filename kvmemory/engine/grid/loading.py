@@ -14,6 +14,7 @@ from ...errors import ModelError
 from ..checkpoint import Checkpoint, headline
 from .config import Config
 from .device import free_bytes
+from .products import use_onednn
 
 # None means the class's default. A config.json could otherwise name kernels to fetch from the hub and run.
 _OWN_KERNELS = {"attn_implementation": None, "experts_implementation": None, "trust_remote_code": False}
@@ -76,6 +77,7 @@ def load_model(checkpoint: Checkpoint, config: Config, device: torch.device, dty
         # These may be views of the file: they would change with it, and its layout would decide their alignment.
         for tensor in (*model.parameters(), *model.buffers()):
             tensor.data = tensor.data.clone()
+        use_onednn(model)
     return model.to(device)
 
 

@@ -64,7 +64,10 @@ def make_plan(model: Any, config: Config) -> Plan:
 
 def _candidates(call: Caller, layout: Layout, idle_layers: dict[int, Any]) -> Iterator[tuple[Passes, int]]:
     if can_capture(call.model):
-        yield GraphPasses(call.model, layout, GRAPH_GRAIN), GRAPH_GRAIN
+        try:
+            yield GraphPasses(call.model, layout, GRAPH_GRAIN), GRAPH_GRAIN
+        except RuntimeError as error:
+            logger.warning("The model could not be captured in CUDA graphs, so it runs slower: %s", headline(error))
     fold_attention(call.model)
     yield BufferPasses(call, idle_layers), CPU_GRAIN if layout.device.type == "cpu" else GPU_GRAIN
 
@@ -78,8 +81,8 @@ def _in_two_passes(passes: Passes, layout: Layout, tokens: list[int]) -> torch.T
         first, second = (passes.run(tokens[half:], half, state, 1) for _ in range(2))
     except torch.OutOfMemoryError:
         raise
-    except Exception as error:  # The model ran on its own cache, so it still has the text route.
-        logger.warning("The model does not run in chunks, so it will not be grafted: %s", headline(error))
+    except Exception as error:  # The model has run on its own cache, so there is a slower way to fall back on.
+        logger.warning("The model does not run with %s: %s", type(passes).__name__, headline(error))
         return None
     return first if torch.equal(first, second) else None
 

@@ -9,7 +9,7 @@ import torch
 from torch import _C
 
 from ...errors import ModelError
-from .worker import on_worker
+from .turns import in_turn
 
 T = TypeVar("T")
 _TRIES = 3
@@ -93,10 +93,10 @@ class Settings:
         self._settings = _everywhere() + (_on_cuda() if device.type == "cuda" else _on_cpu())
 
     def run(self, work: Callable[[], T], *, repeatable: bool = False) -> T:
-        """Does the work on the worker. If it is `repeatable`, again when another thread moved a setting meanwhile."""
+        """Work that is `repeatable` is done again if another thread moved a setting meanwhile."""
         callers_threads = torch.get_num_threads()
         for _ in range(_TRIES):
-            result, undisturbed = on_worker(lambda: self._held(work, callers_threads))
+            result, undisturbed = in_turn(self._device, lambda: self._held(work, callers_threads))
             if undisturbed or not repeatable:
                 return result
         raise ModelError(

@@ -7,7 +7,7 @@ from typing import Any
 from ...errors import InputError
 from ..base import BLOCK_TOKENS, Tensors
 from .buffers import Buffers, Layout
-from .worker import on_worker
+from .turns import in_turn
 
 
 class GridState:
@@ -43,8 +43,7 @@ class GridState:
             raise InputError(f"A state of {len(self)} tokens has no block {index}. Ask for one that it has.")
         if start + BLOCK_TOKENS > self.exact:
             return {}
-        on_worker(lambda: self.buffers.reserve(self.held, self.held))
-        return on_worker(lambda: self.buffers.get(start))
+        return in_turn(self.buffers.layout.device, lambda: self.buffers.get(start, self.held))
 
     def append_block(self, tokens: Sequence[int], tensors: Tensors) -> None:
         start = len(self)
@@ -52,6 +51,6 @@ class GridState:
         if start % BLOCK_TOKENS or len(tokens) > BLOCK_TOKENS or (tensors and not fits):
             raise InputError(f"This block does not continue a state of {start} tokens. Compute it again.")
         if tensors and self.exact == start:
-            on_worker(lambda: self.buffers.put(start, tensors))
+            in_turn(self.buffers.layout.device, lambda: self.buffers.put(start, tensors))
             self.exact = self.held = start + BLOCK_TOKENS
         self.tokens += tokens
