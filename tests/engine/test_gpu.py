@@ -26,6 +26,8 @@ from support import accept, cold_hash, python, random_tokens, turns
 from kvmemory import Memory, ModelError, load_engine
 from kvmemory.engine.base import logits_sha256
 from kvmemory.engine.grid import graphs
+from kvmemory.engine.grid.attention import has_flash
+from kvmemory.engine.grid.buffers import Stack
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -53,6 +55,13 @@ def engine(folder, dtype):
 
 def test_every_family_that_is_captured_in_graphs_is_tested():
     assert {name.split()[0] for name in EXACT | CAPTURED} >= graphs.FAMILIES
+
+
+def test_the_flash_kernel_serves_the_16_bit_types():
+    if not torch.backends.cuda.is_flash_attention_available() or torch.cuda.get_device_capability() < (8, 0):
+        pytest.skip("this build or card has no flash attention")
+    stacks = [Stack(2, 2, 128, dtype) for dtype in (torch.bfloat16, torch.float16, torch.float32)]
+    assert [has_flash(stack, torch.device("cuda")) for stack in stacks] == [True, True, False]
 
 
 @pytest.mark.parametrize("family", EXACT | CAPTURED)

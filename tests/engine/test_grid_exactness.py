@@ -131,6 +131,25 @@ for dtype in "float32", "bfloat16":
     assert found == [[960, cold, True, False] for cold in colds] and colds[0] != colds[1]
 
 
+def test_entries_that_share_the_start_of_a_long_chunk_keep_their_own_state(tmp_path, store, monkeypatch):
+    monkeypatch.setattr("kvmemory.engine.grid.probe.CPU_GRAIN", 256)
+    run = BufferPasses.run
+
+    def like_experts(self, tokens, start, state, last):
+        logits = run(self, tokens, start, state, last)
+        keys, _ = state.buffers.layer(state.buffers.layout.layers[0])
+        keys[start] += sum(tokens) / 1e4  # The whole chunk shows in its first token's state.
+        return logits
+
+    engine = load_engine(save_family(tmp_path / "model", "mixtral"), threads=1)
+    monkeypatch.setattr(BufferPasses, "run", like_experts)
+    with Memory(store, engine) as memory:
+        for task in TASK, NEW:
+            memory.deposit(task, SOLUTION[:300], verifier=accept, system="Be brief. " * 15)
+        report = memory.audit()
+    assert [each.grafted_tokens for each in report.comparisons] == [256, 256] and report.passed
+
+
 def test_an_audit_finds_state_that_is_not_exact(engine, store, monkeypatch):
     export = type(engine.new_state()).export_block
     with monkeypatch.context() as patch, Memory(store, engine) as memory:

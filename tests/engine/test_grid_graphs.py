@@ -50,7 +50,6 @@ class Graph(TorchDispatchMode):
 def pretended_gpu(monkeypatch):
     monkeypatch.setattr(probe, "can_capture", lambda model: True)
     monkeypatch.setattr(torch.cuda, "CUDAGraph", Graph)
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (7, 0))
     for name in "graph_pool_handle", "synchronize", "Stream", "stream":
         monkeypatch.setattr(torch.cuda, name, nullcontext)
 

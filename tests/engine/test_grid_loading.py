@@ -14,7 +14,8 @@ from support import cold_hash, python, random_tokens, turns
 from tokenizers import Tokenizer
 
 from kvmemory import InputError, ModelError, load_engine
-from kvmemory.engine.grid import loading
+from kvmemory.engine.base import logits_sha256
+from kvmemory.engine.grid import buffers, loading
 from kvmemory.engine.grid.engine import GridEngine
 from kvmemory.engine.grid.passes import BufferPasses
 
@@ -163,7 +164,7 @@ def test_loading_prints_nothing_and_leaves_the_logging_as_it_was(original, capfd
         ({"num_hidden_layers": 3}, "layers.2.* is missing"),
         ({"num_hidden_layers": 1}, "no place for gpt_neox.layers.1"),
         ({"attention_bias": False}, "no place for .*dense.bias"),
-        ({"hidden_size": 2**21}, r"needs [\d,.]+ GB in float32.*RAM is free"),
+        ({"hidden_size": 2**21}, r"needs [\d,.]+ MB in float32.*RAM is free"),
     ],
 )
 def test_a_config_that_cannot_be_honoured_is_refused_by_name(folder, changes, named):
@@ -247,6 +248,15 @@ def test_running_out_of_memory_is_explained(engine, monkeypatch):
     monkeypatch.setattr(BufferPasses, "run", lambda *arguments: torch.empty(2**60, dtype=torch.uint8))
     with pytest.raises(ModelError, match="ran out of memory on cpu"):
         cold_hash(engine, TOKENS)
+
+
+def test_state_that_would_not_fit_is_refused_beforehand(engine, monkeypatch):
+    monkeypatch.setattr(buffers, "_ASK_BYTES", 0)
+    monkeypatch.setattr(buffers, "free_bytes", lambda device: 400_000)
+    state = prefilled(engine, TOKENS)
+    with pytest.raises(ModelError, match="ran out of memory on cpu"):
+        engine.forward(random_tokens(900), state)
+    assert logits_sha256(engine.forward([5], state)) == cold_hash(engine, [*TOKENS, 5])
 
 
 def test_an_older_kind_of_tokenizer_is_converted(engine, folder):

@@ -7,10 +7,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ..base import BLOCK_TOKENS, Tensors
+from ..base import Tensors
+from .device import free_bytes
 
 # Capacity is a multiple of this, so that each layer's rows are equally aligned whatever the capacity.
 _ROOM_TOKENS = 256
+_ASK_BYTES = 2**28
 # numpy has no bfloat16, so blocks carry every type as integers of its size.
 _BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 
@@ -40,13 +42,19 @@ class Layer:
 @dataclass(frozen=True)
 class Layout:
     device: torch.device
+    # Tokens in a chunk.
+    grain: int
     stacks: tuple[Stack, ...] = ()
     # None for a layer that keeps no state.
     layers: tuple[Layer | None, ...] = ()
 
+    @property
+    def token_bytes(self) -> int:
+        return sum(stack.count * stack.heads * stack.size * stack.dtype.itemsize for stack in self.stacks)
+
     def fits(self, tensors: Tensors) -> bool:
         wanted = {
-            str(index): ((stack.count, BLOCK_TOKENS, stack.heads, stack.size), np.dtype(f"i{stack.dtype.itemsize}"))
+            str(index): ((stack.count, self.grain, stack.heads, stack.size), np.dtype(f"i{stack.dtype.itemsize}"))
             for index, stack in enumerate(self.stacks)
         }
         return wanted == {name: (tensor.shape, tensor.dtype) for name, tensor in tensors.items()}
@@ -60,7 +68,7 @@ class Buffers:
         self._capacity = 0
         self._stacks: list[torch.Tensor] = []
         self._rows: list[list[torch.Tensor]] = []
-        # Restored blocks wait here until the final length is known, so that each is copied once.
+        # Restored chunks wait here until the final length is known, so that each is copied once.
         self._arrived: list[tuple[int, list[Any]]] = []
 
     def layer(self, layer: Layer) -> tuple[torch.Tensor, torch.Tensor]:
@@ -74,7 +82,7 @@ class Buffers:
         for start, parts in self._arrived:
             if start < keep:
                 for stack, part in zip(self._stacks, parts, strict=True):
-                    target = stack[:, start : start + BLOCK_TOKENS].view(_BITS[stack.itemsize])
+                    target = stack[:, start : start + self.layout.grain].view(_BITS[stack.itemsize])
                     (target if target.is_cuda else target.numpy())[...] = part
         self._arrived = []
 
@@ -84,19 +92,22 @@ class Buffers:
 
     def get(self, start: int, held: int) -> Tensors:
         self.reserve(held, held)
-        blocks = (stack[:, start : start + BLOCK_TOKENS].view(_BITS[stack.itemsize]) for stack in self._stacks)
-        return {str(index): block.cpu().numpy().copy() for index, block in enumerate(blocks)}
+        parts = (stack[:, start : start + self.layout.grain].view(_BITS[stack.itemsize]) for stack in self._stacks)
+        return {str(index): part.cpu().numpy().copy() for index, part in enumerate(parts)}
 
     def _sent(self, part: NDArray[Any]) -> NDArray[Any] | torch.Tensor:
         if self.layout.device.type == "cpu":
             return part
-        # From pinned memory the copy runs while the next block is read. torch reuses the page once it is done.
+        # From pinned memory the copy runs while the next chunk is staged. torch reuses the page once it is done.
         pinned = torch.empty(part.shape, dtype=_BITS[part.itemsize], pin_memory=True)
         pinned.numpy()[...] = part
         return pinned.to(self.layout.device, non_blocking=True)
 
     def _grow(self, length: int, keep: int) -> None:
         capacity = -(-length // _ROOM_TOKENS) * _ROOM_TOKENS
+        # Linux grants memory that it does not have, and kills the process later.
+        if (size := capacity * self.layout.token_bytes) > _ASK_BYTES and size > free_bytes(self.layout.device):
+            raise MemoryError
         stacks = [
             torch.empty(stack.count, capacity, stack.heads, stack.size, dtype=stack.dtype, device=self.layout.device)
             for stack in self.layout.stacks

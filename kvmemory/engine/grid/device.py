@@ -58,6 +58,10 @@ def free_bytes(device: torch.device) -> int:
     return free_memory()
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(error)
+
+
 def describe(device: torch.device, threads: int) -> dict[str, object]:
     """The device's part of the fingerprint. The processor counts on a GPU too: it computes the rotary frequencies."""
     processor = {name: value for name, value in torch.cpu.get_capabilities().items() if not name.startswith("num_")}

@@ -16,7 +16,7 @@ from ..limits import usable_cores
 from ..sampling import choose
 from ..weights import Weights
 from .config import Config
-from .device import choose_dtype, describe, find_device
+from .device import choose_dtype, describe, find_device, is_out_of_memory
 from .loading import load_model, quietly, require_room, type_name
 from .probe import make_plan
 from .settings import Settings
@@ -45,7 +45,7 @@ class GridEngine(Engine):
             plan = self._load(lambda: make_plan(model, config))
         self._passes, self._layout = plan.passes, plan.layout
         self._vocabulary = model.get_input_embeddings().num_embeddings
-        self.context_length, self.grain, self.inexact = config.context, plan.grain, plan.inexact
+        self.context_length, self.grain, self.inexact = config.context, plan.layout.grain, plan.inexact
         kernels = type(plan.passes).__name__, model.config._attn_implementation, self.grain, type_name(self._dtype)
         self.fingerprint = digest(
             NUMERICS,
@@ -67,7 +67,8 @@ class GridEngine(Engine):
         return GridState(self._layout, self.fingerprint)
 
     def rewind(self, state: State, length: int) -> None:
-        state.truncate(self._chunk_start(min(length, self._own(state).exact)))
+        state = self._own(state)
+        state.truncate(min(state.chunk_start(max(length, 0)), state.exact))
 
     def score(self, token_ids: Sequence[int], state: State, last: int) -> Logits:
         """The state does not depend on `last`, but the logits' bits may: it shapes the final matrix product."""
@@ -78,12 +79,12 @@ class GridEngine(Engine):
         before, tokens, rows = len(state), state.tokens + new, []
         try:
             # Whatever follows the last whole chunk is computed again, in the company that a cold run would give it.
-            for start in range(self._chunk_start(state.exact), len(tokens), self.grain):
+            for start in range(state.exact, len(tokens), self.grain):
                 chunk = tokens[start : start + self.grain]
                 scored = min(start + len(chunk) - (len(tokens) - last), len(chunk))
                 logits = self._pass(chunk, start, state, max(scored, 1), len(tokens))
                 state.tokens += tokens[len(state) : state.held]
-                state.exact = self._chunk_start(state.held)
+                state.exact = state.chunk_start(state.held)
                 if scored > 0:
                     rows.append(logits)
         except BaseException:
@@ -114,9 +115,6 @@ class GridEngine(Engine):
             else:
                 logits = self._pass([token], position, state, 1, position + 1)[0]
                 state.tokens.append(token)
-
-    def _chunk_start(self, position: int) -> int:
-        return max(position - position % self.grain, 0)
 
     def _own(self, state: State) -> GridState:
         if not isinstance(state, GridState) or state.fingerprint != self.fingerprint:
@@ -150,7 +148,7 @@ class GridEngine(Engine):
                 raise FloatingPointError
             return logits
 
-        state.exact, state.held = min(state.exact, start), start
+        state.held = start
         logits = self._run(work, f"between positions {start} and {start + len(tokens) - 1}", repeatable=True)
         state.held = start + len(tokens)
         return logits
@@ -170,7 +168,7 @@ class GridEngine(Engine):
                 f"Check that the weights are sound{wider}."
             ) from None
         except Exception as error:  # Whatever a model's code raises.
-            if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(error):
+            if is_out_of_memory(error):
                 raise ModelError(
                     f"The model {self._name!r} ran out of memory on {self._device} {when}. "
                     "Use a shorter prompt or a smaller model."

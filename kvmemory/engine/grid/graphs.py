@@ -6,12 +6,13 @@ captured in pieces, from one attention to the next, and attention runs between t
 
 import gc
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from transformers import AttentionInterface
 
-from .attention import folded
+from .attention import flash, has_flash, masked
 from .buffers import Layer, Layout
 from .state import GridState
 
@@ -52,14 +53,13 @@ class _Recording:
         self._results: dict[torch.Size, torch.Tensor] = {}
         self._pool = torch.cuda.graph_pool_handle()
         tokens, positions, row = torch.split(self.inputs, [rows, rows, 1])
-        options = {"input_ids": tokens[None], "position_ids": positions[None], "logits_to_keep": row}
-        options |= {"use_cache": False, "return_dict": True}
-        model(**options, attend=self._rehearse)  # Libraries set themselves up on first use, which no graph may hold.
+        call = partial(model, tokens[None], position_ids=positions[None], logits_to_keep=row, use_cache=False)
+        call(attend=self._rehearse)  # Libraries set themselves up on first use, which no graph may hold.
         torch.cuda.synchronize()
         with torch.cuda.stream(stream):
             self._begin_piece()
             try:
-                self.logits: torch.Tensor = model(**options, attend=self._cut).logits[0]
+                self.logits: torch.Tensor = call(attend=self._cut, return_dict=True).logits[0]
             finally:
                 self.pieces[-1].capture_end()
 
@@ -85,53 +85,33 @@ def _hand_over(module: Any, *operands: Any, attend: Any, scaling: float | None =
 
 
 class GraphPasses:
-    def __init__(self, model: Any, layout: Layout, grain: int) -> None:
-        self._model, self._grain = model, grain  # The graphs hold only the addresses of the weights.
+    def __init__(self, model: Any, layout: Layout) -> None:
+        self._model, self._grain = model, layout.grain  # The graphs hold only the addresses of the weights.
         gc.collect()  # Freeing an earlier engine's graphs in the middle of a capture would spoil it.
         stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
         model.set_attn_implementation(_CUT)
         try:
-            self._chunk, self._token = (_Recording(model, layout, rows, stream) for rows in (grain, 1))
+            self._chunk, self._token = (_Recording(model, layout, rows, stream) for rows in (layout.grain, 1))
         finally:
             model.set_attn_implementation("sdpa")
-        self._flash = torch.cuda.get_device_capability(layout.device) >= (8, 0) and all(
-            stack.dtype.itemsize == 2 and stack.size % 8 == 0 and stack.size <= 192 for stack in layout.stacks
-        )
+        self._attend = flash if all(has_flash(stack, layout.device) for stack in layout.stacks) else masked
 
     def run(self, tokens: list[int], start: int, state: GridState, last: int) -> torch.Tensor:
         recording, rows = (self._token, 1) if len(tokens) == 1 else (self._chunk, self._grain)
-        spare = [0] * (rows - len(tokens))
+        count, end, spare = len(tokens), start + len(tokens), [0] * (rows - len(tokens))
         logits = []
-        for row in range(len(tokens) - last, len(tokens)):
-            recording.inputs.copy_(torch.tensor([*tokens, *spare, *range(start, start + len(tokens)), *spare, row]))
-            masks: dict[int | None, torch.Tensor] = {}
-            for piece, attention in zip(recording.pieces, recording.attentions, strict=False):
+        for row in range(count - last, count):
+            recording.inputs.copy_(torch.tensor([*tokens, *spare, *range(start, end), *spare, row]))
+            for piece, step in zip(recording.pieces, recording.attentions, strict=False):
                 piece.replay()
-                self._attend(attention, state, start, len(tokens), masks)
+                keys, values = state.buffers.layer(step.layer)
+                keys[start:end], values[start:end] = step.key[:count], step.value[:count]
+                seen = slice(step.layer.first_visible(start), end)
+                operands = step.query[None, :count], keys[None, seen], values[None, seen]
+                step.result[:count] = self._attend(*operands, step.layer.window, step.scale)
             recording.pieces[-1].replay()
             logits.append(recording.logits.clone())
         return torch.cat(logits)
-
-    def _attend(
-        self, step: _Attention, state: GridState, start: int, rows: int, masks: dict[int | None, torch.Tensor]
-    ) -> None:
-        end, first, window = start + rows, step.layer.first_visible(start), step.layer.window
-        keys, values = state.buffers.layer(step.layer)
-        keys[start:end], values[start:end] = step.key[:rows], step.value[:rows]
-        operands = step.query[None, :rows], keys[None, first:end], values[None, first:end]
-        if self._flash:
-            # The public function has no window, and aligns its causal mask with the first key instead of the last.
-            reach = {"window_size_left": window - 1, "window_size_right": 0} if window and end - first > window else {}
-            mixed = torch.ops.aten._flash_attention_forward.default(
-                *operands, None, None, rows, end - first, 0.0, rows > 1, False, scale=step.scale, **reach
-            )[0]
-        else:
-            if rows > 1 and window not in masks:
-                mask = torch.ones(1, 1, rows, end - first, dtype=torch.bool, device=keys.device).tril(start - first)
-                masks[window] = mask.triu(start - first - window + 1) if window else mask
-            query, keys, values = (operand.transpose(1, 2) for operand in operands)
-            mixed = folded(query, keys, values, masks.get(window), step.scale)
-        step.result[:rows] = mixed
 
 
 AttentionInterface.register(_CUT, _hand_over)

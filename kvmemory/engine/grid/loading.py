@@ -13,7 +13,7 @@ from transformers.utils import logging
 from ...errors import ModelError
 from ..checkpoint import Checkpoint, headline
 from .config import Config
-from .device import free_bytes
+from .device import free_bytes, is_out_of_memory
 from .products import use_onednn
 
 # None means the class's default. A config.json could otherwise name kernels to fetch from the hub and run.
@@ -40,14 +40,16 @@ def require_room(checkpoint: Checkpoint, config: Config, device: torch.device, d
             outline = config.loader.from_config(copy.deepcopy(config.whole), dtype=dtype, **_OWN_KERNELS)
     except Exception as error:  # Any constructor in transformers, on any options.
         raise checkpoint.damaged("config.json", headline(error)) from error
-    needed, free = outline.num_parameters() * dtype.itemsize, free_bytes(device)
-    if needed > free:
-        memory = "RAM" if device.type == "cpu" else f"the memory of {device}"
-        halve = ', or dtype="bfloat16"' if dtype == torch.float32 and needed < 2 * free else ""
-        raise ModelError(
-            f"The model {checkpoint.name!r} needs {needed / 1e9:,.1f} GB in {type_name(dtype)}, and "
-            f"{free / 1e9:,.1f} GB of {memory} is free. Use a smaller model{halve}."
-        )
+    needed = outline.num_parameters() * dtype.itemsize
+    # On the way to a GPU, weights are converted in RAM. Otherwise they go straight from the file.
+    for place in [device] if dtype == config.saved_dtype else [device, torch.device("cpu")]:
+        if needed > (free := free_bytes(place)):
+            memory = "RAM" if place.type == "cpu" else f"the memory of {place}"
+            halve = ', or dtype="bfloat16"' if dtype == torch.float32 and needed < 2 * free else ""
+            raise ModelError(
+                f"The model {checkpoint.name!r} needs {needed / 1e6:,.0f} MB in {type_name(dtype)}, and "
+                f"{free / 1e6:,.0f} MB of {memory} is free. Use a smaller model{halve}."
+            )
 
 
 def type_name(dtype: torch.dtype) -> str:
@@ -68,6 +70,8 @@ def load_model(checkpoint: Checkpoint, config: Config, device: torch.device, dty
             **_OWN_KERNELS,
         )
     except Exception as error:  # As in require_room.
+        if is_out_of_memory(error):
+            raise MemoryError from error
         raise checkpoint.damaged("the weights", headline(error)) from error
     if fault := next(_faults(model, config, report), None):
         raise checkpoint.damaged("the weights", fault)

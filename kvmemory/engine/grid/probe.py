@@ -15,6 +15,7 @@ from ..checkpoint import headline
 from .attention import fold_attention
 from .buffers import Layer, Layout, Stack
 from .config import Config
+from .device import is_out_of_memory
 from .graphs import GraphPasses, can_capture
 from .passes import BufferPasses, Caller, OwnCachePasses, Passes
 from .state import GridState
@@ -30,7 +31,6 @@ CPU_GRAIN, GRAPH_GRAIN, GPU_GRAIN = 64, 128, 256
 class Plan:
     passes: Passes
     layout: Layout
-    grain: int
     inexact: str
     # Logits from the probe, which show some changes of arithmetic that no version number does.
     sample: Logits
@@ -50,41 +50,46 @@ def make_plan(model: Any, config: Config) -> Plan:
             raise config.not_causal("its logits depend on the tokens that follow")
 
     if not (inexact := _obstacle(cache, len(tokens), config)):
-        layout, idle_layers = _lay_out(model, cache)
-        for passes, grain in _candidates(call, layout, idle_layers):
-            if (sample := _in_two_passes(passes, layout, tokens)) is not None and _agree(sample, whole, model.dtype):
-                return Plan(passes, layout, grain, "", sample.float().cpu().numpy())
+        for passes, layout in _candidates(call, cache):
+            if (sample := _in_pieces(passes, layout, tokens)) is not None and _agree(sample, whole, model.dtype):
+                return Plan(passes, layout, "", sample.float().cpu().numpy())
         inexact, cache = "this model cannot go on from its cached keys and values alone", None
     continues = cache is not None and _agree(call(tokens[-1:], call(tokens[:-1], None, 1)[1], 1)[0], whole, model.dtype)
     # The whole context is one chunk, which is never complete.
     grain = (config.context // BLOCK_TOKENS + 1) * BLOCK_TOKENS
     passes = OwnCachePasses(call, continues, config.rotary_switches)
-    return Plan(passes, Layout(model.device), grain, inexact, whole.float().cpu().numpy())
+    return Plan(passes, Layout(model.device, grain), inexact, whole.float().cpu().numpy())
 
 
-def _candidates(call: Caller, layout: Layout, idle_layers: dict[int, Any]) -> Iterator[tuple[Passes, int]]:
+def _candidates(call: Caller, cache: Any) -> Iterator[tuple[Passes, Layout]]:
+    """The ways to run in chunks, the fastest first."""
     if can_capture(call.model):
+        layout = _lay_out(call.model, cache, GRAPH_GRAIN)
         try:
-            yield GraphPasses(call.model, layout, GRAPH_GRAIN), GRAPH_GRAIN
+            yield GraphPasses(call.model, layout), layout
         except RuntimeError as error:
             logger.warning("The model could not be captured in CUDA graphs, so it runs slower: %s", headline(error))
     fold_attention(call.model)
-    yield BufferPasses(call, idle_layers), CPU_GRAIN if layout.device.type == "cpu" else GPU_GRAIN
+    idle_layers = {index: layer for index, layer in enumerate(cache.layers) if layer.keys is None}
+    grain = CPU_GRAIN if call.model.device.type == "cpu" else GPU_GRAIN
+    yield BufferPasses(call, idle_layers), _lay_out(call.model, cache, grain)
 
 
-def _in_two_passes(passes: Passes, layout: Layout, tokens: list[int]) -> torch.Tensor | None:
-    """The last logits. None if the model refuses, or keeps state outside the cache, which makes a repeat differ."""
+def _in_pieces(passes: Passes, layout: Layout, tokens: list[int]) -> torch.Tensor | None:
+    """The last logits, after prefill and after decoding. None if the model cannot be run in this way."""
     state, half = GridState(layout, ""), len(tokens) // 2
     state.buffers.reserve(len(tokens), 0)
     try:
         passes.run(tokens[:half], 0, state, 1)
-        first, second = (passes.run(tokens[half:], half, state, 1) for _ in range(2))
-    except torch.OutOfMemoryError:
-        raise
+        first, again = (passes.run(tokens[half:], half, state, 1) for _ in range(2))
+        decoded = passes.run(tokens[-1:], len(tokens) - 1, state, 1)
     except Exception as error:  # The model has run on its own cache, so there is a slower way to fall back on.
+        if is_out_of_memory(error):
+            raise
         logger.warning("The model does not run with %s: %s", type(passes).__name__, headline(error))
         return None
-    return first if torch.equal(first, second) else None
+    # State kept anywhere but in the cache would make the repeat differ.
+    return torch.cat([first, decoded]) if torch.equal(first, again) else None
 
 
 def _distance(found: torch.Tensor, wanted: torch.Tensor) -> float:
@@ -94,7 +99,7 @@ def _distance(found: torch.Tensor, wanted: torch.Tensor) -> float:
 
 def _agree(found: torch.Tensor, wanted: torch.Tensor, dtype: torch.dtype) -> bool:
     """Loosely: it is to notice a cache that is ignored or misread, and rounding can send a token to another expert."""
-    return _distance(found[-1], wanted[-1]) < (0.01 if dtype == torch.float32 else 0.3)
+    return _distance(found, wanted[-1].expand_as(found)) < (0.01 if dtype == torch.float32 else 0.3)
 
 
 def _obstacle(cache: Any, length: int, config: Config) -> str:
@@ -114,7 +119,7 @@ def _obstacle(cache: Any, length: int, config: Config) -> str:
     return ""
 
 
-def _lay_out(model: Any, cache: Any) -> tuple[Layout, dict[int, Any]]:
+def _lay_out(model: Any, cache: Any, grain: int) -> Layout:
     counts: Counter[tuple[int, int, torch.dtype]] = Counter()
 
     def place(tensor: torch.Tensor) -> tuple[int, int]:
@@ -131,5 +136,4 @@ def _lay_out(model: Any, cache: Any) -> tuple[Layout, dict[int, Any]]:
             window = layer.sliding_window if layer.is_sliding and windowed else None
             layers[index] = Layer(place(layer.keys), place(layer.values), window)
     stacks = tuple(Stack(count, *kind) for kind, count in counts.items())
-    idle_layers = {index: layer for index, layer in enumerate(cache.layers) if layer.keys is None}
-    return Layout(model.device, stacks, tuple(layers)), idle_layers
+    return Layout(model.device, grain, stacks, tuple(layers))

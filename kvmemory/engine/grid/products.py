@@ -12,7 +12,7 @@ _SMALLEST = 2**16
 
 
 def use_onednn(model: Any) -> None:
-    if platform.machine().lower() not in ("x86_64", "amd64") or not torch.backends.mkldnn.is_available():
+    if platform.machine().lower() not in ("x86_64", "amd64") or not torch._C._has_mkldnn:
         return
     for module in model.modules():
         if type(module) not in (torch.nn.Linear, Conv1D):

@@ -34,23 +34,30 @@ class GridState:
         del self.tokens[length:]
         if self.cache is not None and len(self) < self.held:  # A recurrent state cannot go back.
             self.cache, self.held = None, 0
-        self.exact, self.held = min(self.exact, len(self)), min(self.held, len(self))
+        self.exact, self.held = min(self.exact, self.chunk_start(len(self))), min(self.held, len(self))
+
+    def chunk_start(self, position: int) -> int:
+        return position - position % self.buffers.layout.grain
 
     def export_block(self, index: int) -> Tensors:
-        """A block outside the whole chunks has no tensors: whoever takes it computes it again."""
-        start = index * BLOCK_TOKENS
+        """A whole chunk's last block carries all of its state. Other blocks have no tensors.
+
+        With experts, a token's bits depend on the later ones in its chunk, and only that block's name covers them all.
+        """
+        start, end = index * BLOCK_TOKENS, (index + 1) * BLOCK_TOKENS
         if not 0 <= start < len(self):
             raise InputError(f"A state of {len(self)} tokens has no block {index}. Ask for one that it has.")
-        if start + BLOCK_TOKENS > self.exact:
+        if end > self.exact or end != self.chunk_start(end):
             return {}
-        return in_turn(self.buffers.layout.device, lambda: self.buffers.get(start, self.held))
+        return in_turn(self.buffers.layout.device, lambda: self.buffers.get(self.chunk_start(start), self.held))
 
     def append_block(self, tokens: Sequence[int], tensors: Tensors) -> None:
-        start = len(self)
-        fits = len(tokens) == BLOCK_TOKENS and self.buffers.layout.fits(tensors)
+        """Tokens that come without state are computed by the next `forward`."""
+        layout, start, end = self.buffers.layout, len(self), len(self) + len(tokens)
+        fits = start < end == self.chunk_start(end) and layout.fits(tensors)
         if start % BLOCK_TOKENS or len(tokens) > BLOCK_TOKENS or (tensors and not fits):
             raise InputError(f"This block does not continue a state of {start} tokens. Compute it again.")
-        if tensors and self.exact == start:
-            in_turn(self.buffers.layout.device, lambda: self.buffers.put(start, tensors))
-            self.exact = self.held = start + BLOCK_TOKENS
+        if tensors and self.exact == self.chunk_start(start):
+            in_turn(layout.device, lambda: self.buffers.put(self.exact, tensors))
+            self.exact = self.held = end
         self.tokens += tokens
