@@ -1,6 +1,7 @@
 """The grid engine beside stock transformers on a GPU: first token by prefix length, prefill, decode and hashes.
 
 All sides take turns within each round, in the same type, and the figures are medians after a round of warming up.
+The hashes are the distinct ones among four runs of one prompt: cold, restored, and split in two places.
 """
 
 import argparse
@@ -121,14 +122,15 @@ def first_token(engine: Engine, stock: Stock, prompt: list[int], folder: Path, r
             prompt[-QUESTION:], stock.restore(folder / "stock.safetensors", len(prefix))
         )[0],
     }
-    times, logits = milliseconds(sides, rounds), {name: side() for name, side in sides.items()}
+    times = milliseconds(sides, rounds)
+    ours, theirs = [sides["cold"](), graft()], [sides["stock cold"](), sides["stock restored"]()]
+    for cut in len(prompt) // 3, len(prompt) - 1:
+        state.truncate(0)
+        engine.forward(prompt[:cut], state)
+        ours.append(engine.forward(prompt[cut:], state))
+        theirs.append(stock.forward(prompt[cut:], stock.forward(prompt[:cut])[1])[0])
     store.close()
-
-    def compared(first: str, second: str) -> str:
-        same = logits_sha256(logits[first]) == logits_sha256(logits[second])
-        return "same" if same else f"differs by {np.abs(logits[first] - logits[second]).max():.2g}"
-
-    return [f"{len(prefix):,}", *times.values(), compared("graft", "cold"), compared("stock restored", "stock cold")]
+    return [f"{len(prefix):,}", *times.values(), *(len(set(map(logits_sha256, side))) for side in (ours, theirs))]
 
 
 def decoder(engine: Engine, prompt: list[int]) -> Callable[[], None]:
@@ -201,7 +203,7 @@ def main() -> None:
         print(card + machine("torch", "transformers"))
 
         ours, theirs = ("graft from disk", "state in place", "our cold run"), ("stock cold", "stock restored")
-        header("prefix; ms to first token", *ours, *theirs, "graft against cold", "stock restored against cold")
+        header("prefix; ms to first token", *ours, *theirs, "our hashes", "stock's")
         for length in fitting:
             row(*first_token(engine, stock, tokens[: length + QUESTION], Path(scratch, str(length)), options.rounds))
         header("tokens a second", "ours", "stock", "ratio")
