@@ -28,7 +28,9 @@ ttl = click.option("--ttl", type=float, metavar="SECONDS", help="How long the en
 def model(command: Command) -> Command:
     name = click.option("--model", envvar="KVMEMORY_MODEL", show_envvar=True, help="A hub name or a folder.")
     numerics = click.option("--numerics", type=click.Choice(["auto", "ordered", "grid"]), help="Which engine runs it.")
-    return name(numerics(click.option("--device", help="Where it runs, such as cuda.")(command)))
+    device = click.option("--device", help="Where it runs, such as cuda.")
+    dtype = click.option("--dtype", type=click.Choice(["float32", "bfloat16", "float16"]), help="For the grid engine.")
+    return name(numerics(device(dtype(command))))
 
 
 def effort(command: Command) -> Command:
@@ -55,7 +57,7 @@ def with_memory(command: Command) -> Command:
     def opened(
         store: str, namespace: str, model: str | None = None, base_url: str | None = None, **options: Any
     ) -> None:
-        engine = {name: value for name in ("numerics", "device") if (value := options.pop(name, None))}
+        engine = {name: value for name in ("numerics", "device", "dtype") if (value := options.pop(name, None))}
         with Memory(store, model, namespace=namespace, base_url=base_url, engine_options=engine) as memory:
             command(memory, **options)
 

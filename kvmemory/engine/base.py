@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..digest import sha256
+from ..errors import InputError
 from .chat import Chat
 from .guessing import Guesser
 from .sampling import choose
@@ -114,3 +115,19 @@ class Engine(ABC):
                 guesser.extend(settled)
                 guesses = guesser.guess(end - position - 1)
             rows = self.score([token, *guesses], state, 1 + len(guesses))
+
+    def _checked(self, token_ids: Sequence[int], start: int, vocabulary: int) -> NDArray[np.int64]:
+        try:
+            tokens = np.asarray(token_ids)
+        except ValueError:  # Lists nested unevenly.
+            tokens = np.empty(0)
+        if tokens.ndim != 1 or not len(tokens) or tokens.dtype.kind not in "iu":
+            raise InputError("token_ids must be a flat list of at least one whole number.")
+        if tokens.min() < 0 or tokens.max() >= vocabulary:
+            raise InputError(f"A token id is outside 0 to {vocabulary - 1}. Use this model's own tokenizer.")
+        if start + len(tokens) > self.context_length:
+            raise InputError(
+                f"{start + len(tokens):,} tokens do not fit in the model's context of {self.context_length:,}. "
+                "Shorten the prompt."
+            )
+        return tokens.astype(np.int64)

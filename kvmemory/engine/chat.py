@@ -35,7 +35,10 @@ class Chat:
         }
         self._control_ids = {text: i for i, text in self._controls.items()}
         self._spelled = re.compile("|".join(map(re.escape, self._control_ids)) or "(?!)")
-        self._template = Template(template, special_tokens)
+        # GPT-2 names its end token only by id, and a template needs it to end a turn.
+        stop_tokens = list(stop_tokens)
+        ends = {"eos_token": self._controls[each] for each in stop_tokens[:1] if each in self._controls}
+        self._template = Template(template, {**ends, **special_tokens})
         self.stop_tokens = frozenset(stop_tokens) | {
             i for i, text in self._controls.items() if text == special_tokens.get("eos_token")
         }
@@ -125,9 +128,12 @@ def read_chat(checkpoint: Checkpoint) -> Chat | None:
         if name.endswith("_token") and isinstance(value, str | dict)
     }
     template = checkpoint.text("chat_template.jinja") or settings.get("chat_template")
+    template = template or checkpoint.settings("chat_template.json").get("chat_template")
     if isinstance(template, list):
         template = next((named["template"] for named in template if named["name"] == "default"), None)
-    stop = (checkpoint.settings("config.json") | checkpoint.settings("generation_config.json")).get("eos_token_id")
+    config = checkpoint.settings("config.json")
+    homes = checkpoint.settings("generation_config.json"), config, config.get("text_config") or {}
+    stop = next((each["eos_token_id"] for each in homes if each.get("eos_token_id") is not None), None)
     stop_tokens = [stop] if isinstance(stop, int) else stop or []
     try:
         return Chat(tokenizer_json, template or PLAIN, special_tokens, stop_tokens)

@@ -8,10 +8,10 @@ from typing import Literal
 import pytest
 from kvmemory.adapters.agent import Agent
 from pydantic import BaseModel
-from support import accept, snapshot
-from ways import AGENTS, GRAFTING, MODES, ask, call
+from support import accept, cold_hash, save_model, snapshot
+from ways import AGENTS, GRAFTING, MODES, Script, ask, call
 
-from kvmemory import pure, read_only, report
+from kvmemory import Memory, load_engine, pure, read_only, report
 
 every_agent = pytest.mark.parametrize("way", AGENTS)
 
@@ -254,3 +254,13 @@ def test_a_task_inside_a_tool_stays_in_the_namespace_and_passes_its_stamps_on(wa
     assert "ann's" in script.asked[1]
     assert {each.solution for each in memory.using("ann").entries()} == {"ann's", "Done."}
     assert memory.using("ann").entry(made.entry_id).stamps["books"] == "v1"
+
+
+def test_a_tool_episode_is_grafted_exactly_on_the_grid_engine(store, tmp_path):
+    folder = save_model(tmp_path / "model", max_position_embeddings=4096)
+    script = Script(load_engine(folder, numerics="grid"), call("add", a=1, b=2), "3", call("add", a=2, b=2), "4")
+    script.grain, script.rewind = script.engine.grain, script.engine.rewind
+    with Memory(store, script) as memory:
+        _, second = (ask("middleware-own", memory, task, tools=[add], verifier=accept) for task in ("1 + 2?", "2 + 2?"))
+    assert second.route == "graft" and second.usage["grafted_tokens"] >= 256
+    assert second.logits_sha256 == cold_hash(script.engine, script.prompts[-1])

@@ -73,7 +73,7 @@ class GridEngine(Engine):
     def score(self, token_ids: Sequence[int], state: State, last: int) -> Logits:
         """The state does not depend on `last`, but the logits' bits may: it shapes the final matrix product."""
         state = self._own(state)
-        new = self._checked(token_ids, len(state))
+        new = self._checked(token_ids, len(state), self._vocabulary).tolist()
         if not 1 <= last <= len(new):
             raise InputError(f"Cannot return logits for {last} of {len(new)} tokens. Ask for 1 to {len(new)}.")
         before, tokens, rows = len(state), state.tokens + new, []
@@ -122,22 +122,6 @@ class GridEngine(Engine):
         if state.buffers.layout != self._layout:
             raise InputError(f"This state is on {state.buffers.layout.device}. Use this engine's new_state().")
         return state
-
-    def _checked(self, token_ids: Sequence[int], start: int) -> list[int]:
-        try:
-            tokens = np.asarray(token_ids)
-        except ValueError:  # Lists nested unevenly.
-            tokens = np.empty(0)
-        if tokens.ndim != 1 or not len(tokens) or tokens.dtype.kind not in "iu":
-            raise InputError("token_ids must be a flat list of at least one whole number.")
-        if tokens.min() < 0 or tokens.max() >= self._vocabulary:
-            raise InputError(f"A token id is outside 0 to {self._vocabulary - 1}. Use this model's own tokenizer.")
-        if start + len(tokens) > self.context_length:
-            raise InputError(
-                f"{start + len(tokens):,} tokens do not fit in the model's context of {self.context_length:,}. "
-                "Shorten the prompt."
-            )
-        return list(tokens.tolist())
 
     def _pass(self, tokens: list[int], start: int, state: GridState, last: int, room: int) -> Logits:
         def work() -> Logits:

@@ -23,7 +23,6 @@ from .packing import PackedModel
 from .rotary import Rotary
 from .spec import Spec
 from .state import OrderedState
-from .tiles import missing_instructions
 
 # Part of the fingerprint. Raise it with any change to the bits of the state or to the layout of a block.
 NUMERICS = "ordered-1"
@@ -34,8 +33,6 @@ _UNCHECKED_BYTES = 2**25
 
 class OrderedEngine(Engine):
     def __init__(self, checkpoint: Checkpoint, spec: Spec, threads: int | None) -> None:
-        if missing := missing_instructions():
-            raise ModelError(f"This processor lacks {' and '.join(missing)}. The ordered engine needs one with AVX2.")
         self._name, self._spec, self.context_length = checkpoint.name, spec, spec.context
         self.threads = threads or usable_cores()
         self._require_memory(2 * parameters(spec))  # No type is narrower, and this check needs no download.
@@ -78,7 +75,7 @@ class OrderedEngine(Engine):
         # The kernels trust every address and index, so all of them are checked here.
         if not isinstance(state, OrderedState) or state.fingerprint != self.fingerprint:
             raise InputError("This state was made by another model. Use this engine's new_state().")
-        tokens = self._checked(token_ids, len(state))
+        tokens = self._checked(token_ids, len(state), self._spec.vocabulary)
         if not 1 <= last <= len(tokens):
             raise InputError(f"Cannot return logits for {last} of {len(tokens)} tokens. Ask for 1 to {len(tokens)}.")
         self._require_room(state, len(state) + len(tokens))
@@ -98,19 +95,6 @@ class OrderedEngine(Engine):
             size = max(growth, _UNCHECKED_BYTES) - spare_bytes()
             require_memory(size, f"Growing the state to {length:,} tokens", "Shorten the prompt, or free memory.")
             self._unchecked_bytes = 0
-
-    def _checked(self, token_ids: Sequence[int], start: int) -> NDArray[np.int64]:
-        tokens = np.asarray(token_ids)
-        if tokens.ndim != 1 or not len(tokens) or tokens.dtype.kind not in "iu":
-            raise InputError("token_ids must be a flat list of at least one whole number.")
-        if tokens.min() < 0 or tokens.max() >= self._spec.vocabulary:
-            raise InputError(f"A token id is outside 0 to {self._spec.vocabulary - 1}. Use this model's own tokenizer.")
-        if start + len(tokens) > self.context_length:
-            raise InputError(
-                f"{start + len(tokens):,} tokens do not fit in the model's context of {self.context_length:,}. "
-                "Shorten the prompt."
-            )
-        return tokens.astype(np.int64)
 
     def _pass(self, tokens: NDArray[np.int64], state: OrderedState, logits: Floats) -> None:
         start, end = len(state), len(state) + len(tokens)
