@@ -37,7 +37,8 @@ class Chat:
         self._spelled = re.compile("|".join(map(re.escape, self._control_ids)) or "(?!)")
         # GPT-2 names its end token only by id, and a template needs it to end a turn.
         stop_tokens = list(stop_tokens)
-        ends = {"eos_token": self._controls[each] for each in stop_tokens[:1] if each in self._controls}
+        end = self._controls.get(stop_tokens[0]) if stop_tokens else None
+        ends = {"eos_token": end} if end else {}
         self._template = Template(template, {**ends, **special_tokens})
         self.stop_tokens = frozenset(stop_tokens) | {
             i for i, text in self._controls.items() if text == special_tokens.get("eos_token")
