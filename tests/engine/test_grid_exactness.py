@@ -263,4 +263,4 @@ def test_gpt2_deposits_grafts_and_passes_its_audit(store):
         report = memory.audit([NEW])
     assert (result.route, result.usage.grafted_tokens) == ("graft", 256)
     assert report.passed and result.logits_sha256 == report.comparisons[0].cold_sha256
-    assert "three" in result.text
+    assert "One and two" in result.text  # Only the grafted example has these words.

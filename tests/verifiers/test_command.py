@@ -1,4 +1,5 @@
 import subprocess
+import sys
 
 import pytest
 from kvmemory.verifiers import Command
@@ -45,6 +46,12 @@ def test_a_patch_is_tested_in_a_copy(repo):
     verdict = verifier("", NO_FIX)
     assert verdict.status == "fail" and "1 failed" in verdict.reason and "add" not in verdict.feedback
     assert contents(repo) == FILES
+
+
+def test_warnings_do_not_hide_the_summary(repo):
+    noisy = "import sys; print('2 failed'); print('careful\\n' * 200, file=sys.stderr); sys.exit(1)"
+    said = Command([sys.executable, "-c", noisy], repo)("", FIX).reason.partition("status 1: ")[2]
+    assert said == "2 failed\ncareful\ncareful\ncareful"
 
 
 @pytest.mark.parametrize(

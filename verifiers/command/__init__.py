@@ -93,7 +93,9 @@ class Command:
         if run.exit_code in (126, 127):
             return Verdict("undecided", f"the command could not be started: {run.last_error}")
         if run.exit_code:
-            said = "\n".join(f"{run.output}\n{run.errors}".strip().splitlines()[-3:])[-500:]
+            # The end of each stream, since a warning on one must not hide the summary on the other.
+            ends = ("\n".join(stream.strip().splitlines()[-3:])[-500:] for stream in (run.output, run.errors))
+            said = "\n".join(filter(None, ends))
             reason = f"`{self._shown}` exited with status {run.exit_code}: {said}"
             return Verdict("fail", reason, "The tests fail with that patch. Try again.")
         if repository.snapshot() != before:
