@@ -63,10 +63,17 @@ class Receipt:
     def dumped(self) -> Json:
         return {"kvmemory_receipt": _FORMAT, **records.dump(self)}
 
+    def entry_id(self, verdict: Verdict) -> str:
+        kind = ["example"] if self.no_replay else []
+        return digest(self.request.key, self.solution, self._stamps(verdict), *kind)[:16]
+
+    def _stamps(self, verdict: Verdict) -> dict[str, str]:
+        return {**(verdict.depends_on or {}), **self.request.stamps}
+
     def entry(self, verifier: Identity, verdict: Verdict) -> Entry:
-        request, stamps = self.request, {**(verdict.depends_on or {}), **self.request.stamps}
+        request = self.request
         return Entry(
-            id=digest(request.key, self.solution, stamps, *(["example"] if self.no_replay else []))[:16],
+            id=self.entry_id(verdict),
             namespace=request.namespace,
             key=request.key,
             system=request.system,
@@ -81,7 +88,7 @@ class Receipt:
             checked=verdict.reason,
             certified_at=time.time(),
             expires_at=self.expires_at,
-            stamps=stamps,
+            stamps=self._stamps(verdict),
             source=self.source,
             cost_tokens=self.cost_tokens,
             cost_seconds=self.cost_seconds,

@@ -7,7 +7,6 @@ from .receipt import Receipt, expiry
 from .results import Result, sentence
 from .settings import Settings
 from .tools.declaring import earliest
-from .verdict import Identity
 
 
 def receipt_of(journal: Journal, settings: Settings) -> Receipt:
@@ -36,7 +35,7 @@ def prospect(journal: Journal, settings: Settings) -> tuple[str | None, str]:
         return None, sentence(f"not deposited: the verdict is {answer.verdict}", cause and f"not retried: {cause}")
     if (receipt := receipt_of(journal, settings)).barred or journal.bypass:
         return None, "not deposited" if journal.bypass else f"not deposited: {receipt.barred}"
-    return receipt.entry(Identity.of(settings.verifier), answer.verdict).id, ""
+    return receipt.entry_id(answer.verdict), ""
 
 
 def result_of(
