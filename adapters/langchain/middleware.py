@@ -11,7 +11,6 @@ from typing import Annotated, Any, NotRequired, Unpack
 from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ToolCallRequest
 from langchain.agents.middleware.types import ExtendedModelResponse, OmitFromInput, PrivateStateAttr
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
-from langchain_core.runnables import run_in_executor
 from langgraph.errors import GraphBubbleUp
 from langgraph.runtime import Runtime
 from langgraph.types import Command
@@ -109,7 +108,7 @@ class KVMemoryMiddleware(AgentMiddleware[_State, Any]):
         return {KEY: metadata(result), _EPISODE: None, "messages": [_marked(last, result)]}
 
     async def aafter_agent(self, state: _State, runtime: Runtime[Any]) -> dict[str, Any] | None:
-        return await run_in_executor(None, self.after_agent, state, runtime)
+        return await driving.to_thread(self.after_agent, state, runtime)
 
     def _step(
         self, request: ModelRequest[Any], handler: Handler, is_async: bool

@@ -1,10 +1,13 @@
 """Certified entries as documents."""
 
+from functools import partial
 from typing import Any
 
 from langchain_core.documents import Document
 from langchain_core.retrievers import BaseRetriever
-from langchain_core.runnables import RunnableConfig, run_in_executor
+from langchain_core.runnables import RunnableConfig
+
+from kvmemory.driving import to_thread
 
 from ..fields import Recalling, own_choices
 from ..retrieving import retrieve
@@ -29,4 +32,4 @@ class KVMemoryRetriever(Recalling, BaseRetriever):
         return [Document(f"{each.task}\n\n{each.solution}", id=each.id, metadata=facts) for each, facts in found]
 
     async def _aget_relevant_documents(self, query: str, *, run_manager: Any, **kwargs: Any) -> list[Document]:
-        return await run_in_executor(None, self._get_relevant_documents, query, run_manager=run_manager, **kwargs)
+        return await to_thread(partial(self._get_relevant_documents, query, run_manager=run_manager, **kwargs))

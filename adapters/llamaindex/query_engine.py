@@ -1,6 +1,5 @@
 """A query engine that retrieves first, and replays only if it gets the same nodes."""
 
-from asyncio import to_thread
 from collections.abc import AsyncIterator, Generator, Iterator
 from dataclasses import replace
 from typing import Any, Unpack
@@ -100,7 +99,7 @@ class KVMemoryQueryEngine(Solving, CustomQueryEngine):
     async def _nodes_async(self, bundle: QueryBundle) -> list[NodeWithScore]:
         assert self.retriever is not None
         if blocks(self.retriever, "_aretrieve", BaseRetriever):
-            return await to_thread(self._nodes, bundle)
+            return await driving.to_thread(self._nodes, bundle)
         with leased(Lease(None)):
             nodes = await self.retriever.aretrieve(bundle)
             for each in self.node_postprocessors:

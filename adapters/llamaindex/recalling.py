@@ -1,6 +1,5 @@
 """Certified entries as nodes, and as an example in an agent's memory. Neither verifies nor deposits."""
 
-from asyncio import to_thread
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ from llama_index.core.retrievers import BaseRetriever
 from llama_index.core.schema import NodeWithScore, QueryBundle, TextNode
 
 from kvmemory import Memory
+from kvmemory.driving import to_thread
 from kvmemory.scopes import chosen
 from kvmemory.settings import Settings
 
