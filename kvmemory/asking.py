@@ -63,7 +63,7 @@ class Ask:
 
     @property
     def must_call(self) -> bool:
-        return self.tool_choice not in ("auto", "none")
+        return requires_call(self.tool_choice)
 
     @property
     def callable_tools(self) -> list[Json]:
@@ -128,3 +128,7 @@ def new_call_id() -> str:
 
 # Yields text as it comes, or what it waits for (see driving.py), and returns the reply.
 Speaker = Callable[[Ask], Generator[Any, Any, Reply]]
+
+
+def requires_call(tool_choice: str) -> bool:
+    return tool_choice not in ("auto", "none")

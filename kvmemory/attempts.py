@@ -8,7 +8,7 @@ from typing import TypeVar
 from . import inputs
 from .digest import digest
 from .journal import Journal
-from .request import Json
+from .request import Json, last_asked
 from .results import Example, Transcript
 from .settings import Settings
 from .tools.schemas import Tool
@@ -48,7 +48,7 @@ def judge(settings: Settings, transcript: Transcript, flaw: str) -> tuple[str, s
 
 def doubt_about(journal: Journal, messages: Sequence[Json], example: Example | None, tools: Mapping[str, Tool]) -> str:
     """Why an answer is not this task's to keep, whatever its verdict, or ""."""
-    if _last_asked(messages) != _last_asked(journal.request.messages):
+    if last_asked(messages) != last_asked(journal.request.messages):
         return "the task was changed or added to during the episode"
     has_worked = any(each.ran for each in journal.made) or split_work(journal.request.messages)[1]
     if example and not has_worked and (skipped := _called(example.turns, tools, unless=("pure",))):
@@ -62,10 +62,6 @@ def repeats(journal: Journal, tools: Mapping[str, Tool]) -> str:
     if journal.attempt > 1 and made:
         return f"a retry may call no tool, since {min(made)} was called and is not declared pure or read_only"
     return ""
-
-
-def _last_asked(messages: Sequence[Json]) -> str | None:
-    return next((each["content"] for each in reversed(messages) if each["role"] == "user"), None)
 
 
 def _called(messages: Sequence[Json], tools: Mapping[str, Tool], unless: Sequence[str]) -> set[str]:

@@ -125,11 +125,12 @@ class Episode:
                 room = context - len(prompt := prompts.prompt(example, messages))
                 if room >= ask.max_new_tokens or room >= max(1, prompts.solution_length(example)):
                     return example, messages, prompt, ""
+        longest = context - min(ask.max_new_tokens, context // 4)
         for messages in choices:
-            if len(prompt := prompts.prompt(None, messages)) + min(ask.max_new_tokens, context // 4) <= context:
+            if len(prompt := prompts.prompt(None, messages)) <= longest:
                 break
         # The tools have run by now, so a result that is too long is cut rather than refused.
-        while len(prompt) + min(ask.max_new_tokens, context // 4) > context and (shorter := _with_less(messages)):
+        while len(prompt) > longest and (shorter := _with_less(messages)):
             messages, prompt = shorter, prompts.prompt(None, shorter)
         self._require_room(prompt)
         reason = f"the example, entry {example.id}, does not fit in the model's context" if example else ""

@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import Any
 
-from .asking import Ask, Correction, Reply, Speaker
+from .asking import Ask, Correction, Reply, Speaker, requires_call
 from .attempts import doubt_about, judge, plan, repeats
 from .deposit import keep
 from .driving import recorded
@@ -61,7 +61,7 @@ class Run:
         self._tools = {tool.name: tool for tool in tools}
         self._speaker, self._tool_choice, self._forgiving, self._live = speaker, tool_choice, forgiving, live
         # A reply that must be JSON or a call, and is not a whole one, is asked for again even with no verifier.
-        self._has_form = "schema" in journal.request.form or tool_choice not in ("auto", "none")
+        self._has_form = "schema" in journal.request.form or requires_call(tool_choice)
         self._is_unchecked = settings.verifier is None and not self._has_form
         self._ledger = Ledger(store, self._request.namespace)
         self._voice: Voice | None = None
@@ -115,9 +115,8 @@ class Run:
                 break
             journal.attempt += 1
             # The local model's next attempt differs anyway. Another may need telling.
-            if feedback := getattr(verdict, "feedback", "") or _NO_FEEDBACK * (
-                not reply.logits_sha256 and not reply.flaw
-            ):
+            fallback = "" if reply.logits_sha256 or reply.flaw else _NO_FEEDBACK
+            if feedback := getattr(verdict, "feedback", "") or fallback:
                 journal.correction = Correction(reply.text, feedback, last_call)
         result = self.settle() if settle else self.unsettled()
         yield self._unshown(result.text)
@@ -129,7 +128,7 @@ class Run:
         return result_of(self.journal, self._settings, *prospect(self.journal, self._settings))
 
     def nested(self) -> AbstractContextManager[None]:
-        """For the caller to put around each tool."""
+        """Goes around the verifier, and the caller puts it around each tool."""
         return nested(self._settings, self._request.namespace)
 
     def observe(self, messages: Sequence[Json], outcomes: Mapping[str, Outcome]) -> list[Made]:
@@ -205,7 +204,7 @@ class Run:
             return "there is no replay in the middle of an episode"
         if self._settings.extract is not None:
             return "there is no replay with extract, whose verifier cannot check an answer"
-        return "" if self._tool_choice in ("auto", "none") else "there is no replay where a tool call is required"
+        return "there is no replay where a tool call is required" if requires_call(self._tool_choice) else ""
 
     def _replayed(self, entry: Entry, verdict: Verdict) -> Result:
         output = entry.output if verdict.output is None else verdict.output
@@ -267,7 +266,7 @@ class Run:
 
     def _judge(self, reply: Reply, messages: Sequence[Json]) -> Answer:
         transcript = Transcript(self._request.task, reply.text, [each.step for each in self.journal.made], messages)
-        with nested(self._settings, self._request.namespace):
+        with self.nested():
             solution, flaw, verdict = judge(self._settings, transcript, reply.flaw)
         if reply.example and verdict is not None and verdict.status != "undecided" and not self.journal.bypass:
             with self._storing():

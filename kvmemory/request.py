@@ -52,8 +52,7 @@ class Request:
     @property
     def task(self) -> str:
         """The last user message, which is what a verifier sees."""
-        asked = (str(message["content"]) for message in reversed(self.messages) if message["role"] == "user")
-        return self.question or next(asked, "")
+        return self.question or str(last_asked(self.messages) or "")
 
     @cached_property
     def scope(self) -> str:
@@ -145,3 +144,7 @@ def plain(what: str, value: object) -> Any:
             f"{what} cannot be written as JSON ({error}). Use dicts, lists, strings and numbers."
         ) from None
     return json.loads(inputs.text(what, encoded))
+
+
+def last_asked(messages: Sequence[Json]) -> str | None:
+    return next((each["content"] for each in reversed(messages) if each["role"] == "user"), None)

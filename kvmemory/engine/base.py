@@ -116,7 +116,7 @@ class Engine(ABC):
                 guesses = guesser.guess(end - position - 1)
             rows = self.score([token, *guesses], state, 1 + len(guesses))
 
-    def _checked(self, token_ids: Sequence[int], start: int, vocabulary: int) -> NDArray[np.int64]:
+    def _checked(self, token_ids: Sequence[int], start: int, last: int, vocabulary: int) -> NDArray[np.int64]:
         try:
             tokens = np.asarray(token_ids)
         except ValueError:  # Lists nested unevenly.
@@ -130,4 +130,6 @@ class Engine(ABC):
                 f"{start + len(tokens):,} tokens do not fit in the model's context of {self.context_length:,}. "
                 "Shorten the prompt."
             )
+        if not 1 <= last <= len(tokens):
+            raise InputError(f"Cannot return logits for {last} of {len(tokens)} tokens. Ask for 1 to {len(tokens)}.")
         return tokens.astype(np.int64)

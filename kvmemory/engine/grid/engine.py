@@ -73,9 +73,7 @@ class GridEngine(Engine):
     def score(self, token_ids: Sequence[int], state: State, last: int) -> Logits:
         """The state does not depend on `last`, but the logits' bits may: it shapes the final matrix product."""
         state = self._own(state)
-        new = self._checked(token_ids, len(state), self._vocabulary).tolist()
-        if not 1 <= last <= len(new):
-            raise InputError(f"Cannot return logits for {last} of {len(new)} tokens. Ask for 1 to {len(new)}.")
+        new = self._checked(token_ids, len(state), last, self._vocabulary).tolist()
         before, tokens, rows = len(state), state.tokens + new, []
         try:
             # Whatever follows the last whole chunk is computed again, in the company that a cold run would give it.

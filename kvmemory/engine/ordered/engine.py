@@ -75,9 +75,7 @@ class OrderedEngine(Engine):
         # The kernels trust every address and index, so all of them are checked here.
         if not isinstance(state, OrderedState) or state.fingerprint != self.fingerprint:
             raise InputError("This state was made by another model. Use this engine's new_state().")
-        tokens = self._checked(token_ids, len(state), self._spec.vocabulary)
-        if not 1 <= last <= len(tokens):
-            raise InputError(f"Cannot return logits for {last} of {len(tokens)} tokens. Ask for 1 to {len(tokens)}.")
+        tokens = self._checked(token_ids, len(state), last, self._spec.vocabulary)
         self._require_room(state, len(state) + len(tokens))
         logits = np.empty((last, padded(self._spec.vocabulary)), np.float32)
         unscored = len(tokens) - last
