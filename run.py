@@ -3,6 +3,7 @@
 python3 run.py demo [flags of `kvmemory demo`]
 python3 run.py test [flags of pytest]
 python3 run.py lint
+python3 run.py install (only sets up, for the tests and the linters)
 """
 
 import hashlib
@@ -17,6 +18,7 @@ ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 TORCH = "torch==2.13.0"
+CPU_TORCH = f"{TORCH}+cpu" if platform.system() == "Linux" else TORCH
 
 
 def module(*arguments: str, quiet: bool = False) -> int:
@@ -28,14 +30,33 @@ def require(*arguments: str) -> None:
         sys.exit(f"Setting up failed at `{' '.join(arguments)}`. The cause is printed above.")
 
 
-def install_cpu_torch() -> None:
+def install_cpu_torch(*flags: str) -> None:
     """The tests compare with stock transformers. On Linux, a plain install of torch brings gigabytes of CUDA."""
     if platform.system() != "Linux":
-        require("pip", "install", "--quiet", TORCH)
-    elif module("pip", "install", f"{TORCH}+cpu", quiet=True):
+        require("pip", "install", "--quiet", *flags, TORCH)
+    elif module("pip", "install", *flags, CPU_TORCH, quiet=True):
         # pip has not been told where the CPU build is. uv knows.
         require("pip", "install", "--quiet", "uv")
         require("uv", "pip", "install", "--python", str(PYTHON), "--torch-backend", "cpu", TORCH)
+
+
+def pip_uses_pypi() -> bool:
+    settings = subprocess.run([str(PYTHON), "-m", "pip", "config", "list"], capture_output=True)
+    return not (settings.returncode or b".index-url=" in settings.stdout or b".no-index=" in settings.stdout)
+
+
+def install_for_development() -> None:
+    # Most of the 18,000 modules are never imported. Python compiles the others once, unless it may not keep the result.
+    pip_flags, uv_flags = ([], ["--compile-bytecode"]) if sys.dont_write_bytecode else (["--no-compile"], [])
+    install_cpu_torch(*pip_flags)
+    project = "--quiet", "--editable", ".[all,dev]"
+    # uv is several times faster, but reads none of pip's settings: it would go past a mirror.
+    if (
+        not pip_uses_pypi()
+        or module("pip", "install", "uv", quiet=True)
+        or module("uv", "pip", "install", "--python", str(PYTHON), *uv_flags, *project, CPU_TORCH, quiet=True)
+    ):
+        require("pip", "install", *pip_flags, *project)
 
 
 def set_up(developing: bool) -> None:
@@ -47,17 +68,20 @@ def set_up(developing: bool) -> None:
     if not PYTHON.exists() or module("pip", "--version", quiet=True):
         venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
     if developing:
-        install_cpu_torch()
-    require("pip", "install", "--quiet", "--editable", ".[all,dev]" if developing else ".")
+        install_for_development()
+    else:
+        require("pip", "install", "--quiet", "--editable", ".")
     done.write_text(wanted)
 
 
 def main(job: str = "", *flags: str) -> int:
     if sys.version_info < (3, 11):  # noqa: UP036 (this file runs before anything has checked)
         sys.exit(f"kvmemory needs Python 3.11 or later, and this is {platform.python_version()}.")
-    if job not in ("demo", "test", "lint"):
+    if job not in ("demo", "test", "lint", "install"):
         sys.exit(__doc__)
     set_up(developing=job != "demo")
+    if job == "install":
+        return 0
     if job == "demo":
         return module("kvmemory", "demo", *flags)
     if job == "test":
