@@ -14,6 +14,26 @@ os.environ[OPT_IN] = "1"
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
+# The first needs no kernels from this folder, so only the worker that takes the second compiles them.
+SLOW_FILES = [
+    "tests/test_package.py",
+    "tests/adapters/test_langchain_model.py",
+    "tests/test_examples.py",
+    "tests/engine/test_exactness.py",
+    "tests/engine/test_processors.py",
+    "tests/memory/test_hosted.py",
+    "tests/verifiers/test_command.py",
+    "tests/verifiers/test_unit_tests.py",
+    "tests/verifiers/test_threads.py",
+]
+
+
+def pytest_collection_modifyitems(config, items):
+    """With several workers the slow files start first, so that none is left to finish alone."""
+    if hasattr(config, "workerinput"):
+        ranks = {name: rank for rank, name in enumerate(SLOW_FILES)}
+        items.sort(key=lambda item: ranks.get(item.nodeid.partition("::")[0], len(ranks)))
+
 
 @pytest.fixture(autouse=True)
 def no_settings_from_outside(monkeypatch):
