@@ -53,8 +53,8 @@ def test_an_installed_copy_runs_the_demo(tmp_path, source):
             call("git", *arguments, cwd=copy)
         wanted = f"git+{copy.as_uri()}"
     # An environment of its own: beside transformers, the dependencies would resolve to other versions than a user gets.
-    call(sys.executable, "-m", "venv", site)
-    call(site / "bin" / "pip", "install", wanted)
+    call(sys.executable, "-m", "venv", "--without-pip", site)
+    call(sys.executable, "-m", "pip", "--python", site / "bin" / "python", "install", "--no-compile", wanted)
     installed = {path.name for path in site.glob("lib/*/site-packages/*")}
     assert "kvmemory" in installed and not installed & {"torch", "verifiers", "adapters", "tests"}
 
