@@ -66,8 +66,9 @@ def test_control_stock_transformers_does_not(model):
         assert cache.get_seq_length() == LENGTH
         return logits_sha256(output.logits[0, -1].numpy())
 
-    assert stock_hash(LENGTH) == stock_hash(LENGTH)
-    assert len({stock_hash(step) for step in (LENGTH, 37, 7, 1)}) > 1
+    whole = stock_hash(LENGTH)
+    assert stock_hash(LENGTH) == whole
+    assert any(stock_hash(step) != whole for step in (37, 7, 1))
 
 
 def test_every_single_cut_gives_one_hash(tiny):
