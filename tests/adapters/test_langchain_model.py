@@ -129,6 +129,8 @@ class TestOnARealModel(WithMemory, integration_tests.ChatModelIntegrationTests):
         self.memory = Memory(store, LARGER if "agent_loop" in request.node.name else smollm)
 
     supports_json_mode = property(lambda self: True)
+    # Its first joke about cats repeats itself up to the limit, whatever that is, and is then asked for again.
+    chat_model_params = property(lambda self: {"memory": self.memory, "max_new_tokens": 128})
 
 
 class TestRetriever(integration_tests.RetrieversIntegrationTests):
