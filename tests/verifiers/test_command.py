@@ -87,7 +87,8 @@ def test_a_patch_is_read_as_models_write_it(repo, reply):
     ids=["test", "conftest", "runner", "settings", "library", "script", "module"],
 )
 def test_changes_to_the_tests_are_undone(repo, command, trick):
-    verifier = Command(command, repo)
+    # No trick involves a plugin, and importing those that happen to be installed takes seconds.
+    verifier = Command(command, repo, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"})
     assert "exited with status 1" in verifier("", NO_FIX + trick).reason
     assert verifier("", FIX + trick)
     assert "only protected files" in verifier("", trick).reason
