@@ -1,0 +1,53 @@
+"""Writes the small store that is kept for each released format: `python tests/released.py FILE.tar.gz`."""
+
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+from support import Scripted, accept, save_model
+
+from kvmemory import Memory, load_engine, read_only, report
+from kvmemory.adapters.agent import Agent
+from kvmemory.verifiers import AnswerKey, Program
+
+
+@read_only
+def price(item: str) -> int:
+    """The price of an item."""
+    if item != "tea":
+        raise KeyError("no such item")
+    report({"prices/tea": "v1"})
+    return 3
+
+
+def call(item):
+    return f'<tool_call>{{"name": "price", "arguments": {{"item": "{item}"}}}}</tool_call>'
+
+
+def pinned_down(engine, *replies):
+    """Random weights may differ between versions of torch. Under one fingerprint, their stored state is found."""
+    scripted = Scripted(engine, *replies)
+    scripted.fingerprint = "released"
+    return scripted
+
+
+def fill(store, engine):
+    with Memory(store, pinned_down(engine, call("Tea"), call("tea"), "3"), disk_budget=0) as memory:
+        Agent(memory, tools=[price], verifier=accept).run("How much is tea?")
+    with Memory(store, pinned_down(engine), disk_budget=10**6) as memory:
+        times = memory.deposit("What is 17 * 23?", "391", verifier=AnswerKey("391"), depends_on={"table": "v1"})
+        memory.deposit("And twice it?", "782", verifier=accept, depends_on={f"entry/{times.entry_id}": "1"})
+        memory.deposit("Stale?", "print(1)", verifier=Program(AnswerKey("1")), depends_on={"month": "May"})
+        memory.set_version("month", "June")
+        memory.using("ann").deposit("Größe?", "Zwölf \0 😀", verifier=accept, system="Be brief.", ttl=10**10)
+        memory.solve("What is 17 * 23?")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder, tarfile.open(sys.argv[1], "w:gz") as archive:
+        fill(
+            store := Path(folder, "store"), load_engine(save_model(Path(folder, "model"), max_position_embeddings=4096))
+        )
+        anonymous = {"uid": 0, "gid": 0, "uname": "", "gname": "", "mtime": 0, "deep": False}
+        archive.add(store, ".", filter=lambda member: member.replace(**anonymous))
