@@ -2,6 +2,7 @@
 
 from .engine import load_engine
 from .errors import InputError, KVMemoryError, ModelError, StoreError, UnverifiedError
+from .lookups import file_stamp, package_stamp
 from .memory import Memory
 from .tools.declaring import pure, read_only, report
 from .verdict import Identity, Verdict
@@ -15,7 +16,9 @@ __all__ = [
     "StoreError",
     "UnverifiedError",
     "Verdict",
+    "file_stamp",
     "load_engine",
+    "package_stamp",
     "pure",
     "read_only",
     "report",

@@ -38,6 +38,8 @@ class Ask:
     tool_choice: str = "auto"
     # Whether the text may be shown as it comes, since nothing can turn it down.
     is_live: bool = False
+    # The id of the part of a document that the system prompt holds, which takes the place of an example.
+    part: str | None = None
 
     def conversation(self, corrected: bool = True) -> list[Json]:
         """The messages, with the correction at the place where it was made."""
@@ -95,7 +97,7 @@ class Reply:
     def by_text(cls, ask: Ask, text: str, calls: Sequence[Call] = (), flaw: str = "", **rest: Any) -> "Reply":
         """From a model that was sent `ask.as_text()`."""
         flaw = flaw or ("" if calls or text.strip() else "the reply is empty")
-        example, route = ask.example, "text" if ask.example else "cold"
+        example, route = ask.example, "text" if ask.example or ask.part else "cold"
         return cls(text, calls, flaw, example, route, example_reason(example), **rest)  # type: ignore[arg-type]
 
     @property

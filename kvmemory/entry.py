@@ -5,8 +5,12 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from .digest import sha256
-from .request import Json
+from .keys import ENTRY_KEY
+from .request import Json, Request
 from .verdict import Identity
+
+DAMAGED = "its text no longer has the hash that was certified"
+FAILED = "it failed a later check"
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,27 @@ class Entry:
     steps: tuple[Json, ...] = ()
     # Why it serves only as an example, or None.
     no_replay: str | None = None
+    # The version of each kind of verifier that had a part in certifying it. "" where none was declared or published.
+    verifier_stamps: Mapping[str, str] = field(default_factory=dict)
+    # The lifetime that certifying it again restarts, where that is not the time from `certified_at` to `expires_at`.
+    ttl: float | None = None
+    # Whether its state is never evicted.
+    pinned: bool = False
+    # The SHA-256 of the manifest of the archive that it came in, until it is certified here.
+    imported_from: str | None = field(default=None, compare=False)
+
+    @property
+    def request(self) -> Request:
+        return Request(self.namespace, self.system, self.tools, self.messages, self.stamps, self.form)
+
+    @property
+    def lifetime(self) -> float | None:
+        return self.ttl or (self.expires_at and self.expires_at - self.certified_at)
+
+    @property
+    def parents(self) -> list[str]:
+        """The ids of the entries that it derives from."""
+        return [key.removeprefix(ENTRY_KEY) for key in self.stamps if key.startswith(ENTRY_KEY)]
 
     @property
     def turns(self) -> tuple[Json, ...]:

@@ -33,9 +33,9 @@ class _Said:
 class Episode:
     """Keeps one state in RAM, so that what two of its prompts share is computed once."""
 
-    def __init__(self, engine: Engine, store: Store, namespace: str) -> None:
+    def __init__(self, engine: Engine, store: Store, namespace: str, shelf: Shelf | None = None) -> None:
         self._engine, self._state = engine, engine.new_state()
-        self._shelf = Shelf(store, engine, namespace)
+        self._shelf = shelf or Shelf(store, engine, namespace)
         self._usage = Usage()
         self._saved_seconds = self._prefill_seconds = 0.0
         self._said: _Said | None = None
@@ -54,11 +54,13 @@ class Episode:
         prompt = self._continued(prompts, ask.request, example, messages, prompt)
         self._engine.rewind(self._state, reusable(self._state.tokens, prompt))
         if example:
-            reason = sentence(example_reason(example), self._graft(example, prompts.prefix(example), prompt))
+            reason = sentence(example_reason(example), self._graft(example.id, prompts.prefix(example), prompt))
+        elif ask.part:
+            reason = self._graft(ask.part, prompts.opening(), prompt)
         logits = yield from self._prefill(prompt)
         written = yield from write(self._engine, logits, self._state, ask)
         self._usage += Usage(generated_tokens=len(written.tokens), forward_passes=written.passes - 1)
-        route: Route = "cold" if not example else "text" if self._engine.inexact else "graft"
+        route: Route = "cold" if not (example or ask.part) else "text" if self._engine.inexact else "graft"
         reply = Reply(
             written.text,
             written.calls,
@@ -85,6 +87,11 @@ class Episode:
             note = f"its state could not be built ({error})"
         return Usage(prefilled_tokens=self._usage.prefilled_tokens - before, seconds=time.perf_counter() - began), note
 
+    def build_ahead(self, owner: str, prefix: list[int]) -> Usage:
+        began, before = time.perf_counter(), self._usage.prefilled_tokens
+        self._keep_state(owner, prefix)
+        return Usage(prefilled_tokens=self._usage.prefilled_tokens - before, seconds=time.perf_counter() - began)
+
     def take_saved_seconds(self) -> float:
         saved, self._saved_seconds = self._saved_seconds, 0.0
         return saved
@@ -101,7 +108,7 @@ class Episode:
                 f"{self._engine.context_length:,}. Shorten the task, the system prompt or what the tools return."
             )
 
-    def _keep_state(self, entry_id: str, prefix: list[int]) -> str:
+    def _keep_state(self, owner: str, prefix: list[int]) -> str:
         # From the certified text, whose tokens may differ from the generated ones, so that it can be rebuilt.
         if len(prefix) > self._engine.context_length:
             return "it is longer than the model's context, so it can replay but not serve as an example"
@@ -112,7 +119,7 @@ class Episode:
             restored = self._shelf.restore(prefix)
             if len(restored.state) > len(self._state):
                 self._state = restored.state
-        return self._build(entry_id, prefix)
+        return self._build(owner, prefix)
 
     def _fit(self, prompts: Prompts, ask: Ask) -> tuple[Example | None, list[Json], list[int], str]:
         """Leaves out the correction, then the example, until there is room for a reply as long as the example's."""
@@ -155,7 +162,7 @@ class Episode:
         continued = said.tokens + prompt[ends[turns - 1] :]
         return continued if len(continued) < self._engine.context_length else prompt
 
-    def _graft(self, example: Example, prefix: list[int], prompt: list[int]) -> str:
+    def _graft(self, owner: str, prefix: list[int], prompt: list[int]) -> str:
         if self._engine.inexact:
             return f"it is sent as text, since {self._engine.inexact}"
         prefix = self._engine.storable(prefix)
@@ -172,15 +179,17 @@ class Episode:
             self._state = restored.state
             self._usage += Usage(grafted_tokens=grafted)
             self._saved_seconds += restored.seconds * grafted / len(self._state) - (time.perf_counter() - began)
-        note = restored.gap and sentence(f"{restored.gap}, so the state was rebuilt", self._build(example.id, prefix))
+        note = restored.gap and sentence(f"{restored.gap}, so the state was rebuilt", self._build(owner, prefix))
+        if not restored.gap:
+            self._shelf.count_use(owner, prefix)
         self._engine.rewind(self._state, shared)
         return note
 
-    def _build(self, entry_id: str, prefix: list[int]) -> str:
+    def _build(self, owner: str, prefix: list[int]) -> str:
         if len(self._state) < len(prefix):
             for _ in self._prefill(prefix):
                 pass
-        return self._shelf.save(entry_id, self._state, self._prefill_seconds / max(self._usage.prefilled_tokens, 1))
+        return self._shelf.save(owner, self._state, self._prefill_seconds / max(self._usage.prefilled_tokens, 1))
 
     def _prefill(self, tokens: list[int]) -> Generator[str, None, Logits]:
         rest, stride = tokens[len(self._state) :], -(-_PROGRESS_TOKENS // self._engine.grain) * self._engine.grain

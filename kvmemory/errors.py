@@ -33,6 +33,10 @@ class UnverifiedError(KVMemoryError):
         return f"No answer passed its verifier ({self.result.reason})."
 
 
+def unknown_entry(entry_id: str) -> InputError:
+    return InputError(f"There is no entry {entry_id!r} in this store and namespace. `kvmemory list` shows the ids.")
+
+
 def missing_extra(what: str, extra: str, error: ImportError) -> str:
     return (
         f"{what} needs the extra kvmemory[{extra}] ({error}). "

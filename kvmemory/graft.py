@@ -2,13 +2,15 @@
 
 import logging
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 from .digest import digest
 from .engine.base import BLOCK_TOKENS, Engine, State
-from .errors import StoreError
+from .errors import InputError, StoreError
 from .store import Store
 from .store.blocks import Block, DamagedBlock
+from .store.states import BudgetSpent, Holder, Need
 
 logger = logging.getLogger("kvmemory")
 
@@ -23,11 +25,14 @@ class Restored:
 
 
 class Shelf:
-    """The stored state of one model in one namespace."""
+    """The stored state of one model in one namespace. An owner is the id of an entry, or of a part of a document."""
 
-    def __init__(self, store: Store, engine: Engine, namespace: str) -> None:
-        self._store, self._engine = store, engine
+    def __init__(self, store: Store, engine: Engine, namespace: str, *, ahead: bool = False) -> None:
+        """`ahead` is for state that nothing has asked for yet."""
+        self._store, self._engine, self._namespace, self._ahead = store, engine, namespace, ahead
         self._root = digest(engine.fingerprint, namespace)
+        # What kept the latest state that was saved from being stored.
+        self.failure: StoreError | None = None
 
     def restore(self, tokens: list[int], *, from_disk: bool = False) -> Restored:
         """The longest start of `tokens` that is stored and sound. `from_disk` passes over the blocks kept in RAM."""
@@ -36,24 +41,55 @@ class Shelf:
             for block in self._store.blocks.read(list(parts), self._engine.threads, from_disk=from_disk):
                 state.append_block(parts[block.name], block.tensors)
                 seconds += block.seconds
-        except DamagedBlock as error:
+        except (DamagedBlock, InputError) as error:
             logger.warning("Stored state is damaged: %s", error)
             return Restored(state, seconds, "its stored state was damaged")
         return Restored(state, seconds, "" if len(state) == len(tokens) else "its state was not stored for this model")
 
-    def save(self, entry_id: str, state: State, seconds_per_token: float) -> str:
-        """Stores the state as the entry's. Returns why it could not, or "": the entry does without."""
+    def save(self, owner: str, state: State, seconds_per_token: float) -> str:
+        """Stores the state as the owner's. Returns why it could not, or "": the owner does without."""
+        holder, blocks, chain = self._holder(owner), self._store.blocks, dict(self._chain(state.tokens))
+        self.failure = None
         try:
-            for index, (name, part) in enumerate(self._chain(state.tokens)):
-                if self._store.blocks.share(entry_id, name):
+            need = Need(self._size(state), self._ahead)
+            for index, (name, part) in enumerate(chain.items()):
+                if blocks.share(holder, name):
                     continue
-                block = Block(name, state.export_block(index), seconds_per_token * len(part))
-                if not self._store.blocks.write(entry_id, block):
+                if not blocks.write(
+                    holder, Block(name, state.export_block(index), seconds_per_token * len(part)), need
+                ):
                     return "its state was not stored, as it was forgotten meanwhile"
+            self._store.states.hold(holder, list(chain), only=True)
+            blocks.sweep()
         except StoreError as error:
-            logger.warning("The state of entry %s was not stored. %s", entry_id, error)
+            if not (self._ahead and isinstance(error, BudgetSpent)):
+                logger.warning("The state of %s was not stored. %s", owner, error)
+            self.failure = error
             return f"its state was not stored ({error})"
         return ""
+
+    def claim(self, owner: str, tokens: list[int]) -> bool:
+        """Gives the owner the state of these tokens, if all of it is stored."""
+        if found := self._store.blocks.has(names := [name for name, _ in self._chain(tokens)]):
+            self._store.states.hold(self._holder(owner), names)
+        return found
+
+    def count_use(self, owner: str, tokens: list[int]) -> None:
+        with suppress(StoreError):  # It only decides what is evicted first.
+            self._store.states.used(self._holder(owner), [name for name, _ in self._chain(tokens)])
+
+    def _holder(self, owner: str) -> Holder:
+        return Holder(self._namespace, owner, self._engine.fingerprint)
+
+    def _size(self, state: State) -> int:
+        """In bytes, from its first stretch that is stored as one."""
+        if not (tokens := min(len(state), max(self._engine.grain, BLOCK_TOKENS))):
+            return 0
+        return (
+            sum(each.nbytes for each in state.export_block((tokens - 1) // BLOCK_TOKENS).values())
+            * len(state)
+            // tokens
+        )
 
     def _chain(self, tokens: list[int]) -> Iterator[tuple[str, list[int]]]:
         """A block's name covers every token up to its end, so it can only ever be found at its own position."""

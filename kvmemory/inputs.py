@@ -1,5 +1,6 @@
 """Checks on what callers pass in, with the limits."""
 
+import os
 import reprlib
 from collections.abc import Mapping
 
@@ -27,6 +28,12 @@ def text(what: str, value: object, *, limit: int = MAX_TEXT, blank: bool = False
 
 def name(what: str, value: object) -> str:
     return text(what, value, limit=MAX_NAME)
+
+
+def path(what: str, value: object) -> str:
+    if not isinstance(value, str | os.PathLike) or not str(found := os.fspath(value)).strip() or "\0" in str(found):
+        raise InputError(f"{what} is {reprlib.repr(value)}. Give a path.")
+    return os.fsdecode(found)
 
 
 def whole(what: str, value: object, least: int, most: int | None = None) -> int:

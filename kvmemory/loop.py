@@ -7,7 +7,7 @@ starts the next with the same journal.
 import sys
 import time
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +18,7 @@ from .driving import recorded
 from .entry import Entry
 from .errors import StoreError, UnverifiedError
 from .journal import Answer, Journal
+from .lookups import retaken
 from .model import LazyModel, Voice
 from .recall import find_examples, find_repair, fresh_example
 from .receipt import Receipt
@@ -32,7 +33,7 @@ from .stats import Ledger
 from .store import Store
 from .tools.schemas import Tool
 from .tools.work import Issued, Made, Outcome
-from .verdict import Verdict
+from .verdict import Identity, Verdict
 
 _MENDINGS = 2
 _NO_FEEDBACK = "That answer did not pass the check. Try again."
@@ -51,9 +52,13 @@ class Run:
         tool_choice: str = "auto",
         forgiving: bool = True,
         live: bool = False,
+        part: str | None = None,
     ) -> None:
-        """`speaker` is a framework's model, in place of the memory's. `forgiving` goes on without a broken store."""
-        self.journal = journal
+        """`speaker` is a framework's model, in place of the memory's. `forgiving` goes on without a broken store.
+
+        `part` is the id of the part of a document that the system prompt holds.
+        """
+        self.journal, self._part = journal, part
         # This run's replies, rejected ones too.
         self.replies: list[Reply] = []
         self.judged: list[AnswerStep] = []
@@ -158,7 +163,7 @@ class Run:
         answer, entry_id, fate = journal.last, None, prospect(journal, self._settings)[1]
         self._spent()
         if verifier is not None and answer.verdict and not journal.bypass:
-            with self._storing():
+            with self._storing(always=True):
                 if self._voice is None and answer.logits_sha256:
                     self._voice = self._model.resume(self._store, self._request)
                 kept = keep(self._store, receipt_of(journal, self._settings), verifier, answer.verdict, self._voice)
@@ -173,12 +178,14 @@ class Run:
         return result
 
     def _recall(self, messages: Sequence[Json]) -> Result | None:
-        journal, store, request = self.journal, self._store, self._request
+        journal, store, request, verifier = self.journal, self._store, self._request, self._settings.verifier
         journal.recalled = ""
+        if len(messages) == len(request.messages) and messages and messages[-1]["role"] == "user":  # Nothing has run.
+            journal.request = self._request = request = replace(request, stamps=retaken(request.stamps))
         if journal.bypass:
             return None
         with self._storing():
-            freshness = self._freshness(request.stamps)
+            freshness = self._freshness(request.stamps, None if verifier is None else Identity.of(verifier))
             journal.recalled = self._why_no_replay(messages)
             if not journal.recalled:
                 found, journal.recalled = replay(store, request, self._settings, freshness)
@@ -190,7 +197,7 @@ class Run:
                 self._own_voice(messages).require_room(request)
             store.require_writable()
             freshness.publish()
-            examples, no_example = find_examples(store, request, freshness)
+            examples, no_example = ([], "") if self._part else find_examples(store, request, freshness)
             freshness.publish()
             # A retriever further out may have put one into the task already.
             journal.examples = [
@@ -232,6 +239,7 @@ class Run:
             seed,
             self._tool_choice,
             self._live and self._is_unchecked,
+            self._part,
         )
 
     def _speak(self, ask: Ask) -> Generator[Any, Any, Reply]:
@@ -269,7 +277,7 @@ class Run:
         with self.nested():
             solution, flaw, verdict = judge(self._settings, transcript, reply.flaw)
         if reply.example and verdict is not None and verdict.status != "undecided" and not self.journal.bypass:
-            with self._storing():
+            with suppress(StoreError):  # A tally is not worth an answer.
                 self._store.entries.served(reply.example.id, passed=bool(verdict))
         doubt = doubt_about(self.journal, messages, reply.example, self._tools)
         return Answer(reply.text, solution, verdict, flaw, reply.route, reply.reason, reply.logits_sha256, doubt)
@@ -280,15 +288,17 @@ class Run:
         self._clock = now
         return self.journal.usage
 
-    def _freshness(self, named: Mapping[str, str] | None = None) -> Freshness:
-        return Freshness(self._store, self._request.namespace, named, self.journal.live, [*self._tools.values()])
+    def _freshness(self, named: Mapping[str, str] | None = None, verifier: Identity | None = None) -> Freshness:
+        tools = [*self._tools.values()]
+        return Freshness(self._store, self._request.namespace, named, self.journal.live, tools, verifier)
 
     @contextmanager
-    def _storing(self) -> Iterator[None]:
+    def _storing(self, always: bool = False) -> Iterator[None]:
+        """Goes on without a broken store if the run is forgiving, and `always` once there is an answer to lose."""
         try:
             yield
         except StoreError as error:
-            if not self._forgiving:
+            if not (self._forgiving or always):
                 raise
             self._store.warn_once(error)
             self.journal.bypass = f"the store is unavailable ({error})"

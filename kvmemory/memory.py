@@ -9,29 +9,39 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, Self
 
 from . import inputs
+from .archive.exporting import Exported, export
+from .archive.importing import Imported, import_archive
 from .audit import Audit, audit_entries, audit_tasks
-from .deposit import keep
+from .deposit import keep, recertify
+from .documents.adding import add_document, checked_name
+from .documents.document import Added, Document
+from .documents.routing import find_passages
 from .driving import finish
 from .entry import Entry
-from .errors import InputError
+from .errors import InputError, unknown_entry
 from .hosted import Hosted
 from .journal import Journal
+from .lookups import is_looked_up, retaken
 from .loop import Run
 from .model import LazyModel
-from .recall import find_entry, find_examples, find_replay
+from .recall import find_entry, find_examples, find_replay, standing
 from .receipt import Receipt, expiry
 from .request import Json, Request, Task, with_own_ids
 from .results import Deposit, Recall, Result, sentence
 from .settings import Extract, Settings
 from .stamps import Freshness
 from .stats import Ledger, Stats
-from .store import Store
-from .tools.declaring import earliest
+from .store import Erased, Store
+from .store.checking import Check
+from .tools.declaring import Reading, earliest, tell
 from .tools.schemas import Tool, tools_of
+from .upkeep import Collected, Warmed, collect, warm
 from .verdict import Verdict, Verifier, check, require_verifier
 
 if TYPE_CHECKING:
     from .engine.base import Engine
+
+_BATCH = 50
 
 
 class Memory:
@@ -43,7 +53,7 @@ class Memory:
         model: "str | os.PathLike[str] | Engine | None" = None,
         *,
         namespace: str = "default",
-        disk_budget: int = 10 * 2**30,
+        disk_budget: int | None = None,
         families: str = "verified",
         base_url: str | None = None,
         blocks: str | None = None,
@@ -55,7 +65,8 @@ class Memory:
         if blocks is not None:
             raise InputError("This version has no object store. Leave out blocks.")
         self._namespace = inputs.name("The namespace", namespace)
-        self._store = Store(store, inputs.whole("disk_budget", disk_budget, 0))
+        budget = None if disk_budget is None else min(inputs.whole("disk_budget", disk_budget, 0), 2**62)
+        self._store = Store(store, budget)
         hosted = None if base_url is None and client is None else Hosted(model, base_url, client)
         self._model = LazyModel(model, hosted, engine_options)
         self._is_view = False
@@ -93,12 +104,14 @@ class Memory:
     ) -> Recall:
         """What the memory has for a task. Never calls the model."""
         request, known = self._request(task, system, tools, depends_on)
+        request = replace(request, stamps=retaken(request.stamps))
         freshness = Freshness(self._store, self._namespace, request.stamps, tools=known)
         freshness.publish()
         entry, reason = find_replay(self._store, request, freshness)
         examples, no_example = find_examples(self._store, request, freshness)
         freshness.publish()
-        return Recall(entry.solution if entry else None, examples, sentence(reason, no_example))
+        passages = find_passages(self._store, self._namespace, request.task, stamps=request.stamps)
+        return Recall(entry.solution if entry else None, examples, sentence(reason, no_example), passages)
 
     def deposit(
         self,
@@ -124,14 +137,111 @@ class Memory:
             )
         return self._certify(read, verifier)
 
+    def recertify(
+        self,
+        entry_id: str,
+        *,
+        verifier: Verifier,
+        depends_on: Mapping[str, str] | None = None,
+        ttl: float | None = None,
+    ) -> Deposit:
+        """Checks a stored solution again. On a pass, its stamps move to the current versions and its ttl restarts."""
+        require_verifier(verifier)
+        named, ttl = inputs.stamps(depends_on), None if ttl is None else inputs.seconds("ttl", ttl)
+        if (entry := self.entry(entry_id)) is None:
+            raise unknown_entry(entry_id)
+        return recertify(self._store, entry, verifier, named, ttl)
+
+    def add_document(self, name: str, text: str) -> Added:
+        """Keeps a text to ask questions of. It replaces one of the same name, and withholds what derives from that."""
+        return add_document(self._store, self._namespace, name, text)
+
+    def ask(
+        self,
+        question: str,
+        *,
+        verifier: Verifier | None = None,
+        attempts: int = 3,
+        seed: int = 0,
+        max_new_tokens: int = 512,
+    ) -> Result:
+        """Has the model answer from the part of a document that fits best, which is the result's `sources`."""
+        settings = Settings(verifier, None, None, None, attempts, seed, max_new_tokens)
+        sources = find_passages(self._store, self._namespace, inputs.text("The question", question), 1)
+        if not sources:
+            result = self.solve(
+                question, verifier=verifier, attempts=attempts, seed=seed, max_new_tokens=max_new_tokens
+            )
+            return replace(
+                result, reason=sentence("no document has any of the question's telling words", result.reason)
+            )
+        (source,) = sources
+        request = Request.of(self._namespace, question, source.part.prompt, None, source.stamp)
+        tell(Reading(dict(source.stamp)))  # A tool that asks has read the document.
+        run = self._run(settings, Journal(request), (), forgiving=False, part=source.id)
+        result = finish(run.step(request.messages))
+        found = f"the source is {source.name!r} from line {source.line} (score {source.score:.2f})"
+        return replace(result, reason=sentence(found, result.reason), sources=sources)
+
     def set_version(self, key: str, version: str) -> None:
         """Publishes a dependency's current version. Entries stamped with any other are withheld."""
-        self._store.versions.publish(self._namespace, inputs.name("The key", key), inputs.name("The version", version))
+        key, version = inputs.name("The key", key), inputs.name("The version", version)
+        if is_looked_up(key) or self._store.documents.stamped(self._namespace, key):
+            raise InputError(f"The version of {key} is looked up on every read, so it cannot be set.")
+        with self._store.writing():
+            self._store.versions.publish(self._namespace, key, version)
 
     def forget(self, entry_id: str) -> list[str]:
         """Erases an entry, its state and the entries derived from it. Returns their ids: none if it is unknown."""
         self._model.drop_state()
         return self._store.forget(self._namespace, inputs.name("The entry id", entry_id))
+
+    def forget_document(self, name: str) -> list[str] | None:
+        """Erases a document, its state and the entries derived from it. Returns their ids, or None if it is unknown."""
+        self._model.drop_state()
+        return self._store.forget_document(self._namespace, checked_name(name))
+
+    def erase_namespace(self) -> Erased:
+        """Erases all that this namespace has: entries, documents, versions, state and statistics."""
+        self._model.drop_state()
+        return self._store.erase(self._namespace)
+
+    def pin(self, entry_id: str, pinned: bool = True) -> None:
+        """Keeps an entry's state from being evicted, or lets it be again."""
+        entry_id, pinned = inputs.name("The entry id", entry_id), inputs.flag("pinned", pinned)
+        if not self._store.entries.pin(self._namespace, entry_id, pinned):
+            raise unknown_entry(entry_id)
+        self._store.hold_budget()
+
+    def warm(self, *, all_namespaces: bool = False) -> Warmed:
+        """Builds the model's state for this namespace's entries and documents, as far as the disk budget allows."""
+        self._store.require_existing()
+        namespaces = self.namespaces() if inputs.flag("all_namespaces", all_namespaces) else [self._namespace]
+        engine = self._model.engine("State is built by a model")
+        return sum((warm(engine, self._store, each) for each in namespaces), Warmed())
+
+    def gc(self, *, other_models: bool = False) -> Collected:
+        """Reclaims space in the whole store. No entry or document is removed."""
+        if not inputs.flag("other_models", other_models):
+            return collect(self._store, None)
+        return collect(self._store, self._model.engine("One model's state is to be kept").fingerprint)
+
+    def check(self, *, repair: bool = True) -> Check:
+        """Reads the whole store, reports any damage, and repairs all but that to text."""
+        return self._store.check(inputs.flag("repair", repair))
+
+    def export_archive(self, path: str | os.PathLike[str], *, state: bool = False) -> Exported:
+        """Writes this namespace to a file."""
+        return export(self._store, self._namespace, inputs.path("The archive", path), inputs.flag("state", state))
+
+    def import_archive(
+        self, path: str | os.PathLike[str], *, namespace: str | None = None, state: bool = True
+    ) -> Imported:
+        """Reads an export, on the sender's word. Unless a namespace was named, into the one that it came from."""
+        if namespace is None and (self._is_view or self._namespace != "default"):
+            namespace = self._namespace
+        namespace = None if namespace is None else inputs.name("The namespace", namespace)
+        return import_archive(self._store, namespace, inputs.path("The archive", path), inputs.flag("state", state))
 
     def using(self, namespace: str) -> Self:
         """The same memory under another namespace, sharing its engine and its connection."""
@@ -144,7 +254,15 @@ class Memory:
 
     def entries(self) -> Iterator[Entry]:
         """Every entry of the namespace, newest first, withheld ones included."""
-        return filter(None, map(self.entry, self._store.entries.ids(self._namespace)))
+        ids = self._store.entries.ids(self._namespace)
+        batches = (ids[start : start + _BATCH] for start in range(0, len(ids), _BATCH))
+        return (entry for batch in batches for entry in standing(self._store, self._namespace, batch))
+
+    def documents(self) -> list[Document]:
+        return self._store.documents.all(self._namespace)
+
+    def namespaces(self) -> list[str]:
+        return self._store.namespaces()
 
     def stats(self) -> Stats:
         return self._ledger.read()
@@ -176,7 +294,9 @@ class Memory:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, failure: object, *_: object) -> None:
+        if failure is None:
+            self._store.announce_budget()
         self.close()
 
     @property

@@ -36,6 +36,11 @@ class Prompts:
                 messages[task] = {**messages[task], "content": messages[task]["content"] + asked}
         return self._encode([*(example.turns if example else ()), *messages], reply)
 
+    def opening(self) -> list[int]:
+        """The tokens before the first user message, wherever the template puts the system prompt."""
+        one, other = (self._encode([{"role": "user", "content": each}], reply=True) for each in "aZ")
+        return one[: reusable(one, other)]
+
     def solution_length(self, example: Example) -> int:
         return len(self.prefix(example)) - len(self._encode(example.turns[:1], reply=True))
 

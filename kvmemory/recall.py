@@ -1,62 +1,77 @@
 """Finds what the store has for a request: the same task, or similar ones. Only reads."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
 
 from . import similarity
-from .entry import Entry
+from .entry import FAILED, Entry
 from .request import Request
 from .results import Example
-from .stamps import Freshness
+from .stamps import Findings, Freshness
 from .store import Store
+from .store.entries import Outline
 
 _SHAPES_SCORED = 32
+# A search passes over this many stale entries at most: of one shape and source, and in all.
+_OF_A_SHAPE = 1_000
+_PASSED_OVER = 2_500
 
 
 def find_replay(store: Store, request: Request, freshness: Freshness) -> tuple[Entry | None, str]:
-    """The entry that answers this very task, and the reason."""
-    reason = ""
+    """The entry that answers this very task, and the reason. Its `withheld` is set if it awaits the call's verifier."""
+    reason, awaiting = "", None
     with store.reading():
         for entry in store.entries.with_key(request.key):
             if cause := freshness.why_withheld(entry):
                 reason = reason or f"entry {entry.id} is withheld: {cause}"
+                fits = not entry.no_replay and request.stamps.items() <= entry.stamps.items()
+                if awaiting is None and fits and freshness.awaits_verifier(entry):
+                    awaiting = replace(entry, withheld=cause)
             elif entry.no_replay:
                 reason = reason or f"entry {entry.id} is only an example, since {entry.no_replay}"
             elif missing := sorted(request.stamps.items() - entry.stamps.items()):
                 reason = reason or f"entry {entry.id} was not certified under {missing[0][0]}={missing[0][1]}"
             else:
                 return entry, f"entry {entry.id} has this exact task"
-    return None, reason or "no entry has this exact task"
+    return awaiting, reason or "no entry has this exact task"
 
 
 def find_examples(store: Store, request: Request, freshness: Freshness, most: int = 3) -> tuple[list[Example], str]:
     """The best examples first, and the reason if there is none."""
     wanted = similarity.shape(request.task)
     examples: list[Example] = []
-    scored, below, unusable = 0, 0.0, False
+    findings: Findings = {}
+    scored, below, passed_over = 0, 0.0, 0
 
-    def usable(entry: Entry) -> bool:
-        agrees = all(entry.stamps.get(key, version) == version for key, version in request.stamps.items())
+    def usable(outline: Outline) -> Entry | None:
+        agrees = all(outline.stamps.get(key, version) == version for key, version in request.stamps.items())
+        if not agrees or outline.withheld or freshness.why_stale(outline.stamps, outline.expires_at):
+            return None
+        entry = store.entries.get(request.namespace, outline.id)
         # A follow-up, such as "Yes, please", shows nothing without the turns before it.
-        stands_alone = sum(message["role"] == "user" for message in entry.messages) == 1
-        return agrees and stands_alone and not freshness.why_withheld(entry)
+        stands_alone = entry and sum(message["role"] == "user" for message in entry.messages) == 1
+        return entry if entry and stands_alone and not freshness.why_withheld(entry, findings) else None
 
     with store.reading():
         for number, shape in _candidates(store, request.scope, wanted):
             if (score := similarity.score(wanted, shape)) < similarity.THRESHOLD:
                 below = max(below, score)
-            elif entries := list(islice(filter(usable, store.entries.with_shape(number)), most)):
-                examples += [_example(entry, score) for entry in entries]
-            else:
-                unusable = True
-                continue  # Stale entries, however many, must not crowd out a fresh one.
+            elif sum(each.score >= score for each in examples) < most:
+                had = len(examples)
+                for outline in store.entries.with_shape(number, max(_OF_A_SHAPE, most)):
+                    entry = usable(outline)
+                    examples += [_example(entry, score)] if entry else []
+                    passed_over += not entry
+                    if len(examples) - had == most or passed_over >= _PASSED_OVER:
+                        break
+                scored -= len(examples) == had  # Stale entries must not crowd out a fresh one.
             scored += 1
-            if scored >= max(_SHAPES_SCORED, most) or (shape == wanted and len(examples) == most):
+            is_enough = scored >= max(_SHAPES_SCORED, most) or (shape == wanted and len(examples) == most)
+            if is_enough or passed_over >= _PASSED_OVER:
                 break
     if examples:
         return sorted(examples, key=lambda example: -example.score)[:most], ""
-    if unusable:
+    if passed_over:
         return [], "every similar entry is withheld, has other versions than this call, or is a follow-up"
     if below:
         return [], f"no example is similar enough (the best scores {below:.2f}, and {similarity.THRESHOLD} is needed)"
@@ -64,10 +79,15 @@ def find_examples(store: Store, request: Request, freshness: Freshness, most: in
 
 
 def find_entry(store: Store, namespace: str, entry_id: str) -> Entry | None:
-    """The entry as it stands now, with `withheld` set if anything withholds it."""
+    return next(iter(standing(store, namespace, [entry_id])), None)
+
+
+def standing(store: Store, namespace: str, entry_ids: Sequence[str]) -> list[Entry]:
+    """The entries as they stand now, with `withheld` set if anything withholds them. Unknown ids are left out."""
+    findings: Findings = {}
     with store.reading():
-        entry = store.entries.get(namespace, entry_id)
-        return entry and replace(entry, withheld=Freshness(store, namespace).why_withheld(entry))
+        freshness, entries = Freshness(store, namespace), (store.entries.get(namespace, each) for each in entry_ids)
+        return [replace(each, withheld=freshness.why_withheld(each, findings)) for each in entries if each]
 
 
 def fresh_example(store: Store, namespace: str, entry_id: str, score: float, freshness: Freshness) -> Example | None:
@@ -79,8 +99,13 @@ def fresh_example(store: Store, namespace: str, entry_id: str, score: float, fre
 def find_repair(store: Store, request: Request, error_key: str, freshness: Freshness) -> str:
     """What to tell the model about an error that a certified episode has met before, or ""."""
     with store.reading():
-        for repair in store.repairs.of_error(request.namespace, error_key):
-            if not freshness.why_stale(repair.stamps, repair.expires_at):
+        for entry_id, repair in store.repairs.of_error(request.namespace, error_key):
+            # It rests on its episode's having passed, but only on the stamps of its own two calls.
+            entry = store.entries.get(request.namespace, entry_id)
+            if not entry or (entry.withheld or "").startswith(FAILED):
+                continue
+            own = replace(entry, withheld=None, stamps=repair.stamps, expires_at=repair.expires_at)
+            if not freshness.why_withheld(own):
                 return (
                     f"This error has come before, when {repair.tool} was called with {repair.failed}. "
                     f"It then worked with {repair.fixed}."
@@ -96,4 +121,5 @@ def _candidates(store: Store, scope: str, shape: str) -> Iterator[tuple[int, str
     """The same shape first, which needs no search, then the others as the index ranks them."""
     if (same := store.shapes.number(scope, shape)) is not None:
         yield same, shape
-    yield from (found for found in store.shapes.search(scope, similarity.keywords(shape)) if found[0] != same)
+    found = store.shapes.search(scope, similarity.keywords(shape), len(set(shape.split())))
+    yield from (each for each in found if each[0] != same)

@@ -1,6 +1,8 @@
 """Answers a task from the store, if an entry has this very task and still passes."""
 
+from .deposit import discredit, renew
 from .entry import Entry
+from .keys import TOOL_KEY
 from .recall import find_replay
 from .request import Request
 from .scopes import nested
@@ -8,8 +10,7 @@ from .settings import Settings
 from .stamps import Freshness
 from .store import Store
 from .tools.declaring import Reading, tell
-from .tools.schemas import TOOL_KEY
-from .verdict import Identity, Verdict, check
+from .verdict import Verdict, check
 
 
 def replay(
@@ -19,15 +20,23 @@ def replay(
     entry, reason = find_replay(store, request, freshness)
     if entry is None:
         return None, reason
-    verifier = settings.verifier
-    if verifier is None or entry.verifier.vouches_for(identity := Identity.of(verifier)):
+    verifier, identity = settings.verifier, freshness.verifier
+    if verifier is None or identity is None or (entry.verifier.vouches_for(identity) and not entry.withheld):
         return (entry, Verdict("pass", f"certified earlier by {entry.verifier}", output=entry.output)), reason
     with nested(settings, request.namespace):
         verdict = check(verifier, request.task, entry.solution)
+    if verdict and entry.withheld:
+        with store.writing():
+            freshness.publish()
+            stored = store.entries.get(request.namespace, entry.id)
+            if not stored or stored.withheld or renew(store, stored, identity, verdict):
+                return None, reason
+            entry = store.entries.get(request.namespace, entry.id) or entry
+        reason = f"entry {entry.id} has this exact task, and is certified again by {identity}"
     if verdict:
         return (entry, verdict), reason
     if verdict.status == "fail":
-        store.entries.withhold_solution(entry, f"it failed a later check by {identity}")
+        discredit(store, entry, identity)
     fate = "is now withheld" if verdict.status == "fail" else "is passed over"
     return None, f"entry {entry.id} {fate}: checked again, its verdict is {verdict}"
 

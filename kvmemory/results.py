@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass, field
 from typing import Any, Literal
 
+from .documents.document import Passage
 from .request import Json
 from .verdict import Verdict
 
@@ -43,6 +44,8 @@ class Result:
     tool_calls: list[Json] = field(default_factory=list, compare=False)
     # For `Memory.certify`. JSON values only.
     receipt: Json = field(default_factory=dict, compare=False, repr=False)
+    # From `Memory.ask`: the part of a document that the model read.
+    sources: list[Passage] = field(default_factory=list, compare=False, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -87,6 +90,7 @@ class Recall:
     answer: str | None
     examples: list[Example]
     reason: str
+    passages: list[Passage] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

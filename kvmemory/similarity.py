@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 from itertools import pairwise
 
 # Below this score no example is given: a wrong one costs accuracy.
@@ -10,8 +11,8 @@ THRESHOLD = 0.45
 _NUMBER = "0"
 _MAX_TERMS = 1000
 # Chinese, Japanese and Thai have no spaces, so each character is a term there.
-_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
-_TERM = re.compile(rf"(?P<number>\d+(?:[.,]\d+)*)|(?P<word>[{_UNSPACED}]|[^\W\d_{_UNSPACED}]+)|\S")
+UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+_TERM = re.compile(rf"(?P<number>\d+(?:[.,]\d+)*)|(?P<word>[{UNSPACED}]|[^\W\d_{UNSPACED}]+)|\S")
 _COMMON = frozenset(
     """a an and are as at be by can do does for from has have he her his how i if in is it its many much of on or
     she that the their there they this to was what when which will with you 0""".split()  # noqa: SIM905
@@ -44,6 +45,7 @@ def score(one: str, other: str) -> float:
     return 1.0 if one == other else 2 * shared / (sum(mine.values()) + sum(theirs.values()))
 
 
+@lru_cache(maxsize=8)  # One of the two is the same for a whole search.
 def _features(shape: str) -> dict[str, float]:
     terms = shape.split()
     weights = {term: 0.2 if term in _COMMON else 1.0 for term in terms}

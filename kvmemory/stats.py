@@ -34,9 +34,13 @@ class Stats:
     saved_seconds: float
     # Replays of supplied solutions. No model was ever timed on those, so they add nothing to the savings.
     unmeasured_replays: int
-    # What the memory cost: prefill that built state at deposit.
+    # What the memory cost: prefill that built state at deposit, or ahead.
     state_tokens: int
     state_seconds: float
+    documents: int = 0
+    # These two are of the whole store.
+    state_bytes: int = 0
+    disk_budget: int = 0
 
 
 class Ledger:
@@ -56,9 +60,11 @@ class Ledger:
         self._add({"state_tokens": usage.prefilled_tokens, "state_seconds": usage.seconds})
 
     def read(self) -> Stats:
+        self._store.counters.settle()
         with self._store.reading():
             counts = defaultdict(float, self._store.counters.read(self._namespace))
             entries = self._store.entries.count(self._namespace)
+            documents, (used, budget) = self._store.documents.count(self._namespace), self._store.states.usage()
         routes = {
             route: RouteStats(*(field.type(counts[f"{route}.{field.name}"]) for field in fields(RouteStats)))  # type: ignore[operator]
             for route in get_args(Route)
@@ -72,6 +78,9 @@ class Ledger:
             unmeasured_replays=int(counts["unmeasured_replays"]),
             state_tokens=int(counts["state_tokens"]),
             state_seconds=counts["state_seconds"],
+            documents=documents,
+            state_bytes=used,
+            disk_budget=budget,
         )
 
     def _add(self, counts: dict[str, float]) -> None:

@@ -12,9 +12,13 @@ from typing import Any, Literal
 from . import inputs
 from .digest import digest
 from .errors import InputError
+from .keys import VERIFIER_KEY
 from .waiting import wait_for
 
 logger = logging.getLogger("kvmemory")
+
+# Around verifiers without versions, only its name tells a wrapper from a kind with brackets, such as "judge(small)".
+_WRAPPERS = ("program", "all-of", "any-of")
 
 
 @dataclass(frozen=True)
@@ -88,11 +92,36 @@ class Identity:
         kind = f"{self.kind}({', '.join(each.kind for each in inner)})"
         return Identity(kind, version, digest(*hashes) if all(hashes) else None)
 
+    @property
+    def stamps(self) -> dict[str, str]:
+        """Its own version, and those of the verifiers that `around` put into it, each under its kind."""
+        stamps = {f"{VERIFIER_KEY}{self.kind}": str(self.version)}
+        (kind, kinds), (version, versions) = _taken_apart(str(self.kind)), _taken_apart(str(self.version))
+        if kinds and (len(versions) == len(kinds) or (not versions and kind in _WRAPPERS)):
+            stamps[VERIFIER_KEY + kind] = version
+            for inner, each in zip(kinds, versions or ["-"] * len(kinds), strict=True):
+                stamps = Identity(inner, "" if each == "-" else each).stamps | stamps
+        return stamps
+
     def vouches_for(self, other: "Identity") -> bool:
         return self.settings is not None and self == other
 
     def __str__(self) -> str:
         return f"{self.kind}, version {self.version}" if self.version else self.kind
+
+
+def _taken_apart(text: str) -> tuple[str, list[str]]:
+    """From "a(b(c, d), e)": "a", and ["b(c, d)", "e"]."""
+    head, bracket, rest = text.partition("(")
+    if not bracket or not rest.endswith(")") or head.endswith(" "):
+        return text, []
+    inner: list[str] = []
+    for piece in rest[:-1].split(", "):
+        if inner and inner[-1].count("(") > inner[-1].count(")"):
+            inner[-1] += f", {piece}"
+        else:
+            inner.append(piece)
+    return head, inner
 
 
 def require_verifier(verifier: object) -> None:

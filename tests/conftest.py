@@ -22,6 +22,8 @@ SLOW_FILES = [
     "tests/engine/test_exactness.py",
     "tests/engine/test_processors.py",
     "tests/memory/test_hosted.py",
+    "tests/store/test_kills.py",
+    "tests/cli/test_upkeep.py",
     "tests/verifiers/test_command.py",
     "tests/verifiers/test_unit_tests.py",
     "tests/verifiers/test_threads.py",

@@ -1,15 +1,15 @@
-"""Writes the small store that is kept for each released format: `python tests/released.py FILE.tar.gz`."""
+"""Writes the store and the export that are kept for a released format: `python tests/released.py FILE.tar.gz`."""
 
 import sys
 import tarfile
 import tempfile
 from pathlib import Path
 
+from kvmemory.adapters.agent import Agent
+from kvmemory.verifiers import AnswerKey, Program
 from support import Scripted, accept, save_model
 
 from kvmemory import Memory, load_engine, read_only, report
-from kvmemory.adapters.agent import Agent
-from kvmemory.verifiers import AnswerKey, Program
 
 
 @read_only
@@ -42,6 +42,13 @@ def fill(store, engine):
         memory.set_version("month", "June")
         memory.using("ann").deposit("Größe?", "Zwölf \0 😀", verifier=accept, system="Be brief.", ttl=10**10)
         memory.solve("What is 17 * 23?")
+        memory.pin(times.entry_id)
+        guide = memory.add_document(
+            "guide.md", "# Opening\n\nThe library opens at nine.\n\n# Fines\n\nThere are none.\n"
+        )
+        memory.deposit("Can I come at ten?", "Yes", verifier=accept, depends_on=guide.stamp)
+        memory.warm()
+        memory.export_archive(store.parent / "export.zip", state=True)
 
 
 if __name__ == "__main__":
@@ -50,4 +57,5 @@ if __name__ == "__main__":
             store := Path(folder, "store"), load_engine(save_model(Path(folder, "model"), max_position_embeddings=4096))
         )
         anonymous = {"uid": 0, "gid": 0, "uname": "", "gname": "", "mtime": 0, "deep": False}
-        archive.add(store, ".", filter=lambda member: member.replace(**anonymous))
+        for path, name in (store, "."), (store.parent / "export.zip", "export.zip"):
+            archive.add(path, name, filter=lambda member: member.replace(**anonymous))

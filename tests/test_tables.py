@@ -34,6 +34,10 @@ def test_encodings_and_line_ends_make_no_difference(read, text, end, encoding):
         f"```csv\n{CSV}```\n",
         f"```json\n{LINES}```",
         json.dumps(ROWS),
+        json.dumps(ROWS).replace(', "solution"', ',\n "solution"').replace("}, ", "},\n"),
+        json.dumps([each | {"more": [{"a": 1, "A": 2}, {}]} for each in ROWS], indent=1),
+        "My tasks\n" + LINES,
+        CSV.replace("solution", "solution,notes,notes"),
         json.dumps(ROWS, indent=2),
         "\n" + LINES.replace("}\n", "}\n\n"),
     ],
@@ -48,6 +52,9 @@ def test_layouts_make_no_difference(read, text):
         (CSV + "a,b,c\nlast,1", 5, "3 cells"),
         (CSV + "a,\nlast,1", 5, "no solution"),
         (CSV + '"a"b,c\nlast,1', 5, "quotes"),
+        (CSV + 'a,"b\nlast,1', 5, "quotes"),
+        (LINES + '{"task": 1e99999999999999999999}\n{"task": "last", "solution": 1}', 3, "not valid JSON"),
+        (LINES + '{"task": x}, {"task": "y"}\n{"task": "last", "solution": 1}', 3, "not read"),
         (LINES + '{"task": \n{"task": "last", "solution": 1}', 3, "not valid JSON"),
     ],
 )
@@ -70,3 +77,14 @@ def test_a_bad_row_is_named_and_the_rest_are_read(read, text, line, problem):
 def test_an_unusable_file_is_an_error(read, data, message):
     with pytest.raises(InputError, match=message):
         read(data)
+
+
+def test_tabs_need_no_quotes_and_a_markdown_rule_is_no_row(read):
+    assert read('task\tsolution\n"Hamlet" has?\t5\na\tb')[0].values == {"task": '"Hamlet" has?', "solution": "5"}
+    assert [each.line for each in read("|task|solution|\n|---|:-:|\n|a|b|")] == [3]
+
+
+def test_a_column_that_is_named_must_be_there(tmp_path):
+    (tmp_path / "rows").write_text("task,answer\na,1")
+    with pytest.raises(InputError, match=r"no column 'anwser'.*task, answer"):
+        read_rows(tmp_path / "rows", {"task": "task", "expected": "anwser"}, ["task"])

@@ -1,4 +1,4 @@
-"""Certified entries as documents."""
+"""Certified entries and passages as LangChain's documents."""
 
 from functools import partial
 from typing import Any
@@ -15,7 +15,7 @@ from . import converting
 
 
 class KVMemoryRetriever(Recalling, BaseRetriever):
-    """Up to `k` fresh entries for a task, the best first. It neither verifies nor deposits."""
+    """Up to `k` fresh entries and passages for a task, the best first. It neither verifies nor deposits."""
 
     k: int = 3
 
@@ -29,7 +29,7 @@ class KVMemoryRetriever(Recalling, BaseRetriever):
         settings = self._chosen(*kwargs.get("layers", ()), own_choices(kwargs))
         tools = [converting.tool_of(each) for each in self.tools or ()]
         found = retrieve(self.memory, settings, query, self.system, tools, kwargs.get("k", self.k))
-        return [Document(f"{each.task}\n\n{each.solution}", id=each.id, metadata=facts) for each, facts in found]
+        return [Document(each.text, id=each.id, metadata=each.metadata) for each in found]
 
     async def _aget_relevant_documents(self, query: str, *, run_manager: Any, **kwargs: Any) -> list[Document]:
         return await to_thread(partial(self._get_relevant_documents, query, run_manager=run_manager, **kwargs))

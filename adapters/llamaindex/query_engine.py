@@ -64,13 +64,22 @@ class KVMemoryQueryEngine(Solving, CustomQueryEngine):
 
     def _work(self, bundle: QueryBundle, settings: Settings, response: Any) -> Generator[Any, Any, Any]:
         question, asked, stamps = bundle.query_str, bundle.query_str, {}
-        if self.retriever is not None and not isinstance(self.retriever, KVMemoryRetriever):
+        is_ours = isinstance(self.retriever, KVMemoryRetriever)
+        if isinstance(self.retriever, KVMemoryRetriever):  # The loop itself finds the entries.
+            passages = self.retriever._passages(bundle, settings)
+            for each in self.node_postprocessors if passages else ():
+                passages = each.postprocess_nodes(passages, query_bundle=bundle)
+            response.source_nodes = passages
+        elif self.retriever is not None:
             response.source_nodes = yield driving.Wait(lambda: self._nodes(bundle), lambda: self._nodes_async(bundle))
+        if response.source_nodes or (self.retriever is not None and not is_ours):
             texts = {each.node_id: each.get_content(MetadataMode.LLM) for each in response.source_nodes}
             # The texts are in the key, so other nodes never replay. The stamps also retire the entry as an example.
             asked = "\n\n".join(["Context:", *(texts.values() or ["(nothing was found)"]), f"Question: {question}"])
             stamps = {f"node/{node_id}": digest(text)[:16] for node_id, text in texts.items()}
             stamps[f"retrieval/{digest(normalise(question))[:16]}"] = digest(list(texts.values()))[:16]
+            for passage in (each.metadata for each in response.source_nodes if each.metadata.get("route") == "passage"):
+                settings = settings.but({"depends_on": passage.get("stamp")})
         prompt = self.system or (self.llm.system_prompt if self.llm else None)
         system = [{"role": "system", "content": prompt}] if prompt else []
         has_image = any(isinstance(each.node, ImageNode) for each in response.source_nodes)

@@ -1,6 +1,7 @@
 """Certified entries as nodes, and as an example in an agent's memory. Neither verifies nor deposits."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from llama_index.core.base.llms.types import ChatMessage, MessageRole, TextBlock
@@ -14,13 +15,13 @@ from kvmemory.scopes import chosen
 from kvmemory.settings import Settings
 
 from ..fields import Recalling, own_choices
-from ..retrieving import retrieve
+from ..retrieving import Found, passages_for, retrieve
 from ..shell import require_memory
 from . import converting
 
 
 class KVMemoryRetriever(BaseRetriever):
-    """Up to `similarity_top_k` fresh entries that have this system prompt and these tools, the best first."""
+    """Up to `similarity_top_k` passages, and fresh entries with this system prompt and these tools."""
 
     def __init__(
         self,
@@ -41,15 +42,22 @@ class KVMemoryRetriever(BaseRetriever):
 
     def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
         settings, task = chosen(self._settings, self._memory._namespace), query_bundle.query_str
-        nodes = []
-        for each, facts in retrieve(self._memory, settings, task, self._system, self._tools, self.similarity_top_k):
-            hidden: dict[str, Any] = {f"excluded_{reader}_metadata_keys": list(facts) for reader in ("llm", "embed")}
-            node = TextNode(id_=each.id, text=f"{each.task}\n\n{each.solution}", metadata=facts, **hidden)
-            nodes.append(NodeWithScore(node=node, score=each.score))
-        return nodes
+        return [*map(_node, retrieve(self._memory, settings, task, self._system, self._tools, self.similarity_top_k))]
+
+    def _passages(self, query_bundle: QueryBundle, asker: Settings) -> list[NodeWithScore]:
+        """For our query engine, whose call may name the namespace."""
+        settings = chosen(self._settings, self._memory._namespace, {"namespace": asker.namespace})
+        return [*map(_node, passages_for(self._memory, settings, query_bundle.query_str, self.similarity_top_k))]
 
     async def _aretrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
         return await to_thread(self._retrieve, query_bundle)
+
+
+def _node(found: Found) -> NodeWithScore:
+    hidden: dict[str, Any] = {f"excluded_{reader}_metadata_keys": [*found.metadata] for reader in ("llm", "embed")}
+    return NodeWithScore(
+        node=TextNode(id_=found.id, text=found.text, metadata=found.metadata, **hidden), score=found.score
+    )
 
 
 class KVMemoryBlock(Recalling, BaseMemoryBlock[list[ChatMessage]]):
@@ -63,10 +71,11 @@ class KVMemoryBlock(Recalling, BaseMemoryBlock[list[ChatMessage]]):
         task = next((each.content for each in reversed(messages or []) if each.role == "user"), None) or ""
         settings = self._chosen(own_choices(block_kwargs))
         tools = [converting.tool_of(each) for each in self.tools or ()]
+        examples = partial(retrieve, with_passages=False)
         return [
             converting.ExampleMessage(blocks=[TextBlock(text=text)], role=MessageRole(role))
-            for example, _ in await to_thread(retrieve, self.memory, settings, task, self.system, tools, 1)
-            for role, text in (("user", example.task), ("assistant", example.solution))
+            for example in await to_thread(examples, self.memory, settings, task, self.system, tools, 1)
+            for role, text in (("user", example.metadata["task"]), ("assistant", example.metadata["solution"]))
         ]
 
     async def _aput(self, messages: list[ChatMessage]) -> None:

@@ -7,14 +7,22 @@ import click
 
 from ..errors import KVMemoryError
 from ..progress import watching
-from . import chatting, demo, inspecting, solving, verifying
+from . import chatting, demo, documents, inspecting, solving, upkeep, verifying
 from .display import note, progress_bars
 
 ERROR = 2
 
 
 @click.group(
-    commands=[*solving.COMMANDS, chatting.chat, verifying.verify, *inspecting.COMMANDS, demo.demo],
+    commands=[
+        *solving.COMMANDS,
+        chatting.chat,
+        verifying.verify,
+        *inspecting.COMMANDS,
+        *documents.COMMANDS,
+        *upkeep.COMMANDS,
+        demo.demo,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="kvmemory")

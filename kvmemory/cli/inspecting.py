@@ -7,6 +7,7 @@ from itertools import islice
 import click
 
 from ..audit import Comparison
+from ..errors import unknown_entry
 from ..memory import Memory
 from . import display, options
 
@@ -17,12 +18,16 @@ def _when(moment: float | None) -> str | None:
 
 @click.command("list")
 @click.option("--limit", type=click.IntRange(1, 10**9), help="Show only this many.")
+@click.option("--stale", is_flag=True, help="Show only those that are withheld, each with its cause.")
 @options.with_memory
-def list_entries(memory: Memory, json: bool, limit: int | None) -> None:
+def list_entries(memory: Memory, json: bool, limit: int | None, stale: bool) -> None:
     """List the entries, newest first."""
-    entries = islice(memory.entries(), limit)
+    entries = islice((each for each in memory.entries() if each.withheld or not stale), limit)
     if json:
         display.as_json(list(entries))
+    elif stale:
+        lines = [f"{each.id}  {display.brief(each.task, 80)}\n    {each.withheld}" for each in entries]
+        display.say("\n".join(lines) or "No entry is withheld in this store and namespace.")
     elif rows := [
         (
             each.id,
@@ -44,7 +49,7 @@ def list_entries(memory: Memory, json: bool, limit: int | None) -> None:
 def show(memory: Memory, json: bool, entry_id: str) -> None:
     """Show one entry, and who certified it."""
     if (entry := memory.entry(entry_id)) is None:
-        raise options.unknown_entry(entry_id)
+        raise unknown_entry(entry_id)
     if json:
         display.as_json(entry)
         return
@@ -57,11 +62,14 @@ def show(memory: Memory, json: bool, entry_id: str) -> None:
             ("solution", entry.solution),
             ("output", entry.output),
             ("source", entry.source),
+            ("imported from", entry.imported_from and f"the archive with the manifest {entry.imported_from}"),
+            ("pinned", "yes" if entry.pinned else None),
             ("certified by", entry.verifier),
             ("checked", entry.checked or "the verifier did not say"),
             ("certified at", _when(entry.certified_at)),
             ("expires at", _when(entry.expires_at)),
             ("stamps", "\n".join(f"{key}={version}" for key, version in entry.stamps.items())),
+            ("verifier stamps", "\n".join(f"{key}={version}" for key, version in entry.verifier_stamps.items())),
             ("as an example", f"{entry.passes:,} passed, {entry.failures:,} failed"),
             ("task SHA-256", entry.task_sha256),
             ("solution SHA-256", entry.solution_sha256),
@@ -97,6 +105,8 @@ def stats(memory: Memory, json: bool) -> None:
     display.facts(
         [
             ("entries", counted.entries),
+            ("documents", counted.documents or None),
+            ("stored state", f"{counted.state_bytes:,} of {counted.disk_budget:,} bytes, in all namespaces"),
             ("saved", f"{counted.saved_tokens:,} tokens, {counted.saved_seconds:,.2f} seconds"),
             ("spent on state", f"{counted.state_tokens:,} tokens, {counted.state_seconds:,.2f} seconds"),
             ("not counted", unmeasured if counted.unmeasured_replays else None),

@@ -1,8 +1,10 @@
 """Flags that several commands share, and what they turn into."""
 
 import functools
+import re
 import sys
 from collections.abc import Callable
+from decimal import Decimal
 from typing import Any
 
 import click
@@ -10,9 +12,13 @@ import click
 from ..errors import InputError
 from ..files import decode
 from ..inputs import MAX_TEXT
+from ..lookups import file_stamp, package_stamp
 from ..memory import Memory
 
 Command = Callable[..., None]
+
+# In the context's `meta`: the flags that were given before a subcommand's name.
+OF_GROUP = "kvmemory group flags"
 
 json_flag = click.option("--json", "json", is_flag=True, help="Print JSON.")
 base_url = click.option(
@@ -54,11 +60,11 @@ def with_memory(command: Command) -> Command:
     @click.option("--namespace", default="default", show_default=True, help="Whose entries these are.")
     @json_flag
     @functools.wraps(command)
-    def opened(
-        store: str, namespace: str, model: str | None = None, base_url: str | None = None, **options: Any
-    ) -> None:
+    def opened(**options: Any) -> None:
+        options |= click.get_current_context().meta.get(OF_GROUP, {})
         engine = {name: value for name in ("numerics", "device", "dtype") if (value := options.pop(name, None))}
-        with Memory(store, model, namespace=namespace, base_url=base_url, engine_options=engine) as memory:
+        choices = {name: options.pop(name, None) for name in ("store", "model", "namespace", "base_url", "disk_budget")}
+        with Memory(**choices, engine_options=engine) as memory:
             command(memory, **options)
 
     return opened
@@ -76,8 +82,31 @@ def pairs(context: click.Context, parameter: click.Parameter, given: tuple[str, 
     return found
 
 
-depends_on = click.option(
-    "--depends-on", multiple=True, metavar="KEY=VERSION", callback=pairs, help="A version stamp. May be repeated."
+def depends_on(command: Command) -> Command:
+    @click.option(
+        "--depends-on", multiple=True, metavar="KEY=VERSION", callback=pairs, help="A version stamp. May be repeated."
+    )
+    @click.option("--depends-on-file", multiple=True, metavar="FILE", help="A stamp of this file's contents.")
+    @click.option("--depends-on-package", multiple=True, metavar="NAME", help="A stamp of its installed version.")
+    @functools.wraps(command)
+    def stamped(*args: Any, depends_on_file: list[str], depends_on_package: list[str], **rest: Any) -> None:
+        for stamp in *map(file_stamp, depends_on_file), *map(package_stamp, depends_on_package):
+            rest["depends_on"] |= stamp
+        command(*args, **rest)
+
+    return stamped
+
+
+def _bytes(context: click.Context, parameter: click.Parameter, given: str | None) -> int | None:
+    if given is None:
+        return None
+    if not (match := re.fullmatch(r"([0-9]{1,20}(?:\.[0-9]{1,2})?) ?(?:([kmgt])(i?))?b?", given.strip().lower())):
+        raise InputError(f"--disk-budget is {given!r}. Give bytes, or a size such as 500MB or 1.5GiB.")
+    return int(Decimal(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
+
+
+disk_budget = click.option(
+    "--disk-budget", metavar="SIZE", callback=_bytes, help="The most state to store, such as 2GB. The store keeps it."
 )
 
 
@@ -91,7 +120,3 @@ def _text_or_stdin(context: click.Context, parameter: click.Parameter, value: st
 
 def text_argument(name: str, required: bool = True) -> Callable[[Command], Command]:
     return click.argument(name, required=required, callback=_text_or_stdin)
-
-
-def unknown_entry(entry_id: str) -> InputError:
-    return InputError(f"There is no entry {entry_id!r} in this store and namespace. `kvmemory list` shows the ids.")

@@ -5,9 +5,14 @@ from typing import Any
 
 import click
 
+from ..errors import InputError, unknown_entry
 from ..memory import Memory
+from ..results import Deposit, Result
+from ..settings import Settings
+from ..tables import Row
+from ..verdict import Verifier
 from . import display, options
-from .verifying import Choice, with_choice
+from .verifying import Choice, for_each_row, with_choice, with_file
 
 
 @click.command()
@@ -19,10 +24,14 @@ from .verifying import Choice, with_choice
 @options.depends_on
 @options.ttl
 @options.effort
+@options.disk_budget
 @options.with_memory
 def solve(memory: Memory, json: bool, choice: Choice, **call: Any) -> None:
     """Replay TASK, or have the model solve it and keep what passes. "-" reads it from standard input."""
-    result = memory.solve(verifier=choice.verifier, **call)
+    show_result(memory.solve(verifier=choice.verifier, **call), json)
+
+
+def show_result(result: Result, json: bool) -> None:
     if json:
         display.as_json(result)
     else:
@@ -33,6 +42,7 @@ def solve(memory: Memory, json: bool, choice: Choice, **call: Any) -> None:
         display.facts(
             [
                 ("output", result.output),
+                *(("source", f"{each.name}, line {each.line}") for each in result.sources),
                 ("route", result.route),
                 ("verdict", result.verdict),
                 ("entry", result.entry_id),
@@ -48,18 +58,59 @@ def solve(memory: Memory, json: bool, choice: Choice, **call: Any) -> None:
 
 
 @click.command()
-@options.text_argument("task")
-@options.text_argument("solution")
+@options.text_argument("task", required=False)
+@options.text_argument("solution", required=False)
 @options.model
 @options.base_url
 @with_choice
+@with_file
 @options.system
 @options.depends_on
 @options.ttl
+@options.disk_budget
 @options.with_memory
-def deposit(memory: Memory, json: bool, choice: Choice, **call: Any) -> None:
-    """Certify SOLUTION and keep it. "-" reads either argument from standard input."""
-    outcome = memory.deposit(verifier=choice.require(), **call)
+def deposit(
+    memory: Memory,
+    json: bool,
+    task: str | None,
+    solution: str | None,
+    choice: Choice,
+    rows: list[Row] | None,
+    **call: Any,
+) -> None:
+    """Certify SOLUTION and keep it, or each row of a file. "-" reads either argument from standard input."""
+    if rows is not None and task is None:
+        sys.exit(_deposit_rows(memory, rows, choice, json, call))
+    if rows is not None or task is None or solution is None:
+        raise InputError("Give either TASK and SOLUTION, or --file.")
+    _show_deposit(memory.deposit(task, solution, verifier=choice.require(), **call), json)
+
+
+def _deposit_rows(memory: Memory, rows: list[Row], choice: Choice, json: bool, call: dict[str, Any]) -> int:
+    def keep(task: str, solution: str, verifier: Verifier) -> tuple[str, str, str | None]:
+        outcome = memory.deposit(task, solution, verifier=verifier, **call)
+        if outcome.entry_id is not None:
+            return "pass", outcome.reason, outcome.entry_id
+        verdict = outcome.verdict
+        return ("undecided", outcome.reason, None) if verdict else (verdict.status, verdict.reason, None)
+
+    # What would refuse every row is said once.
+    Settings(depends_on=call["depends_on"], ttl=call["ttl"])
+    return for_each_row(rows, choice, keep, json, "deposited")
+
+
+@click.command()
+@click.argument("entry_id", metavar="ENTRY")
+@with_choice
+@options.depends_on
+@options.ttl
+@options.with_memory
+def recertify(memory: Memory, json: bool, choice: Choice, **call: Any) -> None:
+    """Check an entry's solution again, with no model. On a pass, its stamps move to the current versions."""
+    _show_deposit(memory.recertify(verifier=choice.require(), **call), json)
+
+
+def _show_deposit(outcome: Deposit, json: bool) -> None:
     if json:
         display.as_json(outcome)
     else:
@@ -74,7 +125,7 @@ def deposit(memory: Memory, json: bool, choice: Choice, **call: Any) -> None:
 @options.depends_on
 @options.with_memory
 def recall(memory: Memory, json: bool, **call: Any) -> None:
-    """Show the answer and the examples that the memory has for TASK. Runs no model."""
+    """Show the answer, the examples and the passages that the memory has for TASK. Runs no model."""
     found = memory.recall(**call)
     if json:
         display.as_json(found)
@@ -83,6 +134,9 @@ def recall(memory: Memory, json: bool, **call: Any) -> None:
     if found.examples:
         rows = [(each.id, each.score, display.brief(each.task)) for each in found.examples]
         display.table(["entry", "score", "example"], rows)
+    if found.passages:
+        parts = [(each.name, each.line, each.score, display.brief(each.text)) for each in found.passages]
+        display.table(["document", "line", "score", "passage"], parts)
 
 
 @click.command()
@@ -91,7 +145,7 @@ def recall(memory: Memory, json: bool, **call: Any) -> None:
 def forget(memory: Memory, json: bool, entry_id: str) -> None:
     """Erase an entry, its state, and the entries derived from it."""
     if not (erased := memory.forget(entry_id)):
-        raise options.unknown_entry(entry_id)
+        raise unknown_entry(entry_id)
     if json:
         display.as_json({"forgotten": erased})
     else:
@@ -111,4 +165,4 @@ def set_version(memory: Memory, json: bool, key: str, version: str) -> None:
         display.say(f"{key} is now at version {version}.")
 
 
-COMMANDS = [solve, deposit, recall, forget, set_version]
+COMMANDS = [solve, deposit, recertify, recall, forget, set_version]

@@ -6,7 +6,7 @@ import json as jsonlib
 import re
 import sys
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from pathlib import Path
@@ -18,10 +18,13 @@ from .. import inputs
 from ..errors import InputError
 from ..progress import working
 from ..tables import Row, read_rows
-from ..verdict import Identity, Verdict, Verifier, check, registered, require_verifier
+from ..verdict import Identity, Verifier, check, registered, require_verifier
 from . import display, options
 
 COLUMNS = ("task", "solution", "expected", "tests", "entry_point")
+
+# Of one row: its status, the reason, and the entry that it became.
+Outcome = tuple[str, str, str | None]
 
 
 @dataclass(frozen=True)
@@ -134,11 +137,17 @@ def with_file(command: options.Command) -> options.Command:
     return read
 
 
+def _as_typed(cell: object) -> object:
+    if not isinstance(cell, Decimal):
+        return cell
+    return f"{cell:f}" if abs(cell.adjusted()) < 100 else str(cell)
+
+
 def prepared(row: Row, choice: Choice) -> tuple[str, str, Verifier]:
     """A row's task, solution and verifier. Raises InputError for a row that cannot be used."""
     if row.problem:
         raise InputError(row.problem)
-    task, solution = (str(each) if isinstance(each := row.values[name], Decimal) else each for name in COLUMNS[:2])
+    task, solution = (_as_typed(row.values[name]) for name in COLUMNS[:2])
     return inputs.text("The task", task), inputs.text("The solution", solution), choice.for_row(row)
 
 
@@ -152,7 +161,7 @@ def prepared(row: Row, choice: Choice) -> tuple[str, str, Verifier]:
 def verify(task: str | None, solution: str | None, choice: Choice, rows: list[Row] | None, json: bool) -> None:
     """Try a verifier on TASK and SOLUTION, or on each row of a file. Stores nothing."""
     if rows is not None and task is None:
-        sys.exit(_verify_rows(rows, choice, json))
+        sys.exit(for_each_row(rows, choice, _verify_row, json))
     if rows is not None or task is None or solution is None:
         raise InputError("Give either TASK and SOLUTION, or --file.")
     verifier = choice.require()
@@ -167,26 +176,39 @@ def verify(task: str | None, solution: str | None, choice: Choice, rows: list[Ro
     sys.exit(0 if verdict else 1)
 
 
-def _verify_rows(rows: list[Row], choice: Choice, json: bool) -> int:
-    results: list[tuple[int, str, str]] = []
-    with working("Verifying", len(rows)) as advance:
-        for row in rows:
-            try:
-                task, solution, verifier = prepared(row, choice)
-            except InputError as error:
-                results.append((row.line, "invalid", str(error)))
-            else:
-                verdict: Verdict = check(verifier, task, solution)
-                results.append((row.line, verdict.status, verdict.reason))
-            advance(1)
-    tally = Counter(status for _, status, _ in results)
-    counts = {status: tally[status] for status in ("pass", "fail", "undecided", "invalid")}
-    if json:
-        display.as_json(
-            {"counts": counts, "rows": [dict(zip(("line", "status", "reason"), each, strict=True)) for each in results]}
-        )
-    else:
-        if refused := [each for each in results if each[1] != "pass"]:
-            display.table(["line", "verdict", "reason"], refused)
-        display.say(", ".join(f"{count:,} {status}" for status, count in counts.items()) + ".")
+def _verify_row(task: str, solution: str, verifier: Verifier) -> Outcome:
+    verdict = check(verifier, task, solution)
+    return verdict.status, verdict.reason, None
+
+
+def for_each_row(
+    rows: list[Row], choice: Choice, work: Callable[[str, str, Verifier], Outcome], json: bool, passed: str = "pass"
+) -> int:
+    """Reports the rows that did not pass, even if it is stopped on the way. Returns the exit status."""
+    results: list[dict[str, Any]] = []
+    try:
+        with working("Verifying", len(rows)) as advance:
+            for row in rows:
+                try:
+                    status, reason, entry_id = work(*prepared(row, choice))
+                except InputError as error:
+                    status, reason, entry_id = "invalid", str(error), None
+                results.append(
+                    {"line": row.line, "status": status, "reason": reason}
+                    | ({"entry_id": entry_id} if entry_id else {})
+                )
+                advance(1)
+    finally:
+        tally = Counter(each["status"] for each in results)
+        counts = {status: tally[status] for status in ("pass", "fail", "undecided", "invalid")}
+        if json:
+            display.as_json({"counts": counts, "rows": results})
+        elif results:
+            if refused := [[*each.values()] for each in results if each["status"] != "pass"]:
+                display.table(["line", "verdict", "reason"], refused)
+            display.say(
+                ", ".join(f"{n:,} {passed if status == 'pass' else status}" for status, n in counts.items()) + "."
+            )
+        if len(results) < len(rows):
+            display.note(f"Stopped at line {rows[len(results)].line}.")
     return 2 if counts["invalid"] else int(counts["pass"] < len(rows))

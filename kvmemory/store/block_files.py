@@ -1,6 +1,5 @@
 """Reads a block's file into memory that the engine can use as it is."""
 
-import time
 from collections.abc import Mapping
 from io import BytesIO
 from pathlib import Path
@@ -8,6 +7,7 @@ from types import MappingProxyType
 from typing import Any
 
 import numpy as np
+import safetensors
 from numpy.typing import NDArray
 from xxhash import xxh3_128
 
@@ -50,13 +50,9 @@ def read_tensors(path: Path, checksum: str, size: int) -> Tensors:
     )
 
 
-def settled_identity(path: Path) -> tuple[int, ...] | None:
-    """Changes whenever the contents do. None if the file is missing, or so new that it could change within a tick."""
+def is_readable(data: bytes) -> bool:
+    """For a block from elsewhere: whether `read_tensors` could make sense of it."""
     try:
-        status = path.stat()
-    except OSError:
-        return None
-    tick = 20_000_000 if status.st_ctime_ns % 10**9 else 2 * 10**9
-    if time.time_ns() - status.st_ctime_ns < tick:
-        return None
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        return all(dtype_of(tensor["dtype"]) is not None for _, tensor in safetensors.deserialize(data))  # type: ignore[no-untyped-call]
+    except (safetensors.SafetensorError, KeyError):
+        return False

@@ -1,26 +1,36 @@
-"""State as safetensors files. A block's checksum is kept in its row, so a swapped file is caught like a damaged one."""
+"""State as safetensors files. A block's checksum is kept in its row, so a swapped file is caught like a damaged one.
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+A file gets its name, and loses it, only under the database's write lock. Whoever holds that lock therefore knows that
+a file without a row is of no use to anyone.
+"""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import safetensors.numpy
-import sqlite_utils
 from xxhash import xxh3_128_hexdigest as checksum
 
 from ..errors import StoreError
-from ..files import write_whole
-from .block_files import DamagedBlock, Tensors, read_tensors, settled_identity
+from ..files import settled_identity, staged, write_whole
+from .block_files import DamagedBlock, Tensors, read_tensors
 from .cache import Cache
 from .database import Database
+from .states import Holder, Need, States
 
 __all__ = ["Block", "Blocks", "DamagedBlock"]
+
+logger = logging.getLogger("kvmemory")
 
 # Starting a thread pays only if it has this much to read.
 _BYTES_A_READER = 2**22
 _MOST_READERS = 8
+# Other writers get a turn after this many files.
+_SWEPT_AT_ONCE = 2_000
 
 
 @dataclass(frozen=True)
@@ -31,9 +41,15 @@ class Block:
     seconds: float
 
 
+class Row(NamedTuple):
+    checksum: str
+    size: int
+    seconds: float
+
+
 class Blocks:
-    def __init__(self, database: Database, folder: Path, budget: int) -> None:
-        self._database, self._folder, self._budget = database, folder, budget
+    def __init__(self, database: Database, folder: Path, states: States) -> None:
+        self._database, self._folder, self._states = database, folder, states
         self.cache: Cache[Tensors] = Cache()
 
     def read(self, names: Sequence[str], threads: int = 1, *, from_disk: bool = False) -> Iterator[Block]:
@@ -44,16 +60,16 @@ class Blocks:
         """
         rows = self._rows(names)
         paths = {name: self._path(name) for name in rows}
-        stamps = {name: (row[0], settled_identity(paths[name])) for name, row in rows.items()}
+        stamps = {name: (row.checksum, settled_identity(paths[name])) for name, row in rows.items()}
         found = {name: None if from_disk else self.cache.get(name, stamps[name]) for name in rows}
         wanted = [name for name, tensors in found.items() if tensors is None]
-        readers = min(threads, _MOST_READERS, sum(rows[name][1] for name in wanted) // _BYTES_A_READER)
+        readers = min(threads, _MOST_READERS, sum(rows[name].size for name in wanted) // _BYTES_A_READER)
         damage: dict[str, DamagedBlock] = {}
 
         def load(name: str) -> None:
             self.cache.discard(name)
             try:
-                found[name] = read_tensors(paths[name], *rows[name][:2])
+                found[name] = read_tensors(paths[name], rows[name].checksum, rows[name].size)
             except DamagedBlock as error:
                 damage[name] = error
 
@@ -61,80 +77,119 @@ class Blocks:
         # Backwards, so that the start of a chain, without which the rest is useless, is the last to be dropped.
         for name, tensors in reversed(found.items()):
             if tensors is not None and stamps[name][1]:
-                self.cache.keep(name, stamps[name], tensors, rows[name][1])
+                self.cache.keep(name, stamps[name], tensors, rows[name].size)
         for name, tensors in found.items():
             if tensors is None:
-                raise damage[name]
-            yield Block(name, tensors, rows[name][2])
+                if self._rows([name]):  # Else it was evicted meanwhile.
+                    raise damage[name]
+                return
+            yield Block(name, tensors, rows[name].seconds)
 
-    def write(self, entry_id: str, block: Block) -> bool:
-        """Stores the block for an entry, unless it is there and sound. False if the entry is gone."""
-        data = safetensors.numpy.save(dict(block.tensors))
-        expected = checksum(data)
-        try:
-            read_tensors(self._path(block.name), expected, len(data))
-        except DamagedBlock:
-            with self._database.reading() as db:
-                self._require_room(db, block.name, len(data))
-            # The file goes first, and outside the lock: a crash leaves a stray file, never a row without one.
-            try:
-                write_whole(self._path(block.name), data)
-            except OSError as error:
-                raise StoreError(f"Cannot write to {self._folder}: {error.strerror}. Check the disk.") from error
-        kept = False
-        try:
-            kept = self._record(entry_id, block.name, expected, len(data), block.seconds)
-        finally:
-            if not kept:
-                self.remove_files([block.name])
-        return kept
+    def has(self, names: Sequence[str]) -> bool:
+        """Whether each has its row and a file. The files are not read."""
+        return len(self._rows(names)) == len(names) and all(self._path(name).exists() for name in names)
 
-    def share(self, entry_id: str, name: str) -> bool:
-        """Gives the entry a block that is known to be sound, without its bytes. False if it has to be written."""
-        with self._database.writing(durable=False):
-            row = self._rows([name]).get(name)
-            if row is None or self.cache.get(name, (row[0], settled_identity(self._path(name)))) is None:
+    def bytes_of(self, name: str) -> tuple[bytes, float] | None:
+        """The file's contents and what they took to compute. None unless it is stored and sound."""
+        for row in self._rows([name]).values():
+            with suppress(OSError), self._path(name).open("rb") as file:
+                if checksum(data := file.read(row.size + 1)) == row.checksum:
+                    return data, row.seconds
+        return None
+
+    def write(self, holder: Holder, block: Block, need: Need) -> bool:
+        """Stores the block for a holder, unless it is there and sound. False if the holder is gone."""
+        return self.write_bytes(holder, block.name, safetensors.numpy.save(dict(block.tensors)), block.seconds, need)
+
+    def write_bytes(
+        self, holder: Holder, name: str, data: bytes, seconds: float, need: Need, *, replace: bool = True
+    ) -> bool:
+        """Without `replace`, a sound block of that name stays even if it has other bytes."""
+        path, row = self._path(name), Row(checksum(data), len(data), seconds)
+        if (stored := self.bytes_of(name)) and (stored[0] == data or not replace) and self._share(holder, name):
+            return True
+        try:
+            # Room is made first, so that the budget holds on the disk too, and again under the lock that adds the row.
+            if not self._admit(holder, name, row, need):
                 return False
-            return self._record(entry_id, name, *row)
+            self.sweep()
+            for folder in self._folder, path.parent:
+                folder.mkdir(mode=0o700, exist_ok=True)
+            with staged(path, data) as temporary, self._database.writing(durable=False) as db:
+                if not self._admit(holder, name, row, need):
+                    return False
+                try:
+                    temporary.replace(path)
+                except FileNotFoundError:  # It was collected as a stray.
+                    write_whole(path, data)
+                renew = "ON CONFLICT (name) DO UPDATE SET checksum = excluded.checksum, size = excluded.size"
+                db.execute(f"INSERT INTO blocks VALUES (?, ?, ?, ?) {renew}", [name, *row])
+                self._states.hold(holder, [name])
+        except OSError as error:
+            raise StoreError(f"Cannot write to {self._folder}: {error.strerror}. Check the disk.") from error
+        self.sweep()
+        return True
 
-    def release(self, entry_id: str) -> list[str]:
-        """Drops the rows of the blocks that only this entry uses, and returns their names."""
-        with self._database.writing() as db:
-            names = [name for (name,) in db.execute("SELECT block FROM entry_blocks WHERE entry_id = ?", [entry_id])]
-            db.execute("DELETE FROM entry_blocks WHERE entry_id = ?", [entry_id])
-            drop = (
-                "DELETE FROM blocks WHERE name = :name AND NOT EXISTS (SELECT 1 FROM entry_blocks WHERE block = :name)"
-            )
-            return [name for name in names if db.execute(drop, {"name": name}).rowcount]
+    def share(self, holder: Holder, name: str) -> bool:
+        """Gives the holder a block that is known to be sound, without its bytes. False if it has to be written."""
+        row = self._rows([name]).get(name)
+        if row is None or self.cache.get(name, (row.checksum, settled_identity(self._path(name)))) is None:
+            return False
+        return self._share(holder, name)
 
-    def remove_files(self, names: Iterable[str]) -> None:
-        """Spares any block that has a row: another entry may have claimed it since."""
+    def names(self) -> list[str]:
+        with self._database.reading() as db:
+            return [name for (name,) in db.execute("SELECT name FROM blocks")]
+
+    def is_damaged(self, name: str) -> bool:
+        if self.bytes_of(name) is not None:
+            return False
+        with self._database.writing(durable=False):  # It may have been evicted or written again just then.
+            return bool(self._rows([name])) and self.bytes_of(name) is None
+
+    def drop(self, name: str) -> None:
+        """Whoever holds it."""
         with self._database.writing(durable=False) as db:
-            for name in names:
-                if not db.table("blocks").count_where("name = ?", [name]):
+            db.execute("DELETE FROM state_blocks WHERE block = ?", [name])
+            db.execute("DELETE FROM blocks WHERE name = ?", [name])
+
+    def sweep(self) -> None:
+        """Removes the files of dropped blocks. They are listed in the database, so a crash only puts that off."""
+        while self._dropped():
+            with self._database.writing(durable=False) as db:
+                names = self._dropped()
+                for name in names:
                     self.cache.discard(name)
-                    self._path(name).unlink(missing_ok=True)
+                    _remove(self._path(name))
+                db.conn.executemany("DELETE FROM dropped_blocks WHERE name = ?", zip(names))
 
-    def _record(self, entry_id: str, name: str, expected: str, size: int, seconds: float) -> bool:
-        with self._database.writing(durable=False) as db:
-            if not db.table("entries").count_where("id = ?", [entry_id]):
+    def remove_strays(self) -> int:
+        """Removes the files that killed writers left, and counts them."""
+        removed = 0
+        for folder in self._folder.glob("[0-9a-f][0-9a-f]/"):
+            with self._database.writing(durable=False):
+                for path in [*folder.glob("*.safetensors"), *folder.glob("*.tmp")]:
+                    if path != self._path(path.stem) or not self._rows([path.stem]):
+                        removed += _remove(path)
+        return removed
+
+    def _dropped(self) -> list[str]:
+        with self._database.reading() as db:
+            return [name for (name,) in db.execute("SELECT name FROM dropped_blocks LIMIT ?", [_SWEPT_AT_ONCE])]
+
+    def _share(self, holder: Holder, name: str) -> bool:
+        with self._database.writing(durable=False):
+            return bool(self._rows([name])) and self._states.hold(holder, [name]) is not None
+
+    def _admit(self, holder: Holder, name: str, row: Row, need: Need) -> bool:
+        with self._database.writing(durable=False):
+            if self._states.hold(holder, [name]) is None:
                 return False
-            self._require_room(db, name, size)
-            db.execute(
-                "INSERT INTO blocks VALUES (?, ?, ?, ?) ON CONFLICT (name) DO UPDATE SET checksum = excluded.checksum",
-                [name, expected, size, seconds],
-            )
-            db.execute("INSERT OR IGNORE INTO entry_blocks VALUES (?, ?)", [entry_id, name])
+            if (growth := row.size - sum(old.size for old in self._rows([name]).values())) > 0:
+                self._states.make_room(growth, holder, need)
             return True
 
-    def _require_room(self, db: sqlite_utils.Database, name: str, size: int) -> None:
-        (used,) = db.execute("SELECT used FROM disk").fetchone()
-        if used + size > self._budget and not db.table("blocks").count_where("name = ?", [name]):
-            raise StoreError(
-                f"The disk budget of {self._budget:,} bytes is spent. Raise disk_budget, or forget entries."
-            )
-
-    def _rows(self, names: Sequence[str]) -> dict[str, tuple[str, int, float]]:
+    def _rows(self, names: Sequence[str]) -> dict[str, Row]:
         rows = {}
         with self._database.reading() as db:
             for index, name in enumerate(names):
@@ -143,11 +198,23 @@ class Blocks:
                     for gone in names[index:]:
                         self.cache.discard(gone)
                     break
-                rows[name] = row
+                rows[name] = Row(*row)
         return rows
 
     def _path(self, name: str) -> Path:
         return self._folder / name[:2] / f"{name}.safetensors"
+
+
+def _remove(path: Path) -> bool:
+    """A file that will not go must not hold up the others."""
+    try:
+        path.unlink()
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    except OSError as error:
+        logger.warning("%s cannot be removed: %s. Remove it by hand.", path, error.strerror)
+        return False
+    return True
 
 
 def _for_each(work: Callable[[str], None], names: list[str], threads: int) -> None:

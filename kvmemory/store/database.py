@@ -6,16 +6,23 @@ import threading
 import time
 import weakref
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
 import sqlite_utils
 
 from ..errors import StoreError
+from .folder import DATABASE, being_made, holds_store, keep_private
 from .migrations import is_current, migrate
 
-_FILE = "memory.db"
 _BUSY_SECONDS = 60
+# Emptying the log keeps writers out while it waits for readers, so it waits a little at a time.
+_SCRUB_SECONDS = 0.1
+_BULK_KIB = 65_536
+
+
+class Busy(StoreError):
+    pass
 
 
 class Database:
@@ -23,86 +30,151 @@ class Database:
         self._folder = folder
         self._lock = threading.RLock()
         self._db: sqlite_utils.Database | None = None
-        self._on_disk = False
+        self._on_disk = self._is_exclusive = False
         with _registry_lock:
             _databases.add(self)
 
     def reading(self) -> AbstractContextManager[sqlite_utils.Database]:
         return self._transaction(write=False, durable=False)
 
-    def writing(self, *, durable: bool = True) -> AbstractContextManager[sqlite_utils.Database]:
-        """What is not `durable` is not synced, so a power cut may lose it, though never half of it."""
-        return self._transaction(write=True, durable=durable)
+    def writing(
+        self, *, durable: bool = True, patience: float | None = None
+    ) -> AbstractContextManager[sqlite_utils.Database]:
+        """What is not `durable` is not synced, so a power cut may lose it, though never half of it.
+
+        Raises Busy if another process has not finished within `patience` seconds, or the usual wait.
+        """
+        return self._transaction(write=True, durable=durable, patience=patience)
+
+    @contextmanager
+    def in_bulk(self) -> Iterator[None]:
+        """A large write, with RAM enough that its pages are not written over and over."""
+        with self.writing() as db:
+            (usual,) = db.execute("PRAGMA cache_size").fetchone()
+            db.execute(f"PRAGMA cache_size = -{_BULK_KIB}")
+            try:
+                yield
+            finally:
+                db.execute(f"PRAGMA cache_size = {usual}")
+
+    def exists(self) -> bool:
+        with self.reading():
+            return self._on_disk
+
+    def scrub(self, compact: bool) -> None:
+        """Empties the log, which still has the pages as they were. To `compact` also rewrites the database."""
+        if compact:
+            with self._connected(write=True) as db:
+                db.execute("VACUUM")
+        deadline = time.monotonic() + _BUSY_SECONDS
+        while not self._empty_log():
+            if time.monotonic() > deadline:
+                raise StoreError(f"Another process has been reading {self._folder} for {_BUSY_SECONDS} seconds.")
+            time.sleep(0.01)
 
     def close(self) -> None:
         with self._lock:
             if self._db is not None:
                 self._db.close()
-            self._db, self._on_disk = None, False
+            self._db, self._on_disk, self._is_exclusive = None, False, False
+
+    def _empty_log(self) -> bool:
+        with self._connected(write=True) as db, _waiting(db, _SCRUB_SECONDS):
+            return not db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
 
     @contextmanager
-    def _transaction(self, write: bool, durable: bool) -> Iterator[sqlite_utils.Database]:
+    def _transaction(
+        self, write: bool, durable: bool, patience: float | None = None
+    ) -> Iterator[sqlite_utils.Database]:
         with self._lock:
             if self._db is not None and self._db.conn.in_transaction:
                 yield self._db
                 return
-            try:
-                db = self._connect(create=write)
+            with self._connected(write) as db:
                 if write:
                     db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
                 try:
                     # A deferred transaction that later writes fails at once if another process got there first.
-                    db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+                    with nullcontext() if patience is None else _waiting(db, patience):
+                        db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
                     yield db
                     db.commit()
                 finally:
                     db.rollback()
+
+    @contextmanager
+    def _connected(self, write: bool) -> Iterator[sqlite_utils.Database]:
+        with self._lock:
+            try:
+                yield self._connect(create=write)
             except (sqlite3.ProgrammingError, sqlite3.IntegrityError):
                 raise
             except (sqlite3.DatabaseError, OSError) as error:
                 raise self._explain(error, write) from error
+            finally:
+                if self._is_exclusive:
+                    self.close()
 
     def _connect(self, create: bool) -> sqlite_utils.Database:
         """Until the first write, an empty database in RAM stands in, so that reading creates nothing."""
         if self._db is not None and self._on_disk:
             return self._db
-        on_disk = create or self._exists()
+        is_there = holds_store(self._folder)
+        on_disk = is_there or create
         if self._db is not None and not on_disk:
             return self._db
         self.close()
-        if create:
-            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        target = self._folder / _FILE if on_disk else ":memory:"
+        try:
+            with being_made(self._folder) if create and not is_there else nullcontext():
+                self._db = self._open(on_disk)
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode not in (sqlite3.SQLITE_IOERR_SHMOPEN, sqlite3.SQLITE_IOERR_SHMSIZE):
+                raise
+            # A full disk has no room for the file by which processes share the log. They take turns, then.
+            self._db, self._is_exclusive = self._open(on_disk, exclusive=True), True
+        self._on_disk = on_disk
+        return self._db
+
+    def _open(self, on_disk: bool, exclusive: bool = False) -> sqlite_utils.Database:
+        target = self._folder / DATABASE if on_disk else ":memory:"
         connection = sqlite3.connect(target, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
         try:
+            if exclusive:
+                connection.execute("PRAGMA locking_mode = EXCLUSIVE")
             db = sqlite_utils.Database(connection, execute_plugins=False)
-            db.execute("PRAGMA foreign_keys = ON")
             db.execute("PRAGMA secure_delete = ON")
             if not is_current(db, self._folder):
+                if on_disk and not db.table_names():
+                    keep_private(self._folder)
                 _enable_wal(db)
                 migrate(db, self._folder)
+            db.execute("PRAGMA foreign_keys = ON")  # Only now, as a migration may replace a table.
         except BaseException:
             connection.close()
             raise
-        self._db, self._on_disk = db, on_disk
         return db
-
-    def _exists(self) -> bool:
-        try:
-            (self._folder / _FILE).stat()
-        except FileNotFoundError:
-            return False
-        return True
 
     def _explain(self, error: Exception, write: bool) -> StoreError:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
         advice = "Choose a folder that you may write to, on a disk with room."
-        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-            advice = f"Restore {_FILE} from a backup, or choose another folder."
+        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) or str(error).startswith("Could not decode"):
+            advice = f"Restore {DATABASE} from a backup, or choose another folder."
+        elif code == sqlite3.SQLITE_FULL:
+            advice = "Make room on its disk. Its blocks are only a cache, and may be deleted."
         elif code == sqlite3.SQLITE_BUSY:
             advice = f"Another process has held it for {_BUSY_SECONDS} seconds. Try again when it has finished."
         cause = getattr(error, "strerror", None) or error
-        return StoreError(f"Cannot {'write to' if write else 'open'} the store at {self._folder}: {cause}. {advice}")
+        kind = Busy if code == sqlite3.SQLITE_BUSY else StoreError
+        return kind(f"Cannot {'write to' if write else 'open'} the store at {self._folder}: {cause}. {advice}")
+
+
+@contextmanager
+def _waiting(db: sqlite_utils.Database, seconds: float) -> Iterator[None]:
+    db.execute(f"PRAGMA busy_timeout = {int(seconds * 1000)}")
+    try:
+        yield
+    finally:
+        db.execute(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000}")
 
 
 def _enable_wal(db: sqlite_utils.Database) -> None:

@@ -1,76 +1,134 @@
 """The entries and their stamps."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import asdict
+from typing import Any, NamedTuple
 
-from ..entry import Entry
+from .. import similarity
+from ..entry import DAMAGED, Entry
+from ..keys import ENTRY_KEY
 from ..verdict import Identity
+from . import texts
 from .database import Database
+from .shapes import Shapes
 
-# A stamp under this prefix, followed by an entry's id, makes its holder derive from that entry.
-ENTRY_KEY = "entry/"
-_LISTS = ("tools", "messages", "steps")
+# The fields that may hold users' text, with what stands in for them if it is damaged.
+_TEXT: dict[str, Any] = {
+    **dict.fromkeys(["system", "output", "no_replay", "ttl"]),
+    **dict.fromkeys(["task", "solution", "checked"], ""),
+    **dict.fromkeys(["tools", "messages", "steps"], ()),
+    "form": {},
+}
+# An entry that is certified again keeps its origin, its pin and its record as an example.
+_LASTING = {"id", "source", "cost_tokens", "cost_seconds", "passes", "failures", "pinned"}
+
+
+class Outline(NamedTuple):
+    """Enough of an entry to pass over most without reading their text."""
+
+    id: str
+    solution_sha256: str
+    certified_at: float
+    expires_at: float | None
+    withheld: str | None
+    stamps: dict[str, str]
 
 
 class Entries:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, database: Database, shapes: Shapes) -> None:
+        self._database, self._shapes = database, shapes
 
     def get(self, namespace: str, entry_id: str) -> Entry | None:
         with self._database.reading():
             found = list(self._select("id = ?", entry_id))
         return found[0] if found and found[0].namespace == namespace else None
 
+    def key_of(self, entry_id: str) -> str | None:
+        """In whichever namespace it is."""
+        with self._database.reading() as db:
+            row = db.execute("SELECT key FROM entries WHERE id = ?", [entry_id]).fetchone()
+        return row[0] if row else None
+
+    def rivals(self, entry: Entry) -> list[Outline]:
+        """The other entries for its task."""
+        with self._database.reading():
+            return [each for each in self._outlines("key = ?", entry.key) if each.id != entry.id]
+
+    def twins(self, entry: Entry) -> list[Entry]:
+        """The same solution under the same stamps. Its id differs if either was certified again, or imported."""
+        alike = (
+            each
+            for each in self.rivals(entry)
+            if (each.solution_sha256, each.stamps) == (entry.solution_sha256, entry.stamps)
+        )
+        found = filter(None, (self.get(entry.namespace, each.id) for each in alike))
+        return [each for each in found if bool(each.no_replay) == bool(entry.no_replay)]
+
     def with_key(self, key: str) -> Iterator[Entry]:
         """The latest to be certified first. Read these inside a transaction."""
         return self._select("key = ? ORDER BY certified_at DESC, number DESC", key)
 
-    def with_shape(self, shape: int) -> Iterator[Entry]:
-        """Supplied solutions before the model's own, then the newest first. Read these inside a transaction."""
-        return self._select("shape = ? ORDER BY source DESC, number DESC", shape)
+    def with_shape(self, shape: int, most: int) -> Iterator[Outline]:
+        """The `most` newest supplied solutions, then as many of the model's. Read these inside a transaction."""
+        for source in "supplied", "model":
+            yield from self._outlines("shape = ? AND source = ? ORDER BY number DESC LIMIT ?", shape, source, most)
 
-    def ids(self, namespace: str) -> list[str]:
+    def ids(self, namespace: str, *, pinned_first: bool = False) -> list[str]:
+        """The newest first."""
+        query = f"SELECT id FROM entries WHERE namespace = ? ORDER BY {'pinned DESC, ' * pinned_first}number DESC"
         with self._database.reading() as db:
-            rows = db.execute("SELECT id FROM entries WHERE namespace = ? ORDER BY number DESC", [namespace])
-            return [entry_id for (entry_id,) in rows]
+            return [entry_id for (entry_id,) in db.execute(query, [namespace])]
 
     def count(self, namespace: str) -> int:
         with self._database.reading() as db:
             return db.table("entries").count_where("namespace = ?", [namespace])
 
-    def with_derived(self, namespace: str, entry_id: str) -> list[str]:
+    def derived_from(self, namespace: str, key: str) -> list[str]:
+        """The entries with a stamp under this key, and those that derive from them."""
         query = """
-            WITH RECURSIVE derived (id) AS (
-                SELECT id FROM entries WHERE id = :id AND namespace = :namespace
+            WITH RECURSIVE derived (id, key) AS (
+                SELECT NULL, :key
                 UNION
-                SELECT entries.id FROM derived
-                CROSS JOIN stamps ON stamps.key = :prefix || derived.id
+                SELECT entries.id, :prefix || entries.id FROM derived
+                CROSS JOIN stamps ON stamps.key = derived.key
                 CROSS JOIN entries ON entries.id = stamps.entry_id AND entries.namespace = :namespace
             )
-            SELECT id FROM derived
+            SELECT id FROM derived WHERE id IS NOT NULL
         """
         with self._database.reading() as db:
-            return [
-                found for (found,) in db.execute(query, {"id": entry_id, "namespace": namespace, "prefix": ENTRY_KEY})
-            ]
+            return [found for (found,) in db.execute(query, {"key": key, "namespace": namespace, "prefix": ENTRY_KEY})]
 
-    def put(self, entry: Entry, shape: int) -> None:
-        """An entry that is there already is certified again, and keeps its origin and its record as an example."""
-        row = asdict(entry)
+    def put(self, entry: Entry, shape: str | None = None) -> None:
+        """An entry that is there already is certified again. `shape` is its task's, if the caller has that."""
+        row = dict(vars(entry))
         stamps, verifier = row.pop("stamps"), row.pop("verifier")
-        row |= {"shape": shape} | {name: json.dumps(row[name]) for name in (*_LISTS, "form")}
-        row |= {f"verifier_{name}": value for name, value in verifier.items()}
-        renewed = row.keys() - {"id", "source", "cost_tokens", "cost_seconds", "passes", "failures"}
+        row |= {f"verifier_{name}": value for name, value in vars(verifier).items()}
+        row["verifier_stamps"] = json.dumps(row["verifier_stamps"])
         with self._database.writing() as db:
+            before = db.execute("SELECT shape FROM entries WHERE id = ?", [entry.id]).fetchone() or ()
+            row["text"] = texts.put(db, {name: row.pop(name) for name in _TEXT} | {"seal": texts.seal(row, stamps)})
+            row["shape"] = self._shapes.add(
+                entry.request.scope, similarity.shape(entry.task) if shape is None else shape
+            )
             db.execute(
-                f"INSERT INTO entries ({', '.join(row)}) VALUES ({', '.join('?' * len(row))}) "
-                f"ON CONFLICT (id) DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in sorted(renewed))}",
+                f"INSERT INTO entries ({', '.join(row)}) VALUES ({', '.join('?' * len(row))}) ON CONFLICT (id) "
+                f"DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in row if name not in _LASTING)}",
                 list(row.values()),
             )
-            for key, version in stamps.items():
-                db.execute("INSERT OR IGNORE INTO stamps VALUES (?, ?, ?)", [entry.id, key, version])
+            db.execute("DELETE FROM stamps WHERE entry_id = ?", [entry.id])
+            db.conn.executemany("INSERT INTO stamps VALUES (?, ?, ?)", [(entry.id, *each) for each in stamps.items()])
+            if before:
+                self._shapes.drop_unused(before)
+
+    def reshape(self, namespace: str, entry_id: str) -> bool:
+        """Makes an entry's search terms anew from its task. False if that is damaged too."""
+        with self._database.writing() as db:
+            if (entry := self.get(namespace, entry_id)) is None or not entry.intact:
+                return entry is None
+            shape = self._shapes.add(entry.request.scope, similarity.shape(entry.task), mend=True)
+            db.execute("UPDATE entries SET shape = ? WHERE id = ?", [shape, entry_id])
+        return True
 
     def withhold(self, entry_id: str, reason: str) -> None:
         with self._database.writing() as db:
@@ -82,14 +140,37 @@ class Entries:
         with self._database.writing() as db:
             db.execute(query, [reason, entry.key, entry.solution_sha256])
 
+    def pin(self, namespace: str, entry_id: str, pinned: bool) -> bool:
+        """False if there is no such entry."""
+        if self.get(namespace, entry_id) is None:
+            return False
+        with self._database.writing() as db:
+            return bool(db.execute("UPDATE entries SET pinned = ? WHERE id = ?", [pinned, entry_id]).rowcount)
+
     def served(self, entry_id: str, *, passed: bool) -> None:
         column = "passes" if passed else "failures"
         with self._database.writing(durable=False) as db:
             db.execute(f"UPDATE entries SET {column} = {column} + 1 WHERE id = ?", [entry_id])
 
-    def delete(self, entry_id: str) -> None:
+    def erase(self, entry_ids: Sequence[str]) -> None:
+        """With their text, their listings in the index and their hold on any state."""
         with self._database.writing() as db:
-            db.execute("DELETE FROM entries WHERE id = ?", [entry_id])
+            query = "SELECT shape FROM entries WHERE id = ?"
+            shapes = [shape for each in entry_ids for (shape,) in db.execute(query, [each])]
+            db.conn.executemany("DELETE FROM entries WHERE id = ?", zip(entry_ids))
+            if self._shapes.drop_unused(shapes):
+                self._shapes.index.purge()
+
+    def _outlines(self, where: str, *values: object) -> Iterator[Outline]:
+        query = f"""
+            SELECT id, solution_sha256, certified_at, expires_at, withheld,
+                (SELECT json_group_object(CAST(key AS TEXT), CAST(version AS TEXT)) FROM stamps WHERE entry_id = id)
+            FROM entries WHERE {where}
+        """
+        with self._database.reading() as db:
+            cursor = db.execute(query, values)
+        with closing(cursor):
+            yield from (Outline._make([*row, json.loads(stamps)]) for *row, stamps in cursor)
 
     def _select(self, where: str, value: object) -> Iterator[Entry]:
         with self._database.reading() as db:
@@ -98,7 +179,12 @@ class Entries:
             for values in cursor:
                 row = dict(zip((column[0] for column in cursor.description), values, strict=True))
                 del row["number"], row["shape"]
-                verifier = Identity(*(row.pop(f"verifier_{name}") for name in ("kind", "version", "settings")))
-                row |= {name: tuple(json.loads(row[name])) for name in _LISTS} | {"form": json.loads(row["form"])}
                 stamps = dict(db.execute("SELECT key, version FROM stamps WHERE entry_id = ?", [row["id"]]).fetchall())
+                text = texts.get(db, row.pop("text"))
+                if not isinstance(text, dict) or text.pop("seal", None) != texts.seal(row, stamps):
+                    text = _TEXT | {"withheld": DAMAGED, "verifier_stamps": "{}"}
+                row |= text
+                row |= {name: tuple(row[name]) for name in ("tools", "messages", "steps")}
+                row |= {"verifier_stamps": json.loads(row["verifier_stamps"]), "pinned": bool(row["pinned"])}
+                verifier = Identity(*(row.pop(f"verifier_{name}") for name in ("kind", "version", "settings")))
                 yield Entry(**row, verifier=verifier, stamps=stamps)

@@ -6,6 +6,7 @@ from pathlib import Path
 from sqlite_utils import Database
 
 from ..errors import StoreError
+from .format_3 import add_documents_and_erasure
 
 _APPLICATION_ID = int.from_bytes(b"kvme")
 
@@ -112,7 +113,7 @@ def _add_tool_episodes(db: Database) -> None:
     """)
 
 
-MIGRATIONS: list[Callable[[Database], None]] = [_create_tables, _add_tool_episodes]
+MIGRATIONS: list[Callable[[Database], None]] = [_create_tables, _add_tool_episodes, add_documents_and_erasure]
 
 
 def is_current(db: Database, folder: Path) -> bool:

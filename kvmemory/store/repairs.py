@@ -1,9 +1,9 @@
 """Corrected tool calls. Each belongs to the entry whose episode made it, and is erased with that."""
 
-import json
 from collections.abc import Iterable
 
 from ..entry import Repair
+from . import texts
 from .database import Database
 
 _MOST = 16
@@ -14,17 +14,25 @@ class Repairs:
         self._database = database
 
     def put(self, entry_id: str, repairs: Iterable[Repair]) -> None:
-        rows = [(entry_id, r.error_key, r.tool, r.failed, r.fixed, json.dumps(r.stamps), r.expires_at) for r in repairs]
         with self._database.writing() as db:
-            db.conn.executemany("INSERT OR REPLACE INTO repairs VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
+            for repair in repairs:
+                row = [entry_id, repair.error_key, texts.put(db, vars(repair))]
+                db.execute("DELETE FROM repairs WHERE entry_id = ? AND error_key = ?", row[:2])
+                db.execute("INSERT INTO repairs (entry_id, error_key, text) VALUES (?, ?, ?)", row)
 
-    def of_error(self, namespace: str, error_key: str) -> list[Repair]:
-        """The latest first."""
+    def of_error(self, namespace: str, error_key: str) -> list[tuple[str, Repair]]:
+        """The latest first, each with the id of its entry."""
         query = """
-            SELECT tool, failed, fixed, stamps, repairs.expires_at FROM repairs
-            CROSS JOIN entries ON entries.id = entry_id
-            WHERE error_key = ? AND namespace = ? ORDER BY repairs.rowid DESC LIMIT ?
+            SELECT entry_id, repairs.text FROM repairs CROSS JOIN entries ON entries.id = entry_id
+            WHERE error_key = ? AND namespace = ? ORDER BY repairs.number DESC LIMIT ?
         """
+        return self._read(query, error_key, namespace, _MOST)
+
+    def of_entry(self, entry_id: str) -> list[Repair]:
+        query = "SELECT entry_id, text FROM repairs WHERE entry_id = ? ORDER BY number"
+        return [repair for _, repair in self._read(query, entry_id)]
+
+    def _read(self, query: str, *values: object) -> list[tuple[str, Repair]]:
         with self._database.reading() as db:
-            rows = db.execute(query, [error_key, namespace, _MOST]).fetchall()
-        return [Repair(error_key, *row[:3], json.loads(row[3]), row[4]) for row in rows]  # type: ignore[call-arg]
+            found = [(entry_id, texts.get(db, text)) for entry_id, text in db.execute(query, values).fetchall()]
+        return [(entry_id, Repair(**each)) for entry_id, each in found if each]

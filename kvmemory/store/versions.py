@@ -1,8 +1,23 @@
 """Each key's current version, and every version that it has had, which tells a new version from a late caller's."""
 
 import time
+from dataclasses import dataclass
+from itertools import groupby
 
 from .database import Database
+
+# The state of an entry that has gone stale is the first to be evicted.
+_DEVALUE = """
+    UPDATE states SET worth = 0
+    WHERE owner IN (SELECT entry_id FROM stamps WHERE key = ? AND version != ?) AND namespace = ?
+"""
+
+
+@dataclass(frozen=True)
+class History:
+    key: str
+    current: str
+    earlier: tuple[str, ...]
 
 
 class Versions:
@@ -26,6 +41,22 @@ class Versions:
         with self._database.writing() as db:
             db.execute("UPDATE versions SET is_current = 0 WHERE namespace = ? AND key = ? AND is_current = 1", row[:2])
             db.execute("INSERT OR REPLACE INTO versions VALUES (?, ?, ?, 1, ?)", row)
+            db.execute(_DEVALUE, [key, version, namespace])
+
+    def history(self, namespace: str) -> list[History]:
+        query = "SELECT key, version, is_current FROM versions WHERE namespace = ? ORDER BY key, is_current, named_at"
+        with self._database.reading() as db:
+            rows = db.execute(query, [namespace]).fetchall()
+        by_key = ((key, [version for _, version, _ in each]) for key, each in groupby(rows, lambda row: row[0]))
+        return [History(key, versions[-1], tuple(versions[:-1])) for key, versions in by_key]
+
+    def adopt(self, namespace: str, history: History) -> None:
+        """Only for a key that has no version here, or one that the history has left for a version that is new here."""
+        with self._database.writing():
+            own, is_new = self.current(namespace, history.key), not self.known(namespace, history.key, history.current)
+            if own is None or (own in history.earlier and is_new):
+                for version in *history.earlier, history.current:
+                    self.publish(namespace, history.key, version)
 
     def publish_unless_overtaken(
         self, namespace: str, key: str, version: str, named_at: float, replacing: str | None

@@ -9,11 +9,9 @@ from typing import Annotated, Any
 
 from ..digest import digest
 from ..errors import InputError
+from ..keys import TOOL_KEY
 from ..request import Json, plain
 from .declaring import Declaration, declaration_of
-
-# A stamp under this prefix, followed by a tool's name, holds a hash of its schema and its declaration.
-TOOL_KEY = "tool-schema/"
 
 _NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
 _VALUES = ("default", "enum", "const", "examples")

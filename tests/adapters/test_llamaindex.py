@@ -3,13 +3,14 @@
 import asyncio
 
 import pytest
-from kvmemory.adapters import per_call
+from kvmemory.adapters import langchain, per_call
 from kvmemory.adapters.llamaindex import KVMemoryBlock, KVMemoryLLM, KVMemoryQueryEngine, KVMemoryRetriever
 from llama_index.core import PromptTemplate
 from llama_index.core.agent.workflow import FunctionAgent
 from llama_index.core.base.llms.types import ChatMessage, ImageBlock
+from llama_index.core.indices.query.query_transform.base import IdentityQueryTransform
 from llama_index.core.memory import Memory as History
-from llama_index.core.retrievers import BaseRetriever
+from llama_index.core.retrievers import BaseRetriever, TransformRetriever
 from llama_index.core.schema import MetadataMode, NodeWithScore, TextNode
 from llama_index.core.tools import QueryEngineTool
 from pydantic import BaseModel
@@ -148,3 +149,29 @@ async def test_a_structured_prediction_is_verified_and_replayed(memory, script):
     script.replies = ['{"value": 4}', '{"value": 3}']
     assert llm.structured_predict(Sum, prompt, a=1) == await llm.astructured_predict(Sum, prompt, a=1) == Sum(value=3)
     assert memory.recall("1 + 2?").answer is None
+
+
+async def test_both_retrievers_offer_passages_and_the_block_does_not(memory):
+    memory.add_document("prices", "Green tea costs 3.")
+    memory.deposit("What does jam cost?", "5", verifier=accept)
+    nodes = KVMemoryRetriever(memory).retrieve("What does green tea cost?")
+    assert (nodes[0].get_content(MetadataMode.LLM), nodes[0].metadata["name"]) == ("Green tea costs 3.", "prices")
+    found = langchain.KVMemoryRetriever(memory=memory).invoke("What does jam cost?")
+    assert [(each.metadata["route"], each.metadata["verdict"]) for each in found] == [
+        ("replay", "pass"),
+        ("passage", None),
+    ]
+    assert await KVMemoryBlock(memory=memory).aget([ChatMessage(content="Green tea?")]) == []
+
+
+@pytest.mark.parametrize("is_wrapped", [False, True])
+def test_the_query_engine_reads_our_retrievers_passages_and_follows_their_document(memory, script, is_wrapped):
+    retriever = KVMemoryRetriever(memory)
+    retriever = TransformRetriever(retriever, IdentityQueryTransform()) if is_wrapped else retriever
+    engine = KVMemoryQueryEngine(memory=memory, retriever=retriever, verifier=accept)
+    script.replies = ["Three.", "Four."]
+    memory.add_document("prices", "Tea costs 3.")
+    first, again = (engine.query("What does tea cost?") for _ in range(2))
+    assert "Tea costs 3." in script.asked[0] and (facts(again)["route"], len(again.source_nodes)) == ("replay", 1)
+    memory.add_document("prices", "Tea costs 4.")
+    assert memory.entry(facts(first)["entry_id"]).withheld and engine.query("What does tea cost?").response == "Four."

@@ -188,6 +188,10 @@ def test_a_repair_is_offered_when_its_error_comes_again_until_it_is_stale(way, m
     script.replies = list(episode)
     ask(way, memory, "How much is tea?", tools=tools, verifier=accept)
     assert offered("Something else.") and not offered("Something else.", "bob")
+    memory.set_version("verifier/support.accept", "2")
+    assert not offered("Something else.")
+    memory.recertify(next(memory.entries()).id, verifier=accept)
+    assert offered("Something else.")
     memory.set_version("prices/tea", "v2")
     assert not offered("Something else.")
 

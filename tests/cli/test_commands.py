@@ -103,9 +103,12 @@ def test_long_work_shows_progress_on_a_terminal(run, tiny_folder):
     os.close(terminal)
 
 
-@pytest.mark.parametrize("name", cli.commands)
+COMMANDS = cli.commands | {f"docs {name}": each for name, each in cli.commands["docs"].commands.items()}
+
+
+@pytest.mark.parametrize("name", COMMANDS)
 def test_each_command_takes_store_and_json_and_is_documented(name):
-    flags = {flag for parameter in cli.commands[name].params for flag in parameter.opts if flag.startswith("--")}
+    flags = {flag for parameter in COMMANDS[name].params for flag in parameter.opts if flag.startswith("--")}
     manual = (ROOT / "docs" / "command.md").read_text()
     assert {"--store", "--json"} <= flags
     assert f"`{name}" in manual

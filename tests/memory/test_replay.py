@@ -151,7 +151,7 @@ def test_the_latest_certified_solution_replays(memory):
 def test_text_altered_in_the_database_is_not_replayed(memory, store):
     memory.deposit("2 + 2?", "4", verifier=accept)
     with closing(sqlite3.connect(store / "memory.db")) as db, db:
-        db.execute("UPDATE entries SET solution = '5'")
+        db.execute("""UPDATE texts SET body = CAST(replace(body, '"solution": "4"', '"solution": "5"') AS BLOB)""")
     assert memory.recall("2 + 2?").answer is None
 
 

@@ -1,18 +1,20 @@
 import gzip
-import sqlite3
-from contextlib import closing
+import json
+import shutil
+import stat
+import tarfile
 
 import pytest
+from kvmemory.adapters.agent import Agent
+from released import call, pinned_down, price
 from safetensors.numpy import load_file
+from stores import found_in, sql
 from support import ROOT, accept, block_files, snapshot
 
 from kvmemory import Memory, StoreError
 from kvmemory.store import migrations
 
-
-def sql(store, statement):
-    with closing(sqlite3.connect(store / "memory.db")) as db, db:
-        return db.execute(statement).fetchall()
+FORMAT = 3
 
 
 @pytest.fixture
@@ -24,7 +26,7 @@ def closed(memory):
 def test_a_store_is_versioned_sqlite_and_plain_safetensors(store, tiny):
     with Memory(store, tiny) as memory:
         memory.deposit("2 + 2?", "4", verifier=accept)
-    assert sql(store, "PRAGMA user_version") == [(2,)]
+    assert sql(store, "PRAGMA user_version") == [(FORMAT,)]
     assert sql(store, "PRAGMA journal_mode") == [("wal",)]
     (path,) = block_files(store)
     assert {name: tensor.dtype.name for name, tensor in load_file(path).items()} == {
@@ -53,7 +55,50 @@ def test_a_store_of_format_1_opens_whole(store):
             ).entry_id
             == example.id
         )
-    assert sql(store, "PRAGMA user_version") == [(2,)]
+    assert sql(store, "PRAGMA user_version") == [(FORMAT,)]
+
+
+def unpacked(store, number):
+    with tarfile.open(ROOT / f"tests/store/format-{number}.tar.gz") as archive:
+        archive.extractall(store, filter="data")
+    assert sql(store, "PRAGMA user_version") == [(number,)]
+
+
+@pytest.mark.parametrize("number", [2, 3])
+def test_a_released_store_opens_whole(store, roomy, number):
+    """Written by `released.py`. Format 2 is from commit 4eab05e."""
+    unpacked(store, number)
+    (store / "export.zip").unlink(missing_ok=True)
+    blocks, model = block_files(store), pinned_down(roomy, "144", call("TEA"), "No idea.")
+    with Memory(store, model) as memory:
+        assert memory.check(repair=False).problems == [] and memory.gc(other_models=False).states == 1
+        assert memory.stats().routes["replay"].calls == 1
+        assert memory.solve("What is 17 * 23?").text == "391"
+        assert memory.using("ann").solve("Größe?", system="Be brief.").text == "Zwölf \0 😀"
+        assert '"item": "tea"' in json.dumps(memory.recall("How much is tea?", tools=[price]).examples[0].turns)
+        assert "stamp month" in memory.recall("Stale?").reason
+        grafted = memory.solve("What is 12 * 12?")
+        assert grafted.usage.grafted_tokens > 0 and "rebuilt" not in grafted.reason
+        Agent(memory, tools=[price]).run("Something else.")
+        assert 'It then worked with {"item": "tea"}' in model.prompt_text(-1)
+        assert block_files(store).items() < blocks.items()
+
+        memory.set_version("verifier/answer-key", "2")
+        assert "verifier/answer-key" in memory.recall("And twice it?").reason
+        (times,) = (each for each in memory.entries() if each.solution == "391")
+        assert len(memory.forget(times.id)) == 2 and not found_in(store, "twice")
+
+
+def test_format_3_keeps_its_documents_pins_and_budget_and_its_export_imports(store, tmp_path, roomy):
+    unpacked(store, 3)
+    for folder in store, tmp_path / "other":
+        with Memory(folder, pinned_down(roomy, "At nine.")) as memory:
+            memory.import_archive(store / "export.zip")
+            result = memory.ask("When does the library open?")
+            assert "nine" in result.sources[0].text and result.usage.grafted_tokens > 0
+            assert [each.solution for each in memory.entries() if each.pinned] == ["391"]
+            assert memory.recall("Can I come at ten?").answer == "Yes"
+    assert Memory(store).stats().disk_budget == 10**6
 
 
 def test_a_new_migration_runs_once_and_keeps_the_entries(closed, store, monkeypatch):
@@ -64,7 +109,7 @@ def test_a_new_migration_runs_once_and_keeps_the_entries(closed, store, monkeypa
     for _ in range(2):
         with Memory(store) as memory:
             assert memory.recall("2 + 2?").answer == "4"
-    assert (sql(store, "PRAGMA user_version"), sql(store, "SELECT * FROM notes")) == ([(3,)], [])
+    assert (sql(store, "PRAGMA user_version"), sql(store, "SELECT * FROM notes")) == ([(FORMAT + 1,)], [])
 
 
 def test_a_migration_that_fails_changes_nothing(closed, store, monkeypatch):
@@ -76,7 +121,7 @@ def test_a_migration_that_fails_changes_nothing(closed, store, monkeypatch):
     monkeypatch.setattr(migrations, "MIGRATIONS", [*migrations.MIGRATIONS, broken])
     with pytest.raises(RuntimeError):
         Memory(store).recall("2 + 2?")
-    assert (snapshot(store), sql(store, "PRAGMA user_version")) == (before, [(2,)])
+    assert (snapshot(store), sql(store, "PRAGMA user_version")) == (before, [(FORMAT,)])
 
 
 @pytest.mark.parametrize(
@@ -93,3 +138,43 @@ def test_a_database_that_is_not_ours_to_write_is_refused(closed, store, spoil, m
     with pytest.raises(StoreError, match=message):
         Memory(store).deposit("Hi", "Hello", verifier=accept)
     assert (store / "memory.db").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda store: (store / "memory.db").unlink(), "missing or empty"),
+        (lambda store: ((store / "memory.db").write_bytes(b""), shutil.rmtree(store / "blocks")), "missing or empty"),
+        (lambda store: (store / "memory.db").write_bytes((store / "memory.db").read_bytes()[:9000]), "backup"),
+        (lambda store: (shutil.rmtree(store), store.mkdir(), (store / "thesis.tex").touch()), "not a kvmemory store"),
+    ],
+)
+def test_what_is_not_a_sound_store_is_refused_by_every_call_and_left_alone(store, tiny, tmp_path, spoil, message):
+    with Memory(store, tiny) as memory:
+        memory.deposit("2 + 2?", "4", verifier=accept)
+        memory.export_archive(tmp_path / "export.zip")
+    spoil(store)
+    before = {path: path.read_bytes() for path in store.rglob("*") if path.is_file()}
+    memory = Memory(store, tiny, disk_budget=1)
+    for refused in (
+        lambda: memory.recall("2 + 2?"),
+        lambda: memory.deposit("Hi", "Hello", verifier=accept),
+        lambda: memory.add_document("a", "Text."),
+        lambda: memory.import_archive(tmp_path / "export.zip"),
+        memory.check,
+        memory.gc,
+    ):
+        with pytest.raises(StoreError, match=message):
+            refused()
+    assert {path: path.read_bytes() for path in store.rglob("*") if path.is_file()} == before
+
+
+@pytest.mark.parametrize("is_there", [False, True])
+def test_a_new_store_is_open_to_its_owner_only(store, tiny, is_there):
+    if is_there:
+        store.mkdir(0o755)
+        (store / ".gitkeep").touch(0o600)
+    with Memory(store, tiny) as memory:
+        memory.deposit("2 + 2?", "4", verifier=accept)
+        modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in [store, *store.rglob("*")]}
+    assert "memory.db-wal" in modes and set(modes.values()) == {0o700, 0o600}

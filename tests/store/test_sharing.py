@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 from support import accept, cold_hash, python, turns
 
 from kvmemory import Memory
+from kvmemory.store import counters
 
 WRITER = """
 import sys, kvmemory
@@ -53,3 +54,12 @@ os.waitpid(child, 0)
 print(memory.recall("Add 2 and 2.").answer, memory.audit().grafted, memory.audit().passed)
 """
     assert python(code, store, tiny_folder) == "4 2 True"
+
+
+def test_a_replay_does_not_wait_for_a_long_write_and_is_counted_afterwards(memory, store, monkeypatch):
+    monkeypatch.setattr(counters, "_PATIENCE_SECONDS", 0.01)
+    memory.deposit("2 + 2?", "4", verifier=accept)
+    with Memory(store) as importer, importer._store.writing():
+        assert [memory.solve("2 + 2?").text for _ in range(3)] == ["4"] * 3
+    memory.close()
+    assert Memory(store).stats().routes["replay"].calls == 3

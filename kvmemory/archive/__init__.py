@@ -1,0 +1,1 @@
+"""Moves a namespace between stores, as one zip file with a manifest of hashes."""

@@ -1,0 +1,87 @@
+"""Writes one namespace to an archive."""
+
+import logging
+import os
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+
+from ..errors import InputError
+from ..files import expand
+from ..progress import working
+from ..store import Store
+from . import container
+from .container import Writer, block_member
+from .records import DocumentRecord, EntryRecord, StateRecord
+
+logger = logging.getLogger("kvmemory")
+
+
+@dataclass(frozen=True)
+class Exported:
+    namespace: str
+    entries: int
+    documents: int
+    blocks: int
+    bytes: int
+
+
+def export(store: Store, namespace: str, path: str | os.PathLike[str], state: bool) -> Exported:
+    store.require_existing()
+    target = expand(path).resolve()
+    if store.folder.resolve() in target.parents or (target.exists() and not target.is_file()):
+        raise InputError(f"{os.fspath(path)} is inside the store, or is not a file. Give a file's path elsewhere.")
+    if namespace not in store.namespaces():
+        if target.exists():
+            raise InputError(
+                f"The namespace {namespace!r} is empty, so {os.fspath(path)} was not replaced. Check its name."
+            )
+        logger.warning("The namespace %r is empty.", namespace)
+    counts: Counter[str] = Counter()
+    # A connection of its own sees one moment, and keeps no other thread waiting.
+    with closing(Store(store.folder, None)) as own, container.writing(target, namespace) as writer:
+        with own.reading():
+            writer.add_records(container.VERSIONS, own.versions.history(namespace))
+            writer.add_records(container.ENTRIES, _entries(own, namespace, counts))
+            writer.add_records(container.DOCUMENTS, _documents(own, namespace, counts))
+        writer.add_records(container.STATES, _add_blocks(own, namespace, writer) if state else ())
+    blocks = len(writer.files) - len(container.RECORDS)
+    return Exported(namespace, counts["entries"], counts["documents"], blocks, target.stat().st_size)
+
+
+def _entries(store: Store, namespace: str, counts: Counter[str]) -> Iterator[EntryRecord]:
+    """The oldest first, so that they keep their order."""
+    ids = store.entries.ids(namespace)
+    with working("Exporting entries", len(ids)) as advance:
+        for entry_id in reversed(ids):
+            if (entry := store.entries.get(namespace, entry_id)) and entry.intact:
+                counts["entries"] += 1
+                yield EntryRecord(entry, store.repairs.of_entry(entry_id))
+            else:
+                logger.warning("Entry %s is damaged, and was left out.", entry_id)
+            advance(1)
+
+
+def _documents(store: Store, namespace: str, counts: Counter[str]) -> Iterator[DocumentRecord]:
+    for document in store.documents.all(namespace):
+        if (text := store.documents.text(namespace, document.name)) is None:
+            logger.warning("The document %r is damaged, and was left out.", document.name)
+        else:
+            counts["documents"] += 1
+            yield DocumentRecord(document, text)
+
+
+def _add_blocks(store: Store, namespace: str, writer: Writer) -> list[StateRecord]:
+    """A block that is damaged, or evicted meanwhile, is left for the other side to compute."""
+    states: list[StateRecord] = []
+    seconds: dict[str, float] = {}
+    with working("Exporting state") as advance:
+        for holder, names in store.states.holders(namespace):
+            for name in names:
+                if name not in seconds and (found := store.blocks.bytes_of(name)):
+                    data, seconds[name] = found
+                    writer.add(block_member(name), [data])
+            states.append(StateRecord(holder.owner, holder.fingerprint, {n: seconds[n] for n in names if n in seconds}))
+            advance(1)
+    return states

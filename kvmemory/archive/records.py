@@ -1,0 +1,91 @@
+"""The lines of an archive, and the checks that make them safe to store."""
+
+import json
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from .. import inputs
+from ..digest import sha256
+from ..documents.adding import checked_name, checked_text
+from ..documents.document import Document
+from ..entry import Entry, Repair
+from ..errors import InputError
+from ..records import load
+from ..request import Request, checked_messages
+from ..store.versions import History
+from .container import DOCUMENTS, ENTRIES, STATES, VERSIONS, Reader
+
+
+@dataclass(frozen=True)
+class EntryRecord:
+    entry: Entry
+    repairs: list[Repair]
+
+    def check(self) -> None:
+        entry = self.entry
+        request = Request.of(entry.namespace, entry.messages, entry.system, entry.tools, None)
+        checked_messages(entry.steps)
+        inputs.text("Its solution", entry.solution)
+        _require(re.fullmatch("[0-9a-f]{16}", entry.id), "its id is not one")
+        _require(entry.intact, "its text does not have the hash that was certified")
+        _require(all(isinstance(each.get("content"), str) for each in entry.messages), "a message has no text")
+        _require(
+            len(request.messages) == len(entry.messages) and entry.request.key == entry.key, "its key is not its task's"
+        )
+        _require(all(0 <= each < 2**62 for each in (entry.cost_tokens, entry.passes, entry.failures)), "a count is odd")
+        _require_finite(entry.certified_at, entry.expires_at or 0, entry.ttl or 0, entry.cost_seconds)
+
+
+@dataclass(frozen=True)
+class DocumentRecord:
+    document: Document
+    text: str
+
+    def check(self) -> None:
+        name, text = self.document.name, self.text
+        _require((checked_name(name), checked_text(name, text)) == (name, text), "it is not normalised")
+        _require(
+            (sha256(text), len(text)) == (self.document.version, self.document.characters), "it is not its version"
+        )
+        _require_finite(self.document.added_at)
+
+
+@dataclass(frozen=True)
+class StateRecord:
+    owner: str
+    fingerprint: str
+    # By name: what each took to compute.
+    blocks: dict[str, float]
+
+    def check(self) -> None:
+        _require_finite(*self.blocks.values())
+
+
+KINDS: dict[Any, str] = {History: VERSIONS, EntryRecord: ENTRIES, DocumentRecord: DOCUMENTS, StateRecord: STATES}
+
+Record = TypeVar("Record", History, EntryRecord, DocumentRecord, StateRecord)
+
+
+def read(archive: Reader, kind: type[Record], *, check: bool = False) -> Iterator[Record]:
+    for line, values in archive.records(KINDS[kind]):
+        try:
+            record = load(kind, values)
+            if check:
+                json.dumps(values, ensure_ascii=False).encode()
+                getattr(record, "check", lambda: None)()
+        except (ValueError, RecursionError) as error:
+            cause = " ".join(str(error).split("[type=")[0].split()).partition(". ")[0]
+            raise archive.refusal(f"has a bad record at line {line} of {KINDS[kind]} ({cause[:300]})") from None
+        yield record
+
+
+def _require(condition: object, cause: str) -> None:
+    if not condition:
+        raise InputError(cause)
+
+
+def _require_finite(*numbers: float) -> None:
+    _require(all(math.isfinite(each) and abs(each) < 2 * inputs.MAX_SECONDS for each in numbers), "a time is odd")

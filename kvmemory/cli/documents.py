@@ -1,0 +1,149 @@
+"""The commands for documents."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..documents.adding import MAX_CHARACTERS, add_document
+from ..documents.document import SUFFIXES, Added
+from ..errors import InputError
+from ..files import expand, read_saved
+from ..memory import Memory
+from ..progress import working
+from . import display, options
+from .solving import show_result
+from .verifying import Choice, with_choice
+
+
+@click.group()
+@click.option("--store", help="The store's folder.")
+@click.option("--namespace", help="Whose documents these are.")
+@options.json_flag
+@click.pass_context
+def docs(context: click.Context, /, **given: object) -> None:
+    """Add, list and forget documents."""
+    context.meta[options.OF_GROUP] = {name: value for name, value in given.items() if value not in (None, False)}
+
+
+@docs.command()
+@click.argument("paths", nargs=-1, required=True, metavar="PATH...")
+@click.option("--encoding", help="The files' encoding, if it cannot be told.")
+@options.with_memory
+def add(memory: Memory, json: bool, paths: tuple[str, ...], encoding: str | None) -> None:
+    """Add text and Markdown files, and those in folders. One that was added before is replaced."""
+    files, added, refused = list(dict.fromkeys(_files(paths))), [], []
+    with working("Adding", len(files)) as advance:
+        for file in files:
+            try:
+                added.append(_add(memory, file, encoding))
+            except InputError as error:
+                refused.append({"path": str(file), "reason": str(error)})
+                display.note(f"Error: {error}")
+            advance(1)
+    folders = {_whole(each) for each in paths}
+    for each in memory.documents():
+        if each.path and folders.intersection(Path(each.path).parents) and not _has_text(Path(each.path)):
+            display.note(f"Warning: {each.name} is gone or empty, and its old text stays until `kvmemory docs forget`.")
+    if json:
+        display.as_json({"added": added, "refused": refused})
+    elif added:
+        display.table(["document", "parts", "changed"], [(each.name, each.parts, each.changed_parts) for each in added])
+    if refused:
+        sys.exit(2)
+
+
+def _whole(path: str) -> Path:
+    return Path(os.path.abspath(expand(path)))  # noqa: PTH100 (a link keeps its name when it is pointed elsewhere)
+
+
+def _has_text(file: Path) -> bool:
+    return file.is_file() and file.stat().st_size > 0
+
+
+def _files(paths: Sequence[str]) -> Iterator[Path]:
+    """In a folder, what is hidden or empty is passed over, and links to folders are not followed."""
+
+    def refuse(error: OSError) -> None:
+        raise InputError(f"{error.filename} cannot be read: {error.strerror}. Nothing was added.")
+
+    for given in paths:
+        if not given or not (path := _whole(given)).exists():
+            raise InputError(f"There is no file or folder {given!r}. Nothing was added.")
+        found = [] if path.is_dir() else [path]
+        for folder, inner, names in os.walk(path, onerror=refuse) if path.is_dir() else ():
+            inner[:] = sorted(each for each in inner if not each.startswith("."))
+            texts = (Path(folder, each) for each in sorted(names) if each.lower().endswith(SUFFIXES) and each[0] != ".")
+            found += [each for each in texts if _has_text(each)]
+        if not found:
+            raise InputError(f"{given} holds no file that ends in {', '.join(SUFFIXES)}. Name other files one by one.")
+        yield from found
+
+
+def _add(memory: Memory, file: Path, encoding: str | None) -> Added:
+    text = read_saved(file, encoding, 4 * MAX_CHARACTERS, "text or Markdown")
+    if "\0" in text or text.startswith(("%PDF-", "{\\rtf")):
+        raise InputError(f"{file} is not plain text. Save it as text or Markdown.")
+    return add_document(memory._store, memory._namespace, _name(memory, file), text.rstrip("\x1a"), str(file))
+
+
+def _name(memory: Memory, file: Path) -> str:
+    """Its path from here, unless another file has that name. It keeps the name wherever it is added from again."""
+    try:
+        str(file).encode()
+    except UnicodeEncodeError:
+        raise InputError(f"The name of {file} is not UTF-8. Rename it.") from None
+    documents, here = memory._store.documents, Path.cwd()
+    if known := documents.read_from(memory._namespace, str(file)):
+        return known.name
+    name = (file.relative_to(here) if file.is_relative_to(here) else file).as_posix()
+    other = documents.get(memory._namespace, name)
+    if other and other.path:
+        if Path(other.path).exists():
+            return file.as_posix()
+        display.note(f"Warning: {name} replaces the text that came from {other.path}, which is gone.")
+    return name
+
+
+@docs.command("list")
+@options.with_memory
+def list_documents(memory: Memory, json: bool) -> None:
+    """List the documents."""
+    found = memory.documents()
+    if json:
+        display.as_json(found)
+    elif found:
+        display.table(["document", "characters", "parts"], [(each.name, each.characters, each.parts) for each in found])
+    else:
+        display.say("There are no documents in this store and namespace.")
+
+
+@docs.command()
+@click.argument("name")
+@options.with_memory
+def forget(memory: Memory, json: bool, name: str) -> None:
+    """Erase a document, its state, and the entries derived from it."""
+    if (erased := memory.forget_document(name)) is None:
+        raise InputError(f"There is no document {name!r} here. `kvmemory docs list` shows the names.")
+    if json:
+        display.as_json({"document": name, "forgotten": erased})
+    else:
+        display.say(f"Forgot {name}{''.join(f', entry {each}' for each in erased)}.")
+
+
+@click.command()
+@options.text_argument("question")
+@options.model
+@options.base_url
+@with_choice
+@options.effort
+@options.with_memory
+def ask(memory: Memory, json: bool, choice: Choice, **call: Any) -> None:
+    """Answer QUESTION from the part of a document that fits it best."""
+    show_result(memory.ask(verifier=choice.verifier, **call), json)
+
+
+COMMANDS = [docs, ask]

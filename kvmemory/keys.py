@@ -1,0 +1,13 @@
+"""The stamps' keys that mean something to kvmemory itself. Each prefix is followed by a name."""
+
+# Its holder derives from the entry with this id.
+ENTRY_KEY = "entry/"
+# The version is a hash of the document's text.
+DOCUMENT_KEY = "document/"
+# The version is a hash of the tool's schema and its declaration.
+TOOL_KEY = "tool-schema/"
+# Followed by a verifier's kind.
+VERIFIER_KEY = "verifier/"
+# These two are never published. Their versions are looked up on every read.
+FILE_KEY = "file-sha256/"
+PACKAGE_KEY = "package-version/"

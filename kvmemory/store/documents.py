@@ -1,0 +1,144 @@
+"""Documents, as their parts. A part that is the same in a new version of its document stays as it is."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+
+from ..digest import digest
+from ..documents.document import Document, Part
+from ..keys import DOCUMENT_KEY
+from . import texts
+from .database import Database
+from .index import Index, Item
+
+_FIELDS = "name, version, characters, parts, added_at, path"
+_VALUES = ":" + _FIELDS.replace(", ", ", :")
+
+
+class Documents:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self.index = Index(database, "parts")
+
+    def get(self, namespace: str, name: str) -> Document | None:
+        return next(iter(self._select("namespace = ? AND name = ?", namespace, name)), None)
+
+    def stamped(self, namespace: str, key: str) -> Document | None:
+        """The document that a stamp's key names."""
+        return self.get(namespace, key.removeprefix(DOCUMENT_KEY)) if key.startswith(DOCUMENT_KEY) else None
+
+    def read_from(self, namespace: str, path: str) -> Document | None:
+        return next(iter(self._select("namespace = ? AND path = ?", namespace, path)), None)
+
+    def all(self, namespace: str) -> list[Document]:
+        return self._select("namespace = ? ORDER BY name", namespace)
+
+    def any(self, namespace: str) -> bool:
+        with self._database.reading() as db:
+            return bool(db.execute("SELECT 1 FROM documents WHERE namespace = ?", [namespace]).fetchone())
+
+    def count(self, namespace: str) -> int:
+        with self._database.reading() as db:
+            return db.table("documents").count_where("namespace = ?", [namespace])
+
+    def layout(self, namespace: str, name: str) -> list[int]:
+        """The numbers of its parts, in the order of the text. One that occurs twice is there twice."""
+        query = "SELECT layout FROM documents WHERE namespace = ? AND name = ?"
+        with self._database.reading() as db:
+            row = db.execute(query, [namespace, name]).fetchone()
+        return json.loads(row[0]) if row else []
+
+    def part(self, namespace: str, number: int) -> tuple[Document, Part, list[str]] | None:
+        """With its document and its terms. None if it is gone or damaged."""
+        query = f"""
+            SELECT id, line, text, {_FIELDS} FROM parts CROSS JOIN documents ON documents.number = document
+            WHERE parts.number = ? AND namespace = ?
+        """
+        with self._database.reading() as db:
+            row = db.execute(query, [number, namespace]).fetchone()
+            stored = row and texts.get(db, row[2])
+        if not stored:
+            return None
+        terms = stored.pop("terms").split()
+        return Document(*row[3:]), Part(id=row[0], line=row[1], **stored), terms
+
+    def text(self, namespace: str, name: str) -> str | None:
+        """None if a part is damaged."""
+        with self._database.reading():
+            pieces = [
+                found and found[1].text for found in (self.part(namespace, n) for n in self.layout(namespace, name))
+            ]
+        return None if None in pieces else "".join(filter(None, pieces))
+
+    def sound_parts(self, namespace: str, name: str) -> set[str]:
+        with self._database.reading():
+            return {found[1].id for each in set(self.layout(namespace, name)) if (found := self.part(namespace, each))}
+
+    def put(self, namespace: str, document: Document, parts: Sequence[Part], terms: Mapping[str, str]) -> int:
+        """`terms` is by id, for each part that is not among the `sound_parts`. Returns how many are new to a model."""
+        upsert = f"""
+            INSERT INTO documents (namespace, {_FIELDS}, layout) VALUES (:namespace, {_VALUES}, '[]')
+            ON CONFLICT (namespace, name) DO UPDATE SET ({_FIELDS}) = ({_VALUES})
+        """
+        with self._database.writing() as db:
+            db.execute(upsert, {"namespace": namespace, **vars(document)})
+            query = "SELECT number FROM documents WHERE namespace = ? AND name = ?"
+            (number,) = db.execute(query, [namespace, document.name]).fetchone()
+            wanted = {part.id: part for part in reversed(parts)}
+            numbers = dict(db.execute("SELECT id, number FROM parts WHERE document = ?", [number]).fetchall())
+            gone = [numbers.pop(each) for each in list(numbers) if each not in wanted or each in terms]
+            new = [wanted[each] for each in reversed(wanted) if each not in numbers]
+            heirs = {part.prompt: part.id for part in new}
+            for _, old, _ in filter(None, (self.part(namespace, each) for each in gone)):
+                if heir := heirs.pop(old.prompt, None):  # To the model it is the same, so its state lives on.
+                    db.execute("UPDATE OR IGNORE states SET owner = ? WHERE owner = ?", [heir, old.id])
+            self._drop(gone)
+            db.conn.executemany("UPDATE parts SET line = ? WHERE id = ?", [(wanted[id].line, id) for id in numbers])
+            for part in new:
+                stored = {"text": part.text, "heading": part.heading, "columns": part.columns, "terms": terms[part.id]}
+                insert = "INSERT INTO parts (id, document, line, text) VALUES (?, ?, ?, ?)"
+                numbers[part.id] = db.execute(insert, [part.id, number, part.line, texts.put(db, stored)]).lastrowid
+            scope = scope_of(namespace)
+            self.index.add(Item(numbers[part.id], scope, terms[part.id].split()) for part in new)
+            layout = json.dumps([numbers[part.id] for part in parts])
+            db.execute("UPDATE documents SET layout = ? WHERE number = ?", [layout, number])
+        return len(heirs)
+
+    def erase(self, namespace: str, names: Sequence[str]) -> None:
+        """With their text, their listings in the index and their hold on any state."""
+        with self._database.writing() as db:
+            self._drop(sorted({number for name in names for number in self.layout(namespace, name)}))
+            for name in names:
+                db.execute("DELETE FROM documents WHERE namespace = ? AND name = ?", [namespace, name])
+            self.index.purge()
+
+    def items(self) -> Iterator[Item]:
+        """All that are sound."""
+        with self._database.reading() as db:
+            numbers = [number for (number,) in db.execute("SELECT number FROM parts")]
+        return filter(None, map(self._item, numbers))
+
+    def _drop(self, numbers: Sequence[int]) -> None:
+        with self._database.writing() as db:
+            is_sound = all(map(self._item, numbers))
+            if is_sound:
+                self.index.remove(filter(None, map(self._item, numbers)))
+            db.conn.executemany("DELETE FROM parts WHERE number = ?", zip(numbers))
+            if not is_sound:  # Without a part's terms, its listings cannot be picked out.
+                self.index.rebuild(self.items())
+
+    def _item(self, number: int) -> Item | None:
+        query = """
+            SELECT namespace, text FROM parts CROSS JOIN documents ON documents.number = document WHERE parts.number = ?
+        """
+        with self._database.reading() as db:
+            row = db.execute(query, [number]).fetchone()
+            stored = row and texts.get(db, row[1])
+        return Item(number, scope_of(row[0]), stored["terms"].split()) if stored else None
+
+    def _select(self, where: str, *values: object) -> list[Document]:
+        with self._database.reading() as db:
+            return [Document(*row) for row in db.execute(f"SELECT {_FIELDS} FROM documents WHERE {where}", values)]
+
+
+def scope_of(namespace: str) -> str:
+    return digest(namespace)

@@ -1,0 +1,206 @@
+"""The third migration: text that can be erased, a hashed index, documents, holders of state, and verifiers' stamps."""
+
+import json
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from sqlite_utils import Database
+
+from ..verdict import Identity
+from . import texts
+from .index import Item, enter
+
+_TEXT = ("system", "task", "solution", "output", "checked", "no_replay")
+_JSON = ("tools", "messages", "steps", "form")
+_KEPT = """
+    number, id, namespace, key, shape, source, certified_at, expires_at, withheld, verifier_kind, verifier_version,
+    verifier_settings, task_sha256, solution_sha256, cost_tokens, cost_seconds, passes, failures
+"""
+
+
+def add_documents_and_erasure(db: Database) -> None:
+    """Tables with text are copied and dropped, since dropping is what wipes their pages."""
+    db.executescript("""
+        DROP TRIGGER drop_unused_shape;
+        DROP TRIGGER shapes_ai;
+        DROP TRIGGER shapes_ad;
+        DROP TRIGGER shapes_au;
+        DROP TABLE shapes_fts;
+        CREATE TABLE texts (number INTEGER PRIMARY KEY, body BLOB);
+        CREATE TABLE new_shapes (
+            number INTEGER PRIMARY KEY AUTOINCREMENT,
+            name TEXT NOT NULL UNIQUE,
+            scope TEXT NOT NULL,
+            text INTEGER NOT NULL
+        );
+        CREATE TABLE new_entries (
+            number INTEGER PRIMARY KEY,
+            id TEXT NOT NULL UNIQUE,
+            namespace TEXT NOT NULL,
+            key TEXT NOT NULL,
+            shape INTEGER NOT NULL REFERENCES shapes,
+            source TEXT NOT NULL,
+            certified_at REAL NOT NULL,
+            expires_at REAL,
+            withheld TEXT,
+            verifier_kind TEXT NOT NULL,
+            verifier_version TEXT NOT NULL,
+            verifier_settings TEXT,
+            task_sha256 TEXT NOT NULL,
+            solution_sha256 TEXT NOT NULL,
+            cost_tokens INTEGER NOT NULL,
+            cost_seconds REAL NOT NULL,
+            passes INTEGER NOT NULL,
+            failures INTEGER NOT NULL,
+            verifier_stamps TEXT NOT NULL,
+            text INTEGER NOT NULL,
+            pinned INTEGER NOT NULL DEFAULT 0,
+            imported_from TEXT
+        );
+        CREATE TABLE new_repairs (
+            number INTEGER PRIMARY KEY,
+            entry_id TEXT NOT NULL REFERENCES entries (id) ON DELETE CASCADE,
+            error_key TEXT NOT NULL,
+            text INTEGER NOT NULL,
+            UNIQUE (entry_id, error_key)
+        );
+    """)
+    _copy_text(db)
+    _add_states(db)
+    for table in "repairs", "entries", "shapes":
+        db.execute(f"DROP TABLE {table}")
+        db.execute(f"ALTER TABLE new_{table} RENAME TO {table}")
+    db.executescript("""
+        CREATE INDEX entries_by_key ON entries (key, certified_at);
+        CREATE INDEX entries_by_shape ON entries (shape, source);
+        CREATE INDEX entries_by_namespace ON entries (namespace);
+        CREATE INDEX repairs_by_error ON repairs (error_key);
+        CREATE TABLE documents (
+            number INTEGER PRIMARY KEY,
+            namespace TEXT NOT NULL,
+            name TEXT NOT NULL,
+            version TEXT NOT NULL,
+            characters INTEGER NOT NULL,
+            parts INTEGER NOT NULL,
+            added_at REAL NOT NULL,
+            path TEXT,
+            layout TEXT NOT NULL,
+            UNIQUE (namespace, name)
+        );
+        CREATE INDEX documents_by_path ON documents (namespace, path);
+        CREATE TABLE parts (
+            number INTEGER PRIMARY KEY AUTOINCREMENT,
+            id TEXT NOT NULL UNIQUE,
+            document INTEGER NOT NULL REFERENCES documents,
+            line INTEGER NOT NULL,
+            text INTEGER NOT NULL
+        );
+        CREATE INDEX parts_by_document ON parts (document);
+        CREATE TRIGGER renew_text AFTER UPDATE OF text ON entries WHEN new.text != old.text BEGIN
+            UPDATE texts SET body = NULL WHERE number = old.text;
+        END;
+        CREATE TRIGGER pin_states AFTER UPDATE OF pinned ON entries BEGIN
+            UPDATE states SET pinned = new.pinned WHERE owner = new.id;
+        END;
+        CREATE TRIGGER revalue_states AFTER UPDATE OF expires_at, withheld ON entries BEGIN
+            UPDATE states SET expires_at = new.expires_at,
+                worth = CASE WHEN new.withheld IS NULL THEN (SELECT floor FROM disk) + uses ELSE 0 END
+            WHERE owner = new.id;
+        END;
+    """)
+    for table in "entries", "shapes", "repairs", "parts":
+        release = "DELETE FROM states WHERE owner = old.id;" if table in ("entries", "parts") else ""
+        db.execute(f"""
+            CREATE TRIGGER erase_from_{table} AFTER DELETE ON {table} BEGIN
+                UPDATE texts SET body = NULL WHERE number = old.text; {release}
+            END
+        """)
+    for table in "shapes", "parts":
+        db.execute(f"CREATE VIRTUAL TABLE {table}_index USING fts5 (terms, content='', detail=none, tokenize='ascii')")
+        db.execute(f"CREATE TABLE {table}_terms (term INTEGER PRIMARY KEY, count INTEGER NOT NULL)")
+    shapes = _rows(db, "SELECT * FROM shapes")
+    enter(db, "shapes", (Item(row["number"], row["scope"], texts.get(db, row["text"]).split()) for row in shapes))
+
+
+def _copy_text(db: Database) -> None:
+    for row in _rows(db, "SELECT * FROM shapes"):
+        values = [row["number"], row["name"], row["scope"], texts.put(db, row["terms"])]
+        db.execute("INSERT INTO new_shapes VALUES (?, ?, ?, ?)", values)
+    for row in _rows(db, "SELECT * FROM repairs ORDER BY rowid"):
+        entry_id, repair = row.pop("entry_id"), row | {"stamps": json.loads(row["stamps"])}
+        values = [entry_id, row["error_key"], texts.put(db, repair)]
+        db.execute("INSERT INTO new_repairs (entry_id, error_key, text) VALUES (?, ?, ?)", values)
+    declared: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
+    for row in _rows(db, "SELECT * FROM entries ORDER BY number"):
+        own = Identity(row["verifier_kind"], row["verifier_version"]).stamps
+        for key, version in own.items():
+            declared[row["namespace"], key].add(version)
+        row["verifier_stamps"] = json.dumps(own)
+        stamps = dict(db.execute("SELECT key, version FROM stamps WHERE entry_id = ?", [row["id"]]).fetchall())
+        text = {name: row[name] for name in _TEXT} | {name: json.loads(row[name]) for name in _JSON}
+        db.execute(
+            f"INSERT INTO new_entries ({_KEPT}, verifier_stamps, text) SELECT {_KEPT}, ?, ? FROM entries WHERE id = ?",
+            [row["verifier_stamps"], texts.put(db, text | {"seal": texts.seal(row, stamps)}), row["id"]],
+        )
+    # Where a verifier had several versions none is published, so that opening the store withholds nothing.
+    single = [
+        (*key, *versions, time.time()) for key, versions in declared.items() if len(versions) == 1 and all(versions)
+    ]
+    db.conn.executemany("INSERT OR IGNORE INTO versions VALUES (?, ?, ?, 1, ?)", single)
+
+
+def _add_states(db: Database) -> None:
+    """Earlier formats did not note which model a block is of. Such a state has the fingerprint ""."""
+    db.executescript("""
+        ALTER TABLE disk ADD COLUMN budget INTEGER;
+        ALTER TABLE disk ADD COLUMN floor INTEGER NOT NULL DEFAULT 0;
+        ALTER TABLE disk ADD COLUMN owed TEXT;
+        CREATE TABLE states (
+            number INTEGER PRIMARY KEY,
+            namespace TEXT NOT NULL,
+            owner TEXT NOT NULL,
+            fingerprint TEXT NOT NULL,
+            uses INTEGER NOT NULL,
+            worth INTEGER NOT NULL,
+            used_at REAL NOT NULL,
+            pinned INTEGER NOT NULL,
+            expires_at REAL,
+            UNIQUE (owner, fingerprint)
+        );
+        CREATE INDEX states_by_worth ON states (pinned, worth, used_at);
+        CREATE INDEX states_by_namespace ON states (namespace);
+        CREATE INDEX states_by_model ON states (pinned, fingerprint);
+        CREATE INDEX states_by_expiry ON states (pinned, expires_at) WHERE expires_at IS NOT NULL;
+        CREATE TABLE state_blocks (
+            state INTEGER NOT NULL REFERENCES states ON DELETE CASCADE,
+            block TEXT NOT NULL REFERENCES blocks,
+            PRIMARY KEY (state, block)
+        ) WITHOUT ROWID;
+        CREATE INDEX state_blocks_by_block ON state_blocks (block);
+        INSERT INTO states
+        SELECT number, namespace, id, '', 1 + passes + failures, 1 + passes + failures, certified_at, 0, expires_at
+        FROM entries WHERE id IN (SELECT entry_id FROM entry_blocks);
+        INSERT INTO state_blocks SELECT number, block FROM entry_blocks JOIN entries ON id = entry_id;
+        DROP TABLE entry_blocks;
+        CREATE TABLE dropped_blocks (name TEXT PRIMARY KEY) WITHOUT ROWID;
+        CREATE TRIGGER drop_unheld_block AFTER DELETE ON state_blocks BEGIN
+            DELETE FROM blocks
+            WHERE name = old.block AND NOT EXISTS (SELECT 1 FROM state_blocks WHERE block = old.block);
+        END;
+        CREATE TRIGGER list_dropped_block AFTER DELETE ON blocks BEGIN
+            INSERT OR IGNORE INTO dropped_blocks VALUES (old.name);
+        END;
+        CREATE TRIGGER unlist_dropped_block AFTER INSERT ON blocks BEGIN
+            DELETE FROM dropped_blocks WHERE name = new.name;
+        END;
+        CREATE TRIGGER recount_block AFTER UPDATE OF size ON blocks BEGIN
+            UPDATE disk SET used = used + new.size - old.size;
+        END;
+    """)
+
+
+def _rows(db: Database, query: str) -> Iterator[dict[str, Any]]:
+    cursor = db.execute(query)
+    return (dict(zip((column[0] for column in cursor.description), row, strict=True)) for row in cursor)

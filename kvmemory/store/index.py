@@ -1,0 +1,165 @@
+"""Finds items by their terms, in a time that the query decides and the size of the store does not.
+
+FTS5 holds the lists of items. A term is stored only as a hash under its scope, so the index holds no text, and one
+scope neither finds another's items nor weighs on its ranking. The hash and the row ids are part of the stored format.
+"""
+
+import math
+import sqlite3
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import TYPE_CHECKING
+
+import numpy as np
+import sqlite_utils
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
+
+if TYPE_CHECKING:
+    from .database import Database
+
+# A search reads its rarest terms first, and stops at this many listings.
+_MOST_LISTINGS = 60_000
+# An item with less than this share of the leader's weight is not worth a closer look.
+_CONTENDING = 0.5
+_FEW = 64
+# A row id is an item's number, followed by the bit length of its count of terms.
+_SIZE_BITS = 4
+_BATCH = 2_000
+# Every item counts as having this term, so its count is the size of the scope.
+_ANY = ""
+
+Rows = NDArray[np.int64]
+Sums = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Item:
+    number: int
+    scope: str
+    terms: Sequence[str]
+
+
+class Index:
+    def __init__(self, database: "Database", table: str) -> None:
+        self._database, self._table = database, table
+        self._index, self._counts = f"{table}_index", f"{table}_terms"
+
+    def add(self, items: Iterable[Item]) -> None:
+        with self._database.writing() as db:
+            enter(db, self._table, items)
+
+    def remove(self, items: Iterable[Item]) -> None:
+        """The items must be just as they were added. Traces of them stay until `purge`."""
+        with self._database.writing() as db:
+            enter(db, self._table, items, step=-1)
+
+    def purge(self) -> None:
+        with self._database.writing() as db:
+            db.execute(f"INSERT INTO {self._index} ({self._index}) VALUES ('optimize')")
+
+    def rebuild(self, items: Iterable[Item]) -> None:
+        with self._database.writing() as db:
+            db.execute(f"INSERT INTO {self._index} ({self._index}) VALUES ('delete-all')")
+            db.execute(f"DELETE FROM {self._counts}")
+            self.add(items)
+
+    def lists_just(self, items: Iterable[Item]) -> bool:
+        """Whether each term has the count and the rows that these items give it."""
+        counts: Counter[int] = Counter()
+        sums: Counter[int] = Counter()
+        for item in items:
+            row, hashes = _listing(item)
+            counts.update([*hashes, _hash(item.scope, _ANY)])
+            sums.update(dict.fromkeys(hashes, row))
+        with self._database.reading() as db:
+            if dict(db.execute(f"SELECT term, count FROM {self._counts}").fetchall()) != counts:
+                return False
+            query = f"SELECT sum(rowid) FROM {self._index} WHERE {self._index} MATCH ?"
+            try:
+                return all(db.execute(query, [f"{term:x}"]).fetchone()[0] == total for term, total in sums.items())
+            except sqlite3.DatabaseError:
+                return False
+
+    def weights(self, scope: str, terms: Iterable[str]) -> dict[str, float]:
+        """BM25's inverse document frequencies, the highest first. Terms that no item has are left out."""
+        with self._database.reading() as db:
+            total, counts = self._count(db, scope, _ANY), sorted((self._count(db, scope, each), each) for each in terms)
+        return {term: math.log((max(total, count) + 1) / (count + 0.5)) for count, term in counts if count > 0}
+
+    def heaviest(self, scope: str, weights: Mapping[str, float], wanted: int, most: int) -> list[int]:
+        """Up to `most` items, for the caller to pick the `wanted` ones from. It stops reading once those stand out."""
+        rows, sums, unread, least = np.empty(0, np.int64), np.empty(0), sum(weights.values()), 0.0
+        for found, weight in self._lists(scope, weights):
+            rows, sums = _summed([rows, found], [sums, np.full(len(found), weight)])
+            unread -= weight
+            if len(rows) >= wanted:
+                bar = np.partition(sums, -wanted)[-wanted]
+                least = _CONTENDING * bar - unread
+                if unread < bar and np.count_nonzero(sums + unread >= bar) <= most:
+                    break
+        return list(islice(_best_first(rows[sums >= least], sums[sums >= least]), most))
+
+    def likest(self, scope: str, weights: Mapping[str, float], size: int) -> Iterator[int]:
+        """The items that share most with one of `size` terms, for their own size, the best first."""
+        if lists := [*self._lists(scope, weights)]:
+            rows, sums = _summed([found for found, _ in lists], [np.full(len(found), each) for found, each in lists])
+            yield from _best_first(rows, sums / (size + np.maximum(size, 1 << rows % 2**_SIZE_BITS >> 1)))
+
+    def _lists(self, scope: str, weights: Mapping[str, float]) -> Iterator[tuple[Rows, float]]:
+        """Each term's rows, and its weight. Of a list that is too long, the newest rows."""
+        matching, left = f"FROM {self._index} WHERE {self._index} MATCH :term", _MOST_LISTINGS
+        newest = f"FROM (SELECT rowid {matching} ORDER BY rowid DESC LIMIT :left)"
+        for term, weight in weights.items():
+            with self._database.reading() as db:
+                query = f"SELECT group_concat(rowid) {matching if self._count(db, scope, term) <= left else newest}"
+                (listed,) = db.execute(query, {"term": f"{_hash(scope, term):x}", "left": left}).fetchone()
+            yield (found := np.fromstring(listed or "", np.int64, sep=",")), weight
+            if (left := left - len(found)) <= 0:
+                return
+
+    def _count(self, db: sqlite_utils.Database, scope: str, term: str) -> int:
+        row = db.execute(f"SELECT count FROM {self._counts} WHERE term = ?", [_hash(scope, term)]).fetchone()
+        return int(row[0]) if row else 0
+
+
+def enter(db: sqlite_utils.Database, table: str, items: Iterable[Item], step: int = 1) -> None:
+    """Adds the items, or with a `step` of -1 takes them out."""
+    tally = f"INSERT INTO {table}_terms VALUES (?, ?) ON CONFLICT (term) DO UPDATE SET count = count + excluded.count"
+    listing = f"INSERT INTO {table}_index ({table}_index, rowid, terms) VALUES (?, ?, ?)"
+    items, command = iter(items), "delete" if step < 0 else None
+    while batch := list(islice(items, _BATCH)):
+        listings = sorted(map(_listing, batch))
+        counts = Counter(term for _, hashes in listings for term in hashes)
+        counts.update(_hash(item.scope, _ANY) for item in batch)
+        db.conn.executemany(tally, [(term, step * count) for term, count in sorted(counts.items())])
+        if step < 0:
+            db.conn.executemany(f"DELETE FROM {table}_terms WHERE term = ? AND count <= 0", zip(counts))
+        db.conn.executemany(listing, [(command, row, " ".join(f"{h:x}" for h in hashes)) for row, hashes in listings])
+
+
+def _hash(scope: str, term: str) -> int:
+    return xxh3_64_intdigest(f"{scope} {term}".encode()) >> 1
+
+
+def _listing(item: Item) -> tuple[int, list[int]]:
+    hashes = sorted({_hash(item.scope, term) for term in set(item.terms)})
+    return item.number << _SIZE_BITS | min(len(hashes).bit_length(), 2**_SIZE_BITS - 1), hashes
+
+
+def _summed(lists: list[Rows], weights: list[Sums]) -> tuple[Rows, Sums]:
+    """Each row once, in order, with the sum of its weights."""
+    order = np.argsort(rows := np.concatenate(lists), kind="stable")
+    if not len(rows := rows[order]):
+        return rows, np.empty(0)
+    starts = np.concatenate([[0], np.flatnonzero(rows[1:] != rows[:-1]) + 1])
+    return rows[starts], np.add.reduceat(np.concatenate(weights)[order], starts)
+
+
+def _best_first(rows: Rows, scores: Sums) -> Iterator[int]:
+    """Among equals, the newest first. Callers seldom want more than a few, so those are sorted first."""
+    bar = np.partition(scores, -_FEW)[-_FEW] if len(scores) > _FEW else 0.0
+    for chosen in scores >= bar, scores < bar:
+        yield from (int(row) >> _SIZE_BITS for row in rows[chosen][np.argsort(scores[chosen], kind="stable")[::-1]])

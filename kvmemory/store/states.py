@@ -1,0 +1,151 @@
+"""Who holds which blocks, and whose state goes when the disk budget is spent.
+
+A state is the blocks of one entry or one part of a document, on one model. Its worth is the number of its uses, plus
+the worth of the last state to have been evicted when it was last used, so old uses count for less and less. Triggers
+drop a block with its last holder, and list its file for removal.
+"""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import sqlite_utils
+
+from ..errors import StoreError
+from .database import Database
+
+DEFAULT_BUDGET = 10 * 2**30
+
+_IS_HOLDERS = "owner = :owner AND fingerprint = :fingerprint AND namespace = :namespace"
+
+
+@dataclass(frozen=True)
+class Holder:
+    namespace: str
+    # The id of an entry or a part.
+    owner: str
+    fingerprint: str
+
+
+@dataclass(frozen=True)
+class Need:
+    """What a state that is being written may displace."""
+
+    # About what the whole state takes. Nothing is evicted for one that cannot fit anyway.
+    size: int = 0
+    # State that is built ahead of any use displaces only stale state and other models', unless it is pinned.
+    is_ahead: bool = False
+
+
+class BudgetSpent(StoreError):
+    pass
+
+
+class States:
+    def __init__(self, database: Database, budget: int | None) -> None:
+        """The budget that the store was last given holds, and so does this one."""
+        self._database, self._budget = database, budget
+        # Until a write has told the store.
+        self.is_budget_new = budget is not None
+
+    def usage(self) -> tuple[int, int]:
+        """The bytes stored, and the budget."""
+        with self._database.reading() as db:
+            used, stored = db.execute("SELECT used, budget FROM disk").fetchone()
+        limits = [self._budget] if self.is_budget_new else [self._budget, stored]
+        return used, min((each for each in limits if each is not None), default=DEFAULT_BUDGET)
+
+    def count(self) -> int:
+        with self._database.reading() as db:
+            return db.table("states").count
+
+    def record_budget(self) -> None:
+        with self._database.writing() as db:
+            db.execute("UPDATE disk SET budget = ?", [self._budget])
+
+    def hold(self, holder: Holder, names: Sequence[str], *, only: bool = False) -> int | None:
+        """Gives the holder those of the blocks that are stored. Returns its state's number, or None if it is gone."""
+        insert = """
+            INSERT OR IGNORE INTO states (namespace, owner, fingerprint, uses, worth, used_at, pinned, expires_at)
+            SELECT :namespace, :owner, :fingerprint, 1, floor + 1, :now, pinned, expires_at FROM disk, (
+                SELECT pinned, expires_at FROM entries WHERE id = :owner AND namespace = :namespace
+                UNION ALL SELECT 0, NULL FROM parts CROSS JOIN documents ON documents.number = document
+                WHERE id = :owner AND namespace = :namespace
+            )
+        """
+        with self._database.writing(durable=False) as db:
+            db.execute(insert, vars(holder) | {"now": time.time()})
+            query = f"SELECT number FROM states WHERE {_IS_HOLDERS}"
+            if (row := db.execute(query, vars(holder)).fetchone()) is None:
+                return None
+            held = {name for (name,) in db.execute("SELECT block FROM state_blocks WHERE state = ?", row)}
+            give = "INSERT INTO state_blocks SELECT ?, name FROM blocks WHERE name = ?"
+            db.conn.executemany(give, [(row[0], name) for name in set(names) - held])
+            if only:
+                take = "DELETE FROM state_blocks WHERE state = ? AND block = ?"
+                db.conn.executemany(take, [(row[0], name) for name in held - set(names)])
+            return int(row[0])
+
+    def used(self, holder: Holder, names: Sequence[str]) -> None:
+        query = """
+            UPDATE states SET uses = uses + 1, worth = (SELECT floor FROM disk) + uses + 1, used_at = ? WHERE number = ?
+        """
+        with self._database.writing(durable=False) as db:
+            db.execute(query, [time.time(), self.hold(holder, names)])
+
+    def make_room(self, size: int, holder: Holder, need: Need) -> None:
+        """For one more block of the holder's state. Raises BudgetSpent."""
+        with self._database.writing(durable=False) as db:
+            used, budget = self.usage()
+            if used + size <= budget:
+                return
+            own = self.hold(holder, ())
+            is_pinned = db.table("states").count_where("number = ? AND pinned = 1", [own])
+            if max(need.size, size) <= budget - self._pinned_bytes(db, own):
+                spared = holder.fingerprint if need.is_ahead and not is_pinned else None
+                if self._evict(db, budget - size, own, spared):
+                    return
+        raise BudgetSpent(f"The disk budget of {budget:,} bytes is spent. Raise disk_budget, or unpin entries.")
+
+    def trim(self) -> None:
+        """Evicts down to the budget, as far as pins allow."""
+        with self._database.writing(durable=False) as db:
+            self._evict(db, self.usage()[1], None, None)
+
+    def holders(self, namespace: str) -> Iterator[tuple[Holder, list[str]]]:
+        """Each with its blocks. The most worth keeping come first."""
+        query = "SELECT number, owner, fingerprint FROM states WHERE namespace = ? ORDER BY pinned DESC, worth DESC"
+        with self._database.reading() as db:
+            states = db.execute(query, [namespace]).fetchall()
+        for number, owner, fingerprint in states:
+            with self._database.reading() as db:
+                names = [name for (name,) in db.execute("SELECT block FROM state_blocks WHERE state = ?", [number])]
+            yield Holder(namespace, owner, fingerprint), names
+
+    def release(self, holders: Sequence[Holder]) -> None:
+        with self._database.writing(durable=False) as db:
+            db.conn.executemany(f"DELETE FROM states WHERE {_IS_HOLDERS}", map(vars, holders))
+
+    def _evict(self, db: sqlite_utils.Database, most: int, own: int | None, spared: str | None) -> bool:
+        """Until at most `most` bytes are stored, if it can. Of the model `spared`, only stale state goes."""
+        stale = ["expires_at <= :now", "worth = 0 ORDER BY used_at"]
+        rest = ["1 ORDER BY worth, used_at"] if spared is None else ["fingerprint < :spared", "fingerprint > :spared"]
+        for choice in (*stale, *rest):
+            query = f"SELECT number, worth FROM states WHERE pinned = 0 AND number IS NOT :own AND {choice} LIMIT 1"
+            while self.usage()[0] > most:
+                if not (row := db.execute(query, {"own": own, "spared": spared, "now": time.time()}).fetchone()):
+                    break
+                db.execute("DELETE FROM states WHERE number = ?", row[:1])
+                if spared is None and choice in rest:
+                    db.execute("UPDATE disk SET floor = max(floor, ?)", row[1:])
+        return self.usage()[0] <= most
+
+    def _pinned_bytes(self, db: sqlite_utils.Database, besides: int | None) -> int:
+        """Without those that the state `besides` holds."""
+        query = """
+            SELECT total(size) FROM blocks WHERE name IN (
+                SELECT block FROM states CROSS JOIN state_blocks ON state = number WHERE pinned = 1
+                EXCEPT SELECT block FROM state_blocks WHERE state = ?
+            )
+        """
+        return int(db.execute(query, [besides]).fetchone()[0])

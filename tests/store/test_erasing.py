@@ -1,0 +1,79 @@
+"""After `forget`, the text is in no file."""
+
+import random
+import sqlite3
+import threading
+from contextlib import closing
+
+import pytest
+from kvmemory.adapters.agent import Agent
+from released import price
+from stores import found_in, sql
+from support import Scripted, accept, block_files
+
+from kvmemory import Memory, StoreError, Verdict
+from kvmemory.store import database
+
+
+def word(number):
+    """Of letters alone, since the index masks digits."""
+    return "qq" + "".join(chr(ord("a") + int(digit)) for digit in f"{number:04}") + "zz"
+
+
+def test_forget_leaves_no_word_of_any_field_nor_any_state(store, roomy):
+    calls = [
+        f'<tool_call>{{"name": "price", "arguments": {{"item": "{each}"}}}}</tool_call>' for each in (word(1), "tea")
+    ]
+    with Memory(store, Scripted(roomy, *calls, word(2))) as memory, Memory(store) as bystander:
+        bystander.deposit(word(0), "Stays.", verifier=accept)
+        empty = sql(store, "SELECT * FROM shapes_terms")
+        verdict = Verdict("pass", word(3), output=word(4))
+        entry_id = Agent(memory, tools=[price], system=word(5), verifier=lambda *_: verdict).run(word(6)).entry_id
+        memory.recertify(entry_id, verifier=lambda *_: Verdict("pass", word(7)))
+        memory.deposit(word(8), "Derived.", verifier=accept, depends_on={f"entry/{entry_id}": "1"})
+        assert found_in(store, "qq[a-j]+zz") == set(map(word, range(9))) and block_files(store)
+        memory.forget(entry_id)
+        assert (found_in(store, "qq[a-j]+zz"), block_files(store)) == ({word(0)}, {})
+        assert sql(store, "SELECT * FROM shapes_terms") == empty
+        assert sql(store, "SELECT count(*) FROM shapes_index_data WHERE id > 10") == [(1,)]
+
+
+def test_no_copy_stays_in_a_page_after_much_churn(memory, store):
+    """With the text in a table that is rebalanced, this leaves some."""
+    rng, live = random.Random(1), {}
+    with memory._store.writing():
+        for number in range(3000):
+            text = f"{word(number)} " * rng.choice([1, 3, 10, 30, 60, 400])
+            live[number] = memory.deposit(f"Task {number}", text, verifier=accept).entry_id
+            if rng.random() < 0.6 and number:
+                memory._store.entries.erase([live.pop(rng.choice([*live]))])
+    memory.forget(live.popitem()[1])
+    assert found_in(store, "qq[a-j]{4}zz") == set(map(word, live))
+
+
+def test_forget_waits_for_a_reader_and_can_be_finished_if_it_gives_up(memory, store, monkeypatch):
+    entry_id = memory.deposit(word(1), "Secret.", verifier=accept).entry_id
+    with closing(sqlite3.connect(store / "memory.db", check_same_thread=False)) as reader:
+        reader.execute("BEGIN").execute("SELECT * FROM entries").fetchall()
+        with monkeypatch.context() as patch, pytest.raises(StoreError, match=r"erased, but traces.*gc"):
+            patch.setattr(database, "_BUSY_SECONDS", 0)
+            memory.forget(entry_id)
+        threading.Timer(0.3, reader.rollback).start()
+        assert memory.forget(entry_id) == []
+        assert found_in(store, "qq[a-j]+zz") == set()
+
+
+def test_a_namespace_is_erased_whole_and_alone(store, tiny):
+    with Memory(store, tiny) as memory:
+        for number, view in enumerate([memory, memory.using(word(9))]):
+            before = block_files(store)
+            view.deposit("The same task", word(number), verifier=accept, depends_on={word(number + 2): "v1"})
+            view.add_document(word(number + 4), f"The same text, and {word(number + 6)}.")
+            assert memory.warm(all_namespaces=True).built == 1
+            view.solve("The same task")
+        erased = view.erase_namespace()
+        assert (erased.entries, erased.documents, memory.namespaces()) == (1, 1, ["default"])
+        assert (found_in(store, "qq[a-j]+zz"), block_files(store)) == (set(map(word, [0, 2, 4, 6])), before)
+        found = memory.recall("The same task")
+        assert (found.answer, len(found.passages), memory.check().problems) == (word(0), 1, [])
+        assert view.recall("The same task").passages == [] and view.stats().routes["replay"].calls == 0
