@@ -2,6 +2,8 @@
 
 import argparse
 import platform
+import time
+from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 
@@ -25,3 +27,11 @@ def machine(*libraries: str) -> str:
 
 def print_setting(options: argparse.Namespace) -> None:
     print(f"{options.model}, {options.threads} threads, {machine('numba', 'torch', 'transformers')}\n")
+
+
+def timed(work: Callable[..., object], *arguments: object, **options: object) -> float:
+    began = time.perf_counter()
+    result = work(*arguments, **options)
+    seconds = time.perf_counter() - began
+    del result  # Freeing it is no part of the wait.
+    return seconds

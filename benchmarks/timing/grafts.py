@@ -7,13 +7,15 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
+from common import timed
+
 from kvmemory import Memory
 from kvmemory.engine.base import State, logits_sha256
 from kvmemory.graft import Shelf
 
 from . import processes
 from .figure import draw
-from .rig import TEXT, Rig, Row, faster, medians, timed
+from .rig import TEXT, Rig, Row, faster, medians
 from .stock import Stock
 
 _PREFIX = 4096

@@ -44,7 +44,7 @@ import time
 from kvmemory.graft import Shelf
 from kvmemory.store import Store
 folder, tokens = rest
-shelf = Shelf(Store(folder, 0), engine, "default")
+shelf = Shelf(Store(folder, None), engine, "default")
 began = time.perf_counter()
 state = shelf.restore(tokens).state
 engine.forward(tokens[-1:], state)

@@ -48,14 +48,6 @@ class Rig:
         return (once * (count // len(once) + 1))[:count]
 
 
-def timed(work: Callable[..., object], *arguments: object, **options: object) -> float:
-    began = time.perf_counter()
-    result = work(*arguments, **options)
-    seconds = time.perf_counter() - began
-    del result  # Freeing it is no part of the wait.
-    return seconds
-
-
 def medians(rounds: int, sides: Mapping[str, Callable[[], float]]) -> dict[str, float]:
     """Each side in turn, `rounds` times over."""
     found = defaultdict(list)

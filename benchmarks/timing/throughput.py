@@ -11,6 +11,7 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
+from common import timed
 
 from kvmemory import Memory
 from kvmemory.demo.steps import verifier_for
@@ -18,7 +19,7 @@ from kvmemory.demo.tasks import KINDS, SYSTEM
 from kvmemory.engine import base
 
 from .bandwidth import Reader
-from .rig import Rig, Row, duration, faster, medians, target, timed
+from .rig import Rig, Row, duration, faster, medians, target
 from .stock import Stock
 
 _CONTEXT, _DECODED, _UNGUESSABLE = 128, 24, 96
