@@ -85,16 +85,19 @@ class Episode:
             note = self._keep_state(entry.id, self._prompts(request).prefix(entry))
         except KVMemoryError as error:  # The entry is already safe, and the caller must learn its id.
             note = f"its state could not be built ({error})"
-        return Usage(prefilled_tokens=self._usage.prefilled_tokens - before, seconds=time.perf_counter() - began), note
+        return self._spent_since(began, before), note
 
     def build_ahead(self, owner: str, prefix: list[int]) -> Usage:
         began, before = time.perf_counter(), self._usage.prefilled_tokens
         self._keep_state(owner, prefix)
-        return Usage(prefilled_tokens=self._usage.prefilled_tokens - before, seconds=time.perf_counter() - began)
+        return self._spent_since(began, before)
 
     def take_saved_seconds(self) -> float:
         saved, self._saved_seconds = self._saved_seconds, 0.0
         return saved
+
+    def _spent_since(self, began: float, prefilled: int) -> Usage:
+        return Usage(prefilled_tokens=self._usage.prefilled_tokens - prefilled, seconds=time.perf_counter() - began)
 
     def _prompts(self, request: Request) -> Prompts:
         if self._prompted is None or self._prompted[0].key != request.key:

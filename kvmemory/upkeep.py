@@ -92,11 +92,11 @@ def collect(store: Store, fingerprint: str | None) -> Collected:
     before, states = store.size(), store.states.count()
     strays = store.blocks.remove_strays()
     for namespace in store.namespaces():
-        holders = store.states.holders(namespace)
+        holders = iter(store.states.holders(namespace))
         while batch := list(islice(holders, _BATCH)):
-            entries = standing(store, namespace, [holder.owner for holder, _ in batch])
+            entries = standing(store, namespace, [holder.owner for holder in batch])
             withheld = {each.id for each in entries if each.withheld and not each.pinned}
-            useless = [h for h, _ in batch if h.owner in withheld or fingerprint not in (None, h.fingerprint)]
+            useless = [h for h in batch if h.owner in withheld or fingerprint not in (None, h.fingerprint)]
             store.states.release(useless)
     with store.writing():
         store.states.trim()

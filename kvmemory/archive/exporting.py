@@ -77,7 +77,8 @@ def _add_blocks(store: Store, namespace: str, writer: Writer) -> list[StateRecor
     states: list[StateRecord] = []
     seconds: dict[str, float] = {}
     with working("Exporting state") as advance:
-        for holder, names in store.states.holders(namespace):
+        for holder in store.states.holders(namespace):
+            names = store.states.blocks_of(holder)
             for name in names:
                 if name not in seconds and (found := store.blocks.bytes_of(name)):
                     data, seconds[name] = found

@@ -53,7 +53,7 @@ def _tables(database: Database, repair: bool) -> Iterator[Problem]:
         with suppress(sqlite3.IntegrityError):
             db.execute("REINDEX")
         if left := faults():
-            cause = " ".join(left[0].split("\n")[-1:])
+            cause = left[0].rpartition("\n")[2]
             raise StoreError(f"The database is damaged ({cause}). Restore it from a backup, or import an export.")
         if not repair:
             db.rollback()

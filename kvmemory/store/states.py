@@ -6,7 +6,7 @@ drop a block with its last holder, and list its file for removal.
 """
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import sqlite_utils
@@ -112,15 +112,16 @@ class States:
         with self._database.writing(durable=False) as db:
             self._evict(db, self.usage()[1], None, None)
 
-    def holders(self, namespace: str) -> Iterator[tuple[Holder, list[str]]]:
-        """Each with its blocks. The most worth keeping come first."""
-        query = "SELECT number, owner, fingerprint FROM states WHERE namespace = ? ORDER BY pinned DESC, worth DESC"
+    def holders(self, namespace: str) -> list[Holder]:
+        """The most worth keeping come first."""
+        query = "SELECT owner, fingerprint FROM states WHERE namespace = ? ORDER BY pinned DESC, worth DESC"
         with self._database.reading() as db:
-            states = db.execute(query, [namespace]).fetchall()
-        for number, owner, fingerprint in states:
-            with self._database.reading() as db:
-                names = [name for (name,) in db.execute("SELECT block FROM state_blocks WHERE state = ?", [number])]
-            yield Holder(namespace, owner, fingerprint), names
+            return [Holder(namespace, *row) for row in db.execute(query, [namespace])]
+
+    def blocks_of(self, holder: Holder) -> list[str]:
+        query = f"SELECT block FROM states CROSS JOIN state_blocks ON state = number WHERE {_IS_HOLDERS}"
+        with self._database.reading() as db:
+            return [name for (name,) in db.execute(query, vars(holder))]
 
     def release(self, holders: Sequence[Holder]) -> None:
         with self._database.writing(durable=False) as db:
