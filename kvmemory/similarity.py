@@ -10,6 +10,7 @@ THRESHOLD = 0.45
 
 _NUMBER = "0"
 _MAX_TERMS = 1000
+_LONGEST_STEMMED = 40
 # Chinese, Japanese and Thai have no spaces, so each character is a term there.
 UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _TERM = re.compile(rf"(?P<number>\d+(?:[.,]\d+)*)|(?P<word>[{UNSPACED}]|[^\W\d_{UNSPACED}]+)|\S")
@@ -39,7 +40,7 @@ def keywords(shape: str, most: int = 48) -> list[str]:
 
 
 def score(one: str, other: str) -> float:
-    """From 0 to 1: Dice's coefficient of two shapes' terms and pairs of terms, where common words count for little."""
+    """From 0 to 1: Dice's coefficient of two shapes' stems and pairs of stems, where common words count for little."""
     mine, theirs = _features(one), _features(other)
     shared = sum(weight for feature, weight in mine.items() if feature in theirs)
     return 1.0 if one == other else 2 * shared / (sum(mine.values()) + sum(theirs.values()))
@@ -47,6 +48,15 @@ def score(one: str, other: str) -> float:
 
 @lru_cache(maxsize=8)  # One of the two is the same for a whole search.
 def _features(shape: str) -> dict[str, float]:
-    terms = shape.split()
+    terms = [term if term in _COMMON or len(term) > _LONGEST_STEMMED else stem(term) for term in shape.split()]
     weights = {term: 0.2 if term in _COMMON else 1.0 for term in terms}
     return weights | {f"{a} {b}": (weights[a] + weights[b]) / 4 for a, b in pairwise(terms)}
+
+
+@lru_cache(maxsize=2**16)
+def stem(word: str) -> str:
+    if not (word.isascii() and word.isalpha()):
+        return word
+    from snowballstemmer.english_stemmer import EnglishStemmer
+
+    return str(EnglishStemmer().stemWord(word))  # One has state, so threads cannot share it.

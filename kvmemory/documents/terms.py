@@ -4,9 +4,9 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
-from functools import cache, lru_cache
+from functools import cache
 
-from ..similarity import UNSPACED
+from ..similarity import UNSPACED, stem
 from .document import SUFFIXES, Part
 
 # A term is listed once more with a mark if the part has it often, or in a heading or its document's name.
@@ -34,7 +34,7 @@ def terms_of(text: str, *, with_common: bool = False) -> list[str]:
         for word in re.split("[-.:/_]", compound) if compound else [single] * bool(single):
             # In capitals it is a name, as in "the US office", or "vitamin A".
             if with_common or (word.isupper() and word != "I") or word.casefold() not in _COMMON:
-                terms.append(_stem(word.casefold()[:_LONGEST]))
+                terms.append(stem(word.casefold()[:_LONGEST]))
         if re.search(r"\d", compound):  # A version, a date or an address.
             terms.append(compound.casefold()[:_LONGEST])
     return terms
@@ -44,8 +44,8 @@ def indexed(name: str, part: Part) -> str:
     """A part's terms, then those of its place, then the marked ones."""
     if not part.text.strip():
         return ""
-    stem = name.rpartition(".")[0] if name.lower().endswith(SUFFIXES) else name
-    place = " ".join([*stem.split("/")[-_NAME_DEPTH:], part.heading])[-1000:]
+    bare = name.rpartition(".")[0] if name.lower().endswith(SUFFIXES) else name
+    place = " ".join([*bare.split("/")[-_NAME_DEPTH:], part.heading])[-1000:]
     own, titled = terms_of(f"{part.columns}\n{part.text}"), terms_of(place, with_common=True)
     often = [term for term, count in Counter(own).items() if count >= _OFTEN_TIMES]
     return " ".join([*own, *titled, *(term + OFTEN for term in often), *(term + TITLED for term in titled)])
@@ -68,12 +68,3 @@ def _without_marks(text: str) -> str:
 @cache
 def _marks() -> dict[int, None]:
     return {code: None for code in range(0x300, 0x3000) if unicodedata.category(chr(code)).startswith("M")}
-
-
-@lru_cache(maxsize=2**16)
-def _stem(word: str) -> str:
-    if not (word.isascii() and word.isalpha()):
-        return word
-    from snowballstemmer.english_stemmer import EnglishStemmer
-
-    return str(EnglishStemmer().stemWord(word))  # One has state, so threads cannot share it.
