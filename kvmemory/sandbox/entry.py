@@ -1,6 +1,9 @@
-"""A job's first lines: it redirects its output, lowers its own limits, and becomes the job. Imports no kvmemory."""
+"""A job's first lines: it redirects its output, lowers its own limits, and becomes the job.
 
-import os
+Every import is paid for on every run, so it has none of kvmemory, and `posix` in place of `os`.
+"""
+
+import posix
 import resource
 import sys
 
@@ -13,17 +16,18 @@ def _lower(limit: int, value: int) -> None:
 
 def _main(output: str, errors: str, started: str, seconds: str, memory: str, size: str, kind: str, *job: str) -> None:
     for number, path in (1, output), (2, errors):
-        os.dup2(opened := os.open(path, os.O_WRONLY | os.O_APPEND), number)
-        os.close(opened)
+        posix.dup2(opened := posix.open(path, posix.O_WRONLY | posix.O_APPEND), number)
+        posix.close(opened)
     # The warden keeps the time. This ends a busy loop even if the warden has died.
-    _lower(resource.RLIMIT_CPU, int(seconds) * (os.cpu_count() or 1))
+    _lower(resource.RLIMIT_CPU, int(seconds) * (posix.cpu_count() or 1))
     _lower(resource.RLIMIT_FSIZE, int(size))
     _lower(resource.RLIMIT_CORE, 0)
     if sys.platform == "linux":  # Not RLIMIT_AS: many runtimes reserve far more addresses than they use.
         _lower(resource.RLIMIT_DATA, int(memory))
-    os.write(opened := os.open(started, os.O_WRONLY), b"1")
-    os.close(opened)
+    posix.write(opened := posix.open(started, posix.O_WRONLY), b"1")
+    posix.close(opened)
     if kind == "command":
+        import os
         import signal
 
         for ignored_by_python in signal.SIGPIPE, signal.SIGXFSZ:
@@ -33,12 +37,16 @@ def _main(output: str, errors: str, started: str, seconds: str, memory: str, siz
         except OSError as error:
             print(f"{job[0]}: {error.strerror}", file=sys.stderr)
             sys.exit(127)
+    if sys.flags.no_site:
+        import builtins
+
+        vars(builtins).update(exit=sys.exit, quit=sys.exit)
     sys.argv[:] = job
     sys.set_int_max_str_digits(0)
     main = sys.modules["__main__"] = type(sys)("__main__")
     main.__file__ = job[0]
-    with open(job[0], encoding="utf-8-sig") as file:  # noqa: PTH123 (importing pathlib would slow every run)
-        code = compile(file.read(), job[0], "exec")
+    with open(job[0], encoding="utf-8") as file:  # noqa: PTH123 (importing pathlib would slow every run)
+        code = compile(file.read().removeprefix("\ufeff"), job[0], "exec")
     exec(code, vars(main))
 
 

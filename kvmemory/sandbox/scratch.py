@@ -1,6 +1,7 @@
 """The caller's side of a run: it lays out a folder, hands it to a warden, and reads what was left there."""
 
 import os
+import re
 import site
 import sys
 import tempfile
@@ -17,6 +18,11 @@ from .limits import Limits
 _ENTRY = str(Path(__file__).with_name("entry.py").resolve())
 _KEPT_ERRORS = 4096
 _TIDYING_SECONDS = 30
+_SELF_CONTAINED = frozenset(
+    """bisect calendar cmath collections datetime decimal fractions functools heapq itertools json math operator random
+    re statistics string""".split()  # noqa: SIM905
+)
+_IMPORT = re.compile(r"[ \t]*+(?:from (\w++) import [\w, *]++|import ([\w, ]++))")
 
 _wardens = Workers("kvmemory.sandbox.warden:supervise")
 
@@ -35,6 +41,8 @@ class Job:
     readable: Sequence[Path] = ()
     writable: Sequence[Path] = ()
     environment: Mapping[str, str] = field(default_factory=dict)
+    # Whether installed packages can be imported. Setting them up takes about half the time of a short run.
+    has_packages: bool = True
 
 
 @dataclass(frozen=True)
@@ -109,7 +117,8 @@ class Scratch:
             **job.environment,
         }
         bounds = [int(limits.timeout) + 2, limits.memory_bytes, max(limits.disk_bytes, limits.output_bytes + 1)]
-        command = [sys.executable, "-P", _ENTRY, *files, *bounds, "python" if job.is_python else "command"]
+        flags, kind = "-P" if job.has_packages else "-PS", "python" if job.is_python else "command"
+        command = [sys.executable, flags, _ENTRY, *files, *bounds, kind]
         return {
             "command": [str(each) for each in (*command, *job.arguments)],
             "environment": [f"{name}={value}" for name, value in environment.items()],
@@ -127,4 +136,13 @@ def search_path() -> str:
 def run_python(code: str, limits: Limits) -> Run:
     with Scratch(limits) as scratch:
         scratch.file("work/program.py", code)
-        return scratch.run(Job(["program.py"]))
+        return scratch.run(Job(["program.py"], has_packages=not _is_self_contained(code)))
+
+
+def _is_self_contained(code: str) -> bool:
+    """Whether each mention of importing is a plain statement, for a module that needs nothing installed."""
+    found = (_IMPORT.fullmatch(line) for line in code.replace("\\\n", " ").splitlines() if "import" in line)
+    return all(
+        each and {name.split(" as ")[0].strip() for name in (each[1] or each[2]).split(",")} <= _SELF_CONTAINED
+        for each in found
+    )

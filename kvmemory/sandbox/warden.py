@@ -20,6 +20,8 @@ from ..files import remove_tree
 Plan = dict[str, Any]
 
 _POLL_SECONDS = 0.02
+# A short run is over by then, and Python takes half of it to start.
+_UNMEASURED_SECONDS = 0.055
 _THREADS_PER_PROCESS = 16
 _FILE_BYTES = 4096  # What an empty file counts as.
 
@@ -70,7 +72,7 @@ class _Gauge:
     """A measure that spends at most a tenth of the time on measuring."""
 
     def __init__(self, measure: Callable[[], str | None]) -> None:
-        self.measure, self._due = measure, 0.0
+        self.measure, self._due = measure, time.monotonic() + _UNMEASURED_SECONDS
 
     def __call__(self) -> str | None:
         if (began := time.monotonic()) < self._due:
