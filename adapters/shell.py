@@ -122,7 +122,7 @@ def metadata(result: Result) -> dict[str, Any]:
         "logits_sha256": result.logits_sha256,
         "usage": asdict(result.usage),
         "receipt": None if result.tool_calls else result.receipt or None,
-    }
+    } | ({"program": result.text, "evidence": result.evidence} if result.route == "family" else {})
 
 
 @dataclass

@@ -6,18 +6,22 @@ from dataclasses import replace
 
 from .entry import DAMAGED, FAILED, Entry, Repair
 from .errors import InputError
+from .families.answering import consider
 from .keys import TOOL_KEY
 from .lookups import MISSING, is_looked_up
 from .model import Voice
 from .receipt import Receipt, expiry
 from .results import Deposit, sentence
+from .settings import Policy
 from .stamps import Freshness
 from .stats import Ledger
 from .store import Store
 from .verdict import Identity, Verdict, Verifier, check
 
 
-def keep(store: Store, receipt: Receipt, verifier: Verifier, verdict: Verdict, voice: Voice | None) -> Deposit:
+def keep(
+    store: Store, receipt: Receipt, verifier: Verifier, verdict: Verdict, voice: Voice | None, policy: Policy
+) -> Deposit:
     if not verdict:
         return Deposit(verdict, None, f"not deposited: the verdict is {verdict}")
     if cause := receipt.barred or _contradiction(receipt.request.stamps, verdict):
@@ -34,7 +38,8 @@ def keep(store: Store, receipt: Receipt, verifier: Verifier, verdict: Verdict, v
         Ledger(store, entry.namespace).built_state(work)
     store.hold_budget()
     kind = entry.no_replay and f"it is only an example, since {entry.no_replay}"
-    return Deposit(verdict, entry.id, sentence(f"deposited as entry {entry.id}", kind or "", note))
+    family = consider(store, entry, verifier) if policy.families != "off" and not stale else ""
+    return Deposit(verdict, entry.id, sentence(f"deposited as entry {entry.id}", kind or "", note, family))
 
 
 def recertify(store: Store, entry: Entry, verifier: Verifier, named: Mapping[str, str], ttl: float | None) -> Deposit:

@@ -18,6 +18,10 @@ class ModelError(KVMemoryError):
     """The model is missing, damaged or not supported."""
 
 
+class PromptRefused(ModelError):
+    """An endpoint will not take this prompt, and may well take the next."""
+
+
 class StoreError(KVMemoryError):
     """The store cannot be read or written."""
 

@@ -27,8 +27,11 @@ class Restored:
 class Shelf:
     """The stored state of one model in one namespace. An owner is the id of an entry, or of a part of a document."""
 
-    def __init__(self, store: Store, engine: Engine, namespace: str, *, ahead: bool = False) -> None:
-        """`ahead` is for state that nothing has asked for yet."""
+    def __init__(
+        self, store: Store, engine: Engine, namespace: str, *, ahead: bool = False, stores: bool = True
+    ) -> None:
+        """`ahead` is for state that nothing has asked for yet. Without `stores`, it only reads."""
+        self._stores = stores
         self._store, self._engine, self._namespace, self._ahead = store, engine, namespace, ahead
         self._root = digest(engine.fingerprint, namespace)
         # What kept the latest state that was saved from being stored.
@@ -48,6 +51,8 @@ class Shelf:
 
     def save(self, owner: str, state: State, seconds_per_token: float) -> str:
         """Stores the state as the owner's. Returns why it could not, or "": the owner does without."""
+        if not self._stores:
+            return ""
         holder, blocks, chain = self._holder(owner), self._store.blocks, dict(self._chain(state.tokens))
         self.failure = None
         try:

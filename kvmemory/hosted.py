@@ -14,7 +14,7 @@ from .asking import Ask, Reply, new_call_id
 from .driving import Wait
 from .engine.calls import call_of, split_calls
 from .entry import Entry
-from .errors import InputError, ModelError, missing_extra
+from .errors import InputError, ModelError, PromptRefused, missing_extra
 from .forks import renew_in_children
 from .request import Json, Request, checked_messages
 from .results import Usage
@@ -23,6 +23,7 @@ from .tools.schemas import definition
 _TEMPERATURE = 0.7
 _NO_KEY = "no-key-was-set"
 _UNREADABLE = "Check that the URL is an OpenAI-compatible endpoint, or try again later."
+_OF_PROMPT = re.compile(r"context.(?:length|size|window)|too (?:long|large)|content.(?:filter|policy)", re.IGNORECASE)
 _ADVICE = {
     400: "Check the request against what this model accepts.",
     401: "Set OPENAI_API_KEY to a key for this endpoint.",
@@ -150,7 +151,9 @@ class Hosted:
             if isinstance(secret, str) and secret:
                 what = what.replace(secret, "[hidden]")
         place = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
-        return ModelError(f"The model {self._model!r} at {place} {what[:1000]}. {_ADVICE.get(status, advice)}")
+        is_of_prompt = status == 413 or (status in (400, 422) and _OF_PROMPT.search(what))
+        kind = PromptRefused if is_of_prompt else ModelError
+        return kind(f"The model {self._model!r} at {place} {what[:1000]}. {_ADVICE.get(status, advice)}")
 
 
 def _checked(base_url: object) -> str:

@@ -49,6 +49,8 @@ class Journal:
     # What recall found. None until it has run.
     recalled: str | None = None
     examples: list[tuple[str, float]] = field(default_factory=list)
+    # Those that would be among the examples, had they not done worse than none.
+    rested: list[tuple[str, float]] = field(default_factory=list)
     attempt: int = 1
     correction: Correction | None = None
     # The calls whose results are awaited.

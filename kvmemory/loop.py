@@ -7,7 +7,7 @@ starts the next with the same journal.
 import sys
 import time
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -15,27 +15,27 @@ from .asking import Ask, Correction, Reply, Speaker, requires_call
 from .attempts import doubt_about, judge, plan, repeats
 from .deposit import keep
 from .driving import recorded
-from .entry import Entry
 from .errors import StoreError, UnverifiedError
+from .harm import note_attempt
 from .journal import Answer, Journal
 from .lookups import retaken
 from .model import LazyModel, Voice
 from .recall import find_examples, find_repair, fresh_example
-from .receipt import Receipt
-from .replay import pass_on, replay
 from .reporting import prospect, receipt_of, result_of
 from .request import Json
-from .results import AnswerStep, Result, Transcript, Usage, sentence
+from .results import AnswerStep, Result, Transcript, Usage, sentence, shown
 from .scopes import nested
-from .settings import Settings
+from .settings import Policy, Settings
 from .stamps import Freshness
 from .stats import Ledger
 from .store import Store
 from .tools.schemas import Tool
 from .tools.work import Issued, Made, Outcome
-from .verdict import Identity, Verdict
+from .unasked import answer_unasked
+from .verdict import Identity
 
 _MENDINGS = 2
+_MOST_RESTED = 16
 _NO_FEEDBACK = "That answer did not pass the check. Try again."
 
 
@@ -53,12 +53,13 @@ class Run:
         forgiving: bool = True,
         live: bool = False,
         part: str | None = None,
+        policy: Policy,
     ) -> None:
         """`speaker` is a framework's model, in place of the memory's. `forgiving` goes on without a broken store.
 
         `part` is the id of the part of a document that the system prompt holds.
         """
-        self.journal, self._part = journal, part
+        self.journal, self._part, self._policy = journal, part, policy
         # This run's replies, rejected ones too.
         self.replies: list[Reply] = []
         self.judged: list[AnswerStep] = []
@@ -89,9 +90,9 @@ class Run:
         """
         journal = self.journal
         self.observe(messages, outcomes or {})
-        if journal.recalled is None and (replayed := self._recall(messages)):
-            yield self._unshown(replayed.text)
-            return replayed
+        if journal.recalled is None and (recalled := self._recall(messages)):
+            yield self._unshown(shown(recalled))
+            return recalled
         mendings, preamble = 0, ""
         while True:
             reply = yield from self._speak(self._ask(messages))
@@ -166,7 +167,8 @@ class Run:
             with self._storing(always=True):
                 if self._voice is None and answer.logits_sha256:
                     self._voice = self._model.resume(self._store, self._request)
-                kept = keep(self._store, receipt_of(journal, self._settings), verifier, answer.verdict, self._voice)
+                receipt = receipt_of(journal, self._settings)
+                kept = keep(self._store, receipt, verifier, answer.verdict, self._voice, self._policy)
                 entry_id, fate = kept.entry_id, kept.reason
         self._spent()
         result = result_of(journal, self._settings, entry_id, fate)
@@ -187,17 +189,18 @@ class Run:
         with self._storing():
             freshness = self._freshness(request.stamps, None if verifier is None else Identity.of(verifier))
             journal.recalled = self._why_no_replay(messages)
-            if not journal.recalled:
-                found, journal.recalled = replay(store, request, self._settings, freshness)
-                if found:
-                    freshness.publish()
-                    return self._replayed(*found)
+            if not journal.recalled and (
+                found := answer_unasked(store, journal, self._settings, self._policy, freshness, self._spent)
+            ):
+                return found
             # A call that is refused for its model or its length writes nothing.
             if self._speaker is None:
                 self._own_voice(messages).require_room(request)
             store.require_writable()
             freshness.publish()
-            examples, no_example = ([], "") if self._part else find_examples(store, request, freshness)
+            rested: list[tuple[str, float]] = []
+            examples, no_example = ([], "") if self._part else find_examples(store, request, freshness, rested=rested)
+            journal.rested = rested[:_MOST_RESTED]
             freshness.publish()
             # A retriever further out may have put one into the task already.
             journal.examples = [
@@ -212,15 +215,6 @@ class Run:
         if self._settings.extract is not None:
             return "there is no replay with extract, whose verifier cannot check an answer"
         return "there is no replay where a tool call is required" if requires_call(self._tool_choice) else ""
-
-    def _replayed(self, entry: Entry, verdict: Verdict) -> Result:
-        output = entry.output if verdict.output is None else verdict.output
-        receipt, reason = Receipt.of_entry(self._request, entry).dumped(), self.journal.recalled or ""
-        result = Result(entry.solution, output, "replay", verdict, entry.id, reason, None, self._spent(), [], receipt)
-        self._ledger.replayed(result, entry)
-        if not self.journal.live:  # Only this caller can look those up.
-            pass_on(entry)
-        return result
 
     def _ask(self, messages: Sequence[Json]) -> Ask:
         journal, settings = self.journal, self._settings
@@ -276,9 +270,13 @@ class Run:
         transcript = Transcript(self._request.task, reply.text, [each.step for each in self.journal.made], messages)
         with self.nested():
             solution, flaw, verdict = judge(self._settings, transcript, reply.flaw)
-        if reply.example and verdict is not None and verdict.status != "undecided" and not self.journal.bypass:
-            with suppress(StoreError):  # A tally is not worth an answer.
-                self._store.entries.served(reply.example.id, passed=bool(verdict))
+        if (
+            self._policy.judges_examples
+            and verdict is not None
+            and verdict.status != "undecided"
+            and not self.journal.bypass
+        ):
+            note_attempt(self._store, self.journal, reply, passed=bool(verdict))
         doubt = doubt_about(self.journal, messages, reply.example, self._tools)
         return Answer(reply.text, solution, verdict, flaw, reply.route, reply.reason, reply.logits_sha256, doubt)
 

@@ -19,6 +19,8 @@ from .documents.routing import find_passages
 from .driving import finish
 from .entry import Entry
 from .errors import InputError, unknown_entry
+from .families.family import Family
+from .families.listing import list_families
 from .hosted import Hosted
 from .journal import Journal
 from .lookups import is_looked_up, retaken
@@ -28,7 +30,7 @@ from .recall import find_entry, find_examples, find_replay, standing
 from .receipt import Receipt, expiry
 from .request import Json, Request, Task, with_own_ids
 from .results import Deposit, Recall, Result, sentence
-from .settings import Extract, Settings
+from .settings import Extract, Policy, Settings
 from .stamps import Freshness
 from .stats import Ledger, Stats
 from .store import Erased, Store
@@ -60,8 +62,7 @@ class Memory:
         client: Any = None,
         engine_options: Mapping[str, Any] | None = None,
     ) -> None:
-        if families not in ("verified", "always", "off"):
-            raise InputError(f"families is {families!r}. Use 'verified', 'always' or 'off'.")
+        self._policy = Policy(families)
         if blocks is not None:
             raise InputError("This version has no object store. Leave out blocks.")
         self._namespace = inputs.name("The namespace", namespace)
@@ -85,7 +86,7 @@ class Memory:
         max_new_tokens: int = 512,
         extract: Extract | None = None,
     ) -> Result:
-        """Replays the task, or has the model solve it and deposits what passes. If nothing does, the last attempt."""
+        """Answers by replay or by a family, or has the model try and deposits what passes. Else the last attempt."""
         settings = Settings(verifier, depends_on, None, ttl, attempts, seed, max_new_tokens, extract)
         request, known = self._request(task, system, tools, depends_on)
         run = self._run(settings, Journal(request), known, forgiving=False)
@@ -258,6 +259,10 @@ class Memory:
         batches = (ids[start : start + _BATCH] for start in range(0, len(ids), _BATCH))
         return (entry for batch in batches for entry in standing(self._store, self._namespace, batch))
 
+    def families(self) -> list[Family]:
+        """Every family of the namespace, newest first, withheld and retired ones included."""
+        return list_families(self._store, self._namespace)
+
     def documents(self) -> list[Document]:
         return self._store.documents.all(self._namespace)
 
@@ -305,7 +310,14 @@ class Memory:
 
     def _run(self, settings: Settings, journal: Journal, tools: Sequence[Tool], **options: Any) -> Run:
         """How the adapters and the command enter the loop."""
+        options.setdefault("policy", self._policy)
         return Run(self._store, self._model, settings, journal, tools, **options)
+
+    def _on(self, store: Store) -> Self:
+        """The same model and choices on another store, which is the caller's to close."""
+        view = self.using(self._namespace)
+        view._store = store
+        return view
 
     def _request(self, task: Task, system: str | None, tools: object, depends_on: object) -> tuple[Request, list[Tool]]:
         known = tools_of(tools)
@@ -318,4 +330,4 @@ class Memory:
         verdict = check(verifier, receipt.request.task, receipt.solution)
         voice = self._model.voice(self._store, receipt.request) if verdict and self._model.is_local else None
         receipt = replace(receipt, expires_at=earliest(receipt.expires_at, expiry(ttl)))
-        return keep(self._store, receipt, verifier, verdict, voice)
+        return keep(self._store, receipt, verifier, verdict, voice, self._policy)

@@ -92,9 +92,18 @@ class LazyModel:
             return self._loaded
 
     def voice(
-        self, store: Store, request: Request, need: str = "State cannot be built", messages: Sequence[Json] = ()
+        self,
+        store: Store,
+        request: Request,
+        need: str = "State cannot be built",
+        messages: Sequence[Json] = (),
+        *,
+        stores: bool = True,
     ) -> Voice:
-        """The episode that `messages` continue, if its state is still here, or else a new one."""
+        """The episode that `messages` continue, if its state is still here, or else a new one.
+
+        Without `stores`, it leaves no state in the store.
+        """
         if self._hosted is not None:
             return self._hosted
         if said := [each for each in messages if each["role"] == "assistant"]:
@@ -105,8 +114,9 @@ class LazyModel:
                         return parked
         engine = self.engine(need)
         from .episode import Episode  # Brings in the tokenizer's libraries, which a replay does without.
+        from .graft import Shelf
 
-        return Episode(engine, store, request.namespace)
+        return Episode(engine, store, request.namespace, Shelf(store, engine, request.namespace, stores=stores))
 
     def resume(self, store: Store, request: Request) -> Voice | None:
         """For an answer that the engine gave to another adapter: a voice that can build its state."""

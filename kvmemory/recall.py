@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from . import similarity
 from .entry import FAILED, Entry
+from .harm import does_harm
 from .request import Request
 from .results import Example
 from .stamps import Findings, Freshness
@@ -36,8 +37,11 @@ def find_replay(store: Store, request: Request, freshness: Freshness) -> tuple[E
     return awaiting, reason or "no entry has this exact task"
 
 
-def find_examples(store: Store, request: Request, freshness: Freshness, most: int = 3) -> tuple[list[Example], str]:
-    """The best examples first, and the reason if there is none."""
+def find_examples(
+    store: Store, request: Request, freshness: Freshness, most: int = 3, rested: list[tuple[str, float]] | None = None
+) -> tuple[list[Example], str]:
+    """The best examples first, and the reason if there is none. `rested` gets those that do worse than none."""
+    rested = [] if rested is None else rested
     wanted = similarity.shape(request.task)
     examples: list[Example] = []
     findings: Findings = {}
@@ -59,7 +63,9 @@ def find_examples(store: Store, request: Request, freshness: Freshness, most: in
             elif sum(each.score >= score for each in examples) < most:
                 had = len(examples)
                 for outline in store.entries.with_shape(number, max(_OF_A_SHAPE, most)):
-                    entry = usable(outline)
+                    if (entry := usable(outline)) and entry.failures and does_harm(store, entry.id, score):
+                        rested.append((entry.id, score))
+                        entry = None
                     examples += [_example(entry, score)] if entry else []
                     passed_over += not entry
                     if len(examples) - had == most or passed_over >= _PASSED_OVER:
@@ -71,6 +77,8 @@ def find_examples(store: Store, request: Request, freshness: Freshness, most: in
                 break
     if examples:
         return sorted(examples, key=lambda example: -example.score)[:most], ""
+    if rested:
+        return [], f"entry {rested[0][0]} is similar, but has done worse than no example"
     if passed_over:
         return [], "every similar entry is withheld, has other versions than this call, or is a follow-up"
     if below:

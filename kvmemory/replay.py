@@ -6,7 +6,7 @@ from .keys import TOOL_KEY
 from .recall import find_replay
 from .request import Request
 from .scopes import nested
-from .settings import Settings
+from .settings import Policy, Settings
 from .stamps import Freshness
 from .store import Store
 from .tools.declaring import Reading, tell
@@ -14,7 +14,7 @@ from .verdict import Verdict, check
 
 
 def replay(
-    store: Store, request: Request, settings: Settings, freshness: Freshness
+    store: Store, request: Request, settings: Settings, policy: Policy, freshness: Freshness
 ) -> tuple[tuple[Entry, Verdict] | None, str]:
     """The entry with its verdict, and the reason."""
     entry, reason = find_replay(store, request, freshness)
@@ -25,6 +25,8 @@ def replay(
         return (entry, Verdict("pass", f"certified earlier by {entry.verifier}", output=entry.output)), reason
     with nested(settings, request.namespace):
         verdict = check(verifier, request.task, entry.solution)
+    if policy.is_scored:
+        return (entry, verdict), reason
     if verdict and entry.withheld:
         with store.writing():
             freshness.publish()

@@ -8,7 +8,7 @@ from .documents.document import Passage
 from .request import Json
 from .verdict import Verdict
 
-Route = Literal["replay", "graft", "text", "cold"]
+Route = Literal["replay", "family", "graft", "text", "cold"]
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,8 @@ class Result:
     receipt: Json = field(default_factory=dict, compare=False, repr=False)
     # From `Memory.ask`: the part of a document that the model read.
     sources: list[Passage] = field(default_factory=list, compare=False, kw_only=True)
+    # On the family route: the ids of the entries behind the family.
+    evidence: list[str] = field(default_factory=list, compare=False, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,11 @@ class Deposit:
     verdict: Verdict
     entry_id: str | None
     reason: str
+
+
+def shown(result: Result) -> str:
+    """What a user is shown. No model wrote a family's program for this task, so that is what the program printed."""
+    return (result.output or "").rstrip("\n") if result.route == "family" else result.text
 
 
 def sentence(*clauses: str) -> str:

@@ -69,4 +69,19 @@ class Settings:
         return replace(self, **given) if given else self
 
 
+@dataclass(frozen=True)
+class Policy:
+    """What the memory itself may do in a call. No adapter's caller chooses these."""
+
+    families: str = "verified"
+    # Whether a verdict goes on the record of its example.
+    judges_examples: bool = True
+    # For scoring: a replay or a family's answer stands whatever its verdict, and is neither withheld nor retired.
+    is_scored: bool = False
+
+    def __post_init__(self) -> None:
+        if self.families not in ("verified", "always", "off"):
+            raise InputError(f"families is {self.families!r}. Use 'verified', 'always' or 'off'.")
+
+
 NAMES = tuple(each.name for each in fields(Settings))

@@ -5,8 +5,8 @@ import unicodedata
 from functools import lru_cache
 from itertools import pairwise
 
-# Below this score no example is given: a wrong one costs accuracy.
-THRESHOLD = 0.45
+# Below this score no example is given: a wrong one costs accuracy. benchmarks/routing.py measures both sides.
+THRESHOLD = 0.3
 
 _NUMBER = "0"
 _MAX_TERMS = 1000

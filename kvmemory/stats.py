@@ -2,6 +2,7 @@
 
 import logging
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields
 from typing import get_args
 
@@ -53,6 +54,17 @@ class Ledger:
         else:
             self._add(_counts(result, 0, 0) | {"unmeasured_replays": 1})
 
+    def computed(self, result: Result, evidence: Sequence[Entry]) -> None:
+        """A family's answer is taken to save what the cheapest of the model's own solutions in it cost."""
+        found = (each for each in evidence if each.source == "model" and each.cost_tokens)
+        if cheapest := min(found, key=lambda each: each.cost_tokens, default=None):
+            self._add(_counts(result, cheapest.cost_tokens, cheapest.cost_seconds - result.usage.seconds))
+        else:
+            self._add(_counts(result, 0, 0))
+
+    def tried_in_vain(self, usage: Usage) -> None:
+        self._add({"vain_tokens": usage.prefilled_tokens + usage.generated_tokens, "vain_seconds": usage.seconds})
+
     def generated(self, result: Result, saved_seconds: float) -> None:
         self._add(_counts(result, result.usage.grafted_tokens, saved_seconds))
 
@@ -68,7 +80,7 @@ class Ledger:
         routes = {
             route: RouteStats(*(field.type(counts[f"{route}.{field.name}"]) for field in fields(RouteStats)))  # type: ignore[operator]
             for route in get_args(Route)
-            if route != "text" or counts["text.calls"]
+            if route not in ("family", "text") or counts[f"{route}.calls"]
         }
         return Stats(
             entries=entries,

@@ -24,6 +24,7 @@ SLOW_FILES = [
     "tests/memory/test_hosted.py",
     "tests/store/test_kills.py",
     "tests/cli/test_upkeep.py",
+    "tests/cli/test_learn.py",
     "tests/verifiers/test_command.py",
     "tests/verifiers/test_unit_tests.py",
     "tests/verifiers/test_threads.py",

@@ -5,6 +5,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
+import shop
 from kvmemory.adapters.agent import Agent
 from kvmemory.verifiers import AnswerKey, Program
 from support import Scripted, accept, save_model
@@ -48,6 +49,10 @@ def fill(store, engine):
         )
         memory.deposit("Can I come at ten?", "Yes", verifier=accept, depends_on=guide.stamp)
         memory.warm()
+        for system in None, "Be brief.":
+            for row in shop.CERTIFIED:
+                shop.certify(Memory(store), *row, system=system)
+        shop.order(Memory(store), system="Be brief.", verifier=shop.keyed(0))
         memory.export_archive(store.parent / "export.zip", state=True)
 
 

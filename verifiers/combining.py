@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from kvmemory.errors import InputError
+from kvmemory.families.running import program_limits
 from kvmemory.results import sentence
 from kvmemory.verdict import Identity, Verdict, Verifier, check, require_verifier
 
@@ -20,6 +21,7 @@ class AllOf:
 
     def __init__(self, *verifiers: Verifier) -> None:
         self._verifiers = _parts("AllOf", verifiers)
+        self._program_limits = program_limits(*verifiers)
 
     @property
     def identity(self) -> Identity:
@@ -46,6 +48,7 @@ class AnyOf:
 
     def __init__(self, *verifiers: Verifier) -> None:
         self._verifiers = _parts("AnyOf", verifiers)
+        self._program_limits = program_limits(*verifiers)
 
     @property
     def identity(self) -> Identity:

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from typing import Unpack
 
+from kvmemory.fences import program
 from kvmemory.sandbox import Limits, Options, Unavailable, run_python
 from kvmemory.verdict import Identity, Verdict, Verifier, check, require_verifier
 
 from .common import NO_CODE, exceeded, too_long
-from .fences import program
 
 
 class Program:
@@ -15,11 +15,13 @@ class Program:
 
     def __init__(self, inner: Verifier, **options: Unpack[Options]) -> None:
         require_verifier(inner)
-        self._inner, self._limits = inner, Limits.of(options)
+        self._inner, self._program_limits = inner, Limits.of(options)
 
     @property
     def identity(self) -> Identity:
-        return Identity.declare(self, Program, "program", "1", self._limits.settings).around(Identity.of(self._inner))
+        return Identity.declare(self, Program, "program", "1", self._program_limits.settings).around(
+            Identity.of(self._inner)
+        )
 
     def __call__(self, task: str, solution: str) -> Verdict:
         if (refusal := too_long(solution)) is not None:
@@ -27,11 +29,11 @@ class Program:
         if (code := program(solution)) is None:
             return NO_CODE
         try:
-            run = run_python(code, self._limits)
+            run = run_python(code, self._program_limits)
         except Unavailable as error:
             return Verdict("undecided", str(error))
         if run.exceeded:
-            return exceeded("program", run.exceeded, self._limits)
+            return exceeded("program", run.exceeded, self._program_limits)
         if run.exit_code:
             cause = run.last_error
             return Verdict("fail", f"the program failed: {cause}", f"The program failed: {cause}", run.output)

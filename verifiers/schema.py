@@ -9,11 +9,11 @@ from typing import Any
 
 from kvmemory import inputs
 from kvmemory.errors import InputError
+from kvmemory.fences import blocks
 from kvmemory.verdict import Identity, Verdict
 from kvmemory.workers import Unfinished, Workers
 
 from .common import too_long
-from .fences import blocks
 
 _PASSED = "the JSON fits the schema; whether it is true was not checked"
 # Standard formats that jsonschema passes unchecked if it lacks a package.

@@ -17,6 +17,7 @@ from langchain_core.utils.pydantic import is_basemodel_subclass
 from pydantic import AliasChoices, Field
 
 from kvmemory import InputError, driving
+from kvmemory.results import shown
 from kvmemory.scopes import Inherited
 
 from ..fields import Solving, own_choices
@@ -149,7 +150,7 @@ class ChatKVMemory(Solving, BaseChatModel):
 
     def _result(self, step: Step) -> ChatResult:
         valid, invalid = converting.calls(step.result.tool_calls)
-        message = AIMessage(step.result.text, tool_calls=valid, invalid_tool_calls=invalid, **self._facts(step))
+        message = AIMessage(shown(step.result), tool_calls=valid, invalid_tool_calls=invalid, **self._facts(step))
         return ChatResult(generations=[ChatGeneration(message=message)])
 
     def _chunk(self, event: str | driving.Done[Step]) -> ChatGenerationChunk:

@@ -25,7 +25,7 @@ from langgraph.constants import TAG_NOSTREAM
 from kvmemory.asking import Ask, Reply
 from kvmemory.driving import Wait
 from kvmemory.engine.calls import Call, call_of
-from kvmemory.results import Result, Usage
+from kvmemory.results import Result, Usage, shown
 from kvmemory.tools.schemas import tidy
 
 from ..shell import Conversation, Lease, cut_off, in_native_form, leased, with_lease
@@ -85,7 +85,7 @@ class Handling:
         """Raises ValueError for a replay that does not fit the response format."""
         if not replies:
             usage = {"input_tokens": 0, "output_tokens": 0, "total_tokens": 0}
-            replayed = AIMessage(result.text, id=str(uuid4()), usage_metadata=usage)
+            replayed = AIMessage(shown(result), id=str(uuid4()), usage_metadata=usage)
             bindings = map(OutputToolBinding.from_schema_spec, self._specs)
             return ModelResponse([replayed], next((each.parse(json.loads(result.text)) for each in bindings), None))
         response: ModelResponse[Any] = replies[-1].native

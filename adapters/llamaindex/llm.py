@@ -21,6 +21,7 @@ from pydantic import Field
 
 from kvmemory import driving
 from kvmemory.engine.calls import call_of
+from kvmemory.results import shown
 from kvmemory.settings import NAMES
 
 from ..fields import Solving, own_choices
@@ -177,7 +178,7 @@ class _Growing:
 def _response(step: Step) -> ChatResponse:
     result, (prompt, _, generated) = step.result, step.tokens
     own: ChatResponse | None = step.replies[-1].native if step.replies else None
-    said = {"role": "assistant", "content": result.text, "tool_calls": result.tool_calls}
+    said = {"role": "assistant", "content": shown(result), "tool_calls": result.tool_calls}
     usage = {"prompt_tokens": prompt, "completion_tokens": generated, "total_tokens": prompt + generated}
     is_usable = own is not None and (result.tool_calls or not step.replies[-1].calls)
     return ChatResponse(

@@ -15,6 +15,7 @@ from pydantic import Field
 from kvmemory import driving, inputs
 from kvmemory.digest import digest
 from kvmemory.request import normalise
+from kvmemory.results import shown
 from kvmemory.settings import Choices, Settings
 
 from ..fields import Solving
@@ -94,7 +95,7 @@ class KVMemoryQueryEngine(Solving, CustomQueryEngine):
         result = yield from run.step(conversation.turns)
         response.metadata[KEY] = metadata(result)
         if isinstance(response, Response):
-            response.response = result.text
+            response.response = shown(result)
         return response
 
     def _nodes(self, bundle: QueryBundle) -> list[NodeWithScore]:

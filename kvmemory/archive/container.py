@@ -18,9 +18,13 @@ from ..errors import InputError
 from ..files import expand, staged
 from ..progress import working
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "manifest.json"
-VERSIONS, ENTRIES, DOCUMENTS, STATES = RECORDS = "versions.jsonl", "entries.jsonl", "documents.jsonl", "states.jsonl"
+VERSIONS, ENTRIES, DOCUMENTS, STATES = "versions.jsonl", "entries.jsonl", "documents.jsonl", "states.jsonl"
+FAMILIES = "families.jsonl"
+# What each format has besides blocks and its manifest.
+_RECORDS_OF = {1: (VERSIONS, ENTRIES, DOCUMENTS, STATES), 2: (VERSIONS, ENTRIES, DOCUMENTS, STATES, FAMILIES)}
+RECORDS = _RECORDS_OF[FORMAT]
 
 MAX_BYTES = 2**40
 MAX_MEMBERS = 2_000_000
@@ -109,7 +113,7 @@ class Reader:
 
     def records(self, member: str) -> Iterator[tuple[int, Any]]:
         """With their lines. The hash is checked again at the end, in case the file has changed meanwhile."""
-        for line, text in enumerate(self._pieces(member, by_line=True), 1):
+        for line, text in enumerate(self._pieces(member, by_line=True) if member in self else (), 1):
             try:
                 yield line, json.loads(text)
             except (ValueError, RecursionError):
@@ -151,15 +155,17 @@ class Reader:
     def _manifest(self, text: bytes) -> tuple[str, dict[str, tuple[str, int]]]:
         try:
             manifest = json.loads(text)
-            if (version := manifest["kvmemory_archive"]) != FORMAT:
-                raise self.refusal(f"has format {version!r}, and this kvmemory reads {FORMAT}", "Upgrade kvmemory.")
+            if (version := manifest["kvmemory_archive"]) not in _RECORDS_OF:
+                raise self.refusal(
+                    f"has format {version!r}, and this kvmemory reads up to {FORMAT}", "Upgrade kvmemory."
+                )
             files = {name: (each["sha256"], each["size"]) for name, each in manifest["files"].items()}
             namespace = manifest["namespace"]
         except InputError:
             raise
         except (ValueError, RecursionError, KeyError, TypeError, AttributeError):
             raise self.refusal(f"is not a kvmemory archive, or its {MANIFEST} is damaged") from None
-        if odd := {name for name in files if not _BLOCK.fullmatch(name)} ^ {*RECORDS}:
+        if odd := {name for name in files if not _BLOCK.fullmatch(name)} ^ {*_RECORDS_OF[version]}:
             raise self.refusal(
                 f"was altered: {min(odd)!r} is {'no part of an archive' if min(odd) in files else 'missing'}"
             )

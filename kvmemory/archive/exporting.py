@@ -44,6 +44,8 @@ def export(store: Store, namespace: str, path: str | os.PathLike[str], state: bo
         with own.reading():
             writer.add_records(container.VERSIONS, own.versions.history(namespace))
             writer.add_records(container.ENTRIES, _entries(own, namespace, counts))
+            families = map(own.families.get, reversed(own.families.wordings(namespace)))
+            writer.add_records(container.FAMILIES, filter(None, families))
             writer.add_records(container.DOCUMENTS, _documents(own, namespace, counts))
         writer.add_records(container.STATES, _add_blocks(own, namespace, writer) if state else ())
     blocks = len(writer.files) - len(container.RECORDS)
@@ -57,7 +59,7 @@ def _entries(store: Store, namespace: str, counts: Counter[str]) -> Iterator[Ent
         for entry_id in reversed(ids):
             if (entry := store.entries.get(namespace, entry_id)) and entry.intact:
                 counts["entries"] += 1
-                yield EntryRecord(entry, store.repairs.of_entry(entry_id))
+                yield EntryRecord(entry, store.repairs.of_entry(entry_id), store.trials.of_entry(entry_id))
             else:
                 logger.warning("Entry %s is damaged, and was left out.", entry_id)
             advance(1)

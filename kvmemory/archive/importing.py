@@ -13,6 +13,8 @@ from ..digest import digest
 from ..documents.adding import restore_document
 from ..entry import FAILED, Entry
 from ..errors import StoreError
+from ..families.family import Lifted
+from ..families.keeping import adopt
 from ..keys import DOCUMENT_KEY, ENTRY_KEY
 from ..progress import working
 from ..results import sentence
@@ -71,7 +73,11 @@ class _Arrival:
 
     def check(self) -> None:
         archive = self._archive
-        for _ in chain(read(archive, History, check=True), read(archive, DocumentRecord, check=True)):
+        for _ in chain(
+            read(archive, History, check=True),
+            read(archive, DocumentRecord, check=True),
+            read(archive, Lifted, check=True),
+        ):
             pass
         for name in {name for state in read(archive, StateRecord, check=True) for name in state.blocks}:
             if block_member(name) not in archive or not is_readable(archive.read(block_member(name))):
@@ -91,6 +97,8 @@ class _Arrival:
             for record in read(self._archive, EntryRecord):
                 self._counts["entries" if self._add_entry(record) else "unchanged"] += 1
                 advance(1)
+        for lifted in read(self._archive, Lifted):
+            adopt(self._store, self._target, replace(lifted, evidence=tuple(map(self._id, lifted.evidence))))
 
     def add_state(self) -> None:
         """Each state whole, or not at all. It is only a cache, so the import stands without it."""
@@ -157,6 +165,8 @@ class _Arrival:
         entry = replace(entry, withheld=entry.withheld or next(filter(None, overruled), None))
         entries.put(entry, self._shapes.get(entry.id))
         self._store.repairs.put(entry.id, [replace(each, stamps=self._stamps(each.stamps)) for each in record.repairs])
+        if record.trials and not own:
+            self._store.trials.add((entry.id, each) for each in record.trials)
         if rivals and not Freshness(self._store, self._target).why_withheld(entry):
             supersede(self._store, entry)
         return True

@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, field
 from typing import Any, TypeVar
 
 from .. import inputs
@@ -13,16 +13,19 @@ from ..documents.adding import checked_name, checked_text
 from ..documents.document import Document
 from ..entry import Entry, Repair
 from ..errors import InputError
+from ..families.family import Lifted
 from ..records import load
 from ..request import Request, checked_messages
+from ..store.trials import Tally
 from ..store.versions import History
-from .container import DOCUMENTS, ENTRIES, STATES, VERSIONS, Reader
+from .container import DOCUMENTS, ENTRIES, FAMILIES, STATES, VERSIONS, Reader
 
 
 @dataclass(frozen=True)
 class EntryRecord:
     entry: Entry
     repairs: list[Repair]
+    trials: list[Tally] = field(default_factory=list)
 
     def check(self) -> None:
         entry = self.entry
@@ -35,7 +38,8 @@ class EntryRecord:
         _require(
             len(request.messages) == len(entry.messages) and entry.request.key == entry.key, "its key is not its task's"
         )
-        _require(all(0 <= each < 2**62 for each in (entry.cost_tokens, entry.passes, entry.failures)), "a count is odd")
+        counts = entry.cost_tokens, entry.passes, entry.failures, *(n for each in self.trials for n in astuple(each))
+        _require(all(0 <= each < 2**62 for each in counts), "a count is odd")
         _require_finite(entry.certified_at, entry.expires_at or 0, entry.ttl or 0, entry.cost_seconds)
 
 
@@ -64,9 +68,15 @@ class StateRecord:
         _require_finite(*self.blocks.values())
 
 
-KINDS: dict[Any, str] = {History: VERSIONS, EntryRecord: ENTRIES, DocumentRecord: DOCUMENTS, StateRecord: STATES}
+KINDS: dict[Any, str] = {
+    History: VERSIONS,
+    EntryRecord: ENTRIES,
+    DocumentRecord: DOCUMENTS,
+    StateRecord: STATES,
+    Lifted: FAMILIES,
+}
 
-Record = TypeVar("Record", History, EntryRecord, DocumentRecord, StateRecord)
+Record = TypeVar("Record", History, EntryRecord, DocumentRecord, StateRecord, Lifted)
 
 
 def read(archive: Reader, kind: type[Record], *, check: bool = False) -> Iterator[Record]:

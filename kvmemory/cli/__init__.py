@@ -7,7 +7,7 @@ import click
 
 from ..errors import KVMemoryError
 from ..progress import watching
-from . import chatting, demo, documents, inspecting, solving, upkeep, verifying
+from . import chatting, demo, documents, inspecting, learning, solving, upkeep, verifying
 from .display import note, progress_bars
 
 ERROR = 2
@@ -16,6 +16,7 @@ ERROR = 2
 @click.group(
     commands=[
         *solving.COMMANDS,
+        *learning.COMMANDS,
         chatting.chat,
         verifying.verify,
         *inspecting.COMMANDS,

@@ -15,7 +15,7 @@ from ..journal import Journal
 from ..memory import Memory
 from ..progress import watching
 from ..request import Json
-from ..results import ToolStep
+from ..results import ToolStep, shown
 from ..settings import Settings
 from . import display, options
 from .verifying import Choice, with_choice
@@ -31,6 +31,7 @@ _NEW, _QUIT = "/new", ("/quit", "/exit")
 @options.depends_on
 @options.ttl
 @options.effort
+@options.families
 @click.option("--python", is_flag=True, help="Let the model run Python in the sandbox.")
 @click.option("--max-steps", default=10, show_default=True, help="The most replies of the model in one turn.")
 @options.with_memory
@@ -57,7 +58,7 @@ def chat(
             display.note(f"Error: {error}")
             errors += 1
             continue
-        history = [*asked, {"role": "assistant", "content": result.text}]
+        history = [*asked, {"role": "assistant", "content": shown(result)}]
         results.append(result)
     if json:
         display.as_json(results)

@@ -6,8 +6,9 @@ from itertools import islice
 
 import click
 
+from .. import inputs
 from ..audit import Comparison
-from ..errors import unknown_entry
+from ..errors import InputError, unknown_entry
 from ..memory import Memory
 from . import display, options
 
@@ -77,6 +78,34 @@ def show(memory: Memory, json: bool, entry_id: str) -> None:
     )
 
 
+@click.command("families")
+@options.with_memory
+def list_families(memory: Memory, json: bool) -> None:
+    """List the families, newest first, each with its evidence."""
+    families = memory.families()
+    if json:
+        display.as_json(families)
+        return
+    for each in families:
+        display.facts(
+            [
+                ("family", each.id),
+                ("status", f"{each.status}: {each.reason}" if each.reason else each.status),
+                ("system", each.system),
+                ("task", each.task),
+                ("program", each.program),
+                ("guards", "\n".join(each.guards)),
+                ("stamps", "\n".join(f"{key}={version}" for key, version in each.stamps.items())),
+            ]
+        )
+        rows = [(one.entry_id, ", ".join(one.numbers), display.brief(one.output, 40)) for one in each.evidence]
+        display.table(["entry", "numbers", "certified output"], rows)
+    if not families:
+        display.say(
+            "There are no families. One takes three entries, certified with --program, that differ only in numbers."
+        )
+
+
 @click.command()
 @options.with_memory
 def stats(memory: Memory, json: bool) -> None:
@@ -135,14 +164,21 @@ def show_comparison(each: Comparison) -> None:
 @click.argument("tasks", nargs=-1, metavar="[TASK]...")
 @options.model
 @options.system
-@click.option("--limit", default=20, show_default=True, help="How many entries to audit when no task is given.")
+@click.option("--manifest", metavar="FILE", help="Run the calls of an evaluation again, and compare them with this.")
+@click.option("--limit", type=int, help="How many entries to audit (20), or how many of a manifest's calls (all).")
 @options.with_memory
-def audit(memory: Memory, json: bool, tasks: tuple[str, ...], system: str | None, limit: int) -> None:
+def audit(
+    memory: Memory, json: bool, tasks: tuple[str, ...], system: str | None, manifest: str | None, limit: int | None
+) -> None:
     """Graft stored state, run the same prompts cold, and compare the hashes of the logits.
 
     Exits with 1 on a difference, or if nothing was grafted.
     """
-    report = memory.audit(tasks, system=system, limit=limit)
+    if manifest is not None:
+        if tasks or system:
+            raise InputError("A manifest has its own tasks and system prompt. Leave those out.")
+        sys.exit(_audit_run(memory, manifest, limit, json))
+    report = memory.audit(tasks, system=system, limit=20 if limit is None else limit)
     if json:
         counts = {"passed": report.passed, "grafted": report.grafted, "different": report.different}
         display.as_json(counts | {"comparisons": report.comparisons})
@@ -157,4 +193,15 @@ def audit(memory: Memory, json: bool, tasks: tuple[str, ...], system: str | None
         sys.exit(1)
 
 
-COMMANDS = [list_entries, show, stats, audit]
+def _audit_run(memory: Memory, given: str, limit: int | None, json: bool) -> int:
+    from ..evaluation.manifest import read_manifest, rerun
+    from .reports import show_rerun
+
+    manifest, path = read_manifest(given)
+    limit = None if limit is None else inputs.whole("--limit", limit, 1)
+    found = rerun(manifest, path, memory._model.engine(f"The run was made with {manifest.model}"), limit)
+    (display.as_json if json else show_rerun)(found)
+    return int(not found.passed)
+
+
+COMMANDS = [list_entries, show, list_families, stats, audit]

@@ -19,6 +19,7 @@ Command = Callable[..., None]
 
 # In the context's `meta`: the flags that were given before a subcommand's name.
 OF_GROUP = "kvmemory group flags"
+OF_ENGINE = "numerics", "device", "dtype"
 
 json_flag = click.option("--json", "json", is_flag=True, help="Print JSON.")
 base_url = click.option(
@@ -28,6 +29,14 @@ base_url = click.option(
     help="An OpenAI-compatible endpoint that serves --model. Its key is read from OPENAI_API_KEY.",
 )
 system = click.option("--system", help="The system prompt.")
+families = click.option(
+    "--families",
+    type=click.Choice(["verified", "always", "off"]),
+    default="verified",
+    show_default=True,
+    help="When a family may answer: if there is a verifier, even without one, or never.",
+)
+longest_reply = click.option("--max-new-tokens", default=512, show_default=True, help="The longest reply.")
 ttl = click.option("--ttl", type=float, metavar="SECONDS", help="How long the entry is served.")
 
 
@@ -42,8 +51,7 @@ def model(command: Command) -> Command:
 def effort(command: Command) -> Command:
     attempts = click.option("--attempts", default=3, show_default=True, help="The most attempts to make.")
     seed = click.option("--seed", default=0, show_default=True, help="Seeds the attempts that sample.")
-    longest = click.option("--max-new-tokens", default=512, show_default=True, help="The longest reply.")
-    return attempts(seed(longest(command)))
+    return attempts(seed(longest_reply(command)))
 
 
 def with_memory(command: Command) -> Command:
@@ -62,9 +70,9 @@ def with_memory(command: Command) -> Command:
     @functools.wraps(command)
     def opened(**options: Any) -> None:
         options |= click.get_current_context().meta.get(OF_GROUP, {})
-        engine = {name: value for name in ("numerics", "device", "dtype") if (value := options.pop(name, None))}
+        engine = {name: value for name in OF_ENGINE if (value := options.pop(name, None))}
         choices = {name: options.pop(name, None) for name in ("store", "model", "namespace", "base_url", "disk_budget")}
-        with Memory(**choices, engine_options=engine) as memory:
+        with Memory(**choices, families=options.pop("families", "verified"), engine_options=engine) as memory:
             command(memory, **options)
 
     return opened

@@ -24,6 +24,7 @@ from .verifying import Choice, for_each_row, with_choice, with_file
 @options.depends_on
 @options.ttl
 @options.effort
+@options.families
 @options.disk_budget
 @options.with_memory
 def solve(memory: Memory, json: bool, choice: Choice, **call: Any) -> None:

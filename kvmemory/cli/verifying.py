@@ -6,7 +6,7 @@ import json as jsonlib
 import re
 import sys
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from pathlib import Path
@@ -16,6 +16,8 @@ import click
 
 from .. import inputs
 from ..errors import InputError
+from ..listed import Listed, refuse
+from ..memory import Memory
 from ..progress import working
 from ..tables import Row, read_rows
 from ..verdict import Identity, Verifier, check, registered, require_verifier
@@ -72,6 +74,8 @@ class Choice:
                 f"The key {expected!r} is ambiguous in a file with semicolons. Write 1234.5, or a list as 1, 2."
             )
         if expected is None and tests is None:
+            if not (self.name or self.expected is not None or self.tests is not None):
+                raise InputError("There is no verifier. Fill in expected or tests, or name their --column.")
             return self.require()
         named = {"entry_point": str(row.values["entry_point"]).strip()} if tests and "entry_point" in row.values else {}
         expected = str(expected) if isinstance(expected, bool) else expected
@@ -112,11 +116,8 @@ def with_choice(command: options.Command) -> options.Command:
     return chosen
 
 
-def with_file(command: options.Command) -> options.Command:
-    """Passes the file's rows, or None."""
-
-    @click.option("--file", metavar="FILE", help="CSV or JSON Lines: task, solution, and expected or tests.")
-    @click.option(
+def _describing_a_file(command: options.Command) -> options.Command:
+    column = click.option(
         "--column",
         "columns",
         multiple=True,
@@ -124,31 +125,67 @@ def with_file(command: options.Command) -> options.Command:
         callback=options.pairs,
         help="The file's name for a column, as in task=question. May be repeated.",
     )
-    @click.option("--encoding", help="The file's encoding, if it cannot be told.")
+    return column(click.option("--encoding", help="The file's encoding, if it cannot be told.")(command))
+
+
+def _read(file: str, columns: Mapping[str, str], required: Sequence[str], encoding: str | None) -> list[Row]:
+    if unknown := columns.keys() - set(COLUMNS):
+        raise InputError(f"--column names {min(unknown)!r}. The columns are {', '.join(COLUMNS)}.")
+    return read_rows(file, {each: each for each in COLUMNS} | {**columns}, required, encoding)
+
+
+def with_file(command: options.Command) -> options.Command:
+    """Passes the file's rows, or None."""
+
+    @click.option("--file", metavar="FILE", help="CSV or JSON Lines: task, solution, and expected or tests.")
+    @_describing_a_file
     @functools.wraps(command)
     def read(*args: Any, file: str | None, columns: dict[str, str], encoding: str | None, **rest: Any) -> None:
-        if unknown := columns.keys() - set(COLUMNS):
-            raise InputError(f"--column names {min(unknown)!r}. The columns are {', '.join(COLUMNS)}.")
         if file is None and (columns or encoding):
             raise InputError("--column and --encoding describe a file. Add --file.")
-        names = {each: each for each in COLUMNS} | columns
-        command(*args, rows=None if file is None else read_rows(file, names, COLUMNS[:2], encoding), **rest)
+        command(*args, rows=None if file is None else _read(file, columns, COLUMNS[:2], encoding), **rest)
 
     return read
 
 
-def _as_typed(cell: object) -> object:
-    if not isinstance(cell, Decimal):
-        return cell
-    return f"{cell:f}" if abs(cell.adjusted()) < 100 else str(cell)
+def with_tasks(command: options.Command) -> options.Command:
+    """Passes a function that reads a file of tasks for a memory, and refuses it whole if any row is bad."""
+
+    @click.argument("file")
+    @with_choice
+    @_describing_a_file
+    @options.system
+    @options.depends_on
+    @functools.wraps(command)
+    def given(
+        *args: Any, file: str, choice: Choice, columns: dict[str, str], encoding: str | None, **rest: Any
+    ) -> None:
+        system, stamps = rest.pop("system"), rest["depends_on"]
+
+        def read_tasks(memory: Memory) -> list[Listed]:
+            memory._request("What would refuse every row is said once.", system, None, stamps)
+            tasks, problems = [], []
+            for row in _read(file, columns, COLUMNS[:1], encoding):
+                try:
+                    request, _ = memory._request(_cell(row, "task"), system, None, stamps)
+                    tasks.append(Listed(row.line, request, choice.for_row(row)))
+                except InputError as error:
+                    problems.append((row.line, str(error)))
+            refuse(problems)
+            return tasks
+
+        command(*args, read_tasks=read_tasks, **rest)
+
+    return given
 
 
-def prepared(row: Row, choice: Choice) -> tuple[str, str, Verifier]:
-    """A row's task, solution and verifier. Raises InputError for a row that cannot be used."""
+def _cell(row: Row, name: str) -> str:
+    """As it was typed. Raises InputError for a row that cannot be used."""
     if row.problem:
         raise InputError(row.problem)
-    task, solution = (_as_typed(row.values[name]) for name in COLUMNS[:2])
-    return inputs.text("The task", task), inputs.text("The solution", solution), choice.for_row(row)
+    if isinstance(cell := row.values[name], Decimal):
+        cell = f"{cell:f}" if abs(cell.adjusted()) < 100 else str(cell)
+    return inputs.text(f"The {name}", cell)
 
 
 @click.command()
@@ -190,7 +227,7 @@ def for_each_row(
         with working("Verifying", len(rows)) as advance:
             for row in rows:
                 try:
-                    status, reason, entry_id = work(*prepared(row, choice))
+                    status, reason, entry_id = work(_cell(row, "task"), _cell(row, "solution"), choice.for_row(row))
                 except InputError as error:
                     status, reason, entry_id = "invalid", str(error), None
                 results.append(

@@ -1,4 +1,4 @@
-"""Six kinds of counting and arithmetic task, for the demo and the transfer benchmark.
+"""Six kinds of counting and arithmetic task, for the demo and the benchmarks.
 
 Each kind has a program that solves its first instance, and a key that is worked out without that program.
 """

@@ -7,6 +7,7 @@ import secrets
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from ..errors import InputError, StoreError
 from ..files import expand
@@ -17,10 +18,12 @@ from .counters import Counters
 from .database import Database
 from .documents import Documents
 from .entries import Entries
+from .families import Families
 from .folder import BLOCKS
 from .repairs import Repairs
 from .shapes import Shapes
 from .states import States
+from .trials import Trials
 from .versions import Versions
 
 logger = logging.getLogger("kvmemory")
@@ -44,6 +47,8 @@ class Store:
         self._outage: dict[str, object] = {}
         self.shapes = Shapes(self._database)
         self.entries = Entries(self._database, self.shapes)
+        self.families = Families(self._database)
+        self.trials = Trials(self._database)
         self.documents = Documents(self._database)
         self.versions = Versions(self._database)
         self.repairs = Repairs(self._database)
@@ -95,7 +100,7 @@ class Store:
 
     def namespaces(self) -> list[str]:
         query = " UNION ".join(
-            f"SELECT namespace FROM {each}" for each in ("entries", "documents", "versions", "counters")
+            f"SELECT namespace FROM {each}" for each in ("entries", "documents", "versions", "counters", "vain_efforts")
         )
         with self._database.reading() as db:
             return sorted(name for (name,) in db.execute(query))
@@ -107,6 +112,15 @@ class Store:
             with suppress(OSError):
                 total += path.lstat().st_size if path.is_file() else 0
         return total
+
+    def copy(self, folder: Path) -> "Store":
+        """For a trial run. This store is not written to, or even migrated, and its blocks are only linked."""
+        self._database.copy_to(folder)
+        for path in (self.folder / BLOCKS).glob("*/*.safetensors"):
+            (link := folder / path.relative_to(self.folder)).parent.mkdir(parents=True, exist_ok=True)
+            with suppress(OSError):  # Without links, the state is computed again.
+                link.symlink_to(path)
+        return Store(folder, None)
 
     def forget(self, namespace: str, entry_id: str) -> list[str]:
         if self.entries.get(namespace, entry_id) is None:
@@ -139,7 +153,7 @@ class Store:
         with self._erasing(compact=True), self._database.writing() as db:
             self.entries.erase(entries := self.entries.ids(namespace))
             self.documents.erase(namespace, names := [each.name for each in self.documents.all(namespace)])
-            for table in "versions", "counters":
+            for table in "versions", "counters", "vain_efforts":
                 db.execute(f"DELETE FROM {table} WHERE namespace = ?", [namespace])
         return Erased(namespace, len(entries), len(names))
 

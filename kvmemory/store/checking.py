@@ -80,6 +80,10 @@ def _text(store: "Store", database: Database, repair: bool) -> Iterator[Problem]
             with database.writing() as db:
                 db.execute("DELETE FROM repairs WHERE number = ? AND entry_id = ?", [number, entry_id])
         yield Problem(f"a corrected tool call of entry {entry_id} is damaged", repair)
+    for namespace, wording in damaged("SELECT text, namespace, wording FROM families"):
+        if repair:
+            store.families.drop(wording)
+        yield Problem(f"a family in namespace {namespace!r} is damaged, so it is to be found again", repair)
     shapes = "SELECT shapes.text, namespace, id FROM entries LEFT JOIN shapes ON shapes.number = shape"
     for namespace, entry_id in damaged(shapes):
         yield Problem(

@@ -6,7 +6,7 @@ import threading
 import time
 import weakref
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from pathlib import Path
 
 import sqlite_utils
@@ -71,6 +71,16 @@ class Database:
             if time.monotonic() > deadline:
                 raise StoreError(f"Another process has been reading {self._folder} for {_BUSY_SECONDS} seconds.")
             time.sleep(0.01)
+
+    def copy_to(self, folder: Path) -> None:
+        try:
+            if holds_store(self._folder):
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                own = sqlite3.connect(self._folder / DATABASE, timeout=_BUSY_SECONDS)
+                with closing(own), closing(sqlite3.connect(folder / DATABASE)) as copy:
+                    own.backup(copy)
+        except (sqlite3.DatabaseError, OSError) as error:
+            raise self._explain(error, write=False) from error
 
     def close(self) -> None:
         with self._lock:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from .. import similarity
 from ..entry import DAMAGED, Entry
+from ..families.wording import certified_instance
 from ..keys import ENTRY_KEY
 from ..verdict import Identity
 from . import texts
@@ -74,6 +75,14 @@ class Entries:
         for source in "supplied", "model":
             yield from self._outlines("shape = ? AND source = ? ORDER BY number DESC LIMIT ?", shape, source, most)
 
+    def instances(self, wording: str, most: int, *, only_unseen: bool = False) -> list[Outline]:
+        """The newest that a program certified for this wording, the newest first."""
+        which = f"SELECT number FROM instances WHERE wording = ? {'AND is_seen = 0' * only_unseen}"
+        with self._database.reading():
+            return list(
+                self._outlines(f"number IN ({which} ORDER BY number DESC LIMIT ?) ORDER BY number DESC", wording, most)
+            )
+
     def ids(self, namespace: str, *, pinned_first: bool = False) -> list[str]:
         """The newest first."""
         query = f"SELECT id FROM entries WHERE namespace = ? ORDER BY {'pinned DESC, ' * pinned_first}number DESC"
@@ -83,6 +92,16 @@ class Entries:
     def count(self, namespace: str) -> int:
         with self._database.reading() as db:
             return db.table("entries").count_where("namespace = ?", [namespace])
+
+    def costs(self, namespace: str) -> tuple[int, int, int, float]:
+        """How many a model found and how many were supplied, and the tokens and seconds that finding them took."""
+        query = """
+            SELECT total(source = 'model'), total(source != 'model'), total(cost_tokens), total(cost_seconds)
+            FROM entries WHERE namespace = ?
+        """
+        with self._database.reading() as db:
+            found, supplied, tokens, seconds = db.execute(query, [namespace]).fetchone()
+        return int(found), int(supplied), int(tokens), seconds
 
     def derived_from(self, namespace: str, key: str) -> list[str]:
         """The entries with a stamp under this key, and those that derive from them."""
@@ -116,6 +135,12 @@ class Entries:
                 f"DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in row if name not in _LASTING)}",
                 list(row.values()),
             )
+            (number,) = db.execute("SELECT number FROM entries WHERE id = ?", [entry.id]).fetchone()
+            if instance := certified_instance(entry):
+                enrol = "INSERT INTO instances (number, wording) VALUES (?, ?) ON CONFLICT (number) DO "
+                db.execute(enrol + "UPDATE SET is_seen = 0", [number, instance.wording])
+            elif before:
+                db.execute("DELETE FROM instances WHERE number = ?", [number])
             db.execute("DELETE FROM stamps WHERE entry_id = ?", [entry.id])
             db.conn.executemany("INSERT INTO stamps VALUES (?, ?, ?)", [(entry.id, *each) for each in stamps.items()])
             if before:

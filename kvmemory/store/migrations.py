@@ -7,6 +7,7 @@ from sqlite_utils import Database
 
 from ..errors import StoreError
 from .format_3 import add_documents_and_erasure
+from .format_4 import add_families
 
 _APPLICATION_ID = int.from_bytes(b"kvme")
 
@@ -113,7 +114,12 @@ def _add_tool_episodes(db: Database) -> None:
     """)
 
 
-MIGRATIONS: list[Callable[[Database], None]] = [_create_tables, _add_tool_episodes, add_documents_and_erasure]
+MIGRATIONS: list[Callable[[Database], None]] = [
+    _create_tables,
+    _add_tool_episodes,
+    add_documents_and_erasure,
+    add_families,
+]
 
 
 def is_current(db: Database, folder: Path) -> bool:

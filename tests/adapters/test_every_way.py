@@ -6,6 +6,7 @@ import logging
 import threading
 
 import pytest
+import shop
 from kvmemory.verifiers import AnswerKey
 from support import ROOT, SMOLLM, accept, cold_hash, python, turns
 from ways import GRAFTING, MODES, WAYS, ask, ask_async
@@ -192,3 +193,17 @@ print(json.dumps([{{way: [each.text, each.entry_id] for way, each in asked.items
             memory.using(way).set_version("maths", "v2")
             stale = ask(way, memory, task.format(5040), system=system, namespace=way, max_new_tokens=1)
             assert stale.route == "graft" and f"entry {made[way][1]} is withheld" in stale.reason
+
+
+@every_way
+@pytest.mark.parametrize("mode", ["sync", "astream"])
+def test_a_family_shows_the_user_what_its_program_printed(way, mode, memory, script):
+    for row in shop.CERTIFIED:
+        shop.certify(memory, *row)
+    answered, program = (
+        ask(way, memory, shop.WORDING.format(5, 41), mode=mode, verifier=shop.keyed(209)),
+        shop.PROGRAM.format(5, 41),
+    )
+    assert (answered.route, answered.verdict, answered.output, answered.program) == ("family", "pass", "209\n", program)
+    assert answered.text == (program if way == "agent" else "209") and not script.asked
+    assert answered.streamed == "209" or mode == "sync"

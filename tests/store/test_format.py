@@ -5,6 +5,7 @@ import stat
 import tarfile
 
 import pytest
+import shop
 from kvmemory.adapters.agent import Agent
 from released import call, pinned_down, price
 from safetensors.numpy import load_file
@@ -14,7 +15,7 @@ from support import ROOT, accept, block_files, snapshot
 from kvmemory import Memory, StoreError
 from kvmemory.store import migrations
 
-FORMAT = 3
+FORMAT = 4
 
 
 @pytest.fixture
@@ -64,9 +65,9 @@ def unpacked(store, number):
     assert sql(store, "PRAGMA user_version") == [(number,)]
 
 
-@pytest.mark.parametrize("number", [2, 3])
+@pytest.mark.parametrize("number", [2, 3, 4])
 def test_a_released_store_opens_whole(store, roomy, number):
-    """Written by `released.py`. Format 2 is from commit 4eab05e."""
+    """Written by `released.py`. Format 2 is from commit 4eab05e, and 3 from 661c31c."""
     unpacked(store, number)
     (store / "export.zip").unlink(missing_ok=True)
     blocks, model = block_files(store), pinned_down(roomy, "144", call("TEA"), "No idea.")
@@ -89,8 +90,9 @@ def test_a_released_store_opens_whole(store, roomy, number):
         assert len(memory.forget(times.id)) == 2 and not found_in(store, "twice")
 
 
-def test_format_3_keeps_its_documents_pins_and_budget_and_its_export_imports(store, tmp_path, roomy):
-    unpacked(store, 3)
+@pytest.mark.parametrize("number", [3, 4])
+def test_a_released_store_keeps_its_documents_pins_and_budget_and_its_export_imports(store, tmp_path, roomy, number):
+    unpacked(store, number)
     for folder in store, tmp_path / "other":
         with Memory(folder, pinned_down(roomy, "At nine.")) as memory:
             memory.import_archive(store / "export.zip")
@@ -99,6 +101,23 @@ def test_format_3_keeps_its_documents_pins_and_budget_and_its_export_imports(sto
             assert [each.solution for each in memory.entries() if each.pinned] == ["391"]
             assert memory.recall("Can I come at ten?").answer == "Yes"
     assert Memory(store).stats().disk_budget == 10**6
+
+
+def test_programs_that_were_certified_in_format_3_make_a_family_on_first_use(store):
+    """Written by commit 661c31c, with `shop.certify`."""
+    store.mkdir()
+    (store / "memory.db").write_bytes(gzip.decompress((ROOT / "tests/store/format-3-programs.db.gz").read_bytes()))
+    assert sql(store, "PRAGMA user_version") == [(3,)]
+    assert shop.order(Memory(store)).route == "family"
+
+
+def test_format_4_keeps_its_families_and_its_export_has_them(store, tmp_path):
+    unpacked(store, 4)
+    for folder in store, tmp_path / "other":
+        with Memory(folder) as memory:
+            memory.import_archive(store / "export.zip")
+            assert [each.status for each in memory.families()] == ["retired", "fresh"]
+            assert shop.order(memory).output == "209\n"
 
 
 def test_a_new_migration_runs_once_and_keeps_the_entries(closed, store, monkeypatch):

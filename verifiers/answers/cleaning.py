@@ -2,7 +2,8 @@
 
 import re
 
-from ..thinking import after_thinking
+from kvmemory.thinking import after_thinking
+
 from . import cues
 from .errors import Unclear
 

@@ -2,9 +2,8 @@
 
 import re
 
+from kvmemory.fences import Block, blocks
 from kvmemory.sandbox import Job, Run, Scratch
-
-from ..fences import Block, blocks
 
 _OPENS_PATCH = re.compile(r"^(?:diff --git |--- .*+\n\+\+\+ )", re.MULTILINE)
 _IN_PATCH = re.compile(r"[-+ \\@]|(?:diff|rename|copy|index|(?:new|deleted|old)(?: file)? mode) ")

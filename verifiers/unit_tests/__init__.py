@@ -11,12 +11,12 @@ from typing import Any, Unpack
 
 from kvmemory import inputs
 from kvmemory.errors import InputError
+from kvmemory.fences import defined, definitions
 from kvmemory.files import plain_line_ends, read_text
 from kvmemory.sandbox import Job, Limits, Options, Scratch, Unavailable
 from kvmemory.verdict import Identity, Verdict
 
 from ..common import NO_CODE, exceeded, too_long
-from ..fences import defined, definitions
 from .inside.runner import FILE
 from .suite import Suite, read_suite
 

@@ -5,8 +5,7 @@ import textwrap
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
-from kvmemory.files import plain_line_ends
-
+from .files import plain_line_ends
 from .thinking import after_thinking
 
 _FENCE = re.compile(r"([ \t]*+)(`{3,}+|~{3,}+)[ \t]*+([^`\s]*+)[^`]*+")

@@ -1,0 +1,1 @@
+"""Tasks that differ only in their numbers, and the one program that answers them all."""

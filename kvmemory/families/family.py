@@ -1,0 +1,58 @@
+"""A family as it is stored, and as it is shown."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from ..digest import digest
+from .template import Template
+from .wording import Number
+
+
+@dataclass(frozen=True)
+class Lifted:
+    # The first answers. Any others are further bindings that fit as well, and must agree with it on each new instance.
+    templates: tuple[Template, ...]
+    # The ids of the entries that its guards and its stamps come from. The program is from the first.
+    evidence: tuple[str, ...]
+    is_fenced: bool
+    # Why it no longer answers, or "".
+    retired: str = ""
+    # Whether an entry has been certified that it gets wrong, so that what replaces it must do better.
+    is_refuted: bool = False
+
+    @property
+    def id(self) -> str:
+        return digest(self.evidence[0], list(map(str, self.templates)))[:16]
+
+    def solution(self, numbers: Sequence[Number]) -> str:
+        code = self.templates[0].filled(numbers)
+        fence = "```"
+        while fence in code:
+            fence += "`"
+        return f"{fence}python\n{code}\n{fence}" if self.is_fenced or "```" in code else code
+
+
+@dataclass(frozen=True)
+class Evidence:
+    entry_id: str
+    task: str
+    # Those of the task's that vary, as they were typed.
+    numbers: list[str]
+    output: str
+
+
+@dataclass(frozen=True)
+class Family:
+    id: str
+    # With {1} in the place of the task's first number, and so on, where that varies.
+    task: str
+    program: str
+    system: str | None
+    # What a new instance's numbers must satisfy.
+    guards: list[str]
+    evidence: list[Evidence]
+    stamps: Mapping[str, str]
+    status: Literal["fresh", "withheld", "retired"]
+    # Why it does not answer, or "".
+    reason: str

@@ -1,0 +1,66 @@
+"""What held for the numbers of every certified instance, and so must hold for a new one."""
+
+import operator
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
+from functools import cached_property
+from itertools import combinations
+
+from .wording import Number
+
+# The strictest first, so that a refusal names the first that held.
+_ORDERS = {"=": operator.eq, "<": operator.lt, ">": operator.gt, "<=": operator.le, ">=": operator.ge}
+
+
+def slot_name(position: int) -> str:
+    return f"{{{position + 1}}}"
+
+
+class Guards:
+    def __init__(self, rows: Sequence[Sequence[Number]]) -> None:
+        columns = list(zip(*rows, strict=True))
+        self._kinds = [sorted({each.kind for each in column}) for column in columns]
+        self._values = [[each.value for each in column] for column in columns]
+        self.varied = [position for position, values in enumerate(self._values) if len(set(values)) > 1]
+
+    @cached_property
+    def parameters(self) -> list[int]:
+        """Of numbers that were always equal, and so must stay so, one stands for all."""
+        first = {tuple(self._values[position]): position for position in reversed(self.varied)}
+        return sorted(first.values())
+
+    def twins(self, position: int) -> list[int]:
+        return [each for each in self.varied if self._values[each] == self._values[position]]
+
+    def refusal(self, numbers: Sequence[Number]) -> str:
+        """Why these are unlike the certified ones, or ""."""
+        values = [each.value for each in numbers]
+        for position, number in enumerate(numbers):
+            if position not in self.varied and values[position] != self._values[position][0]:
+                return f"{number.text} is where every certified instance has {self._values[position][0]}"
+            if number.kind not in self._kinds[position]:
+                return f"{number.text} is where every certified instance has {' or '.join(self._kinds[position])}"
+        for one, other, order in self._orders:
+            if not _ORDERS[order](values[one], values[other]):
+                return f"{numbers[one].text} {order} {numbers[other].text} is false, unlike in every certified instance"
+        return ""
+
+    def described(self) -> Iterator[str]:
+        yield from (f"{slot_name(each)} is {' or '.join(self._kinds[each])}" for each in self.varied)
+        for one, other, order in self._orders:
+            yield f"{self._name(one)} {order} {self._name(other)}"
+
+    def values(self, position: int) -> list[Decimal]:
+        return self._values[position]
+
+    @cached_property
+    def _orders(self) -> list[tuple[int, int, str]]:
+        varied = set(self.varied)
+        pairs = (each for each in combinations(range(len(self._values)), 2) if varied.intersection(each))
+        return [(*pair, order) for pair in pairs if (order := self._order(*pair))]
+
+    def _order(self, one: int, other: int) -> str:
+        return next((name for name, holds in _ORDERS.items() if all(map(holds, *map(self.values, (one, other))))), "")
+
+    def _name(self, position: int) -> str:
+        return slot_name(position) if position in self.varied else str(self._values[position][0])

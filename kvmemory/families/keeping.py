@@ -1,0 +1,139 @@
+"""Keeps a wording's family true to its certified entries. Programs run outside the store's lock."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from .. import fences
+from ..sandbox import Limits
+from ..stamps import Findings, Freshness
+from ..store import Store
+from ..store.entries import Outline
+from .family import Lifted
+from .guards import Guards
+from .lifting import LEAST_INSTANCES, Case, NoFamily, lift, reproduces
+from .wording import certified_instance
+
+MAX_INSTANCES = 1_000
+# Each is read for every answer. Beyond these, an entry is checked, but joins only if it widens the guards.
+_ENOUGH_EVIDENCE = 50
+# A wording that has more entries, and no family, is tried again only each time that they have grown by a quarter.
+_ALWAYS_TRIED = 16
+_REFUTED = "a later entry has another output than it gives"
+
+
+@dataclass(frozen=True)
+class Standing:
+    """A wording's family and entries at one moment."""
+
+    lifted: Lifted | None
+    evidence: list[Case]
+    # Why the evidence is withheld, or "".
+    withheld: str
+    # Fresh entries that the family has not been checked against.
+    unseen: list[Case]
+
+
+class Keeper:
+    def __init__(self, store: Store, namespace: str, wording: str, freshness: Freshness) -> None:
+        self._store, self._namespace, self._wording, self._freshness = store, namespace, wording, freshness
+
+    def standing(self) -> Standing:
+        store = self._store
+        with store.reading():
+            lifted, evidence, withheld = store.families.get(self._wording), [], ""
+            findings: Findings = {}
+            for entry_id in lifted.evidence if lifted else ():
+                case = self._case(entry_id)
+                cause = self._freshness.why_withheld(case.entry, findings) if case else "it is damaged"
+                withheld = withheld or (f"its entry {entry_id} is withheld: {cause}" if cause else "")
+                evidence += [case] if case else []
+            unseen = store.entries.instances(self._wording, MAX_INSTANCES, only_unseen=True)
+            return Standing(lifted, evidence, withheld, self._fresh(unseen))
+
+    def update(self, now: Standing, limits: Limits) -> str:
+        """Checks the family against the unseen entries, and looks for a new one if need be. Says what came of it."""
+        # What is known of a family, its retirement too, lapses with its entries.
+        lifted = None if now.withheld else now.lifted
+        if lifted and not lifted.is_refuted and reproduces(lifted.templates, now.unseen, limits):
+            evidence = lifted.evidence if lifted.retired else _evidence(now.evidence, now.unseen)
+            is_kept = self._commit(now, replace(lifted, evidence=evidence), now.unseen, is_new=False)
+            return f"it agrees with family {lifted.id}" if is_kept and not lifted.retired else ""
+        with self._store.reading():
+            outlines = self._unstale(self._store.entries.instances(self._wording, MAX_INSTANCES))
+            was_in_vain = lifted.is_refuted if lifted else not self._store.families.has_had_one(self._wording)
+            if was_in_vain and len(outlines) > max(_ALWAYS_TRIED, 5 * len(now.unseen)):
+                return ""
+            cases = self._fresh(outlines)
+        is_enough = len({tuple(each.value for each in case.numbers) for case in cases}) >= LEAST_INSTANCES
+        return self._find(now, lifted, cases, limits) if is_enough else ""
+
+    def _find(self, now: Standing, refuted: Lifted | None, cases: Sequence[Case], limits: Limits) -> str:
+        """A refuted family that nothing replaces is kept as retired, since the entry that refuted it may expire."""
+        try:
+            source, templates = lift(cases, limits)
+            if refuted and refuted.retired and templates[0] == refuted.templates[0]:
+                raise NoFamily("the program that fits is retired")
+        except NoFamily as cause:
+            if refuted:
+                refuted = replace(refuted, retired=refuted.retired or _REFUTED, is_refuted=True)
+            self._commit(now, refuted, cases, is_new=not refuted)
+            return f"its wording has no family, since {cause}"
+        is_fenced = any(each.label != "whole" for each in fences.blocks(source.entry.solution) or ())
+        found = Lifted(tuple(templates), _evidence([source], cases[::-1]), is_fenced)
+        return f"its wording now has family {found.id}" if self._commit(now, found, cases, is_new=True) else ""
+
+    def _commit(self, now: Standing, lifted: Lifted | None, seen: Sequence[Case], is_new: bool) -> bool:
+        """False if another process came first. What is then still unseen is left for the next call."""
+        families = self._store.families
+        with self._store.writing():
+            if families.get(self._wording) != now.lifted or not all(families.is_current(each.entry) for each in seen):
+                return False
+            if is_new:
+                families.drop(self._wording)
+            families.mark_seen([each.entry.id for each in seen])
+            if lifted:
+                families.put(self._namespace, self._wording, lifted)
+        return True
+
+    def _unstale(self, outlines: Iterable[Outline]) -> list[Outline]:
+        why_stale = self._freshness.why_stale
+        return [each for each in outlines if not each.withheld and not why_stale(each.stamps, each.expires_at)]
+
+    def _fresh(self, outlines: Iterable[Outline]) -> list[Case]:
+        findings: Findings = {}
+        cases = filter(None, (self._case(each.id) for each in self._unstale(outlines)))
+        return [each for each in cases if not self._freshness.why_withheld(each.entry, findings)]
+
+    def _case(self, entry_id: str) -> Case | None:
+        entry = self._store.entries.get(self._namespace, entry_id)
+        instance = certified_instance(entry) if entry else None
+        return Case(entry, instance.numbers) if entry and instance and instance.wording == self._wording else None
+
+
+def adopt(store: Store, namespace: str, lifted: Lifted) -> None:
+    """From an archive, on the sender's word. A family that is here stays, but a retirement carries over."""
+    entries = (store.entries.get(namespace, each) for each in lifted.evidence)
+    instances = [certified_instance(each) if each else None for each in entries]
+    first = instances[0] if instances else None
+    if first is None or any(each is None or each.wording != first.wording for each in instances):
+        return
+    positions = {position for each in lifted.templates for position in each.positions}
+    if not positions or not positions <= set(range(len(first.numbers))):
+        return
+    if (own := store.families.get(first.wording)) is None:
+        store.families.drop(first.wording)
+        store.families.put(namespace, first.wording, lifted)
+        store.families.mark_seen(lifted.evidence)
+    elif lifted.retired and own.templates == lifted.templates:
+        store.families.retire(first.wording, own.id, lifted.retired)
+
+
+def _evidence(known: Sequence[Case], new: Sequence[Case]) -> tuple[str, ...]:
+    chosen, guards = {each.entry.id: each.numbers for each in known}, None
+    for case in new:
+        if len(chosen) >= _ENOUGH_EVIDENCE:
+            guards = guards or Guards(list(chosen.values()))
+            if not guards.refusal(case.numbers):
+                continue
+        chosen[case.entry.id], guards = case.numbers, None
+    return tuple(chosen)

@@ -1,0 +1,39 @@
+"""Describes the families of a namespace. Runs nothing."""
+
+from ..stamps import Freshness
+from ..store import Store
+from .family import Evidence, Family
+from .guards import Guards, slot_name
+from .keeping import Keeper
+from .lifting import Case
+from .wording import certified_instance
+
+
+def list_families(store: Store, namespace: str) -> list[Family]:
+    found, freshness = [], Freshness(store, namespace)
+    for wording in store.families.wordings(namespace):
+        now = Keeper(store, namespace, wording, freshness).standing()
+        entries = [each.entry for each in now.evidence]
+        if now.lifted is None or not entries or (first := certified_instance(entries[0])) is None:
+            continue
+        guards = Guards([each.numbers for each in now.evidence])
+        names = [slot_name(at) if at in guards.varied else each.text for at, each in enumerate(first.numbers)]
+        found.append(
+            Family(
+                id=now.lifted.id,
+                task="".join(piece + name for piece, name in zip(first.pieces, [*names, ""], strict=True)),
+                program=str(now.lifted.templates[0]),
+                system=entries[0].system,
+                guards=list(guards.described()),
+                evidence=[_evidence(each, guards) for each in now.evidence],
+                stamps={key: version for each in entries for key, version in each.stamps.items()},
+                status="retired" if now.lifted.retired else "withheld" if now.withheld else "fresh",
+                reason=now.lifted.retired or now.withheld,
+            )
+        )
+    return found
+
+
+def _evidence(case: Case, guards: Guards) -> Evidence:
+    entry = case.entry
+    return Evidence(entry.id, entry.task, [case.numbers[each].text for each in guards.varied], entry.output or "")

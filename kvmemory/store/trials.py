@@ -1,0 +1,49 @@
+"""How first attempts ended with an example and without it, and which tasks `learn` has tried in vain."""
+
+from collections.abc import Iterable
+from dataclasses import astuple, dataclass
+
+from .database import Database
+
+_PATIENCE_SECONDS = 2.0
+
+
+@dataclass(frozen=True)
+class Tally:
+    # Whether it is of tasks that differ from the example's only in their numbers, or of all others.
+    is_close: bool
+    passes: int = 0
+    failures: int = 0
+    # On tasks for which it was in the running, with no example at all.
+    bare_passes: int = 0
+    bare_failures: int = 0
+
+
+class Trials:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def of_entry(self, entry_id: str) -> list[Tally]:
+        query = "SELECT is_close, passes, failures, bare_passes, bare_failures FROM trials WHERE entry_id = ?"
+        with self._database.reading() as db:
+            return [Tally(bool(is_close), *counts) for is_close, *counts in db.execute(query, [entry_id])]
+
+    def add(self, tallies: Iterable[tuple[str, Tally]]) -> None:
+        query = """
+            INSERT INTO trials SELECT id, ?, ?, ?, ?, ? FROM entries WHERE id = ?
+            ON CONFLICT (entry_id, is_close) DO UPDATE SET
+                passes = passes + excluded.passes, bare_passes = bare_passes + excluded.bare_passes,
+                failures = failures + excluded.failures, bare_failures = bare_failures + excluded.bare_failures
+        """
+        with self._database.writing(durable=False, patience=_PATIENCE_SECONDS) as db:
+            db.conn.executemany(query, [(*astuple(each), entry_id) for entry_id, each in tallies])
+
+    def was_in_vain(self, namespace: str, effort: str) -> bool:
+        """`effort` is a hash of the task and of all that it was tried with."""
+        with self._database.reading() as db:
+            query = "SELECT 1 FROM vain_efforts WHERE namespace = ? AND effort = ?"
+            return db.execute(query, [namespace, effort]).fetchone() is not None
+
+    def note_in_vain(self, namespace: str, effort: str) -> None:
+        with self._database.writing() as db:
+            db.execute("INSERT OR IGNORE INTO vain_efforts VALUES (?, ?)", [namespace, effort])

@@ -1,0 +1,61 @@
+"""The two routes that do not ask the model: replay, and then family."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from .entry import Entry
+from .families.answering import Computed, compute
+from .journal import Journal
+from .receipt import Receipt, expiry
+from .replay import pass_on, replay
+from .results import Result, Usage, sentence
+from .settings import Policy, Settings
+from .stamps import Freshness
+from .stats import Ledger
+from .store import Store
+from .tools.declaring import earliest
+from .verdict import Verdict
+
+
+def answer_unasked(
+    store: Store, journal: Journal, settings: Settings, policy: Policy, freshness: Freshness, spent: Callable[[], Usage]
+) -> Result | None:
+    """Leaves the reason in the journal, with an answer or without."""
+    request, ledger = journal.request, Ledger(store, journal.request.namespace)
+    found, journal.recalled = replay(store, request, settings, policy, freshness)
+    if found:
+        freshness.publish()
+        ledger.replayed(result := _replayed(journal, *found, spent()), found[0])
+        entries = [found[0]]
+    else:
+        computed, reason = compute(store, request, settings, policy, freshness)
+        journal.recalled = sentence(journal.recalled, reason)
+        if computed is None:
+            return None
+        freshness.publish()
+        ledger.computed(result := _computed(journal, settings, computed, spent()), entries := computed.evidence)
+    for entry in () if journal.live else entries:  # Only this caller can look live stamps up.
+        pass_on(entry)
+    return result
+
+
+def _replayed(journal: Journal, entry: Entry, verdict: Verdict, usage: Usage) -> Result:
+    output = entry.output if verdict.output is None else verdict.output
+    receipt = Receipt.of_entry(journal.request, entry).dumped()
+    return Result(entry.solution, output, "replay", verdict, entry.id, journal.recalled or "", None, usage, [], receipt)
+
+
+def _computed(journal: Journal, settings: Settings, found: Computed, usage: Usage) -> Result:
+    request = replace(journal.request, stamps=found.stamps | journal.reading().stamps)
+    return Result(
+        text=found.text,
+        output=found.output,
+        route="family",
+        verdict=found.verdict,
+        entry_id=None,
+        reason=journal.recalled or "",
+        logits_sha256=None,
+        usage=usage,
+        receipt=Receipt(request, found.text, earliest(found.expires_at, expiry(settings.ttl))).dumped(),
+        evidence=[each.id for each in found.evidence],
+    )
