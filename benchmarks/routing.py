@@ -13,7 +13,9 @@ from unittest.mock import patch
 
 import numpy as np
 from common import parser, print_setting
+from kvmemory.verifiers import AnswerKey
 from learning import gsm8k
+from learning.pattern import MAX_NEW_TOKENS
 from learning.tuning import TUNING
 
 from kvmemory import Memory, load_engine, similarity
@@ -24,7 +26,6 @@ from kvmemory.engine.base import Engine
 from kvmemory.journal import Journal
 from kvmemory.request import Request
 from kvmemory.settings import Settings
-from kvmemory.verifiers import AnswerKey
 
 EMBEDDERS = "sentence-transformers/all-MiniLM-L6-v2", "sentence-transformers/all-MiniLM-L12-v2", "intfloat/e5-small-v2"
 BANDS = 0.0, 0.25, 0.35, 0.45
@@ -120,7 +121,7 @@ def families(tally: Tally) -> None:
     for own, instance in reworded():
         (scores,) = by_words([instance.task], [task for task, _ in examples])
         other = max((each for each in range(len(examples)) if each != own), key=scores.__getitem__)
-        asked, options = (instance.task, verifier_for(instance)), {"system": SYSTEM, "max_new_tokens": 256}
+        asked, options = (instance.task, verifier_for(instance)), {"system": SYSTEM, "max_new_tokens": MAX_NEW_TOKENS}
         bare = tally.correct(*asked, **options)
         for kind, number in ("of its own family", own), ("of the nearest other family", other):
             tally.add(kind, scores[number], bare, tally.correct(*asked, examples[number], **options))

@@ -1,1 +1,1 @@
-"""The tasks and the parts of benchmarks/experiments.py and benchmarks/routing.py."""
+"""The tasks and the parts of experiments.py and routing.py."""

@@ -6,6 +6,10 @@ from dataclasses import dataclass
 
 from kvmemory.demo.tasks import Instance
 
+# The first rows of each family are for certifying, and are never scored.
+CERTIFIED = 4
+MAX_NEW_TOKENS = 256
+
 
 @dataclass(frozen=True)
 class Pattern:

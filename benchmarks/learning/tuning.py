@@ -1,12 +1,14 @@
 """The model-written families that the ranking is tuned on. They come in pairs that look alike and are solved otherwise."""
 
+import math
+
 from .pattern import Pattern
 
 
 def _family(name: str, wordings: list[str], names: str, printed: str, *ranges: tuple[int, int]) -> Pattern:
     slots = ", ".join(f"{{{index}}}" for index in range(len(ranges)))
     program = "import math\n" * ("math." in printed) + f"{names} = {slots}\nprint({printed})"
-    key = eval(f"lambda {names}: {printed}", {"math": __import__("math")})
+    key = eval(f"lambda {names}: {printed}", {"math": math})
     return Pattern(name, wordings[0], wordings[1:], program, key, ranges)
 
 
