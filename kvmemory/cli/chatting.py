@@ -18,7 +18,7 @@ from ..request import Json
 from ..results import ToolStep, shown
 from ..settings import Settings
 from . import display, options
-from .verifying import Choice, with_choice
+from .choosing import Choice, with_choice
 
 _NEW, _QUIT = "/new", ("/quit", "/exit")
 

@@ -15,8 +15,8 @@ from ..files import expand, read_saved
 from ..memory import Memory
 from ..progress import working
 from . import display, options
+from .choosing import Choice, with_choice
 from .solving import show_result
-from .verifying import Choice, with_choice
 
 
 @click.group()

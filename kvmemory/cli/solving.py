@@ -12,7 +12,8 @@ from ..settings import Settings
 from ..tables import Row
 from ..verdict import Verifier
 from . import display, options
-from .verifying import Choice, for_each_row, with_choice, with_file
+from .choosing import Choice, with_choice
+from .verifying import for_each_row, with_file
 
 
 @click.command()
