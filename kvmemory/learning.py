@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
-from .deposit import keep
 from .digest import digest
 from .driving import finish
 from .journal import Journal
@@ -107,12 +106,9 @@ class Learner:
         return Lesson(task.line, status, reason, result.entry_id, result.route, len(run.replies), usage)
 
     def _keep(self, task: Listed, receipt: Receipt, result: Result) -> Result:
-        """With the state of the memory's own model, whoever found the solution."""
         if not result.verdict:
             return result
-        model = self._memory._model
-        voice = model.voice(self._store, task.request) if model.is_local else None
-        kept = keep(self._store, receipt, task.verifier, result.verdict, voice, self._memory._policy)
+        kept = self._memory._keep(receipt, task.verifier, result.verdict)
         return replace(result, entry_id=kept.entry_id, reason=kept.reason)
 
     def _voice(self, task: Listed) -> Voice:

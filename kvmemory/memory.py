@@ -328,6 +328,10 @@ class Memory:
         if receipt.barred:
             return Deposit(Verdict("undecided", receipt.barred), None, f"not deposited: {receipt.barred}")
         verdict = check(verifier, receipt.request.task, receipt.solution)
+        return self._keep(receipt, verifier, verdict, ttl)
+
+    def _keep(self, receipt: Receipt, verifier: Verifier, verdict: Verdict, ttl: float | None = None) -> Deposit:
+        """With the state of this memory's own model, whoever found the solution."""
         voice = self._model.voice(self._store, receipt.request) if verdict and self._model.is_local else None
         receipt = replace(receipt, expires_at=earliest(receipt.expires_at, expiry(ttl)))
         return keep(self._store, receipt, verifier, verdict, voice, self._policy)

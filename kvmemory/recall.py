@@ -52,9 +52,7 @@ def find_examples(
         if not agrees or outline.withheld or freshness.why_stale(outline.stamps, outline.expires_at):
             return None
         entry = store.entries.get(request.namespace, outline.id)
-        # A follow-up, such as "Yes, please", shows nothing without the turns before it.
-        stands_alone = entry and sum(message["role"] == "user" for message in entry.messages) == 1
-        return entry if entry and stands_alone and not freshness.why_withheld(entry, findings) else None
+        return entry if entry and stands_alone(entry) and not freshness.why_withheld(entry, findings) else None
 
     with store.reading():
         for number, shape in _candidates(store, request.scope, wanted):
@@ -84,6 +82,11 @@ def find_examples(
     if below:
         return [], f"no example is similar enough (the best scores {below:.2f}, and {similarity.THRESHOLD} is needed)"
     return [], "no entry is similar (only those with the same system prompt and tools count)"
+
+
+def stands_alone(entry: Entry) -> bool:
+    """A follow-up, such as "Yes, please", shows nothing without the turns before it."""
+    return sum(message["role"] == "user" for message in entry.messages) == 1
 
 
 def find_entry(store: Store, namespace: str, entry_id: str) -> Entry | None:

@@ -12,7 +12,7 @@ from ..entry import Entry
 from ..families.running import program_limits
 from ..journal import Journal
 from ..listed import Listed, going_on
-from ..recall import find_entry, find_examples, find_replay
+from ..recall import find_entry, find_examples, find_replay, stands_alone
 from ..request import Request
 from ..results import Usage, sentence
 from ..settings import Settings
@@ -100,5 +100,4 @@ class Arms:
 
 
 def _could_serve(entry: Entry, request: Request) -> bool:
-    is_alone = sum(each["role"] == "user" for each in entry.messages) == 1
-    return is_alone and not entry.withheld and entry.request.scope == request.scope
+    return stands_alone(entry) and not entry.withheld and entry.request.scope == request.scope

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from .. import inputs, records
 from ..asking import Ask
-from ..digest import sha256
+from ..digest import digest, sha256
 from ..driving import finish
 from ..errors import InputError
 from ..files import expand, read_saved
@@ -90,7 +90,7 @@ def manifest_of(report: Report, examples: Mapping[str, Sequence[Json]]) -> Manif
         for task in report.tasks
         for arm, each in task.arms.items()
     ]
-    hashes = setting.fingerprint, setting.tasks_sha256, setting.memory_sha256, _values_sha256(records.dump(report))
+    hashes = setting.fingerprint, setting.tasks_sha256, setting.memory_sha256, digest(records.dump(report))
     turns = {entry_id: list(each) for entry_id, each in examples.items()}
     return Manifest(_FORMAT, setting.model, *hashes, setting.system, setting.max_new_tokens, turns, calls)
 
@@ -138,7 +138,7 @@ def rerun(manifest: Manifest, path: Path, engine: "Engine", limit: int | None) -
 
 
 def _disagreement(manifest: Manifest, report: Any) -> str:
-    if _values_sha256(report) != manifest.report_sha256:
+    if digest(report) != manifest.report_sha256:
         return f"the {REPORT} beside it is not the one that the run wrote"
     reported = [(task["line"], arm) for task in report["tasks"] for arm in task["arms"]]
     is_whole = sorted(reported) == sorted((each.line, each.arm) for each in manifest.calls)
@@ -159,10 +159,6 @@ def _difference(manifest: Manifest, call: Call, engine: "Engine") -> str:
         return "the logits"
     ask = Ask(request, request.messages, example, max_new_tokens=manifest.max_new_tokens)
     return "" if sha256(finish(write(engine, logits, state, ask)).text) == call.output_sha256 else "the output"
-
-
-def _values_sha256(values: object) -> str:
-    return sha256(json.dumps(values, sort_keys=True))
 
 
 def _read_json(path: Path, advice: str) -> object:

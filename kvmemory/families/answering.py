@@ -33,10 +33,7 @@ class Computed:
     output: str
     verdict: Verdict | None
     evidence: list[Entry]
-
-    @property
-    def stamps(self) -> dict[str, str]:
-        return {key: version for each in self.evidence for key, version in each.stamps.items()}
+    stamps: dict[str, str]
 
     @property
     def expires_at(self) -> float | None:
@@ -98,8 +95,7 @@ def _obstacle(now: Standing, lifted: Lifted, request: Request, instance: Instanc
         return f"is withheld: {now.withheld}"
     if now.unseen:
         return f"is still to be checked against entry {now.unseen[0].entry.id}"
-    carried = {pair for each in now.evidence for pair in each.entry.stamps.items()}
-    if missing := sorted(request.stamps.items() - carried):
+    if missing := sorted(request.stamps.items() - now.stamps.items()):
         return f"was not certified under {missing[0][0]}={missing[0][1]}"
     refusal = Guards([each.numbers for each in now.evidence]).refusal(instance.numbers)
     return refusal and f"does not admit these numbers: {refusal}"
@@ -117,7 +113,7 @@ def _run(
     if verifier is not None and not _judges_answers(verifier):
         with nested(settings, request.namespace):
             verdict = check(verifier, request.task, text)
-    computed = Computed(text, "", verdict, [each.entry for each in now.evidence])
+    computed = Computed(text, "", verdict, [each.entry for each in now.evidence], now.stamps)
     if verdict is not None and not verdict:
         return replace(computed, output=verdict.output or ""), ""
     output = verdict.output if verdict and program_limits(verifier) else None

@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Iterator, Sequence
-from decimal import Decimal
 from functools import cached_property
 from itertools import combinations
 
@@ -50,9 +49,6 @@ class Guards:
         for one, other, order in self._orders:
             yield f"{self._name(one)} {order} {self._name(other)}"
 
-    def values(self, position: int) -> list[Decimal]:
-        return self._values[position]
-
     @cached_property
     def _orders(self) -> list[tuple[int, int, str]]:
         varied = set(self.varied)
@@ -60,7 +56,8 @@ class Guards:
         return [(*pair, order) for pair in pairs if (order := self._order(*pair))]
 
     def _order(self, one: int, other: int) -> str:
-        return next((name for name, holds in _ORDERS.items() if all(map(holds, *map(self.values, (one, other))))), "")
+        firsts, seconds = self._values[one], self._values[other]
+        return next((name for name, holds in _ORDERS.items() if all(map(holds, firsts, seconds))), "")
 
     def _name(self, position: int) -> str:
         return slot_name(position) if position in self.varied else str(self._values[position][0])

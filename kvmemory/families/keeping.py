@@ -32,6 +32,10 @@ class Standing:
     # Fresh entries that the family has not been checked against.
     unseen: list[Case]
 
+    @property
+    def stamps(self) -> dict[str, str]:
+        return {key: version for each in self.evidence for key, version in each.entry.stamps.items()}
+
 
 class Keeper:
     def __init__(self, store: Store, namespace: str, wording: str, freshness: Freshness) -> None:
@@ -48,7 +52,7 @@ class Keeper:
                 withheld = withheld or (f"its entry {entry_id} is withheld: {cause}" if cause else "")
                 evidence += [case] if case else []
             unseen = store.entries.instances(self._wording, MAX_INSTANCES, only_unseen=True)
-            return Standing(lifted, evidence, withheld, self._fresh(unseen))
+            return Standing(lifted, evidence, withheld, self._fresh(self._unstale(unseen)))
 
     def update(self, now: Standing, limits: Limits) -> str:
         """Checks the family against the unseen entries, and looks for a new one if need be. Says what came of it."""
@@ -99,9 +103,9 @@ class Keeper:
         why_stale = self._freshness.why_stale
         return [each for each in outlines if not each.withheld and not why_stale(each.stamps, each.expires_at)]
 
-    def _fresh(self, outlines: Iterable[Outline]) -> list[Case]:
+    def _fresh(self, unstale: Iterable[Outline]) -> list[Case]:
         findings: Findings = {}
-        cases = filter(None, (self._case(each.id) for each in self._unstale(outlines)))
+        cases = filter(None, (self._case(each.id) for each in unstale))
         return [each for each in cases if not self._freshness.why_withheld(each.entry, findings)]
 
     def _case(self, entry_id: str) -> Case | None:

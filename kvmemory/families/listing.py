@@ -26,7 +26,7 @@ def list_families(store: Store, namespace: str) -> list[Family]:
                 system=entries[0].system,
                 guards=list(guards.described()),
                 evidence=[_evidence(each, guards) for each in now.evidence],
-                stamps={key: version for each in entries for key, version in each.stamps.items()},
+                stamps=now.stamps,
                 status="retired" if now.lifted.retired else "withheld" if now.withheld else "fresh",
                 reason=now.lifted.retired or now.withheld,
             )

@@ -43,10 +43,11 @@ class Source:
         if len(solution) > 10 * MAX_PROGRAM or (code := fences.program(solution)) is None or len(code) > MAX_PROGRAM:
             return None
         code = _without_remarks(code, r"\d")  # Such as "# prints 55", which would be wrong for other numbers.
-        if any(len(each) > MAX_DIGITS for each in _LITERAL.findall(code)):
+        literals = tuple(_LITERAL.findall(code))
+        if any(len(each) > MAX_DIGITS for each in literals):
             return None
         bare = _LITERAL.sub("0", _without_remarks(code, ""))
-        return cls(tuple(_LITERAL.split(code)), tuple(_LITERAL.findall(code)), _outline(bare), _computes(bare))
+        return cls(tuple(_LITERAL.split(code)), literals, _outline(bare), _computes(bare))
 
     def value(self, site: int) -> Decimal:
         return Decimal(self.literals[site])

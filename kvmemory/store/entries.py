@@ -135,12 +135,14 @@ class Entries:
                 f"DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in row if name not in _LASTING)}",
                 list(row.values()),
             )
-            (number,) = db.execute("SELECT number FROM entries WHERE id = ?", [entry.id]).fetchone()
             if instance := certified_instance(entry):
-                enrol = "INSERT INTO instances (number, wording) VALUES (?, ?) ON CONFLICT (number) DO "
-                db.execute(enrol + "UPDATE SET is_seen = 0", [number, instance.wording])
+                db.execute(
+                    "INSERT INTO instances (number, wording) SELECT number, ? FROM entries WHERE id = ? "
+                    "ON CONFLICT (number) DO UPDATE SET is_seen = 0",
+                    [instance.wording, entry.id],
+                )
             elif before:
-                db.execute("DELETE FROM instances WHERE number = ?", [number])
+                db.execute("DELETE FROM instances WHERE number = (SELECT number FROM entries WHERE id = ?)", [entry.id])
             db.execute("DELETE FROM stamps WHERE entry_id = ?", [entry.id])
             db.conn.executemany("INSERT INTO stamps VALUES (?, ?, ?)", [(entry.id, *each) for each in stamps.items()])
             if before:
