@@ -54,11 +54,11 @@ def retrieve(
         exact, _ = find_replay(store, request, freshness)
         examples, _ = find_examples(store, request, freshness, most)
         freshness.publish()
+        if exact:
+            pass_on(store, exact)
     except StoreError as error:
         store.warn_once(error)
         return []
-    if exact:
-        pass_on(exact)
     found = [_entry(Example(exact.id, exact.task, exact.solution, 1.0), "replay")] if exact else []
     found += [_entry(each, "text") for each in examples if not exact or each.id != exact.id]
     found += passages_for(memory, settings, request.task, most) if with_passages else []

@@ -3,7 +3,6 @@
 DATA holds gsm8k_train.jsonl. The rest of the prose is Python's language reference, from the standard library.
 """
 
-import json
 import random
 import re
 import subprocess
@@ -18,6 +17,7 @@ from statistics import median
 
 from common import machine, parser
 from facts import FACTS
+from learning import gsm8k
 
 from kvmemory import Memory, load_engine
 from kvmemory.engine.base import Engine
@@ -43,7 +43,7 @@ for question in sys.stdin:
 def paragraphs(data: Path) -> Iterator[str]:
     """Runs of word problems and of the reference, in turn. Once those are used up, their sentences are mixed anew."""
     rng = random.Random(0)
-    problems = [json.loads(line)["question"] for line in (data / "gsm8k_train.jsonl").read_text().splitlines()]
+    problems = [each.task for each in gsm8k.read(data, "train")]
     reference = [" ".join(each.split()) for topic in topics.values() for each in topic.split("\n\n")]
     reference = [*dict.fromkeys(each for each in reference if len(each) > 150 and each.endswith("."))]
     for start in range(0, len(problems), 10):

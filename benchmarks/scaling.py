@@ -1,6 +1,5 @@
 """From 1,000 to 100,000 entries: replay, deposit and finding an example. DATA holds gsm8k_train.jsonl."""
 
-import json
 import random
 import re
 import tempfile
@@ -10,6 +9,7 @@ from pathlib import Path
 from statistics import median, quantiles
 
 from common import machine, parser, timed
+from learning import gsm8k
 
 from kvmemory import Memory, load_engine
 
@@ -21,7 +21,7 @@ def accept(task: str, solution: str) -> bool:
 
 
 def workloads(data: Path, rng: random.Random) -> dict[str, Callable[[], str]]:
-    questions = [json.loads(line)["question"] for line in (data / "gsm8k_train.jsonl").read_text().splitlines()]
+    questions = [each.task for each in gsm8k.read(data, "train")]
     sentences = [each for question in questions for each in re.split(r"(?<=[.?]) +", question)]
     words = sorted({word for each in sentences[:100] for word in re.findall(r"[a-z]{4,}", each)})[:200]
     return {

@@ -1,7 +1,7 @@
 """The only way into the store for what is certified here. The text is committed first, and its state follows."""
 
-import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from .entry import DAMAGED, FAILED, Entry, Repair
@@ -10,12 +10,13 @@ from .families.answering import consider
 from .keys import TOOL_KEY
 from .lookups import MISSING, is_looked_up
 from .model import Voice
-from .receipt import Receipt, expiry
+from .receipt import Receipt
 from .results import Deposit, sentence
 from .settings import Policy
 from .stamps import Freshness
 from .stats import Ledger
 from .store import Store
+from .store.sql import ReadOnly
 from .verdict import Identity, Verdict, Verifier, check
 
 
@@ -27,7 +28,7 @@ def keep(
     if cause := receipt.barred or _contradiction(receipt.request.stamps, verdict):
         return Deposit(verdict, None, f"not deposited: {cause}")
 
-    entry = receipt.entry(Identity.of(verifier), verdict)
+    entry = receipt.entry(Identity.of(verifier), verdict, store.now())
     entry, stale = _commit(store, entry, receipt.repairs, is_new=True)
     if stale:
         note = f"it is stale on arrival: {stale}"
@@ -65,20 +66,21 @@ def recertify(store: Store, entry: Entry, verifier: Verifier, named: Mapping[str
         if store.entries.get(entry.namespace, entry.id) is None:
             return Deposit(verdict, None, "not certified again: it was forgotten meanwhile")
         freshness.publish()
-        stale = renew(store, replace(entry, stamps=stamps, expires_at=expiry(ttl), ttl=ttl), identity, verdict)
+        stale = renew(store, replace(entry, stamps=stamps, expires_at=store.expiry(ttl), ttl=ttl), identity, verdict)
     return Deposit(verdict, entry.id, sentence(f"entry {entry.id} is certified again", stale and f"yet {stale}"))
 
 
 def renew(store: Store, entry: Entry, verifier: Identity, verdict: Verdict) -> str:
     """Records a new pass. The entry keeps its id, and so its state and what derives from it."""
     output = entry.output if verdict.output is None else verdict.output
-    stamps, now = {**entry.stamps, **(verdict.depends_on or {})}, time.time()
+    stamps, now = {**entry.stamps, **(verdict.depends_on or {})}, store.now()
     entry = replace(entry, verifier=verifier, checked=verdict.reason, output=output, stamps=stamps, ttl=entry.lifetime)
     return _commit(store, replace(entry, certified_at=now, withheld=None, imported_from=None), ())[1] or ""
 
 
 def discredit(store: Store, entry: Entry, verifier: Identity) -> None:
-    store.entries.withhold_solution(entry, f"{FAILED} by {verifier}")
+    with suppress(ReadOnly):
+        store.entries.withhold_solution(entry, f"{FAILED} by {verifier}")
 
 
 def supersede(store: Store, entry: Entry) -> None:

@@ -9,7 +9,9 @@ from .digest import digest
 from .engine.base import BLOCK_TOKENS, Engine, State
 from .errors import InputError, StoreError
 from .store import Store
-from .store.blocks import Block, DamagedBlock
+from .store.block_files import DamagedBlock
+from .store.block_rows import Block, Unreachable
+from .store.sql import ReadOnly
 from .store.states import BudgetSpent, Holder, Need
 
 logger = logging.getLogger("kvmemory")
@@ -47,6 +49,9 @@ class Shelf:
         except (DamagedBlock, InputError) as error:
             logger.warning("Stored state is damaged: %s", error)
             return Restored(state, seconds, "its stored state was damaged")
+        except Unreachable as error:
+            logger.warning("Stored state could not be fetched. %s", error)
+            return Restored(state, seconds, f"its state could not be fetched ({error})")
         return Restored(state, seconds, "" if len(state) == len(tokens) else "its state was not stored for this model")
 
     def save(self, owner: str, state: State, seconds_per_token: float) -> str:
@@ -67,8 +72,10 @@ class Shelf:
             self._store.states.hold(holder, list(chain), only=True)
             blocks.sweep()
         except StoreError as error:
-            if not (self._ahead and isinstance(error, BudgetSpent)):
+            if not (isinstance(error, ReadOnly) or (self._ahead and isinstance(error, BudgetSpent))):
                 logger.warning("The state of %s was not stored. %s", owner, error)
+            if isinstance(error, Unreachable | ReadOnly):
+                blocks.keep_copies(Block(name, state.export_block(index), 0.0) for index, name in enumerate(chain))
             self.failure = error
             return f"its state was not stored ({error})"
         return ""

@@ -43,13 +43,13 @@ def note_attempt(store: Store, journal: Journal, reply: Reply, *, passed: bool) 
     """
     example, candidates = reply.example, [*journal.examples, *journal.rested]
     is_greedy = plan(journal.attempt, journal.examples, 0)[1] is None
-    with suppress(StoreError):  # A tally is not worth an answer.
-        if example:
-            store.entries.served(example.id, passed=passed)
-        if is_greedy and example:
-            store.trials.add([(example.id, Tally(example.score == 1, passed, not passed))])
-        elif is_greedy and candidates:
-            store.trials.add((each, Tally(score == 1, 0, 0, passed, not passed)) for each, score in candidates)
+    if example:
+        tallies = [(example.id, Tally(example.score == 1, passed, not passed))]
+    else:
+        tallies = [(each, Tally(score == 1, 0, 0, passed, not passed)) for each, score in candidates]
+    if example or (is_greedy and tallies):
+        with suppress(StoreError):  # A tally is not worth an answer.
+            store.trials.note(tallies if is_greedy else (), example.id if example else None, passed)
 
 
 def _posterior(passes: int, failures: int) -> tuple[int, int]:

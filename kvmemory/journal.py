@@ -58,6 +58,8 @@ class Journal:
     made: list[Made] = field(default_factory=list)
     answer: Answer | None = None
     usage: Usage = field(default_factory=Usage)
+    # When the call's own ttl runs out. Like the calls' lifetimes, it is by the store's clock.
+    expires_at: float | None = None
 
     @property
     def last(self) -> Answer:
@@ -100,7 +102,7 @@ class Journal:
 
     def reading(self) -> Reading:
         """All that the episode rests on."""
-        total = Reading({**self.request.stamps, **self.live}, barred=self.barred)
+        total = Reading({**self.request.stamps, **self.live}, self.expires_at, self.barred)
         for each in self.made:
             total.absorb(each.reading)
         return total

@@ -7,7 +7,7 @@ starts the next with the same journal.
 import sys
 import time
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -29,6 +29,8 @@ from .settings import Policy, Settings
 from .stamps import Freshness
 from .stats import Ledger
 from .store import Store
+from .store.entries import Glance
+from .store.sql import ReadOnly
 from .tools.schemas import Tool
 from .tools.work import Issued, Made, Outcome
 from .unasked import answer_unasked
@@ -130,6 +132,7 @@ class Run:
 
     def unsettled(self) -> Result:
         """The result as it stands, with the id of the entry that `settle` is to make."""
+        self._start_ttl()
         self._spent()
         return result_of(self.journal, self._settings, *prospect(self.journal, self._settings))
 
@@ -145,6 +148,8 @@ class Run:
                 with self._storing():
                     freshness = self._freshness(made.step.stamps)
                     freshness.publish()
+                    if (expires_at := made.reading.expires_at) is not None:  # A tool knows only this machine's clock.
+                        made = replace(made, reading=replace(made.reading, expires_at=expires_at + self._store.skew()))
                     if made.step.failed:
                         made = replace(made, hint=find_repair(self._store, self._request, made.error_key, freshness))
             self.journal.made.append(made)
@@ -161,6 +166,7 @@ class Run:
     def settle(self) -> Result:
         """Deposits the answer if it passed, and counts the episode."""
         journal, verifier = self.journal, self._settings.verifier
+        self._start_ttl()
         answer, entry_id, fate = journal.last, None, prospect(journal, self._settings)[1]
         self._spent()
         if verifier is not None and answer.verdict and not journal.bypass:
@@ -168,8 +174,11 @@ class Run:
                 if self._voice is None and answer.logits_sha256:
                     self._voice = self._model.resume(self._store, self._request)
                 receipt = receipt_of(journal, self._settings)
-                kept = keep(self._store, receipt, verifier, answer.verdict, self._voice, self._policy)
-                entry_id, fate = kept.entry_id, kept.reason
+                try:
+                    kept = keep(self._store, receipt, verifier, answer.verdict, self._voice, self._policy)
+                    entry_id, fate = kept.entry_id, kept.reason
+                except ReadOnly:
+                    fate = "not deposited: this worker may only read the store"
         self._spent()
         result = result_of(journal, self._settings, entry_id, fate)
         if not journal.bypass:
@@ -182,13 +191,15 @@ class Run:
     def _recall(self, messages: Sequence[Json]) -> Result | None:
         journal, store, request, verifier = self.journal, self._store, self._request, self._settings.verifier
         journal.recalled = ""
-        if len(messages) == len(request.messages) and messages and messages[-1]["role"] == "user":  # Nothing has run.
+        has_not_begun = len(messages) == len(request.messages) and messages and messages[-1]["role"] == "user"
+        if has_not_begun and request.stamps:
             journal.request = self._request = request = replace(request, stamps=retaken(request.stamps))
         if journal.bypass:
             return None
         with self._storing():
-            freshness = self._freshness(request.stamps, None if verifier is None else Identity.of(verifier))
             journal.recalled = self._why_no_replay(messages)
+            glance = None if journal.recalled else store.glance(request.namespace, request.key)
+            freshness = self._freshness(request.stamps, None if verifier is None else Identity.of(verifier), glance)
             if not journal.recalled and (
                 found := answer_unasked(store, journal, self._settings, self._policy, freshness, self._spent)
             ):
@@ -196,7 +207,8 @@ class Run:
             # A call that is refused for its model or its length writes nothing.
             if self._speaker is None:
                 self._own_voice(messages).require_room(request)
-            store.require_writable()
+            with suppress(ReadOnly):
+                store.require_writable()
             freshness.publish()
             rested: list[tuple[str, float]] = []
             examples, no_example = ([], "") if self._part else find_examples(store, request, freshness, rested=rested)
@@ -286,9 +298,18 @@ class Run:
         self._clock = now
         return self.journal.usage
 
-    def _freshness(self, named: Mapping[str, str] | None = None, verifier: Identity | None = None) -> Freshness:
+    def _start_ttl(self) -> None:
+        if (ttl := self._settings.ttl) is not None:
+            self.journal.expires_at = time.time() + ttl
+            if not self.journal.bypass:
+                with self._storing(always=True):
+                    self.journal.expires_at = self._store.expiry(ttl)
+
+    def _freshness(
+        self, named: Mapping[str, str] | None = None, verifier: Identity | None = None, glance: Glance | None = None
+    ) -> Freshness:
         tools = [*self._tools.values()]
-        return Freshness(self._store, self._request.namespace, named, self.journal.live, tools, verifier)
+        return Freshness(self._store, self._request.namespace, named, self.journal.live, tools, verifier, glance)
 
     @contextmanager
     def _storing(self, always: bool = False) -> Iterator[None]:

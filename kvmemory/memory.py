@@ -27,7 +27,7 @@ from .lookups import is_looked_up, retaken
 from .loop import Run
 from .model import LazyModel
 from .recall import find_entry, find_examples, find_replay, standing
-from .receipt import Receipt, expiry
+from .receipt import Receipt
 from .request import Json, Request, Task, with_own_ids
 from .results import Deposit, Recall, Result, sentence
 from .settings import Extract, Policy, Settings
@@ -47,7 +47,7 @@ _BATCH = 50
 
 
 class Memory:
-    """Certified solutions in a folder, which is created on the first write. Safe across threads and processes."""
+    """Certified solutions in a folder, or in PostgreSQL for many machines. Safe across threads and processes."""
 
     def __init__(
         self,
@@ -63,11 +63,9 @@ class Memory:
         engine_options: Mapping[str, Any] | None = None,
     ) -> None:
         self._policy = Policy(families)
-        if blocks is not None:
-            raise InputError("This version has no object store. Leave out blocks.")
         self._namespace = inputs.name("The namespace", namespace)
         budget = None if disk_budget is None else min(inputs.whole("disk_budget", disk_budget, 0), 2**62)
-        self._store = Store(store, budget)
+        self._store = Store(store, budget, blocks)
         hosted = None if base_url is None and client is None else Hosted(model, base_url, client)
         self._model = LazyModel(model, hosted, engine_options)
         self._is_view = False
@@ -333,5 +331,5 @@ class Memory:
     def _keep(self, receipt: Receipt, verifier: Verifier, verdict: Verdict, ttl: float | None = None) -> Deposit:
         """With the state of this memory's own model, whoever found the solution."""
         voice = self._model.voice(self._store, receipt.request) if verdict and self._model.is_local else None
-        receipt = replace(receipt, expires_at=earliest(receipt.expires_at, expiry(ttl)))
+        receipt = replace(receipt, expires_at=earliest(receipt.expires_at, self._store.expiry(ttl)))
         return keep(self._store, receipt, verifier, verdict, voice, self._policy)

@@ -16,12 +16,20 @@ _SHAPES_SCORED = 32
 # A search passes over this many stale entries at most: of one shape and source, and in all.
 _OF_A_SHAPE = 1_000
 _PASSED_OVER = 2_500
+_NO_ENTRY = "no entry has this exact task"
 
 
 def find_replay(store: Store, request: Request, freshness: Freshness) -> tuple[Entry | None, str]:
     """The entry that answers this very task, and the reason. Its `withheld` is set if it awaits the call's verifier."""
     reason, awaiting = "", None
     with store.reading():
+        if glance := freshness.glance:
+            if (entry := glance.newest) is None:
+                return None, _NO_ENTRY
+            fits = not entry.no_replay and request.stamps.items() <= entry.stamps.items()
+            if fits and not freshness.why_withheld(entry):
+                return entry, f"entry {entry.id} has this exact task"
+            freshness.glance = None
         for entry in store.entries.with_key(request.key):
             if cause := freshness.why_withheld(entry):
                 reason = reason or f"entry {entry.id} is withheld: {cause}"
@@ -34,7 +42,7 @@ def find_replay(store: Store, request: Request, freshness: Freshness) -> tuple[E
                 reason = reason or f"entry {entry.id} was not certified under {missing[0][0]}={missing[0][1]}"
             else:
                 return entry, f"entry {entry.id} has this exact task"
-    return awaiting, reason or "no entry has this exact task"
+    return awaiting, reason or _NO_ENTRY
 
 
 def find_examples(

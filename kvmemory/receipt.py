@@ -2,7 +2,6 @@
 
 import json
 import reprlib
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -70,7 +69,7 @@ class Receipt:
     def _stamps(self, verdict: Verdict) -> dict[str, str]:
         return {**(verdict.depends_on or {}), **self.request.stamps}
 
-    def entry(self, verifier: Identity, verdict: Verdict) -> Entry:
+    def entry(self, verifier: Identity, verdict: Verdict, now: float) -> Entry:
         request = self.request
         return Entry(
             id=self.entry_id(verdict),
@@ -86,7 +85,7 @@ class Receipt:
             output=verdict.output,
             verifier=verifier,
             checked=verdict.reason,
-            certified_at=time.time(),
+            certified_at=now,
             expires_at=self.expires_at,
             stamps=self._stamps(verdict),
             source=self.source,
@@ -96,7 +95,3 @@ class Receipt:
             steps=self.steps,
             no_replay=self.no_replay or None,
         )
-
-
-def expiry(ttl: float | None) -> float | None:
-    return None if ttl is None else time.time() + ttl

@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 def dump(record: object) -> dict[str, Any]:
-    dumped: dict[str, Any] = json.loads(json.dumps(record, default=_fields))
+    dumped: dict[str, Any] = json.loads(_encode(record))
     return dumped
 
 
@@ -22,7 +22,15 @@ def load(kind: type[T], dumped: object) -> T:
 def _fields(record: Any) -> dict[str, Any]:
     if hasattr(record, "keys"):
         return dict(record)
-    return {each.name: getattr(record, each.name) for each in fields(record)}
+    return {name: getattr(record, name) for name in _names(record.__class__)}
+
+
+_encode = json.JSONEncoder(default=_fields).encode
+
+
+@cache
+def _names(kind: Any) -> list[str]:
+    return [each.name for each in fields(kind)]
 
 
 @cache

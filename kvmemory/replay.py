@@ -9,7 +9,8 @@ from .scopes import nested
 from .settings import Policy, Settings
 from .stamps import Freshness
 from .store import Store
-from .tools.declaring import Reading, tell
+from .store.sql import ReadOnly
+from .tools.declaring import Reading, inside_tool, tell
 from .verdict import Verdict, check
 
 
@@ -28,12 +29,15 @@ def replay(
     if policy.is_scored:
         return (entry, verdict), reason
     if verdict and entry.withheld:
-        with store.writing():
-            freshness.publish()
-            stored = store.entries.get(request.namespace, entry.id)
-            if not stored or stored.withheld or renew(store, stored, identity, verdict):
-                return None, reason
-            entry = store.entries.get(request.namespace, entry.id) or entry
+        try:
+            with store.writing():
+                freshness.publish()
+                stored = store.entries.get(request.namespace, entry.id)
+                if not stored or stored.withheld or renew(store, stored, identity, verdict):
+                    return None, reason
+                entry = store.entries.get(request.namespace, entry.id) or entry
+        except ReadOnly:
+            return None, reason
         reason = f"entry {entry.id} has this exact task, and is certified again by {identity}"
     if verdict:
         return (entry, verdict), reason
@@ -43,6 +47,8 @@ def replay(
     return None, f"entry {entry.id} {fate}: checked again, its verdict is {verdict}"
 
 
-def pass_on(entry: Entry) -> None:
+def pass_on(store: Store, entry: Entry) -> None:
     """A tool that was served this entry has read whatever the entry rests on."""
-    tell(Reading({key: each for key, each in entry.stamps.items() if not key.startswith(TOOL_KEY)}, entry.expires_at))
+    if inside_tool():
+        stamps = {key: each for key, each in entry.stamps.items() if not key.startswith(TOOL_KEY)}
+        tell(Reading(stamps, entry.expires_at and entry.expires_at - store.skew()))

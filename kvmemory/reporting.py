@@ -3,10 +3,9 @@
 from dataclasses import replace
 
 from .journal import Journal
-from .receipt import Receipt, expiry
+from .receipt import Receipt
 from .results import Result, sentence
 from .settings import Settings
-from .tools.declaring import earliest
 
 
 def receipt_of(journal: Journal, settings: Settings) -> Receipt:
@@ -14,7 +13,7 @@ def receipt_of(journal: Journal, settings: Settings) -> Receipt:
     return Receipt(
         request=replace(journal.request, stamps=reading.stamps),
         solution=answer.solution,
-        expires_at=earliest(reading.expires_at, expiry(settings.ttl)),
+        expires_at=reading.expires_at,
         steps=tuple(journal.shown_for(answer.solution) if extracts else journal.shown()),
         repairs=tuple(journal.repairs()),
         no_replay="it is extracted work" if extracts else journal.no_replay,

@@ -39,8 +39,8 @@ class Request:
             systems.append(messages.pop(0)["content"])
         if tools is not None and not (isinstance(tools, list | tuple) and all(isinstance(t, Mapping) for t in tools)):
             raise InputError(f"tools is {reprlib.repr(tools)}. Give a list of JSON schemas.")
-        system = normalise("\n\n".join(systems)) or None
-        return cls(namespace, system, tuple(plain("tools", tools or [])), tuple(messages), inputs.stamps(depends_on))
+        system, schemas = normalise("\n\n".join(systems)) or None, plain("tools", tools) if tools else ()
+        return cls(namespace, system, tuple(schemas), tuple(messages), inputs.stamps(depends_on))
 
     def checked(self) -> "Request":
         """One that was made without `of`, after the same checks."""

@@ -1,7 +1,8 @@
 """What Memory's methods return."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
+from operator import add, sub
 from typing import Any, Literal
 
 from .documents.document import Passage
@@ -22,10 +23,10 @@ class Usage:
     seconds: float = 0.0
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(*(mine + theirs for mine, theirs in zip(astuple(self), astuple(other), strict=True)))
+        return Usage(*map(add, vars(self).values(), vars(other).values()))
 
     def __sub__(self, other: "Usage") -> "Usage":
-        return self + Usage(*(-each for each in astuple(other)))
+        return Usage(*map(sub, vars(self).values(), vars(other).values()))
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
 """Decides whether an entry is fresh, and publishes the versions that a call names."""
 
 import logging
-import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from . import inputs
@@ -11,6 +11,8 @@ from .errors import StoreError
 from .keys import ENTRY_KEY, TOOL_KEY
 from .lookups import is_looked_up, look_up
 from .store import Store
+from .store.entries import Glance
+from .store.sql import ReadOnly
 from .tools.schemas import Tool
 from .verdict import Identity
 
@@ -37,8 +39,10 @@ class Freshness:
         live: Mapping[str, str] | None = None,
         tools: Sequence[Tool] = (),
         verifier: Identity | None = None,
+        glance: Glance | None = None,
     ) -> None:
-        self._store, self._namespace, self._began, self.verifier = store, namespace, time.time(), verifier
+        """What the `glance` has seen is not read again, until that is set to None."""
+        self._store, self._namespace, self.verifier, self.glance = store, namespace, verifier, glance
         self._live = {key: each for tool in tools if not tool.is_bare for key, each in tool.stamp.items()} | {
             **(live or {})
         }
@@ -47,30 +51,30 @@ class Freshness:
         }
         self._looked_up: set[str] = set()
         self._local: dict[str, str] = {}
-        versions = store.versions
         with store.reading():
             declared = verifier.stamps.items() if verifier else ()
-            claimed = {key: each for key, each in declared if each and versions.current(namespace, key)}
+            claimed = {key: each for key, each in declared if each and self._published(key)}
             claimed |= {key: each for key, each in (named or {}).items() if not is_looked_up(key)}
-            self._new = {key: each for key, each in claimed.items() if not versions.known(namespace, key, each)}
-            self._before = {key: versions.current(namespace, key) for key in self._new}
+            self._new = {key: each for key, each in claimed.items() if not self._is_known(key, each)}
+            self._before = {key: self._published(key) for key in self._new}
+            self._began = self._now() if self._new else 0.0
 
     def publish(self) -> None:
+        if not self._new and not self._live:
+            return
         with self._store.reading():
-            current = self._store.versions.current
-            changed = {
-                key: each for key, each in self._live.items() if current(self._namespace, key) not in (None, each)
-            }
+            changed = {key: each for key, each in self._live.items() if self._published(key) not in (None, each)}
         if not self._new and not changed:
             return
-        with self._store.writing():
+        # For a worker that may only read, they go on counting in this call alone.
+        with suppress(ReadOnly), self._store.writing():
             for key, version in self._new.items():
                 self._store.versions.publish_unless_overtaken(
                     self._namespace, key, version, self._began, self._before[key]
                 )
             for key, version in changed.items():
                 self._store.versions.publish(self._namespace, key, version)
-        self._new = {}
+            self._new, self.glance = {}, None
 
     def current(self, key: str) -> str | None:
         """Raises whatever looking it up raises."""
@@ -79,7 +83,7 @@ class Freshness:
         if document := self._store.documents.stamped(self._namespace, key):  # Whatever a caller has published.
             return document.version
         self._ask_tools(key)
-        return self._live.get(key) or self._new.get(key) or self._store.versions.current(self._namespace, key)
+        return self._live.get(key) or self._new.get(key) or self._published(key)
 
     def why_withheld(self, entry: Entry, findings: Findings | None = None) -> str | None:
         """Calls within one transaction may share `findings`, so that what they derive from is looked at once."""
@@ -114,7 +118,7 @@ class Freshness:
         return not self.why_withheld(replace(entry, verifier_stamps=declared))
 
     def why_stale(self, stamps: Mapping[str, str], expires_at: float | None) -> str | None:
-        if expires_at is not None and expires_at <= time.time():
+        if expires_at is not None and expires_at <= self._now():
             return "its ttl ran out"
         for key, version in stamps.items():
             try:
@@ -132,10 +136,22 @@ class Freshness:
         if cause := entry.withheld or self.why_stale(entry.stamps, entry.expires_at):
             return cause
         for key, version in entry.verifier_stamps.items():
-            current = self._new.get(key) or self._store.versions.current(self._namespace, key)
+            current = self._new.get(key) or self._published(key)
             if current not in (None, version):
                 return _stale(key, version, current)
         return None if entry.intact else DAMAGED
+
+    def _published(self, key: str) -> str | None:
+        if self.glance and self.glance.has(key):
+            return self.glance.versions.get(key)
+        return self._store.versions.current(self._namespace, key)
+
+    def _is_known(self, key: str, version: str) -> bool:
+        is_seen = self.glance is not None and self.glance.versions.get(key) == version
+        return is_seen or self._store.versions.known(self._namespace, key, version)
+
+    def _now(self) -> float:
+        return self.glance.now if self.glance else self._store.now()
 
     def _ask_tools(self, key: str) -> None:
         if key in self._live or key in self._looked_up or key.startswith((TOOL_KEY, ENTRY_KEY)):

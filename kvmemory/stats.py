@@ -3,7 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, fields
 from typing import get_args
 
 from .entry import Entry
@@ -103,11 +103,11 @@ class Ledger:
 
 
 def _counts(result: Result, saved_tokens: int, saved_seconds: float) -> dict[str, float]:
-    counts = RouteStats(
-        calls=1,
-        passed=int(bool(result.verdict)),
-        saved_tokens=saved_tokens,
-        saved_seconds=saved_seconds,
-        **asdict(result.usage),
-    )
-    return {f"{result.route}.{name}": value for name, value in asdict(counts).items()}
+    """By the fields of RouteStats."""
+    counts = {
+        "calls": 1,
+        "passed": int(bool(result.verdict)),
+        "saved_tokens": saved_tokens,
+        "saved_seconds": saved_seconds,
+    }
+    return {f"{result.route}.{name}": value for name, value in (counts | vars(result.usage)).items() if value}

@@ -6,7 +6,7 @@ from dataclasses import replace
 from .entry import Entry
 from .families.answering import Computed, compute
 from .journal import Journal
-from .receipt import Receipt, expiry
+from .receipt import Receipt
 from .replay import pass_on, replay
 from .results import Result, Usage, sentence
 from .settings import Policy, Settings
@@ -28,14 +28,16 @@ def answer_unasked(
         ledger.replayed(result := _replayed(journal, *found, spent()), found[0])
         entries = [found[0]]
     else:
+        freshness.glance = None  # What follows takes long enough for a version to change.
         computed, reason = compute(store, request, settings, policy, freshness)
         journal.recalled = sentence(journal.recalled, reason)
         if computed is None:
             return None
         freshness.publish()
-        ledger.computed(result := _computed(journal, settings, computed, spent()), entries := computed.evidence)
+        ledger.computed(result := _computed(journal, computed, store.expiry(settings.ttl), spent()), computed.evidence)
+        entries = computed.evidence
     for entry in () if journal.live else entries:  # Only this caller can look live stamps up.
-        pass_on(entry)
+        pass_on(store, entry)
     return result
 
 
@@ -45,7 +47,7 @@ def _replayed(journal: Journal, entry: Entry, verdict: Verdict, usage: Usage) ->
     return Result(entry.solution, output, "replay", verdict, entry.id, journal.recalled or "", None, usage, [], receipt)
 
 
-def _computed(journal: Journal, settings: Settings, found: Computed, usage: Usage) -> Result:
+def _computed(journal: Journal, found: Computed, expires_at: float | None, usage: Usage) -> Result:
     request = replace(journal.request, stamps=found.stamps | journal.reading().stamps)
     return Result(
         text=found.text,
@@ -56,6 +58,6 @@ def _computed(journal: Journal, settings: Settings, found: Computed, usage: Usag
         reason=journal.recalled or "",
         logits_sha256=None,
         usage=usage,
-        receipt=Receipt(request, found.text, earliest(found.expires_at, expiry(settings.ttl))).dumped(),
+        receipt=Receipt(request, found.text, earliest(found.expires_at, expires_at)).dumped(),
         evidence=[each.id for each in found.evidence],
     )

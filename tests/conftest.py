@@ -1,7 +1,9 @@
 import os
 
 import pytest
+import servers as script
 from endpoint import scripted, transformers_serve
+from fleets import Fleet
 from hypothesis import settings
 from support import SMOLLM, save_model
 
@@ -19,6 +21,9 @@ SLOW_FILES = [
     "tests/test_package.py",
     "tests/adapters/test_langchain_model.py",
     "tests/test_examples.py",
+    "tests/fleet/test_chaos.py",
+    "tests/fleet/test_outages.py",
+    "tests/store/test_machine.py",
     "tests/engine/test_exactness.py",
     "tests/engine/test_processors.py",
     "tests/memory/test_hosted.py",
@@ -31,6 +36,16 @@ SLOW_FILES = [
 ]
 
 
+def pytest_addoption(parser):
+    parser.addoption("--fleet", action="store_true", help="Fail, where the fleet's tests would be skipped.")
+
+
+def pytest_generate_tests(metafunc):
+    marks = {each.name for each in metafunc.definition.iter_markers()}
+    if "store" in metafunc.fixturenames and "conformance" in marks and "folder_only" not in marks:
+        metafunc.parametrize("store", ["folder", "fleet"], indirect=True)
+
+
 def pytest_collection_modifyitems(config, items):
     """With several workers the slow files start first, so that none is left to finish alone."""
     if hasattr(config, "workerinput"):
@@ -40,7 +55,7 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture(autouse=True)
 def no_settings_from_outside(monkeypatch):
-    for name in "KVMEMORY_STORE", "KVMEMORY_MODEL", "KVMEMORY_BASE_URL", "OPENAI_API_KEY":
+    for name in "KVMEMORY_STORE", "KVMEMORY_BLOCKS", "KVMEMORY_MODEL", "KVMEMORY_BASE_URL", "OPENAI_API_KEY":
         monkeypatch.delenv(name, raising=False)
 
 
@@ -78,9 +93,26 @@ def endpoint():
         yield server
 
 
+@pytest.fixture(scope="session")
+def servers(pytestconfig):
+    if missing := " and ".join(script.missing()):
+        (pytest.fail if pytestconfig.getoption("fleet") else pytest.skip)(
+            f"the fleet's tests need {missing}: python3 scripts/servers.py --install"
+        )
+    with script.running() as running:
+        yield running
+
+
 @pytest.fixture
-def store(tmp_path):
-    return tmp_path / "store"
+def fleet(servers, tmp_path, monkeypatch):
+    """A new store on the servers. Its bucket and this worker's cache are named in the environment."""
+    with Fleet.new(servers, tmp_path / "cache", monkeypatch) as fleet:
+        yield fleet
+
+
+@pytest.fixture
+def store(request, tmp_path):
+    return request.getfixturevalue("fleet") if getattr(request, "param", "") == "fleet" else tmp_path / "store"
 
 
 @pytest.fixture

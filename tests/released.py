@@ -1,11 +1,16 @@
-"""Writes the store and the export that are kept for a released format: `python tests/released.py FILE.tar.gz`."""
+"""Writes the store and the export that are kept for a released format: `python tests/released.py FILE.tar.gz`.
+
+With `--fleet` after that, and `scripts` on the PYTHONPATH, it is a fleet's dump and objects.
+"""
 
 import sys
 import tarfile
 import tempfile
 from pathlib import Path
 
+import pytest
 import shop
+from fleets import Fleet
 from kvmemory.adapters.agent import Agent
 from kvmemory.verifiers import AnswerKey, Program
 from support import Scripted, accept, save_model
@@ -33,7 +38,7 @@ def pinned_down(engine, *replies):
     return scripted
 
 
-def fill(store, engine):
+def fill(store, engine, export):
     with Memory(store, pinned_down(engine, call("Tea"), call("tea"), "3"), disk_budget=0) as memory:
         Agent(memory, tools=[price], verifier=accept).run("How much is tea?")
     with Memory(store, pinned_down(engine), disk_budget=10**6) as memory:
@@ -53,14 +58,25 @@ def fill(store, engine):
             for row in shop.CERTIFIED:
                 shop.certify(Memory(store), *row, system=system)
         shop.order(Memory(store), system="Be brief.", verifier=shop.keyed(0))
-        memory.export_archive(store.parent / "export.zip", state=True)
+        memory.export_archive(export, state=True)
+
+
+def fill_fleet(folder, engine):
+    import servers
+
+    with servers.running() as running, Fleet.new(running, folder.parent / "cache", pytest.MonkeyPatch()) as fleet:
+        fill(fleet, engine, folder / "export.zip")
+        fleet.back_up(folder)
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, tarfile.open(sys.argv[1], "w:gz") as archive:
-        fill(
-            store := Path(folder, "store"), load_engine(save_model(Path(folder, "model"), max_position_embeddings=4096))
-        )
+        engine, store = load_engine(save_model(Path(folder, "model"), max_position_embeddings=4096)), Path(folder, "s")
+        if "--fleet" in sys.argv:
+            store.mkdir()
+            fill_fleet(store, engine)
+        else:
+            fill(store, engine, export := Path(folder, "export.zip"))
+            export.rename(store / export.name)
         anonymous = {"uid": 0, "gid": 0, "uname": "", "gname": "", "mtime": 0, "deep": False}
-        for path, name in (store, "."), (store.parent / "export.zip", "export.zip"):
-            archive.add(path, name, filter=lambda member: member.replace(**anonymous))
+        archive.add(store, ".", filter=lambda member: member.replace(**anonymous))

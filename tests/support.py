@@ -10,6 +10,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from fleets import Fleet
 
 from kvmemory.engine.base import Engine, logits_sha256
 from kvmemory.sandbox.limits import obstacle
@@ -165,11 +166,15 @@ def python(code, *arguments, env=None, cwd=None):
 
 
 def block_files(store):
+    if isinstance(store, Fleet):
+        return {each: (each.read_bytes(), each.changed) for each in store.objects()}
     return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in Path(store).rglob("*.safetensors")}
 
 
 def snapshot(store):
     """Every row and every block of a store."""
+    if isinstance(store, Fleet):
+        return store.rows(), block_files(store)
     with closing(sqlite3.connect(Path(store, "memory.db"))) as db:
         tables = [name for (name,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
         return {name: db.execute(f"SELECT * FROM {name}").fetchall() for name in tables}, block_files(store)

@@ -4,7 +4,6 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import dataclass
 
 from ..errors import InputError
@@ -30,7 +29,7 @@ class Exported:
 def export(store: Store, namespace: str, path: str | os.PathLike[str], state: bool) -> Exported:
     store.require_existing()
     target = expand(path).resolve()
-    if store.folder.resolve() in target.parents or (target.exists() and not target.is_file()):
+    if store.holds(target) or (target.exists() and not target.is_file()):
         raise InputError(f"{os.fspath(path)} is inside the store, or is not a file. Give a file's path elsewhere.")
     if namespace not in store.namespaces():
         if target.exists():
@@ -39,8 +38,7 @@ def export(store: Store, namespace: str, path: str | os.PathLike[str], state: bo
             )
         logger.warning("The namespace %r is empty.", namespace)
     counts: Counter[str] = Counter()
-    # A connection of its own sees one moment, and keeps no other thread waiting.
-    with closing(Store(store.folder, None)) as own, container.writing(target, namespace) as writer:
+    with store.apart() as own, container.writing(target, namespace) as writer:
         with own.reading():
             writer.add_records(container.VERSIONS, own.versions.history(namespace))
             writer.add_records(container.ENTRIES, _entries(own, namespace, counts))

@@ -31,18 +31,19 @@ class Total(NamedTuple):
 @click.option(
     "--model", default="HuggingFaceTB/SmolLM2-360M-Instruct", show_default=True, help="A hub name or a folder."
 )
-@click.option("--store", help="An empty folder in which to keep the demo's store.  [default: a temporary one]")
+@click.option("--store", help="An empty store in which to keep the demo's entries.  [default: a temporary folder]")
+@options.blocks
 @click.option(
     "--kinds", type=click.IntRange(1, len(KINDS)), default=len(KINDS), show_default=True, help="Kinds of task."
 )
 @options.json_flag
-def demo(model: str, store: str | None, kinds: int, json: bool) -> None:
+def demo(model: str, store: str | None, blocks: str | None, kinds: int, json: bool) -> None:
     """Run a real model with and without memory. Programs that the model writes are run in the sandbox."""
     if store is None:
         store = click.get_current_context().with_resource(tempfile.TemporaryDirectory(prefix="kvmemory-demo-"))
     bare: list[Solved] = []
     deposited: list[Deposited] = []
-    for step in first_process(store, model, kinds):
+    for step in first_process(store, model, kinds, blocks):
         if isinstance(step, Solved):
             bare.append(step)
         else:
@@ -52,7 +53,7 @@ def demo(model: str, store: str | None, kinds: int, json: bool) -> None:
 
     spawn = multiprocessing.get_context("spawn")
     with working("A second process is at work"), ProcessPoolExecutor(1, spawn) as pool:
-        later = pool.submit(second_process, store, model, kinds).result()
+        later = pool.submit(second_process, store, model, kinds, blocks).result()
     totals = [
         _total(tasks, memory, [each for each in solved if each.repeat == repeat])
         for tasks, repeat in (("repeats", True), ("new instances", False))

@@ -20,7 +20,8 @@ from .solving import show_result
 
 
 @click.group()
-@click.option("--store", help="The store's folder.")
+@click.option("--store", help="The store's folder, or a PostgreSQL URL.")
+@options.blocks
 @click.option("--namespace", help="Whose documents these are.")
 @options.json_flag
 @click.pass_context

@@ -20,6 +20,7 @@ Command = Callable[..., None]
 # In the context's `meta`: the flags that were given before a subcommand's name.
 OF_GROUP = "kvmemory group flags"
 OF_ENGINE = "numerics", "device", "dtype"
+_OF_MEMORY = "store", "blocks", "model", "namespace", "base_url", "disk_budget"
 
 json_flag = click.option("--json", "json", is_flag=True, help="Print JSON.")
 base_url = click.option(
@@ -28,6 +29,7 @@ base_url = click.option(
     show_envvar=True,
     help="An OpenAI-compatible endpoint that serves --model. Its key is read from OPENAI_API_KEY.",
 )
+blocks = click.option("--blocks", metavar="S3_URL", help="Where a fleet keeps its state.  [env var: KVMEMORY_BLOCKS]")
 system = click.option("--system", help="The system prompt.")
 families = click.option(
     "--families",
@@ -63,15 +65,16 @@ def with_memory(command: Command) -> Command:
         show_default=True,
         envvar="KVMEMORY_STORE",
         show_envvar=True,
-        help="The store's folder.",
+        help="The store's folder, or a PostgreSQL URL.",
     )
+    @blocks
     @click.option("--namespace", default="default", show_default=True, help="Whose entries these are.")
     @json_flag
     @functools.wraps(command)
     def opened(**options: Any) -> None:
         options |= click.get_current_context().meta.get(OF_GROUP, {})
         engine = {name: value for name in OF_ENGINE if (value := options.pop(name, None))}
-        choices = {name: options.pop(name, None) for name in ("store", "model", "namespace", "base_url", "disk_budget")}
+        choices = {name: options.pop(name, None) for name in _OF_MEMORY}
         with Memory(**choices, families=options.pop("families", "verified"), engine_options=engine) as memory:
             command(memory, **options)
 

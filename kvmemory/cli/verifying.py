@@ -103,6 +103,7 @@ def _cell(row: Row, name: str) -> str:
 @with_choice
 @with_file
 @click.option("--store", expose_value=False, help="Accepted as on every subcommand. No store is opened.")
+@click.option("--blocks", expose_value=False, help="Accepted beside --store.")
 @options.json_flag
 def verify(task: str | None, solution: str | None, choice: Choice, rows: list[Row] | None, json: bool) -> None:
     """Try a verifier on TASK and SOLUTION, or on each row of a file. Stores nothing."""

@@ -68,14 +68,18 @@ def _solve(memory: Memory, instance: Instance, repeat: bool) -> Solved:
     return Solved(instance, repeat, result)
 
 
-def first_process(store: str, model: str, kinds: int) -> Iterator[Solved | Deposited]:
+def first_process(store: str, model: str, kinds: int, blocks: str | None = None) -> Iterator[Solved | Deposited]:
     """Tries two tasks of each kind bare, then deposits a solution to the first: the model's own if that passed."""
     verifier_for(KINDS[0].instances[0])  # A system that cannot isolate says so before the model is downloaded.
-    with Memory(store) as memory:
+    with Memory(store, blocks=blocks) as memory:
         if memory.stats().entries:
-            raise InputError(f"The store at {store} already has entries. Give the demo an empty folder, or none.")
+            raise InputError("The store already has entries. Give the demo an empty one, or none.")
     engine = load_engine(model)
-    with Memory(store, engine) as memory, tempfile.TemporaryDirectory() as scratch, Memory(scratch, engine) as bare:
+    with (
+        Memory(store, engine, blocks=blocks) as memory,
+        tempfile.TemporaryDirectory() as scratch,
+        Memory(scratch, engine) as bare,
+    ):
         for kind in KINDS[:kinds]:
             memory.set_version(*_stamp(kind.instances[0]).popitem())
         tries = []
@@ -96,10 +100,10 @@ def first_process(store: str, model: str, kinds: int) -> Iterator[Solved | Depos
                 yield Deposited(kind.name, kept.entry_id, "supplied", kept.reason)
 
 
-def second_process(store: str, model: str, kinds: int) -> Later:
+def second_process(store: str, model: str, kinds: int, blocks: str | None = None) -> Later:
     """Asks the same tasks with memory, proves the grafts, and changes one version."""
     firsts, news = zip(*(kind.instances[:2] for kind in KINDS[:kinds]), strict=True)
-    with Memory(store, model) as memory:
+    with Memory(store, model, blocks=blocks) as memory:
         solved = [_solve(memory, first, repeat=True) for first in firsts]
         comparisons = memory.audit([new.task for new in news], system=SYSTEM).comparisons
         solved += [_solve(memory, new, repeat=False) for new in news]

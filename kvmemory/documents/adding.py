@@ -1,6 +1,5 @@
 """Adds a document, or replaces the one of that name."""
 
-import time
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
@@ -34,7 +33,7 @@ def add_document(store: Store, namespace: str, name: str, text: str, path: str |
     name = checked_name(name)
     text = checked_text(name, text)
     parts = parts_of(namespace, name, text)
-    document = Document(name, sha256(text), len(text), len(parts), time.time(), path)
+    document = Document(name, sha256(text), len(text), len(parts), store.now(), path)
     terms = _new_terms(store, namespace, name, parts, {})  # Before the lock, as it is most of the work.
     with store.writing():
         if (old := store.documents.get(namespace, name)) and old.version == document.version:

@@ -17,6 +17,7 @@ from ..request import Request
 from ..results import Usage, sentence
 from ..settings import Settings
 from ..stamps import Freshness
+from ..store.states import Holder
 from ..verdict import check
 from .meters import Meter
 from .scores import Arm, Attempt, Scored, input_sha256
@@ -94,6 +95,7 @@ class Arms:
     def _build(self, request: Request, entry_id: str) -> None:
         model, entry = self._memory._model, self._store.entries.get(request.namespace, entry_id)
         if model.is_local and entry:
+            self._store.take_state(Holder(request.namespace, entry_id, model.engine("").fingerprint))
             work, _ = model.voice(self._store, request).keep_state(request, entry)
             if work.prefilled_tokens:
                 self._built[entry_id] = work

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -16,6 +15,7 @@ from ..files import write_whole
 from ..listed import Listed, naming_the_line, require_room
 from ..progress import working
 from ..settings import Settings
+from ..store import Store
 from ..verdict import Identity
 from .arms import Arms
 from .manifest import MANIFEST, REPORT, manifest_of
@@ -36,9 +36,13 @@ _MARKS = {REPORT: b'"setting"', MANIFEST: b'"kvmemory_manifest"', PAGE: b"<title
 
 
 def evaluate(memory: "Memory", tasks: Sequence[Listed], settings: Settings, arms: Sequence[Arm], out: Path) -> Report:
-    _require_free(out, memory._store.folder)
-    with tempfile.TemporaryDirectory(prefix="kvmemory-") as folder, closing(memory._store.copy(Path(folder))) as store:
-        copy, sample = memory._on(store), tasks[0].request
+    _require_free(out, memory._store)
+    sample = tasks[0].request
+    with (
+        tempfile.TemporaryDirectory(prefix="kvmemory-") as folder,
+        closing(memory._store.copy(Path(folder), sample.namespace)) as store,
+    ):
+        copy = memory._on(store)
         require_room(copy._model.voice(store, sample, "An evaluation runs the model"), tasks)
         setting, scorer = _setting(copy, tasks, settings, arms), Arms(copy, settings, arms, sample)
         for each in (warnings := _warnings(tasks, has_entries=bool(scorer.pool))):
@@ -70,8 +74,8 @@ def evaluate(memory: "Memory", tasks: Sequence[Listed], settings: Settings, arms
     return report
 
 
-def _require_free(out: Path, store: Path) -> None:
-    if Path(os.path.realpath(out)).is_relative_to(os.path.realpath(store)):
+def _require_free(out: Path, store: Store) -> None:
+    if store.holds(out):
         raise InputError(f"{out} is inside the store, which an evaluation leaves unchanged. Give another --out.")
     for name, mark in _MARKS.items():
         with _writing(out), suppress(FileNotFoundError), (out / name).open("rb") as file:

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from ..entry import Entry
@@ -12,6 +13,7 @@ from ..scopes import nested
 from ..settings import Policy, Settings
 from ..stamps import Freshness
 from ..store import Store
+from ..store.sql import ReadOnly
 from ..tools.declaring import earliest
 from ..verdict import Identity, Verdict, Verifier, check
 from .family import Lifted
@@ -64,7 +66,8 @@ def compute(
     keeper = Keeper(store, request.namespace, instance.wording, freshness)
     try:
         if (now := keeper.standing()).unseen and store.families.has_instances(instance.wording, LEAST_INSTANCES):
-            keeper.update(now, limits_of(settings.verifier))
+            with suppress(ReadOnly):
+                keeper.update(now, limits_of(settings.verifier))
             now = keeper.standing()
         if (lifted := now.lifted) is None:
             return None, ""
@@ -83,7 +86,8 @@ def compute(
             f"family {lifted.id} has this wording, {named}", "it is unchecked" * (verdict is None)
         )
     if verdict.status == "fail":
-        store.families.retire(instance.wording, lifted.id, f"an answer failed its check by {freshness.verifier}")
+        with suppress(ReadOnly):
+            store.families.retire(instance.wording, lifted.id, f"an answer failed its check by {freshness.verifier}")
         return None, f"family {lifted.id} is now retired: the verdict on its answer is {verdict}"
     return None, f"family {lifted.id} is passed over: the verdict on its answer is {verdict}"
 

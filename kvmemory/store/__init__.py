@@ -1,28 +1,29 @@
-"""Records in SQLite and state in a folder of blocks. Knows nothing of what the tensors mean."""
+"""Records in a database, and state in blocks beside it. Knows nothing of what the tensors mean."""
 
 import logging
 import os
-import re
 import secrets
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..errors import InputError, StoreError
-from ..files import expand
+from ..errors import InputError, StoreError, missing_extra
 from ..keys import DOCUMENT_KEY, ENTRY_KEY
-from .blocks import Blocks
+from .block_rows import Blocks
+from .blocks import FolderBlocks
 from .checking import Check, check
 from .counters import Counters
 from .database import Database
 from .documents import Documents
-from .entries import Entries
+from .entries import Entries, Glance
 from .families import Families
 from .folder import BLOCKS
+from .location import BLOCKS_VARIABLE, folder_at, is_fleet
 from .repairs import Repairs
 from .shapes import Shapes
-from .states import States
+from .sql import Records, now
+from .states import Holder, Need, States
 from .trials import Trials
 from .versions import Versions
 
@@ -37,14 +38,27 @@ class Erased:
 
 
 class Store:
-    def __init__(self, location: str | os.PathLike[str], disk_budget: int | None) -> None:
-        if not isinstance(location, str | os.PathLike) or not os.fspath(location).strip() or "\0" in str(location):
-            raise InputError(f"The store is {location!r}. Give the path of a folder.")
-        if scheme := re.match(r"[\w+]{2,}://", str(location)):  # The rest of a URL may hold a password.
-            raise InputError(f"This version cannot keep a store at a {scheme[0]} URL. Give the path of a folder.")
-        self.folder = expand(location).absolute()
-        self._database = Database(self.folder)
+    """A folder with SQLite, or a fleet's PostgreSQL and bucket."""
+
+    def __init__(self, location: str | os.PathLike[str], disk_budget: int | None, blocks: str | None = None) -> None:
+        # None for a fleet's.
+        self.folder = None if is_fleet(location) else folder_at(location)
+        self._database: Records
+        self.blocks: Blocks
+        self._glance: Callable[[str, str], Glance | None] | None = None
+        if self.folder is None:
+            self._join_fleet(str(location), disk_budget, blocks)
+        elif blocks is not None:
+            raise InputError(
+                "A folder store keeps its own blocks. Leave out blocks, or give a PostgreSQL URL as the store."
+            )
+        else:
+            self._database = Database(self.folder)
+            self.states = States(self._database, disk_budget)
+            self.blocks = FolderBlocks(self._database, self.states, self.folder / BLOCKS)
         self._outage: dict[str, object] = {}
+        # The store that this is a copy of, if state is to be taken from there.
+        self._origin: Store | None = None
         self.shapes = Shapes(self._database)
         self.entries = Entries(self._database, self.shapes)
         self.families = Families(self._database)
@@ -52,9 +66,44 @@ class Store:
         self.documents = Documents(self._database)
         self.versions = Versions(self._database)
         self.repairs = Repairs(self._database)
-        self.counters = Counters(self._database)
-        self.states = States(self._database, disk_budget)
-        self.blocks = Blocks(self._database, self.folder / BLOCKS, self.states)
+        self.counters = Counters(self._database, paced=self.folder is None)
+
+    def _join_fleet(self, url: str, disk_budget: int | None, blocks: str | None) -> None:
+        try:
+            from .fleet.address import Address
+            from .fleet.blocks import FleetBlocks
+            from .fleet.bucket import Bucket
+            from .fleet.database import FleetDatabase
+            from .fleet.glancing import Glances
+        except ImportError as error:
+            raise StoreError(missing_extra("A store in PostgreSQL", "fleet", error)) from None
+        blocks = os.environ.get(BLOCKS_VARIABLE) or None if blocks is None else blocks
+        self._database = database = FleetDatabase(Address.of(url))
+        self.states = States(database, disk_budget)
+        self.blocks = FleetBlocks(database, self.states, None if blocks is None else Bucket(blocks))
+        self._glance = Glances(database).take
+
+    def glance(self, namespace: str, key: str) -> Glance | None:
+        """Only where a round trip is dear, and outside a transaction."""
+        return self._glance(namespace, key) if self._glance else None
+
+    def now(self) -> float:
+        return now(self._database)
+
+    def skew(self) -> float:
+        """By how many seconds its clock, which decides every lifetime, is ahead of this machine's."""
+        return self._database.skew()
+
+    def expiry(self, ttl: float | None) -> float | None:
+        return None if ttl is None else self.now() + ttl
+
+    def holds(self, path: Path) -> bool:
+        """Whether that is inside its folder."""
+        return self.folder is not None and Path(os.path.realpath(path)).is_relative_to(os.path.realpath(self.folder))
+
+    def apart(self) -> AbstractContextManager["Store"]:
+        """For a long read, which then keeps no other thread waiting."""
+        return nullcontext(self) if self.folder is None else closing(Store(self.folder, None))
 
     def reading(self) -> AbstractContextManager[object]:
         """Everything read inside sees one moment."""
@@ -72,7 +121,8 @@ class Store:
     def announce_budget(self) -> None:
         """For a memory that was given a budget, and has written nothing."""
         with suppress(StoreError):
-            if self.states.is_budget_new and self._database.exists():
+            if self.states.is_budget_new:
+                self.require_existing()
                 self.require_writable()
 
     def hold_budget(self) -> None:
@@ -86,12 +136,15 @@ class Store:
             logger.warning("No state could be evicted. %s", error)
 
     def require_writable(self) -> None:
-        with self.writing():
-            self._outage.clear()
+        if self.states.is_budget_new:
+            with self.writing():
+                pass
+        else:
+            self._database.require_writable()
+        self._outage.clear()
 
     def require_existing(self) -> None:
-        if not self._database.exists():
-            raise StoreError(f"There is no store at {self.folder}. Check the path.")
+        self._database.require_existing()
 
     def warn_once(self, error: StoreError) -> None:
         """For a caller that goes on without the store. It is silent until the store has been writable again."""
@@ -106,21 +159,25 @@ class Store:
             return sorted(name for (name,) in db.execute(query))
 
     def size(self) -> int:
-        """The bytes of all its files."""
-        total = 0
-        for path in self.folder.rglob("*"):
-            with suppress(OSError):
-                total += path.lstat().st_size if path.is_file() else 0
-        return total
+        return self._database.size()
 
-    def copy(self, folder: Path) -> "Store":
-        """For a trial run. This store is not written to, or even migrated, and its blocks are only linked."""
-        self._database.copy_to(folder)
-        for path in (self.folder / BLOCKS).glob("*/*.safetensors"):
-            (link := folder / path.relative_to(self.folder)).parent.mkdir(parents=True, exist_ok=True)
-            with suppress(OSError):  # Without links, the state is computed again.
-                link.symlink_to(path)
-        return Store(folder, None)
+    def copy(self, folder: Path, namespace: str) -> "Store":
+        """For a trial run in that namespace. This store is not written to, and a folder is not even migrated."""
+        self._database.copy_to(folder, namespace)
+        copy = Store(folder, None)
+        if isinstance(self.blocks, FolderBlocks):
+            self.blocks.link_into(folder / BLOCKS)
+        else:
+            copy._origin = self
+        return copy
+
+    def take_state(self, holder: Holder) -> None:
+        """For a fleet's copy, which starts with no blocks. What cannot be had is left to be computed."""
+        if self._origin and not self.states.blocks_of(holder):
+            with suppress(StoreError):
+                for name in self._origin.states.blocks_of(holder):
+                    if found := self._origin.blocks.bytes_of(name):
+                        self.blocks.write_bytes(holder, name, *found, Need())
 
     def forget(self, namespace: str, entry_id: str) -> list[str]:
         if self.entries.get(namespace, entry_id) is None:
@@ -150,11 +207,12 @@ class Store:
             self.finish_erasing()
             return Erased(namespace, 0, 0)
         # Its name and its stamps are in tables of which only rewriting the file leaves no trace.
-        with self._erasing(compact=True), self._database.writing() as db:
+        with self._erasing(compact=True), self._database.in_bulk(), self._database.writing() as db:
             self.entries.erase(entries := self.entries.ids(namespace))
             self.documents.erase(namespace, names := [each.name for each in self.documents.all(namespace)])
-            for table in "versions", "counters", "vain_efforts":
-                db.execute(f"DELETE FROM {table} WHERE namespace = ?", [namespace])
+            for table in "versions", "vain_efforts":
+                db.execute(f"DELETE FROM {table} WHERE namespace == ?", [namespace])
+            self.counters.erase(namespace)
         return Erased(namespace, len(entries), len(names))
 
     def compact(self) -> None:
@@ -167,8 +225,8 @@ class Store:
         return check(self, self._database, repair)
 
     def close(self) -> None:
-        self.counters.settle()
-        self.blocks.cache.clear()
+        self.counters.flush()
+        self.blocks.close()
         self._database.close()
 
     def finish_erasing(self, compact: bool = False) -> None:
@@ -176,7 +234,7 @@ class Store:
         with self._database.reading() as db:
             (owed,) = db.execute("SELECT owed FROM disk").fetchone()
         try:
-            self.blocks.sweep()
+            self.blocks.erase_dropped()
             if owed or compact:
                 self._database.scrub(compact or owed.startswith("compacting"))
                 with self._database.writing(durable=False) as db:

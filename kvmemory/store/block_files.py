@@ -1,7 +1,7 @@
 """Reads a block's file into memory that the engine can use as it is."""
 
 from collections.abc import Mapping
-from io import BytesIO
+from io import BufferedIOBase, BytesIO
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -26,21 +26,25 @@ class DamagedBlock(Exception):
 
 
 def read_tensors(path: Path, checksum: str, size: int) -> Tensors:
-    """Read-only views of one checked copy. A mapping would be quicker, but could change after it was checked."""
-    found = xxh3_128()
     try:
         with path.open("rb") as file:
-            # The file is placed so that its tensors, and not its header, start on a cache line.
-            header = 8 + int.from_bytes(file.peek(8)[:8], "little")
-            data = borrow(size + _ALIGNMENT)[-header % _ALIGNMENT :][:size]
-            for start in range(0, size, _PIECE_BYTES):
-                piece = data[start : start + _PIECE_BYTES].data
-                found.update(piece[: file.readinto(piece)])
-            found.update(file.read(1))
+            return tensors_in(file, str(path), checksum, size)
     except OSError as error:
         raise DamagedBlock(f"{path}: {error.strerror}") from error
+
+
+def tensors_in(file: BufferedIOBase, origin: str, checksum: str, size: int) -> Tensors:
+    """Read-only views of one checked copy. A mapping would be quicker, but could change after it was checked."""
+    found, header = xxh3_128(), 8 + int.from_bytes(file.read(8), "little")
+    file.seek(0)
+    # The file is placed so that its tensors, and not its header, start on a cache line.
+    data = borrow(size + _ALIGNMENT)[-header % _ALIGNMENT :][:size]
+    for start in range(0, size, _PIECE_BYTES):
+        piece = data[start : start + _PIECE_BYTES].data
+        found.update(piece[: file.readinto(piece)])
+    found.update(file.read(1))
     if found.hexdigest() != checksum:
-        raise DamagedBlock(f"{path} does not match its checksum")
+        raise DamagedBlock(f"{origin} does not match its checksum")
     data.flags.writeable = False
     return MappingProxyType(
         {

@@ -1,4 +1,4 @@
-"""State as safetensors files. A block's checksum is kept in its row, so a swapped file is caught like a damaged one.
+"""A folder's blocks, as safetensors files.
 
 A file gets its name, and loses it, only under the database's write lock. Whoever holds that lock therefore knows that
 a file without a row is of no use to anyone.
@@ -8,21 +8,16 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
-import safetensors.numpy
 from xxhash import xxh3_128_hexdigest as checksum
 
 from ..errors import StoreError
 from ..files import settled_identity, staged, write_whole
-from .block_files import DamagedBlock, Tensors, read_tensors
-from .cache import Cache
-from .database import Database
+from .block_files import DamagedBlock, read_tensors
+from .block_rows import Block, Blocks, Row
+from .sql import Records
 from .states import Holder, Need, States
-
-__all__ = ["Block", "Blocks", "DamagedBlock"]
 
 logger = logging.getLogger("kvmemory")
 
@@ -33,38 +28,20 @@ _MOST_READERS = 8
 _SWEPT_AT_ONCE = 2_000
 
 
-@dataclass(frozen=True)
-class Block:
-    name: str
-    tensors: Tensors
-    # What it took to compute.
-    seconds: float
-
-
-class Row(NamedTuple):
-    checksum: str
-    size: int
-    seconds: float
-
-
-class Blocks:
-    def __init__(self, database: Database, folder: Path, states: States) -> None:
-        self._database, self._folder, self._states = database, folder, states
-        self.cache: Cache[Tensors] = Cache()
+class FolderBlocks(Blocks):
+    def __init__(self, database: Records, states: States, folder: Path) -> None:
+        super().__init__(database, states)
+        self._folder = folder
 
     def read(self, names: Sequence[str], threads: int = 1, *, from_disk: bool = False) -> Iterator[Block]:
-        """The blocks in order, up to the first that is not stored. Raises on coming to a damaged one.
-
-        A block comes from RAM only if it still has its row and its file is untouched, whichever process has been at
-        work. Its tensors are read-only, as they are shared.
-        """
+        """A block comes from RAM only if its file is untouched, whichever process has been at work."""
         rows = self._rows(names)
         paths = {name: self._path(name) for name in rows}
         stamps = {name: (row.checksum, settled_identity(paths[name])) for name, row in rows.items()}
         found = {name: None if from_disk else self.cache.get(name, stamps[name]) for name in rows}
         wanted = [name for name, tensors in found.items() if tensors is None]
         readers = min(threads, _MOST_READERS, sum(rows[name].size for name in wanted) // _BYTES_A_READER)
-        damage: dict[str, DamagedBlock] = {}
+        damage: dict[str, Exception] = {}
 
         def load(name: str) -> None:
             self.cache.discard(name)
@@ -74,37 +51,21 @@ class Blocks:
                 damage[name] = error
 
         _for_each(load, wanted, readers)
-        # Backwards, so that the start of a chain, without which the rest is useless, is the last to be dropped.
-        for name, tensors in reversed(found.items()):
-            if tensors is not None and stamps[name][1]:
-                self.cache.keep(name, stamps[name], tensors, rows[name].size)
-        for name, tensors in found.items():
-            if tensors is None:
-                if self._rows([name]):  # Else it was evicted meanwhile.
-                    raise damage[name]
-                return
-            yield Block(name, tensors, rows[name].seconds)
+        yield from self._in_order(rows, found, {name: each for name, each in stamps.items() if each[1]}, damage)
 
     def has(self, names: Sequence[str]) -> bool:
-        """Whether each has its row and a file. The files are not read."""
         return len(self._rows(names)) == len(names) and all(self._path(name).exists() for name in names)
 
     def bytes_of(self, name: str) -> tuple[bytes, float] | None:
-        """The file's contents and what they took to compute. None unless it is stored and sound."""
         for row in self._rows([name]).values():
             with suppress(OSError), self._path(name).open("rb") as file:
                 if checksum(data := file.read(row.size + 1)) == row.checksum:
                     return data, row.seconds
         return None
 
-    def write(self, holder: Holder, block: Block, need: Need) -> bool:
-        """Stores the block for a holder, unless it is there and sound. False if the holder is gone."""
-        return self.write_bytes(holder, block.name, safetensors.numpy.save(dict(block.tensors)), block.seconds, need)
-
     def write_bytes(
         self, holder: Holder, name: str, data: bytes, seconds: float, need: Need, *, replace: bool = True
     ) -> bool:
-        """Without `replace`, a sound block of that name stays even if it has other bytes."""
         path, row = self._path(name), Row(checksum(data), len(data), seconds)
         if (stored := self.bytes_of(name)) and (stored[0] == data or not replace) and self._share(holder, name):
             return True
@@ -123,7 +84,7 @@ class Blocks:
                 except FileNotFoundError:  # It was collected as a stray.
                     write_whole(path, data)
                 renew = "ON CONFLICT (name) DO UPDATE SET checksum = excluded.checksum, size = excluded.size"
-                db.execute(f"INSERT INTO blocks VALUES (?, ?, ?, ?) {renew}", [name, *row])
+                db.execute(f"INSERT INTO blocks VALUES (?, ?, ?, ?) {renew}", [name, *row[:3]])
                 self._states.hold(holder, [name])
         except OSError as error:
             raise StoreError(f"Cannot write to {self._folder}: {error.strerror}. Check the disk.") from error
@@ -131,15 +92,10 @@ class Blocks:
         return True
 
     def share(self, holder: Holder, name: str) -> bool:
-        """Gives the holder a block that is known to be sound, without its bytes. False if it has to be written."""
         row = self._rows([name]).get(name)
         if row is None or self.cache.get(name, (row.checksum, settled_identity(self._path(name)))) is None:
             return False
         return self._share(holder, name)
-
-    def names(self) -> list[str]:
-        with self._database.reading() as db:
-            return [name for (name,) in db.execute("SELECT name FROM blocks")]
 
     def is_damaged(self, name: str) -> bool:
         if self.bytes_of(name) is not None:
@@ -147,24 +103,16 @@ class Blocks:
         with self._database.writing(durable=False):  # It may have been evicted or written again just then.
             return bool(self._rows([name])) and self.bytes_of(name) is None
 
-    def drop(self, name: str) -> None:
-        """Whoever holds it."""
-        with self._database.writing(durable=False) as db:
-            db.execute("DELETE FROM state_blocks WHERE block = ?", [name])
-            db.execute("DELETE FROM blocks WHERE name = ?", [name])
-
     def sweep(self) -> None:
-        """Removes the files of dropped blocks. They are listed in the database, so a crash only puts that off."""
         while self._dropped():
             with self._database.writing(durable=False) as db:
                 names = self._dropped()
                 for name in names:
                     self.cache.discard(name)
                     _remove(self._path(name))
-                db.conn.executemany("DELETE FROM dropped_blocks WHERE name = ?", zip(names))
+                db.execute_many("DELETE FROM dropped_blocks WHERE name = ?", zip(names))
 
     def remove_strays(self) -> int:
-        """Removes the files that killed writers left, and counts them."""
         removed = 0
         for folder in self._folder.glob("[0-9a-f][0-9a-f]/"):
             with self._database.writing(durable=False):
@@ -173,33 +121,18 @@ class Blocks:
                         removed += _remove(path)
         return removed
 
+    def require_reachable(self) -> None:
+        """They are beside the database."""
+
+    def link_into(self, folder: Path) -> None:
+        for path in self._folder.glob("*/*.safetensors"):
+            (link := folder / path.relative_to(self._folder)).parent.mkdir(parents=True, exist_ok=True)
+            with suppress(OSError):  # Without links, the state is computed again.
+                link.symlink_to(path)
+
     def _dropped(self) -> list[str]:
         with self._database.reading() as db:
             return [name for (name,) in db.execute("SELECT name FROM dropped_blocks LIMIT ?", [_SWEPT_AT_ONCE])]
-
-    def _share(self, holder: Holder, name: str) -> bool:
-        with self._database.writing(durable=False):
-            return bool(self._rows([name])) and self._states.hold(holder, [name]) is not None
-
-    def _admit(self, holder: Holder, name: str, row: Row, need: Need) -> bool:
-        with self._database.writing(durable=False):
-            if self._states.hold(holder, [name]) is None:
-                return False
-            if (growth := row.size - sum(old.size for old in self._rows([name]).values())) > 0:
-                self._states.make_room(growth, holder, need)
-            return True
-
-    def _rows(self, names: Sequence[str]) -> dict[str, Row]:
-        rows = {}
-        with self._database.reading() as db:
-            for index, name in enumerate(names):
-                row = db.execute("SELECT checksum, size, seconds FROM blocks WHERE name = ?", [name]).fetchone()
-                if row is None:
-                    for gone in names[index:]:
-                        self.cache.discard(gone)
-                    break
-                rows[name] = Row(*row)
-        return rows
 
     def _path(self, name: str) -> Path:
         return self._folder / name[:2] / f"{name}.safetensors"

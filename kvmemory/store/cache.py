@@ -15,14 +15,18 @@ _DEFAULT_CAP = 256 * 2**20
 Value = TypeVar("Value")
 
 
+def cap_of(variable: str, default: int) -> int:
+    setting = os.environ.get(variable) or str(default)
+    if not setting.strip().isdecimal():
+        raise InputError(f"{variable} is {setting!r}. Give a whole number of bytes, or 0 for no cache.")
+    return int(setting)
+
+
 class Cache(Generic[Value]):
     """A value is served only under the stamp that it was kept with, so the caller decides what makes it current."""
 
     def __init__(self) -> None:
-        setting = os.environ.get(CAP_VARIABLE) or str(_DEFAULT_CAP)
-        if not setting.strip().isdecimal():
-            raise InputError(f"{CAP_VARIABLE} is {setting!r}. Give a whole number of bytes, or 0 for no cache.")
-        self._cap = int(setting)
+        self._cap = cap_of(CAP_VARIABLE, _DEFAULT_CAP)
         self.renew()
         renew_in_children(self)
 
@@ -44,6 +48,10 @@ class Cache(Generic[Value]):
                 self.size += size
             while self.size > self._cap:
                 self._drop(next(iter(self._kept)))
+
+    def names(self) -> list[str]:
+        with self._lock:
+            return list(self._kept)
 
     def discard(self, name: str) -> None:
         with self._lock:

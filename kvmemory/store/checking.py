@@ -1,15 +1,12 @@
 """Finds damage in a store, and repairs all that is derived: state, the indexes and the count of bytes."""
 
-import sqlite3
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ..errors import StoreError
 from ..progress import working
 from . import texts
-from .database import Database
+from .sql import Records
 
 if TYPE_CHECKING:
     from . import Store
@@ -34,36 +31,22 @@ class Check:
         return all(each.repaired for each in self.problems)
 
 
-def check(store: "Store", database: Database, repair: bool) -> Check:
-    problems = [*_tables(database, repair), *_text(store, database, repair), *_indexes(store, repair)]
-    problems += _state(store, database, repair)
+def check(store: "Store", database: Records, repair: bool) -> Check:
+    store.blocks.require_reachable()
+    problems = [Problem(f"a database index is damaged ({fault})", repair)] if (fault := database.mend(repair)) else []
+    problems += [*_text(store, database, repair), *_indexes(store, repair), *_state(store, database, repair)]
+    counts = ", ".join(f"(SELECT count(*) FROM {table})" for table in ("entries", "parts", "blocks"))
     with database.reading() as db:
-        return Check(db.table("entries").count, db.table("parts").count, db.table("blocks").count, problems)
+        entries, parts, blocks = db.execute(f"SELECT {counts}").fetchone()
+    return Check(entries, parts, blocks, problems)
 
 
-def _tables(database: Database, repair: bool) -> Iterator[Problem]:
-    def faults() -> list[str]:
+def _text(store: "Store", database: Records, repair: bool) -> Iterator[Problem]:
+    def damaged(text: str, rest: str) -> list[list[str]]:
         with database.reading() as db:
-            return [each for (each,) in db.execute("PRAGMA integrity_check") if each != "ok"]
-
-    if not (found := faults()):
-        return
-    # SQLite can rebuild its own indexes from their tables. That is tried, and undone unless it mends everything.
-    with database.writing() as db:
-        with suppress(sqlite3.IntegrityError):
-            db.execute("REINDEX")
-        if left := faults():
-            cause = left[0].rpartition("\n")[2]
-            raise StoreError(f"The database is damaged ({cause}). Restore it from a backup, or import an export.")
-        if not repair:
-            db.rollback()
-    yield Problem(f"a database index is damaged ({found[0]})", repair)
-
-
-def _text(store: "Store", database: Database, repair: bool) -> Iterator[Problem]:
-    def damaged(query: str) -> list[list[str]]:
-        with database.reading() as db:
-            return [row for text, *row in db.execute(query) if texts.get(db, text) is None]
+            return [
+                row for body, *row in db.stream(f"SELECT {texts.body_of(text)}, {rest}") if texts.parse(body) is None
+            ]
 
     with database.reading() as db:
         entries = db.execute("SELECT namespace, id FROM entries").fetchall()
@@ -71,21 +54,21 @@ def _text(store: "Store", database: Database, repair: bool) -> Iterator[Problem]
         if (entry := store.entries.get(namespace, entry_id)) and not entry.intact:
             advice = "so it is withheld: deposit or import it again, or forget it"
             yield Problem(f"entry {entry_id} in namespace {namespace!r} is damaged, {advice}", False)
-    parts = "SELECT text, namespace, name, line FROM parts CROSS JOIN documents ON documents.number = document"
-    for namespace, name, line in damaged(parts):
+    parts = "namespace, name, line FROM parts CROSS JOIN documents ON documents.number = document"
+    for namespace, name, line in damaged("text", parts):
         advice = "so that part is passed over: add the document again"
         yield Problem(f"the document {name!r} in namespace {namespace!r} is damaged from line {line}, {advice}", False)
-    for entry_id, number in damaged("SELECT text, entry_id, number FROM repairs"):
+    for entry_id, number in damaged("text", "entry_id, number FROM repairs"):
         if repair:
             with database.writing() as db:
                 db.execute("DELETE FROM repairs WHERE number = ? AND entry_id = ?", [number, entry_id])
         yield Problem(f"a corrected tool call of entry {entry_id} is damaged", repair)
-    for namespace, wording in damaged("SELECT text, namespace, wording FROM families"):
+    for namespace, wording in damaged("text", "namespace, wording FROM families"):
         if repair:
             store.families.drop(wording)
         yield Problem(f"a family in namespace {namespace!r} is damaged, so it is to be found again", repair)
-    shapes = "SELECT shapes.text, namespace, id FROM entries LEFT JOIN shapes ON shapes.number = shape"
-    for namespace, entry_id in damaged(shapes):
+    shapes = "namespace, id FROM entries LEFT JOIN shapes ON shapes.number = shape"
+    for namespace, entry_id in damaged("shapes.text", shapes):
         yield Problem(
             f"the search terms of entry {entry_id} are damaged", repair and store.entries.reshape(namespace, entry_id)
         )
@@ -102,7 +85,7 @@ def _indexes(store: "Store", repair: bool) -> Iterator[Problem]:
             yield Problem(f"the search index of {name} is damaged", repair)
 
 
-def _state(store: "Store", database: Database, repair: bool) -> Iterator[Problem]:
+def _state(store: "Store", database: Records, repair: bool) -> Iterator[Problem]:
     names = store.blocks.names()
     with working("Checking blocks", len(names)) as advance:
         for name in names:
@@ -112,7 +95,7 @@ def _state(store: "Store", database: Database, repair: bool) -> Iterator[Problem
                 yield Problem(f"block {name} is missing or damaged, so its state is to be rebuilt", repair)
             advance(1)
     with database.reading() as db:
-        (counted, stored) = db.execute("SELECT used, (SELECT total(size) FROM blocks) FROM disk").fetchone()
+        (counted, stored) = db.execute("SELECT used, (SELECT coalesce(sum(size), 0) FROM blocks) FROM disk").fetchone()
     if repair:
         store.finish_erasing()
     if counted != stored:

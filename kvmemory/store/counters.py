@@ -1,46 +1,101 @@
 """Named running totals."""
 
-from collections import deque
+import atexit
+import threading
+import time
+import weakref
+from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 
 from ..errors import StoreError
 from ..forks import renew_in_children
-from .database import Busy, Database
+from .sql import BRIEFLY, Busy, ReadOnly, Records
 
-# A replay does not wait for an import or a gc to end, just to be counted. Its counts go in with later ones.
-_PATIENCE_SECONDS = 2.0
+# What could not be written by then goes in with later counts.
+_PATIENCE_SECONDS = BRIEFLY
+# All of a fleet's workers add to the same rows. After a burst of this many writes, each makes one a second.
+_BURST = 10
 
 
 class Counters:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, database: Records, *, paced: bool) -> None:
+        self._database, self._is_paced = database, paced
         self.renew()
         renew_in_children(self)
+        if paced:
+            _paced.add(self)
 
     def renew(self) -> None:
-        self._owed: deque[tuple[str, str, float]] = deque()
+        self._owed: defaultdict[tuple[str, str], float] = defaultdict(float)
+        self._lock, self._flushing = threading.Lock(), threading.Lock()
+        self._timer: threading.Timer | None = None
+        # The moment at which every write so far would have had its second.
+        self._paid_until = 0.0
 
     def add(self, namespace: str, amounts: Mapping[str, float]) -> None:
-        rows = [(namespace, name, amount) for name, amount in amounts.items() if amount]
-        try:
-            self._write(rows, 0 if self._owed else _PATIENCE_SECONDS)
-        except Busy:
-            self._owed += rows
+        with self._lock:
+            patience = 0 if self._owed else _PATIENCE_SECONDS
+            for name, amount in amounts.items():
+                if amount:
+                    self._owed[namespace, name] += amount
+            if self._is_paced and self._puts_off():
+                return
+        self._write(patience)
 
     def settle(self) -> None:
-        if self._owed:
-            with suppress(StoreError):
-                self._write([], _PATIENCE_SECONDS)
+        """For a fleet, those of this whole process, so that it reads its own counts."""
+        for each in [*_paced] if self._is_paced else [self]:
+            each.flush()
+
+    def flush(self) -> None:
+        with self._flushing, suppress(StoreError):
+            with self._lock:
+                timer, self._timer = self._timer, None
+            if timer:
+                timer.cancel()
+            self._write(_PATIENCE_SECONDS)
 
     def read(self, namespace: str) -> dict[str, float]:
         with self._database.reading() as db:
-            return dict(db.execute("SELECT name, value FROM counters WHERE namespace = ?", [namespace]).fetchall())
+            return dict(db.execute("SELECT name, value FROM counters WHERE namespace == ?", [namespace]).fetchall())
 
-    def _write(self, rows: list[tuple[str, str, float]], patience: float) -> None:
-        query = """
-            INSERT INTO counters VALUES (?, ?, ?)
-            ON CONFLICT (namespace, name) DO UPDATE SET value = value + excluded.value
-        """
-        with self._database.writing(durable=False, patience=patience) as db:
-            db.conn.executemany(query, [*rows, *(self._owed.popleft() for _ in range(len(self._owed)))])
+    def erase(self, namespace: str) -> None:
+        """In the order in which they are added to, since that takes no turn in a fleet and could deadlock."""
+        with self._database.writing() as db:
+            rows = [(namespace, name) for name in sorted(self.read(namespace))]
+            db.execute_many("DELETE FROM counters WHERE namespace == ? AND name = ?", rows)
+
+    def _puts_off(self) -> bool:
+        if self._timer is None:
+            moment = time.monotonic()
+            self._paid_until = min(max(self._paid_until, moment), moment + _BURST) + 1
+            if self._paid_until > moment + _BURST:
+                timer = threading.Timer(1, self.flush)
+                timer.daemon = True
+                with suppress(RuntimeError):
+                    timer.start()
+                    self._timer = timer
+        return self._timer is not None
+
+    def _write(self, patience: float) -> None:
+        with self._lock:
+            owed, self._owed = self._owed, defaultdict(float)
+        try:
+            if owed:
+                self._database.count([(*key, amount) for key, amount in owed.items()], patience)
+        except ReadOnly:
+            pass
+        except Busy:
+            with self._lock:
+                for key, amount in owed.items():
+                    self._owed[key] += amount
+
+
+_paced: weakref.WeakSet[Counters] = weakref.WeakSet()
+
+
+@atexit.register
+def _flush_all() -> None:
+    for each in [*_paced]:
+        each.flush()

@@ -1,19 +1,19 @@
-"""The connection and its transactions. Threads take turns on one connection; SQLite orders the processes."""
+"""A folder's database. Threads take turns on one connection; SQLite orders the processes."""
 
 import os
 import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
-
-import sqlite_utils
 
 from ..errors import StoreError
 from .folder import DATABASE, being_made, holds_store, keep_private
 from .migrations import is_current, migrate
+from .sql import Busy, Count
+from .sqlite import Connection
 
 _BUSY_SECONDS = 60
 # Emptying the log keeps writers out while it waits for readers, so it waits a little at a time.
@@ -21,34 +21,24 @@ _SCRUB_SECONDS = 0.1
 _BULK_KIB = 65_536
 
 
-class Busy(StoreError):
-    pass
-
-
 class Database:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._lock = threading.RLock()
-        self._db: sqlite_utils.Database | None = None
+        self._db: Connection | None = None
         self._on_disk = self._is_exclusive = False
         with _registry_lock:
             _databases.add(self)
 
-    def reading(self) -> AbstractContextManager[sqlite_utils.Database]:
+    def reading(self) -> AbstractContextManager[Connection]:
         return self._transaction(write=False, durable=False)
 
-    def writing(
-        self, *, durable: bool = True, patience: float | None = None
-    ) -> AbstractContextManager[sqlite_utils.Database]:
-        """What is not `durable` is not synced, so a power cut may lose it, though never half of it.
-
-        Raises Busy if another process has not finished within `patience` seconds, or the usual wait.
-        """
+    def writing(self, *, durable: bool = True, patience: float | None = None) -> AbstractContextManager[Connection]:
         return self._transaction(write=True, durable=durable, patience=patience)
 
     @contextmanager
     def in_bulk(self) -> Iterator[None]:
-        """A large write, with RAM enough that its pages are not written over and over."""
+        """With RAM enough that its pages are not written over and over."""
         with self.writing() as db:
             (usual,) = db.execute("PRAGMA cache_size").fetchone()
             db.execute(f"PRAGMA cache_size = -{_BULK_KIB}")
@@ -57,9 +47,50 @@ class Database:
             finally:
                 db.execute(f"PRAGMA cache_size = {usual}")
 
-    def exists(self) -> bool:
+    def skew(self) -> float:
+        return 0.0
+
+    def count(self, counts: Sequence[Count], patience: float) -> None:
+        query = """
+            INSERT INTO counters VALUES (?, ?, ?)
+            ON CONFLICT (namespace, name) DO UPDATE SET value = value + excluded.value
+        """
+        with self.writing(durable=False, patience=patience) as db:
+            db.execute_many(query, counts)
+
+    def require_writable(self) -> None:
+        with self.writing():
+            pass
+
+    def require_existing(self) -> None:
         with self.reading():
-            return self._on_disk
+            if not self._on_disk:
+                raise StoreError(f"There is no store at {self._folder}. Check the path.")
+
+    def size(self) -> int:
+        total = 0
+        for path in self._folder.rglob("*"):
+            with suppress(OSError):
+                total += path.lstat().st_size if path.is_file() else 0
+        return total
+
+    def mend(self, repair: bool) -> str | None:
+        def faults() -> list[str]:
+            with self.reading() as db:
+                return [each for (each,) in db.execute("PRAGMA integrity_check") if each != "ok"]
+
+        if not (found := faults()):
+            return None
+        # SQLite can rebuild its own indexes from their tables. That is tried, and undone unless it mends everything.
+        with self.writing() as db:
+            with suppress(sqlite3.IntegrityError):
+                db.execute("REINDEX")
+            if left := faults():
+                cause = left[0].rpartition("\n")[2]
+                raise StoreError(f"The database is damaged ({cause}). Restore it from a backup, or import an export.")
+            if not repair:
+                db.rollback()
+        return found[0]
 
     def scrub(self, compact: bool) -> None:
         """Empties the log, which still has the pages as they were. To `compact` also rewrites the database."""
@@ -72,7 +103,7 @@ class Database:
                 raise StoreError(f"Another process has been reading {self._folder} for {_BUSY_SECONDS} seconds.")
             time.sleep(0.01)
 
-    def copy_to(self, folder: Path) -> None:
+    def copy_to(self, folder: Path, namespace: str) -> None:
         try:
             if holds_store(self._folder):
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -93,9 +124,7 @@ class Database:
             return not db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
 
     @contextmanager
-    def _transaction(
-        self, write: bool, durable: bool, patience: float | None = None
-    ) -> Iterator[sqlite_utils.Database]:
+    def _transaction(self, write: bool, durable: bool, patience: float | None = None) -> Iterator[Connection]:
         with self._lock:
             if self._db is not None and self._db.conn.in_transaction:
                 yield self._db
@@ -113,7 +142,7 @@ class Database:
                     db.rollback()
 
     @contextmanager
-    def _connected(self, write: bool) -> Iterator[sqlite_utils.Database]:
+    def _connected(self, write: bool) -> Iterator[Connection]:
         with self._lock:
             try:
                 yield self._connect(create=write)
@@ -125,7 +154,7 @@ class Database:
                 if self._is_exclusive:
                     self.close()
 
-    def _connect(self, create: bool) -> sqlite_utils.Database:
+    def _connect(self, create: bool) -> Connection:
         """Until the first write, an empty database in RAM stands in, so that reading creates nothing."""
         if self._db is not None and self._on_disk:
             return self._db
@@ -145,13 +174,13 @@ class Database:
         self._on_disk = on_disk
         return self._db
 
-    def _open(self, on_disk: bool, exclusive: bool = False) -> sqlite_utils.Database:
+    def _open(self, on_disk: bool, exclusive: bool = False) -> Connection:
         target = self._folder / DATABASE if on_disk else ":memory:"
         connection = sqlite3.connect(target, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
         try:
             if exclusive:
                 connection.execute("PRAGMA locking_mode = EXCLUSIVE")
-            db = sqlite_utils.Database(connection, execute_plugins=False)
+            db = Connection(connection, execute_plugins=False)
             db.execute("PRAGMA secure_delete = ON")
             if not is_current(db, self._folder):
                 if on_disk and not db.table_names():
@@ -179,7 +208,7 @@ class Database:
 
 
 @contextmanager
-def _waiting(db: sqlite_utils.Database, seconds: float) -> Iterator[None]:
+def _waiting(db: Connection, seconds: float) -> Iterator[None]:
     db.execute(f"PRAGMA busy_timeout = {int(seconds * 1000)}")
     try:
         yield
@@ -187,7 +216,7 @@ def _waiting(db: sqlite_utils.Database, seconds: float) -> Iterator[None]:
         db.execute(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000}")
 
 
-def _enable_wal(db: sqlite_utils.Database) -> None:
+def _enable_wal(db: Connection) -> None:
     # SQLite does not wait for the lock that this needs, and several processes may create one store at once.
     deadline = time.monotonic() + _BUSY_SECONDS
     while True:

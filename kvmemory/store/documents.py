@@ -7,42 +7,46 @@ from ..digest import digest
 from ..documents.document import Document, Part
 from ..keys import DOCUMENT_KEY
 from . import texts
-from .database import Database
 from .index import Index, Item
+from .sql import Records, Sql
 
 _FIELDS = "name, version, characters, parts, added_at, path"
 _VALUES = ":" + _FIELDS.replace(", ", ", :")
+_BEQUEATH = """
+    UPDATE states SET owner = :heir
+    WHERE owner = :old AND fingerprint NOT IN (SELECT fingerprint FROM states WHERE owner = :heir)
+"""
 
 
 class Documents:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Records) -> None:
         self._database = database
         self.index = Index(database, "parts")
 
     def get(self, namespace: str, name: str) -> Document | None:
-        return next(iter(self._select("namespace = ? AND name = ?", namespace, name)), None)
+        return next(iter(self._select("namespace == ? AND name == ?", namespace, name)), None)
 
     def stamped(self, namespace: str, key: str) -> Document | None:
         """The document that a stamp's key names."""
         return self.get(namespace, key.removeprefix(DOCUMENT_KEY)) if key.startswith(DOCUMENT_KEY) else None
 
     def read_from(self, namespace: str, path: str) -> Document | None:
-        return next(iter(self._select("namespace = ? AND path = ?", namespace, path)), None)
+        return next(iter(self._select("namespace == ? AND path == ?", namespace, path)), None)
 
     def all(self, namespace: str) -> list[Document]:
-        return self._select("namespace = ? ORDER BY name", namespace)
+        return self._select("namespace == ? ORDER BY name", namespace)
 
     def any(self, namespace: str) -> bool:
         with self._database.reading() as db:
-            return bool(db.execute("SELECT 1 FROM documents WHERE namespace = ?", [namespace]).fetchone())
+            return bool(db.execute("SELECT 1 FROM documents WHERE namespace == ? LIMIT 1", [namespace]).fetchone())
 
     def count(self, namespace: str) -> int:
         with self._database.reading() as db:
-            return db.table("documents").count_where("namespace = ?", [namespace])
+            return int(db.execute("SELECT count(*) FROM documents WHERE namespace == ?", [namespace]).fetchone()[0])
 
     def layout(self, namespace: str, name: str) -> list[int]:
         """The numbers of its parts, in the order of the text. One that occurs twice is there twice."""
-        query = "SELECT layout FROM documents WHERE namespace = ? AND name = ?"
+        query = "SELECT layout FROM documents WHERE namespace == ? AND name == ?"
         with self._database.reading() as db:
             row = db.execute(query, [namespace, name]).fetchone()
         return json.loads(row[0]) if row else []
@@ -50,13 +54,13 @@ class Documents:
     def part(self, namespace: str, number: int) -> tuple[Document, Part, list[str]] | None:
         """With its document and its terms. None if it is gone or damaged."""
         query = f"""
-            SELECT id, line, text, {_FIELDS} FROM parts CROSS JOIN documents ON documents.number = document
-            WHERE parts.number = ? AND namespace = ?
+            SELECT id, line, {texts.body_of("text")}, {_FIELDS}
+            FROM parts CROSS JOIN documents ON documents.number = document
+            WHERE parts.number = ? AND namespace == ?
         """
         with self._database.reading() as db:
             row = db.execute(query, [number, namespace]).fetchone()
-            stored = row and texts.get(db, row[2])
-        if not stored:
+        if not (stored := row and texts.parse(row[2])):
             return None
         terms = stored.pop("terms").split()
         return Document(*row[3:]), Part(id=row[0], line=row[1], **stored), terms
@@ -75,14 +79,8 @@ class Documents:
 
     def put(self, namespace: str, document: Document, parts: Sequence[Part], terms: Mapping[str, str]) -> int:
         """`terms` is by id, for each part that is not among the `sound_parts`. Returns how many are new to a model."""
-        upsert = f"""
-            INSERT INTO documents (namespace, {_FIELDS}, layout) VALUES (:namespace, {_VALUES}, '[]')
-            ON CONFLICT (namespace, name) DO UPDATE SET ({_FIELDS}) = ({_VALUES})
-        """
         with self._database.writing() as db:
-            db.execute(upsert, {"namespace": namespace, **vars(document)})
-            query = "SELECT number FROM documents WHERE namespace = ? AND name = ?"
-            (number,) = db.execute(query, [namespace, document.name]).fetchone()
+            number = _enter(db, namespace, document)
             wanted = {part.id: part for part in reversed(parts)}
             numbers = dict(db.execute("SELECT id, number FROM parts WHERE document = ?", [number]).fetchall())
             gone = [numbers.pop(each) for each in list(numbers) if each not in wanted or each in terms]
@@ -90,13 +88,13 @@ class Documents:
             heirs = {part.prompt: part.id for part in new}
             for _, old, _ in filter(None, (self.part(namespace, each) for each in gone)):
                 if heir := heirs.pop(old.prompt, None):  # To the model it is the same, so its state lives on.
-                    db.execute("UPDATE OR IGNORE states SET owner = ? WHERE owner = ?", [heir, old.id])
+                    db.execute(_BEQUEATH, {"heir": heir, "old": old.id})
             self._drop(gone)
-            db.conn.executemany("UPDATE parts SET line = ? WHERE id = ?", [(wanted[id].line, id) for id in numbers])
+            db.execute_many("UPDATE parts SET line = ? WHERE id = ?", [(wanted[id].line, id) for id in numbers])
             for part in new:
                 stored = {"text": part.text, "heading": part.heading, "columns": part.columns, "terms": terms[part.id]}
                 insert = "INSERT INTO parts (id, document, line, text) VALUES (?, ?, ?, ?)"
-                numbers[part.id] = db.execute(insert, [part.id, number, part.line, texts.put(db, stored)]).lastrowid
+                numbers[part.id] = db.add_row(insert, [part.id, number, part.line, texts.put(db, stored)])
             scope = scope_of(namespace)
             self.index.add(Item(numbers[part.id], scope, terms[part.id].split()) for part in new)
             layout = json.dumps([numbers[part.id] for part in parts])
@@ -108,7 +106,7 @@ class Documents:
         with self._database.writing() as db:
             self._drop(sorted({number for name in names for number in self.layout(namespace, name)}))
             for name in names:
-                db.execute("DELETE FROM documents WHERE namespace = ? AND name = ?", [namespace, name])
+                db.execute("DELETE FROM documents WHERE namespace == ? AND name == ?", [namespace, name])
             self.index.purge()
 
     def items(self) -> Iterator[Item]:
@@ -122,7 +120,7 @@ class Documents:
             is_sound = all(map(self._item, numbers))
             if is_sound:
                 self.index.remove(filter(None, map(self._item, numbers)))
-            db.conn.executemany("DELETE FROM parts WHERE number = ?", zip(numbers))
+            db.execute_many("DELETE FROM parts WHERE number = ?", zip(numbers))
             if not is_sound:  # Without a part's terms, its listings cannot be picked out.
                 self.index.rebuild(self.items())
 
@@ -138,6 +136,21 @@ class Documents:
     def _select(self, where: str, *values: object) -> list[Document]:
         with self._database.reading() as db:
             return [Document(*row) for row in db.execute(f"SELECT {_FIELDS} FROM documents WHERE {where}", values)]
+
+
+def _enter(db: Sql, namespace: str, document: Document) -> int:
+    """Returns its number, which a new version keeps."""
+    values = {"namespace": namespace, **vars(document)}
+    if row := db.execute(
+        "SELECT number FROM documents WHERE namespace == :namespace AND name == :name", values
+    ).fetchone():
+        db.execute(
+            f"UPDATE documents SET ({_FIELDS}) = ({_VALUES}) WHERE number = :number", values | {"number": row[0]}
+        )
+        return int(row[0])
+    return db.add_row(
+        f"INSERT INTO documents (namespace, {_FIELDS}, layout) VALUES (:namespace, {_VALUES}, '[]')", values
+    )
 
 
 def scope_of(namespace: str) -> str:

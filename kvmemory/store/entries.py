@@ -1,18 +1,19 @@
 """The entries and their stamps."""
 
 import json
-from collections.abc import Iterator, Sequence
-from contextlib import closing
-from typing import Any, NamedTuple
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 from .. import similarity
 from ..entry import DAMAGED, Entry
 from ..families.wording import certified_instance
-from ..keys import ENTRY_KEY
+from ..keys import ENTRY_KEY, VERIFIER_KEY
 from ..verdict import Identity
 from . import texts
-from .database import Database
 from .shapes import Shapes
+from .sql import Records, marks
 
 # The fields that may hold users' text, with what stands in for them if it is damaged.
 _TEXT: dict[str, Any] = {
@@ -23,6 +24,15 @@ _TEXT: dict[str, Any] = {
 }
 # An entry that is certified again keeps its origin, its pin and its record as an example.
 _LASTING = {"id", "source", "cost_tokens", "cost_seconds", "passes", "failures", "pinned"}
+# What `entry_of` takes, before the text.
+COLUMNS = """
+    id, namespace, key, source, certified_at, expires_at, withheld, verifier_kind, verifier_version, verifier_settings,
+    verifier_stamps, task_sha256, solution_sha256, cost_tokens, cost_seconds, passes, failures, pinned, imported_from
+"""
+_NAMES = COLUMNS.replace(",", " ").split()
+_FIRST_PAGE = 4
+
+T = TypeVar("T")
 
 
 class Outline(NamedTuple):
@@ -36,13 +46,25 @@ class Outline(NamedTuple):
     stamps: dict[str, str]
 
 
+class Glance(NamedTuple):
+    """A task's newest entry and what decides whether that is fresh, at one moment."""
+
+    newest: Entry | None
+    # The current version of each of its stamps, and of verifiers. If it has those of all, no other has one.
+    versions: dict[str, str | None]
+    has_all_verifiers: bool
+    now: float
+
+    def has(self, key: str) -> bool:
+        return key in self.versions or (self.has_all_verifiers and key.startswith(VERIFIER_KEY))
+
+
 class Entries:
-    def __init__(self, database: Database, shapes: Shapes) -> None:
+    def __init__(self, database: Records, shapes: Shapes) -> None:
         self._database, self._shapes = database, shapes
 
     def get(self, namespace: str, entry_id: str) -> Entry | None:
-        with self._database.reading():
-            found = list(self._select("id = ?", entry_id))
+        found = self._select("id = ?", entry_id)
         return found[0] if found and found[0].namespace == namespace else None
 
     def key_of(self, entry_id: str) -> str | None:
@@ -53,8 +75,7 @@ class Entries:
 
     def rivals(self, entry: Entry) -> list[Outline]:
         """The other entries for its task."""
-        with self._database.reading():
-            return [each for each in self._outlines("key = ?", entry.key) if each.id != entry.id]
+        return [each for each in self._outlines("key = ?", entry.key) if each.id != entry.id]
 
     def twins(self, entry: Entry) -> list[Entry]:
         """The same solution under the same stamps. Its id differs if either was certified again, or imported."""
@@ -68,52 +89,52 @@ class Entries:
 
     def with_key(self, key: str) -> Iterator[Entry]:
         """The latest to be certified first. Read these inside a transaction."""
-        return self._select("key = ? ORDER BY certified_at DESC, number DESC", key)
+        return _paged(partial(self._select, "key = ? ORDER BY certified_at DESC, number DESC LIMIT ? OFFSET ?", key))
 
     def with_shape(self, shape: int, most: int) -> Iterator[Outline]:
         """The `most` newest supplied solutions, then as many of the model's. Read these inside a transaction."""
         for source in "supplied", "model":
-            yield from self._outlines("shape = ? AND source = ? ORDER BY number DESC LIMIT ?", shape, source, most)
+            where = "shape = ? AND source = ? ORDER BY number DESC LIMIT ? OFFSET ?"
+            yield from _paged(partial(self._outlines, where, shape, source), most)
 
     def instances(self, wording: str, most: int, *, only_unseen: bool = False) -> list[Outline]:
         """The newest that a program certified for this wording, the newest first."""
         which = f"SELECT number FROM instances WHERE wording = ? {'AND is_seen = 0' * only_unseen}"
-        with self._database.reading():
-            return list(
-                self._outlines(f"number IN ({which} ORDER BY number DESC LIMIT ?) ORDER BY number DESC", wording, most)
-            )
+        return self._outlines(f"number IN ({which} ORDER BY number DESC LIMIT ?) ORDER BY number DESC", wording, most)
 
     def ids(self, namespace: str, *, pinned_first: bool = False) -> list[str]:
         """The newest first."""
-        query = f"SELECT id FROM entries WHERE namespace = ? ORDER BY {'pinned DESC, ' * pinned_first}number DESC"
+        query = f"SELECT id FROM entries WHERE namespace == ? ORDER BY {'pinned DESC, ' * pinned_first}number DESC"
         with self._database.reading() as db:
             return [entry_id for (entry_id,) in db.execute(query, [namespace])]
 
     def count(self, namespace: str) -> int:
         with self._database.reading() as db:
-            return db.table("entries").count_where("namespace = ?", [namespace])
+            return int(db.execute("SELECT count(*) FROM entries WHERE namespace == ?", [namespace]).fetchone()[0])
 
     def costs(self, namespace: str) -> tuple[int, int, int, float]:
         """How many a model found and how many were supplied, and the tokens and seconds that finding them took."""
         query = """
-            SELECT total(source = 'model'), total(source != 'model'), total(cost_tokens), total(cost_seconds)
-            FROM entries WHERE namespace = ?
+            SELECT count(nullif(source, 'supplied')), count(*), sum(cost_tokens), sum(cost_seconds)
+            FROM entries WHERE namespace == ?
         """
         with self._database.reading() as db:
-            found, supplied, tokens, seconds = db.execute(query, [namespace]).fetchone()
-        return int(found), int(supplied), int(tokens), seconds
+            found, every, tokens, seconds = db.execute(query, [namespace]).fetchone()
+        return found, every - found, int(tokens or 0), seconds or 0.0
 
     def derived_from(self, namespace: str, key: str) -> list[str]:
         """The entries with a stamp under this key, and those that derive from them."""
         query = """
             WITH RECURSIVE derived (id, key) AS (
-                SELECT NULL, :key
+                SELECT entries.id, :prefix || entries.id FROM stamps
+                CROSS JOIN entries ON entries.id = stamps.entry_id AND entries.namespace == :namespace
+                WHERE stamps.key == :key
                 UNION
                 SELECT entries.id, :prefix || entries.id FROM derived
-                CROSS JOIN stamps ON stamps.key = derived.key
-                CROSS JOIN entries ON entries.id = stamps.entry_id AND entries.namespace = :namespace
+                CROSS JOIN stamps ON stamps.key == derived.key
+                CROSS JOIN entries ON entries.id = stamps.entry_id AND entries.namespace == :namespace
             )
-            SELECT id FROM derived WHERE id IS NOT NULL
+            SELECT id FROM derived
         """
         with self._database.reading() as db:
             return [found for (found,) in db.execute(query, {"key": key, "namespace": namespace, "prefix": ENTRY_KEY})]
@@ -131,7 +152,7 @@ class Entries:
                 entry.request.scope, similarity.shape(entry.task) if shape is None else shape
             )
             db.execute(
-                f"INSERT INTO entries ({', '.join(row)}) VALUES ({', '.join('?' * len(row))}) ON CONFLICT (id) "
+                f"INSERT INTO entries ({', '.join(row)}) VALUES ({marks(row)}) ON CONFLICT (id) "
                 f"DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in row if name not in _LASTING)}",
                 list(row.values()),
             )
@@ -143,8 +164,9 @@ class Entries:
                 )
             elif before:
                 db.execute("DELETE FROM instances WHERE number = (SELECT number FROM entries WHERE id = ?)", [entry.id])
-            db.execute("DELETE FROM stamps WHERE entry_id = ?", [entry.id])
-            db.conn.executemany("INSERT INTO stamps VALUES (?, ?, ?)", [(entry.id, *each) for each in stamps.items()])
+            if before:
+                db.execute("DELETE FROM stamps WHERE entry_id = ?", [entry.id])
+            db.execute_many("INSERT INTO stamps VALUES (?, ?, ?)", [(entry.id, *each) for each in stamps.items()])
             if before:
                 self._shapes.drop_unused(before)
 
@@ -174,44 +196,48 @@ class Entries:
         with self._database.writing() as db:
             return bool(db.execute("UPDATE entries SET pinned = ? WHERE id = ?", [pinned, entry_id]).rowcount)
 
-    def served(self, entry_id: str, *, passed: bool) -> None:
-        column = "passes" if passed else "failures"
-        with self._database.writing(durable=False) as db:
-            db.execute(f"UPDATE entries SET {column} = {column} + 1 WHERE id = ?", [entry_id])
-
     def erase(self, entry_ids: Sequence[str]) -> None:
         """With their text, their listings in the index and their hold on any state."""
         with self._database.writing() as db:
             query = "SELECT shape FROM entries WHERE id = ?"
             shapes = [shape for each in entry_ids for (shape,) in db.execute(query, [each])]
-            db.conn.executemany("DELETE FROM entries WHERE id = ?", zip(entry_ids))
+            db.execute_many("DELETE FROM entries WHERE id = ?", zip(entry_ids))
             if self._shapes.drop_unused(shapes):
                 self._shapes.index.purge()
 
-    def _outlines(self, where: str, *values: object) -> Iterator[Outline]:
+    def _outlines(self, where: str, *values: object) -> list[Outline]:
         query = f"""
             SELECT id, solution_sha256, certified_at, expires_at, withheld,
                 (SELECT json_group_object(CAST(key AS TEXT), CAST(version AS TEXT)) FROM stamps WHERE entry_id = id)
             FROM entries WHERE {where}
         """
         with self._database.reading() as db:
-            cursor = db.execute(query, values)
-        with closing(cursor):
-            yield from (Outline._make([*row, json.loads(stamps)]) for *row, stamps in cursor)
+            return [Outline._make([*row, json.loads(stamps or "{}")]) for *row, stamps in db.execute(query, values)]
 
-    def _select(self, where: str, value: object) -> Iterator[Entry]:
+    def _select(self, where: str, *values: object) -> list[Entry]:
+        stamps = "SELECT key, version FROM stamps WHERE entry_id = ?"
         with self._database.reading() as db:
-            cursor = db.execute(f"SELECT * FROM entries WHERE {where}", [value])
-        with closing(cursor):
-            for values in cursor:
-                row = dict(zip((column[0] for column in cursor.description), values, strict=True))
-                del row["number"], row["shape"]
-                stamps = dict(db.execute("SELECT key, version FROM stamps WHERE entry_id = ?", [row["id"]]).fetchall())
-                text = texts.get(db, row.pop("text"))
-                if not isinstance(text, dict) or text.pop("seal", None) != texts.seal(row, stamps):
-                    text = _TEXT | {"withheld": DAMAGED, "verifier_stamps": "{}"}
-                row |= text
-                row |= {name: tuple(row[name]) for name in ("tools", "messages", "steps")}
-                row |= {"verifier_stamps": json.loads(row["verifier_stamps"]), "pinned": bool(row["pinned"])}
-                verifier = Identity(*(row.pop(f"verifier_{name}") for name in ("kind", "version", "settings")))
-                yield Entry(**row, verifier=verifier, stamps=stamps)
+            rows = db.execute(f"SELECT {COLUMNS}, {texts.body_of('text')} FROM entries WHERE {where}", values)
+            return [entry_of(row, body, dict(db.execute(stamps, row[:1]).fetchall())) for *row, body in rows]
+
+
+def entry_of(values: Sequence[Any], body: bytes | None, stamps: dict[str, str]) -> Entry:
+    row, text = dict(zip(_NAMES, values, strict=True)), texts.parse(body)
+    if not isinstance(text, dict) or text.pop("seal", None) != texts.seal(row, stamps):
+        text = _TEXT | {"withheld": DAMAGED, "verifier_stamps": "{}"}
+    row |= text
+    for name in "tools", "messages", "steps":
+        row[name] = tuple(row[name])
+    row["verifier_stamps"], row["pinned"] = json.loads(row["verifier_stamps"]), bool(row["pinned"])
+    verifier = Identity(row.pop("verifier_kind"), row.pop("verifier_version"), row.pop("verifier_settings"))
+    return Entry(**row, verifier=verifier, stamps=stamps)
+
+
+def _paged(page: Callable[[int, int], list[T]], most: int = sys.maxsize) -> Iterator[T]:
+    """`page` takes a limit and an offset. Callers mostly stop at the first few rows."""
+    start = 0
+    while size := min(max(_FIRST_PAGE, 3 * start), most - start):
+        yield from (rows := page(size, start))
+        if len(rows) < size:
+            return
+        start += size

@@ -7,11 +7,11 @@ from .. import records
 from ..entry import Entry
 from ..families.family import Lifted
 from . import texts
-from .database import Database
+from .sql import Records
 
 
 class Families:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Records) -> None:
         self._database = database
 
     def get(self, wording: str) -> Lifted | None:
@@ -23,7 +23,7 @@ class Families:
 
     def wordings(self, namespace: str) -> list[str]:
         """The newest first."""
-        query = "SELECT wording FROM families WHERE namespace = ? ORDER BY number DESC"
+        query = "SELECT wording FROM families WHERE namespace == ? ORDER BY number DESC"
         with self._database.reading() as db:
             return [wording for (wording,) in db.execute(query, [namespace])]
 
@@ -34,7 +34,7 @@ class Families:
 
     def has_had_one(self, wording: str) -> bool:
         """Whether the last search for a family found one, even if that has been erased since."""
-        query = "SELECT 1 FROM instances WHERE wording = ? AND is_evidence LIMIT 1"
+        query = "SELECT 1 FROM instances WHERE wording = ? AND is_evidence = 1 LIMIT 1"
         with self._database.reading() as db:
             return db.execute(query, [wording]).fetchone() is not None
 
@@ -72,4 +72,4 @@ class Families:
     def _set(self, column: str, entry_ids: Sequence[str]) -> None:
         query = f"UPDATE instances SET {column} = 1 WHERE number = (SELECT number FROM entries WHERE id = ?)"
         with self._database.writing() as db:
-            db.conn.executemany(query, zip(entry_ids))
+            db.execute_many(query, zip(entry_ids))

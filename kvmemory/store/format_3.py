@@ -6,11 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from sqlite_utils import Database
-
 from ..verdict import Identity
 from . import texts
 from .index import Item, enter
+from .sqlite import Connection
 
 _TEXT = ("system", "task", "solution", "output", "checked", "no_replay")
 _JSON = ("tools", "messages", "steps", "form")
@@ -20,7 +19,7 @@ _KEPT = """
 """
 
 
-def add_documents_and_erasure(db: Database) -> None:
+def add_documents_and_erasure(db: Connection) -> None:
     """Tables with text are copied and dropped, since dropping is what wipes their pages."""
     db.executescript("""
         DROP TRIGGER drop_unused_shape;
@@ -124,7 +123,7 @@ def add_documents_and_erasure(db: Database) -> None:
     enter(db, "shapes", (Item(row["number"], row["scope"], texts.get(db, row["text"]).split()) for row in shapes))
 
 
-def _copy_text(db: Database) -> None:
+def _copy_text(db: Connection) -> None:
     for row in _rows(db, "SELECT * FROM shapes"):
         values = [row["number"], row["name"], row["scope"], texts.put(db, row["terms"])]
         db.execute("INSERT INTO new_shapes VALUES (?, ?, ?, ?)", values)
@@ -151,7 +150,7 @@ def _copy_text(db: Database) -> None:
     db.conn.executemany("INSERT OR IGNORE INTO versions VALUES (?, ?, ?, 1, ?)", single)
 
 
-def _add_states(db: Database) -> None:
+def _add_states(db: Connection) -> None:
     """Earlier formats did not note which model a block is of. Such a state has the fingerprint ""."""
     db.executescript("""
         ALTER TABLE disk ADD COLUMN budget INTEGER;
@@ -201,6 +200,6 @@ def _add_states(db: Database) -> None:
     """)
 
 
-def _rows(db: Database, query: str) -> Iterator[dict[str, Any]]:
+def _rows(db: Connection, query: str) -> Iterator[dict[str, Any]]:
     cursor = db.execute(query)
     return (dict(zip((column[0] for column in cursor.description), row, strict=True)) for row in cursor)

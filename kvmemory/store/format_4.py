@@ -1,13 +1,12 @@
 """The fourth migration: families, the examples' records, and what `learn` has tried in vain."""
 
-from sqlite_utils import Database
-
 from ..families.wording import instance_of
 from ..request import Request
 from . import texts
+from .sqlite import Connection
 
 
-def add_families(db: Database) -> None:
+def add_families(db: Connection) -> None:
     """No program runs here. Earlier entries are listed as unseen, so their families are found on first use."""
     db.executescript("""
         CREATE TABLE instances (

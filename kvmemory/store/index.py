@@ -1,24 +1,20 @@
 """Finds items by their terms, in a time that the query decides and the size of the store does not.
 
-FTS5 holds the lists of items. A term is stored only as a hash under its scope, so the index holds no text, and one
-scope neither finds another's items nor weighs on its ranking. The hash and the row ids are part of the stored format.
+A term is stored only as a hash under its scope, so the index holds no text, and one scope neither finds another's
+items nor weighs on its ranking. The hash and the row ids are part of the stored format.
 """
 
 import math
-import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import TYPE_CHECKING
 
 import numpy as np
-import sqlite_utils
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-if TYPE_CHECKING:
-    from .database import Database
+from .sql import Records, Sql
 
 # A search reads its rarest terms first, and stops at this many listings.
 _MOST_LISTINGS = 60_000
@@ -43,9 +39,8 @@ class Item:
 
 
 class Index:
-    def __init__(self, database: "Database", table: str) -> None:
+    def __init__(self, database: Records, table: str) -> None:
         self._database, self._table = database, table
-        self._index, self._counts = f"{table}_index", f"{table}_terms"
 
     def add(self, items: Iterable[Item]) -> None:
         with self._database.writing() as db:
@@ -58,12 +53,11 @@ class Index:
 
     def purge(self) -> None:
         with self._database.writing() as db:
-            db.execute(f"INSERT INTO {self._index} ({self._index}) VALUES ('optimize')")
+            db.listings(self._table).purge()
 
     def rebuild(self, items: Iterable[Item]) -> None:
-        with self._database.writing() as db:
-            db.execute(f"INSERT INTO {self._index} ({self._index}) VALUES ('delete-all')")
-            db.execute(f"DELETE FROM {self._counts}")
+        with self._database.in_bulk(), self._database.writing() as db:
+            db.listings(self._table).clear()
             self.add(items)
 
     def lists_just(self, items: Iterable[Item]) -> bool:
@@ -75,18 +69,13 @@ class Index:
             counts.update([*hashes, _hash(item.scope, _ANY)])
             sums.update(dict.fromkeys(hashes, row))
         with self._database.reading() as db:
-            if dict(db.execute(f"SELECT term, count FROM {self._counts}").fetchall()) != counts:
-                return False
-            query = f"SELECT sum(rowid) FROM {self._index} WHERE {self._index} MATCH ?"
-            try:
-                return all(db.execute(query, [f"{term:x}"]).fetchone()[0] == total for term, total in sums.items())
-            except sqlite3.DatabaseError:
-                return False
+            listings = db.listings(self._table)
+            return listings.counts(None) == counts and listings.have_sums(sums)
 
     def weights(self, scope: str, terms: Iterable[str]) -> dict[str, float]:
         """BM25's inverse document frequencies, the highest first. Terms that no item has are left out."""
-        with self._database.reading() as db:
-            total, counts = self._count(db, scope, _ANY), sorted((self._count(db, scope, each), each) for each in terms)
+        found = self._counts(scope, [_ANY, *terms])
+        total, counts = found.pop(_ANY), sorted((count, term) for term, count in found.items())
         return {term: math.log((max(total, count) + 1) / (count + 0.5)) for count, term in counts if count > 0}
 
     def heaviest(self, scope: str, weights: Mapping[str, float], wanted: int, most: int) -> list[int]:
@@ -109,35 +98,30 @@ class Index:
             yield from _best_first(rows, sums / (size + np.maximum(size, 1 << rows % 2**_SIZE_BITS >> 1)))
 
     def _lists(self, scope: str, weights: Mapping[str, float]) -> Iterator[tuple[Rows, float]]:
-        """Each term's rows, and its weight. Of a list that is too long, the newest rows."""
-        matching, left = f"FROM {self._index} WHERE {self._index} MATCH :term", _MOST_LISTINGS
-        newest = f"FROM (SELECT rowid {matching} ORDER BY rowid DESC LIMIT :left)"
-        for term, weight in weights.items():
-            with self._database.reading() as db:
-                query = f"SELECT group_concat(rowid) {matching if self._count(db, scope, term) <= left else newest}"
-                (listed,) = db.execute(query, {"term": f"{_hash(scope, term):x}", "left": left}).fetchone()
-            yield (found := np.fromstring(listed or "", np.int64, sep=",")), weight
-            if (left := left - len(found)) <= 0:
-                return
+        """Each term's rows, and its weight. Of a list that is too long, the newest. Read these inside a transaction."""
+        wanted, left = [], _MOST_LISTINGS
+        for term, count in self._counts(scope, [*weights]).items():
+            wanted.append((_hash(scope, term), None if count <= left else left))
+            if (left := left - count) <= 0:
+                break
+        with self._database.reading() as db:
+            return zip(db.listings(self._table).rows(wanted), weights.values(), strict=False)
 
-    def _count(self, db: sqlite_utils.Database, scope: str, term: str) -> int:
-        row = db.execute(f"SELECT count FROM {self._counts} WHERE term = ?", [_hash(scope, term)]).fetchone()
-        return int(row[0]) if row else 0
+    def _counts(self, scope: str, terms: Sequence[str]) -> dict[str, int]:
+        hashes = {term: _hash(scope, term) for term in terms}
+        with self._database.reading() as db:
+            counts = db.listings(self._table).counts([*hashes.values()])
+        return {term: int(counts.get(each, 0)) for term, each in hashes.items()}
 
 
-def enter(db: sqlite_utils.Database, table: str, items: Iterable[Item], step: int = 1) -> None:
+def enter(db: Sql, table: str, items: Iterable[Item], step: int = 1) -> None:
     """Adds the items, or with a `step` of -1 takes them out."""
-    tally = f"INSERT INTO {table}_terms VALUES (?, ?) ON CONFLICT (term) DO UPDATE SET count = count + excluded.count"
-    listing = f"INSERT INTO {table}_index ({table}_index, rowid, terms) VALUES (?, ?, ?)"
-    items, command = iter(items), "delete" if step < 0 else None
+    items = iter(items)
     while batch := list(islice(items, _BATCH)):
         listings = sorted(map(_listing, batch))
         counts = Counter(term for _, hashes in listings for term in hashes)
         counts.update(_hash(item.scope, _ANY) for item in batch)
-        db.conn.executemany(tally, [(term, step * count) for term, count in sorted(counts.items())])
-        if step < 0:
-            db.conn.executemany(f"DELETE FROM {table}_terms WHERE term = ? AND count <= 0", zip(counts))
-        db.conn.executemany(listing, [(command, row, " ".join(f"{h:x}" for h in hashes)) for row, hashes in listings])
+        db.listings(table).enter(listings, counts, step)
 
 
 def _hash(scope: str, term: str) -> int:

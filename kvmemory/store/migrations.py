@@ -3,16 +3,15 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from sqlite_utils import Database
-
 from ..errors import StoreError
 from .format_3 import add_documents_and_erasure
 from .format_4 import add_families
+from .sqlite import Connection
 
 _APPLICATION_ID = int.from_bytes(b"kvme")
 
 
-def _create_tables(db: Database) -> None:
+def _create_tables(db: Connection) -> None:
     db.executescript("""
         CREATE TABLE shapes (
             number INTEGER PRIMARY KEY,
@@ -95,7 +94,7 @@ def _create_tables(db: Database) -> None:
     db.table("shapes").enable_fts(["scope", "terms"], tokenize="ascii", create_triggers=True)
 
 
-def _add_tool_episodes(db: Database) -> None:
+def _add_tool_episodes(db: Connection) -> None:
     db.executescript("""
         ALTER TABLE entries ADD COLUMN form TEXT NOT NULL DEFAULT '{}';
         ALTER TABLE entries ADD COLUMN steps TEXT NOT NULL DEFAULT '[]';
@@ -114,7 +113,7 @@ def _add_tool_episodes(db: Database) -> None:
     """)
 
 
-MIGRATIONS: list[Callable[[Database], None]] = [
+MIGRATIONS: list[Callable[[Connection], None]] = [
     _create_tables,
     _add_tool_episodes,
     add_documents_and_erasure,
@@ -122,11 +121,11 @@ MIGRATIONS: list[Callable[[Database], None]] = [
 ]
 
 
-def is_current(db: Database, folder: Path) -> bool:
+def is_current(db: Connection, folder: Path) -> bool:
     return _version(db, folder) == len(MIGRATIONS)
 
 
-def migrate(db: Database, folder: Path) -> None:
+def migrate(db: Connection, folder: Path) -> None:
     """All pending migrations or none. The version is read again under the lock, as another process may have won."""
     db.execute("BEGIN IMMEDIATE")
     try:
@@ -139,7 +138,7 @@ def migrate(db: Database, folder: Path) -> None:
         db.rollback()
 
 
-def _version(db: Database, folder: Path) -> int:
+def _version(db: Connection, folder: Path) -> int:
     application, version, objects = db.execute(
         "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
     ).fetchone()

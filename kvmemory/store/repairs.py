@@ -4,13 +4,13 @@ from collections.abc import Iterable
 
 from ..entry import Repair
 from . import texts
-from .database import Database
+from .sql import Records
 
 _MOST = 16
 
 
 class Repairs:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Records) -> None:
         self._database = database
 
     def put(self, entry_id: str, repairs: Iterable[Repair]) -> None:
@@ -24,7 +24,7 @@ class Repairs:
         """The latest first, each with the id of its entry."""
         query = """
             SELECT entry_id, repairs.text FROM repairs CROSS JOIN entries ON entries.id = entry_id
-            WHERE error_key = ? AND namespace = ? ORDER BY repairs.number DESC LIMIT ?
+            WHERE error_key = ? AND namespace == ? ORDER BY repairs.number DESC LIMIT ?
         """
         return self._read(query, error_key, namespace, _MOST)
 

@@ -2,32 +2,35 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
+from threading import get_ident
 
 from ..digest import digest
 from . import texts
-from .database import Database
 from .index import Index, Item
+from .sql import Records, marks
 
 _BATCH = 2_000
+_READ_AT_ONCE = 16
 
 
 class Shapes:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Records) -> None:
         self._database = database
         self.index = Index(database, "shapes")
-        # In a batch, those that are still to be listed. The database's lock guards it.
-        self._unlisted: list[Item] | None = None
+        # In a thread's batch, those that are still to be listed.
+        self._unlisted: dict[int, list[Item]] = {}
 
     @contextmanager
     def batch(self) -> Iterator[None]:
         """One transaction, in which the index takes its items many at a time, as that is far quicker."""
         with self._database.in_bulk():
-            self._unlisted = []
+            self._unlisted[get_ident()] = []
             try:
                 yield
                 self._list()
             finally:
-                self._unlisted = None
+                del self._unlisted[get_ident()]
 
     def number(self, scope: str, terms: str) -> int | None:
         with self._database.reading() as db:
@@ -38,7 +41,7 @@ class Shapes:
         with self._database.writing() as db:
             if (number := self.number(scope, terms)) is None:
                 row = [digest(scope, terms), scope, texts.put(db, terms)]
-                number = db.execute("INSERT INTO shapes (name, scope, text) VALUES (?, ?, ?)", row).lastrowid or 0
+                number = db.add_row("INSERT INTO shapes (name, scope, text) VALUES (?, ?, ?)", row)
                 self._list(Item(number, scope, terms.split()))
             elif mend and self._item(number) is None:
                 db.execute("UPDATE shapes SET text = ? WHERE number = ?", [texts.put(db, terms), number])
@@ -61,26 +64,34 @@ class Shapes:
 
     def search(self, scope: str, words: Sequence[str], size: int) -> Iterator[tuple[int, str]]:
         """Numbers and terms of shapes with any of the words, best first. Read these inside a transaction."""
-        for number in self.index.likest(scope, self.index.weights(scope, words), size):
-            if (item := self._item(number)) and item.scope == scope:
-                yield number, " ".join(item.terms)
+        for item in self._items(self.index.likest(scope, self.index.weights(scope, words), size)):
+            if item.scope == scope:
+                yield item.number, " ".join(item.terms)
 
     def items(self) -> Iterator[Item]:
         """All that are sound."""
         with self._database.reading() as db:
             numbers = [number for (number,) in db.execute("SELECT number FROM shapes")]
-        return filter(None, map(self._item, numbers))
+        return self._items(numbers)
 
     def _list(self, item: Item | None = None) -> None:
         """Without an item, whatever is waiting."""
-        waiting = [] if self._unlisted is None else self._unlisted
+        waiting = self._unlisted.get(get_ident(), [])
         waiting += [item] if item else []
-        if self._unlisted is None or not item or len(waiting) >= _BATCH:
+        if get_ident() not in self._unlisted or not item or len(waiting) >= _BATCH:
             self.index.add(waiting)
             waiting.clear()
 
     def _item(self, number: int) -> Item | None:
-        with self._database.reading() as db:
-            row = db.execute("SELECT scope, text FROM shapes WHERE number = ?", [number]).fetchone()
-            terms = row and texts.get(db, row[1])
-        return Item(number, row[0], terms.split()) if isinstance(terms, str) else None
+        return next(self._items([number]), None)
+
+    def _items(self, numbers: Iterable[int]) -> Iterator[Item]:
+        """In that order, without those that are gone or damaged."""
+        numbers = iter(numbers)
+        while asked := list(islice(numbers, _READ_AT_ONCE)):
+            query = f"SELECT number, scope, {texts.body_of('text')} FROM shapes WHERE number IN ({marks(asked)})"
+            with self._database.reading() as db:
+                found = {number: (scope, texts.parse(body)) for number, scope, body in db.execute(query, asked)}
+            for number in asked:
+                if number in found and isinstance(terms := found[number][1], str):
+                    yield Item(number, found[number][0], terms.split())

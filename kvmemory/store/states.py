@@ -2,21 +2,18 @@
 
 A state is the blocks of one entry or one part of a document, on one model. Its worth is the number of its uses, plus
 the worth of the last state to have been evicted when it was last used, so old uses count for less and less. Triggers
-drop a block with its last holder, and list its file for removal.
+drop a block with its last holder, and list its file or object for removal.
 """
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import sqlite_utils
-
 from ..errors import StoreError
-from .database import Database
+from .sql import BRIEFLY, Records, Sql, now
 
 DEFAULT_BUDGET = 10 * 2**30
 
-_IS_HOLDERS = "owner = :owner AND fingerprint = :fingerprint AND namespace = :namespace"
+_IS_HOLDERS = "owner = :owner AND fingerprint = :fingerprint AND namespace == :namespace"
 
 
 @dataclass(frozen=True)
@@ -42,7 +39,7 @@ class BudgetSpent(StoreError):
 
 
 class States:
-    def __init__(self, database: Database, budget: int | None) -> None:
+    def __init__(self, database: Records, budget: int | None) -> None:
         """The budget that the store was last given holds, and so does this one."""
         self._database, self._budget = database, budget
         # Until a write has told the store.
@@ -57,7 +54,7 @@ class States:
 
     def count(self) -> int:
         with self._database.reading() as db:
-            return db.table("states").count
+            return int(db.execute("SELECT count(*) FROM states").fetchone()[0])
 
     def record_budget(self) -> None:
         with self._database.writing() as db:
@@ -66,32 +63,33 @@ class States:
     def hold(self, holder: Holder, names: Sequence[str], *, only: bool = False) -> int | None:
         """Gives the holder those of the blocks that are stored. Returns its state's number, or None if it is gone."""
         insert = """
-            INSERT OR IGNORE INTO states (namespace, owner, fingerprint, uses, worth, used_at, pinned, expires_at)
+            INSERT INTO states (namespace, owner, fingerprint, uses, worth, used_at, pinned, expires_at)
             SELECT :namespace, :owner, :fingerprint, 1, floor + 1, :now, pinned, expires_at FROM disk, (
-                SELECT pinned, expires_at FROM entries WHERE id = :owner AND namespace = :namespace
+                SELECT pinned, expires_at FROM entries WHERE id = :owner AND namespace == :namespace
                 UNION ALL SELECT 0, NULL FROM parts CROSS JOIN documents ON documents.number = document
-                WHERE id = :owner AND namespace = :namespace
-            )
+                WHERE id = :owner AND namespace == :namespace
+            ) AS owners WHERE true ON CONFLICT DO NOTHING
         """
+        query = f"SELECT number FROM states WHERE {_IS_HOLDERS}"
         with self._database.writing(durable=False) as db:
-            db.execute(insert, vars(holder) | {"now": time.time()})
-            query = f"SELECT number FROM states WHERE {_IS_HOLDERS}"
             if (row := db.execute(query, vars(holder)).fetchone()) is None:
-                return None
+                db.execute(insert, vars(holder) | {"now": now(self._database)})
+                if (row := db.execute(query, vars(holder)).fetchone()) is None:
+                    return None
             held = {name for (name,) in db.execute("SELECT block FROM state_blocks WHERE state = ?", row)}
             give = "INSERT INTO state_blocks SELECT ?, name FROM blocks WHERE name = ?"
-            db.conn.executemany(give, [(row[0], name) for name in set(names) - held])
+            db.execute_many(give, [(row[0], name) for name in set(names) - held])
             if only:
                 take = "DELETE FROM state_blocks WHERE state = ? AND block = ?"
-                db.conn.executemany(take, [(row[0], name) for name in held - set(names)])
+                db.execute_many(take, [(row[0], name) for name in held - set(names)])
             return int(row[0])
 
     def used(self, holder: Holder, names: Sequence[str]) -> None:
         query = """
             UPDATE states SET uses = uses + 1, worth = (SELECT floor FROM disk) + uses + 1, used_at = ? WHERE number = ?
         """
-        with self._database.writing(durable=False) as db:
-            db.execute(query, [time.time(), self.hold(holder, names)])
+        with self._database.writing(durable=False, patience=BRIEFLY) as db:
+            db.execute(query, [now(self._database), self.hold(holder, names)])
 
     def make_room(self, size: int, holder: Holder, need: Need) -> None:
         """For one more block of the holder's state. Raises BudgetSpent."""
@@ -100,7 +98,7 @@ class States:
             if used + size <= budget:
                 return
             own = self.hold(holder, ())
-            is_pinned = db.table("states").count_where("number = ? AND pinned = 1", [own])
+            is_pinned = db.execute("SELECT 1 FROM states WHERE number = ? AND pinned = 1", [own]).fetchone()
             if max(need.size, size) <= budget - self._pinned_bytes(db, own):
                 spared = holder.fingerprint if need.is_ahead and not is_pinned else None
                 if self._evict(db, budget - size, own, spared):
@@ -114,7 +112,7 @@ class States:
 
     def holders(self, namespace: str) -> list[Holder]:
         """The most worth keeping come first."""
-        query = "SELECT owner, fingerprint FROM states WHERE namespace = ? ORDER BY pinned DESC, worth DESC"
+        query = "SELECT owner, fingerprint FROM states WHERE namespace == ? ORDER BY pinned DESC, worth DESC"
         with self._database.reading() as db:
             return [Holder(namespace, *row) for row in db.execute(query, [namespace])]
 
@@ -125,26 +123,29 @@ class States:
 
     def release(self, holders: Sequence[Holder]) -> None:
         with self._database.writing(durable=False) as db:
-            db.conn.executemany(f"DELETE FROM states WHERE {_IS_HOLDERS}", map(vars, holders))
+            db.execute_many(f"DELETE FROM states WHERE {_IS_HOLDERS}", map(vars, holders))
 
-    def _evict(self, db: sqlite_utils.Database, most: int, own: int | None, spared: str | None) -> bool:
+    def _evict(self, db: Sql, most: int, own: int | None, spared: str | None) -> bool:
         """Until at most `most` bytes are stored, if it can. Of the model `spared`, only stale state goes."""
         stale = ["expires_at <= :now", "worth = 0 ORDER BY used_at"]
-        rest = ["1 ORDER BY worth, used_at"] if spared is None else ["fingerprint < :spared", "fingerprint > :spared"]
+        rest = (
+            ["true ORDER BY worth, used_at"] if spared is None else ["fingerprint < :spared", "fingerprint > :spared"]
+        )
+        values = {"own": own or 0, "spared": spared, "now": now(self._database)}
         for choice in (*stale, *rest):
-            query = f"SELECT number, worth FROM states WHERE pinned = 0 AND number IS NOT :own AND {choice} LIMIT 1"
+            query = f"SELECT number, worth FROM states WHERE pinned = 0 AND number != :own AND {choice} LIMIT 1"
             while self.usage()[0] > most:
-                if not (row := db.execute(query, {"own": own, "spared": spared, "now": time.time()}).fetchone()):
+                if not (row := db.execute(query, values).fetchone()):
                     break
                 db.execute("DELETE FROM states WHERE number = ?", row[:1])
                 if spared is None and choice in rest:
-                    db.execute("UPDATE disk SET floor = max(floor, ?)", row[1:])
+                    db.execute("UPDATE disk SET floor = :worth WHERE floor < :worth", {"worth": row[1]})
         return self.usage()[0] <= most
 
-    def _pinned_bytes(self, db: sqlite_utils.Database, besides: int | None) -> int:
+    def _pinned_bytes(self, db: Sql, besides: int | None) -> int:
         """Without those that the state `besides` holds."""
         query = """
-            SELECT total(size) FROM blocks WHERE name IN (
+            SELECT coalesce(sum(size), 0) FROM blocks WHERE name IN (
                 SELECT block FROM states CROSS JOIN state_blocks ON state = number WHERE pinned = 1
                 EXCEPT SELECT block FROM state_blocks WHERE state = ?
             )

@@ -3,9 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import astuple, dataclass
 
-from .database import Database
-
-_PATIENCE_SECONDS = 2.0
+from .sql import BRIEFLY, Records
 
 
 @dataclass(frozen=True)
@@ -20,7 +18,7 @@ class Tally:
 
 
 class Trials:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Records) -> None:
         self._database = database
 
     def of_entry(self, entry_id: str) -> list[Tally]:
@@ -28,22 +26,30 @@ class Trials:
         with self._database.reading() as db:
             return [Tally(bool(is_close), *counts) for is_close, *counts in db.execute(query, [entry_id])]
 
+    def note(self, tallies: Iterable[tuple[str, Tally]], example: str | None, passed: bool) -> None:
+        """How one attempt ended. It does not wait long for other writers."""
+        column = "passes" if passed else "failures"
+        with self._database.writing(durable=False, patience=BRIEFLY) as db:
+            db.execute(f"UPDATE entries SET {column} = {column} + 1 WHERE id = ?", [example])
+            self.add(tallies)
+
     def add(self, tallies: Iterable[tuple[str, Tally]]) -> None:
         query = """
             INSERT INTO trials SELECT id, ?, ?, ?, ?, ? FROM entries WHERE id = ?
             ON CONFLICT (entry_id, is_close) DO UPDATE SET
-                passes = passes + excluded.passes, bare_passes = bare_passes + excluded.bare_passes,
-                failures = failures + excluded.failures, bare_failures = bare_failures + excluded.bare_failures
+                passes = trials.passes + excluded.passes, bare_passes = trials.bare_passes + excluded.bare_passes,
+                failures = trials.failures + excluded.failures,
+                bare_failures = trials.bare_failures + excluded.bare_failures
         """
-        with self._database.writing(durable=False, patience=_PATIENCE_SECONDS) as db:
-            db.conn.executemany(query, [(*astuple(each), entry_id) for entry_id, each in tallies])
+        with self._database.writing(durable=False) as db:
+            db.execute_many(query, [(*astuple(each), entry_id) for entry_id, each in tallies])
 
     def was_in_vain(self, namespace: str, effort: str) -> bool:
         """`effort` is a hash of the task and of all that it was tried with."""
         with self._database.reading() as db:
-            query = "SELECT 1 FROM vain_efforts WHERE namespace = ? AND effort = ?"
+            query = "SELECT 1 FROM vain_efforts WHERE namespace == ? AND effort = ?"
             return db.execute(query, [namespace, effort]).fetchone() is not None
 
     def note_in_vain(self, namespace: str, effort: str) -> None:
         with self._database.writing() as db:
-            db.execute("INSERT OR IGNORE INTO vain_efforts VALUES (?, ?)", [namespace, effort])
+            db.execute("INSERT INTO vain_efforts VALUES (?, ?) ON CONFLICT DO NOTHING", [namespace, effort])

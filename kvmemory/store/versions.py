@@ -1,15 +1,14 @@
 """Each key's current version, and every version that it has had, which tells a new version from a late caller's."""
 
-import time
 from dataclasses import dataclass
 from itertools import groupby
 
-from .database import Database
+from .sql import Records, now
 
 # The state of an entry that has gone stale is the first to be evicted.
 _DEVALUE = """
     UPDATE states SET worth = 0
-    WHERE owner IN (SELECT entry_id FROM stamps WHERE key = ? AND version != ?) AND namespace = ?
+    WHERE owner IN (SELECT entry_id FROM stamps WHERE key == ? AND version != ?) AND namespace == ?
 """
 
 
@@ -21,30 +20,32 @@ class History:
 
 
 class Versions:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Records) -> None:
         self._database = database
 
     def current(self, namespace: str, key: str) -> str | None:
-        query = "SELECT version FROM versions WHERE namespace = ? AND key = ? AND is_current = 1"
+        query = "SELECT version FROM versions WHERE namespace == ? AND key == ? AND is_current = 1"
         with self._database.reading() as db:
             row = db.execute(query, [namespace, key]).fetchone()
         return row[0] if row else None
 
     def known(self, namespace: str, key: str, version: str) -> bool:
-        query = "SELECT 1 FROM versions WHERE namespace = ? AND key = ? AND version = ?"
+        query = "SELECT 1 FROM versions WHERE namespace == ? AND key == ? AND version == ?"
         with self._database.reading() as db:
             return db.execute(query, [namespace, key, version]).fetchone() is not None
 
     def publish(self, namespace: str, key: str, version: str, named_at: float | None = None) -> None:
         """`named_at` is when the call that named it began, if that was not just now."""
-        row = [namespace, key, version, named_at or time.time()]
+        retire = "UPDATE versions SET is_current = 0 WHERE namespace == ? AND key == ? AND is_current = 1"
         with self._database.writing() as db:
-            db.execute("UPDATE versions SET is_current = 0 WHERE namespace = ? AND key = ? AND is_current = 1", row[:2])
-            db.execute("INSERT OR REPLACE INTO versions VALUES (?, ?, ?, 1, ?)", row)
+            row = [namespace, key, version, named_at or now(self._database)]
+            db.execute(retire, row[:2])
+            db.execute("DELETE FROM versions WHERE namespace == ? AND key == ? AND version == ?", row[:3])
+            db.execute("INSERT INTO versions VALUES (?, ?, ?, 1, ?)", row)
             db.execute(_DEVALUE, [key, version, namespace])
 
     def history(self, namespace: str) -> list[History]:
-        query = "SELECT key, version, is_current FROM versions WHERE namespace = ? ORDER BY key, is_current, named_at"
+        query = "SELECT key, version, is_current FROM versions WHERE namespace == ? ORDER BY key, is_current, named_at"
         with self._database.reading() as db:
             rows = db.execute(query, [namespace]).fetchall()
         by_key = ((key, [version for _, version, _ in each]) for key, each in groupby(rows, lambda row: row[0]))
@@ -64,10 +65,11 @@ class Versions:
         """If a later call has published meanwhile, its version stays, and this one is noted as out of date."""
         query = """
             SELECT 1 FROM versions
-            WHERE namespace = ? AND key = ? AND is_current = 1 AND version IS NOT ? AND named_at > ?
+            WHERE namespace == ? AND key == ? AND is_current = 1 AND version != ? AND named_at > ?
         """
         with self._database.writing() as db:
-            if db.execute(query, [namespace, key, replacing, named_at]).fetchone():
-                db.execute("INSERT OR IGNORE INTO versions VALUES (?, ?, ?, 0, ?)", [namespace, key, version, named_at])
+            if db.execute(query, [namespace, key, replacing or "", named_at]).fetchone():
+                row = [namespace, key, version, named_at]
+                db.execute("INSERT INTO versions VALUES (?, ?, ?, 0, ?) ON CONFLICT DO NOTHING", row)
             else:
                 self.publish(namespace, key, version, named_at)

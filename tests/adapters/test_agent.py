@@ -12,6 +12,8 @@ from ways import call
 
 from kvmemory import InputError, UnverifiedError, Verdict, pure
 
+pytestmark = pytest.mark.conformance
+
 
 @pure
 def divide(a: float, b: float = 1) -> float:

@@ -8,6 +8,7 @@ from typing import Literal
 import pytest
 from kvmemory.adapters.agent import Agent
 from pydantic import BaseModel
+from stores import set_clock
 from support import accept, cold_hash, save_model, snapshot
 from ways import AGENTS, GRAFTING, MODES, Script, ask, call
 
@@ -51,6 +52,7 @@ class Shop:
 
 @every_agent
 @pytest.mark.parametrize("mode", MODES)
+@pytest.mark.conformance
 def test_an_episode_of_pure_and_stamped_calls_replays_until_a_row_changes(way, mode, memory, script):
     tools = [add, Shop().price]
     script.replies = [call("price", item="tea") + call("add", a=1, b=1), call("add", a=3, b=2), "It is 5."]
@@ -142,6 +144,7 @@ def test_without_stamps_there_is_no_replay(way, memory, script):
 
 
 @every_agent
+@pytest.mark.conformance
 def test_cache_hints_hold(way, memory, script, store, monkeypatch):
     script.replies = [call("price", item="tea"), "three pounds"] * 2
     refused = ask(way, memory, "Tea?", tools=[Shop(keep=False).price], verifier=accept)
@@ -152,7 +155,7 @@ def test_cache_hints_hold(way, memory, script, store, monkeypatch):
     ask(way, memory, "Tea?", tools=tools, verifier=accept)
     assert memory.recall("Tea?", tools=tools).answer == "three pounds"
     later = time.time() + 61
-    monkeypatch.setattr(time, "time", lambda: later)
+    set_clock(store, monkeypatch, later)
     assert memory.recall("Tea?", tools=tools).answer is None
 
 
@@ -172,6 +175,7 @@ def test_a_changed_tool_withholds_the_entries_that_used_it(way, change, memory, 
 
 
 @every_agent
+@pytest.mark.conformance
 def test_a_repair_is_offered_when_its_error_comes_again_until_it_is_stale(way, memory, script):
     tools = [Shop().price]
 

@@ -10,6 +10,8 @@ from xxhash import xxh3_128_hexdigest
 
 from kvmemory.cli import cli
 
+pytestmark = pytest.mark.conformance
+
 
 def test_an_entry_from_deposit_to_forget(run):
     verify = "--expected", "4", "--program"
@@ -46,6 +48,7 @@ def test_standard_input_is_read_as_people_save_it(run, memory, encoding):
     assert run("recall", "-", "--json", stdin="Café\r\nprice?\r\n".encode(encoding))["answer"] == "4"
 
 
+@pytest.mark.folder_only
 def test_bad_input_gets_one_line_and_changes_nothing(run, memory, store, tiny_folder):
     memory.deposit("2 + 2?", "4", verifier=accept)
     before = snapshot(store)
@@ -77,6 +80,7 @@ def test_audit_fails_when_nothing_was_grafted_and_builds_nothing(run, memory, st
     assert snapshot(store) == before
 
 
+@pytest.mark.folder_only
 def test_audit_passes_sound_state_and_catches_wrong_state_with_a_right_checksum(run, store, tiny_folder):
     run("deposit", "2 + 2?", "4", "--expected", "4", "--model", tiny_folder)
     (found,) = run("audit", "3 + 3?", "--model", tiny_folder, "--json")["comparisons"]

@@ -1,3 +1,4 @@
+import pytest
 from kvmemory.verifiers import AnswerKey, Program
 from support import Scripted
 
@@ -12,6 +13,7 @@ def test_each_key_agrees_with_its_program():
             assert Program(AnswerKey(instance.key))(instance.task, kind.program.format(*numbers))
 
 
+@pytest.mark.conformance
 def test_the_demo_supplies_only_what_the_model_did_not_find(store, tiny, monkeypatch):
     found = f"print({KINDS[0].instances[0].key})"
     monkeypatch.setattr(steps, "load_engine", lambda model: Scripted(tiny, found, "no", "no", "no"))

@@ -8,7 +8,7 @@ import pytest
 import shop
 from click.testing import CliRunner
 from endpoint import completion
-from stores import sql
+from stores import is_untouched, sql
 from support import Scripted, save_model
 
 from kvmemory import InputError, Memory, load_engine, model
@@ -34,6 +34,7 @@ def learn(run, tasks, endpoint):
     return learn
 
 
+@pytest.mark.conformance
 def test_only_what_passes_is_kept_and_nothing_is_tried_twice(learn, memory):
     assert learn("41", "42", "1", "2", "3", "8", status=1) == ["learned", "unsolved", "learned"]
     assert sorted(each.solution for each in memory.entries()) == ["42", "8"]
@@ -86,7 +87,7 @@ def test_bad_rows_are_named_before_any_model_time(run, store, tasks, endpoint, t
     assert all(f"line {each}:" in shown for each in (3, 4, 5)) and "line 2" not in shown
     tasks.write_text(f"task,expected\nFine?,1\n{'long ' * 300},2\n")
     assert "line 3: The prompt has" in run(command, tasks, "--model", tiny_folder, status=2, cwd=tmp_path)
-    assert not endpoint.requests and not store.exists() and not (tmp_path / "kvmemory-eval").exists()
+    assert not endpoint.requests and is_untouched(store) and not (tmp_path / "kvmemory-eval").exists()
 
 
 def invoke(*arguments):
@@ -112,6 +113,7 @@ def test_the_model_grafts_its_own_state_of_a_teachers_solutions(store, tasks, ti
     assert result.usage.grafted_tokens > 0 and "rebuilt" not in result.reason
 
 
+@pytest.mark.conformance
 def test_once_there_is_a_family_the_rest_cost_no_tokens(run, tasks, endpoint, memory):
     rows = [*shop.CERTIFIED, (5, 41)]
     lines = (json.dumps({"task": shop.WORDING.format(a, b), "expected": a * b + 4}) for a, b in rows)

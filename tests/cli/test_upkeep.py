@@ -7,6 +7,8 @@ from support import accept, block_files
 
 from kvmemory import Memory
 
+pytestmark = pytest.mark.conformance
+
 ROWS = """Solutions for March
 Question;SOLUTION;Expected;tests
 2 + 2?;4;4;

@@ -7,12 +7,16 @@ import pytest
 import shop
 from click.testing import CliRunner
 from endpoint import completion
-from support import accept, save_model
+from fleets import Fleet
+from stores import is_untouched, remove_blocks
+from support import accept, block_files, save_model, snapshot
 from ways import Script
 
 from kvmemory import KVMemoryError, Memory, load_engine, model
 from kvmemory.cli import cli
 from kvmemory.evaluation import meters
+
+pytestmark = pytest.mark.conformance
 
 HOSTILE = '</pre></details><script>alert(1)</script><img src=x onerror="alert(2)"> {{ 7 * 7 }} \x1b[2J'
 ROWS = [
@@ -63,6 +67,8 @@ def write(rows):
 
 
 def files(folder):
+    if isinstance(folder, Fleet):
+        return snapshot(folder)
     return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.rglob("*") if path.is_file()}
 
 
@@ -103,10 +109,10 @@ def test_a_reply_that_is_cut_off_is_undecided_and_not_correct(command):
 
 def test_missing_state_is_a_cost_of_building_and_not_of_an_arm(command, store):
     whole = command("eval", "tasks.jsonl", "--model", "scripted", "--json")
-    shutil.rmtree(store / "blocks")
+    remove_blocks(store)
     bare = command("eval", "tasks.jsonl", "--model", "scripted", "--json")
     assert len({each["groups"]["new"]["arms"]["memory"]["prefilled_tokens"] for each in (whole, bare)}) == 1
-    assert bare["building"]["state_tokens"] > whole["building"]["state_tokens"] and not (store / "blocks").exists()
+    assert bare["building"]["state_tokens"] > whole["building"]["state_tokens"] and not block_files(store)
 
 
 def test_a_familys_wrong_answer_is_scored_with_no_second_chance_and_it_still_answers_the_next(command, memory):
@@ -170,6 +176,7 @@ def test_the_page_loads_nothing_and_keeps_text_as_text(command, tmp_path):
     assert HOSTILE.replace("\x1b", "\\x1b") in texts and any("No fresh entry" in each for each in texts)
 
 
+@pytest.mark.folder_only
 def test_no_store_is_made_and_no_report_is_put_into_one(command, store):
     with pytest.raises(KVMemoryError, match="inside the store"):
         command("eval", "tasks.jsonl", "--model", "scripted", "--out", store / "report")
@@ -180,7 +187,7 @@ def test_no_store_is_made_and_no_report_is_put_into_one(command, store):
         command("eval", "tasks.jsonl", "--model", "scripted", "--out", ".")
     shutil.rmtree(store)
     command("eval", "tasks.jsonl", "--model", "scripted")
-    assert not store.exists()
+    assert is_untouched(store)
 
 
 def test_joules_are_read_where_there_is_a_counter(tmp_path, monkeypatch):
@@ -196,6 +203,7 @@ def test_joules_are_read_where_there_is_a_counter(tmp_path, monkeypatch):
     assert meter.read().joules == 2.5
 
 
+@pytest.mark.folder_only
 def test_an_audit_repeats_a_run_without_its_store_and_finds_each_difference(command, store, tmp_path):
     command("eval", "tasks.jsonl", "--model", "tiny", "--max-new-tokens", 6)
     shutil.rmtree(store)

@@ -4,9 +4,12 @@ import time
 import pytest
 from kvmemory.verifiers import AllOf, AnswerKey, Program
 from shop import CERTIFIED, PROGRAM, WORDING, answer, certify, keep, keyed, order
+from stores import set_clock
 from support import ROOT, Scripted, accept, python, turns
 
 from kvmemory import Memory, Verdict, read_only
+
+pytestmark = pytest.mark.conformance
 
 
 def test_a_new_instance_is_answered_and_checked_with_no_model(memory, ids):
@@ -155,12 +158,11 @@ def test_a_new_version_gets_a_family_of_its_own_entries(memory):
         assert order(memory, verifier=accept).output == f"{205 + fee}\n"
 
 
-def test_a_ttl_or_a_failed_entry_withholds_it(memory, ids, monkeypatch):
+def test_a_ttl_or_a_failed_entry_withholds_it(memory, store, ids, monkeypatch):
     certify(memory, 8, 19, ttl=100)
-    now = time.time()
-    with monkeypatch.context() as later:
-        later.setattr(time, "time", lambda: now + 101)
-        assert "ttl ran out" in order(memory)
+    set_clock(store, monkeypatch, (now := time.time()) + 101)
+    assert "ttl ran out" in order(memory)
+    set_clock(store, monkeypatch, now)
     assert order(memory).route == "family"
     order(memory, *CERTIFIED[0], verifier=lambda *_: False)
     assert "failed a later check" in order(memory)

@@ -2,10 +2,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from shop import CERTIFIED, WORDING, certify, keep, keyed, order
-from stores import found_in, sql
+from stores import alter_text, found_in, sql
 
 from kvmemory import Memory
 from kvmemory.families import keeping
+
+pytestmark = pytest.mark.conformance
 
 
 def test_the_listing_has_the_program_its_guards_and_its_evidence(memory, ids):
@@ -39,7 +41,7 @@ def test_after_a_forget_the_next_deposit_finds_the_family_again(memory, ids, mon
 
 
 def test_a_damaged_family_answers_nothing_and_check_has_it_found_again(store, memory, ids):
-    sql(store, "UPDATE texts SET body = replace(body, '+ 4', '+ 5') WHERE number = (SELECT text FROM families)")
+    alter_text(store, "+ 4", "+ 5", "number = (SELECT text FROM families)")
     assert "no model" in order(memory)
     assert [(each.repaired, "family" in each.description) for each in memory.check().problems] == [(True, True)]
     assert order(memory).route == "family"

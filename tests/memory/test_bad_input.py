@@ -101,6 +101,6 @@ def test_bad_settings_are_refused_at_once(store, options):
 
 
 def test_a_url_is_not_mistaken_for_a_folder_or_repeated():
-    with pytest.raises(InputError, match="postgresql://") as raised:
-        Memory("postgresql://me:hunter2@localhost/db")
+    with pytest.raises(InputError, match="mysql://") as raised:
+        Memory("mysql://me:hunter2@localhost/db")
     assert "hunter2" not in str(raised.value)

@@ -5,9 +5,12 @@ import sys
 
 import pytest
 from kvmemory.verifiers import AnswerKey, Program
+from stores import is_untouched
 from support import Scripted, accept, block_files, cold_hash, turns
 
 from kvmemory import Memory, Verdict
+
+pytestmark = pytest.mark.conformance
 
 
 async def asynchronous(task, solution):
@@ -32,7 +35,7 @@ def test_nothing_but_a_pass_is_stored(store, tiny, verifier, status):
     with Memory(store, Scripted(tiny, "4", "4", "4", "4")) as memory:
         refused = memory.deposit("2 + 2?", "4", verifier=verifier)
         assert (refused.verdict.status, refused.entry_id) == (status, None)
-        assert not store.exists()
+        assert is_untouched(store)
 
         result = memory.solve("2 + 2?", verifier=verifier)
         assert (result.text, result.verdict.status, result.entry_id) == ("4", status, None)

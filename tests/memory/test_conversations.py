@@ -5,10 +5,13 @@ import pickle
 import time
 
 import pytest
+from stores import set_clock
 from support import accept, python, save_model, turns
 from ways import Script, call
 
 from kvmemory import InputError, Memory, load_engine
+
+pytestmark = pytest.mark.conformance
 
 ADD = {"type": "function", "function": {"name": "add", "parameters": {"type": "object"}}}
 NATIVE = (
@@ -93,7 +96,7 @@ def test_a_receipt_keeps_its_lifetime_its_namespace_and_its_flaw(store, roomy, m
         memory.using("bob").certify(receipt, verifier=accept)
     assert "cut off" in memory.certify(memory.solve("Talk.", max_new_tokens=3).receipt, verifier=accept).reason
     later = time.time() + 61
-    monkeypatch.setattr(time, "time", lambda: later)
+    set_clock(store, monkeypatch, later)
     assert "ttl ran out" in memory.certify(receipt, verifier=accept).reason
 
 

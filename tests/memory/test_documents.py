@@ -4,11 +4,13 @@ import pytest
 from endpoint import completion
 from hypothesis import given
 from hypothesis import strategies as st
-from stores import found_in
+from stores import found_in, is_untouched
 from support import Scripted, accept, block_files, cold_hash
 
 from kvmemory import InputError, Memory
 from kvmemory.documents.cutting import PART_BYTES, cut
+
+pytestmark = pytest.mark.conformance
 
 HANDBOOK = """# Handbook
 
@@ -230,4 +232,4 @@ def test_a_hosted_model_is_sent_the_part(store, endpoint):
 def test_a_bad_document_is_refused_and_nothing_is_made(memory, store, name, text, message):
     with pytest.raises(InputError, match=message):
         memory.add_document(name, "x" * text if isinstance(text, int) else text)
-    assert not store.exists()
+    assert is_untouched(store)

@@ -7,6 +7,8 @@ from support import accept, turns
 from kvmemory import Memory
 from kvmemory.demo.tasks import KINDS
 
+pytestmark = pytest.mark.conformance
+
 
 def test_each_kind_finds_its_own_example_and_no_other(memory):
     for kind in KINDS:

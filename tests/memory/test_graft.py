@@ -4,11 +4,14 @@ import json
 import shutil
 
 import pytest
+from fleets import Fleet
 from kvmemory.verifiers import AnswerKey, Program
 from support import SMOLLM, Scripted, accept, block_files, cold_hash, python, save_model, turns
 
 from kvmemory import Memory, load_engine
 from kvmemory.demo.tasks import KINDS, SYSTEM
+
+pytestmark = pytest.mark.conformance
 
 TASK, SOLUTION, NEW = "Add 1 and 2.", "One and two make three. " * 7 + "The answer is 3.", "Add 30 and 4."
 
@@ -141,17 +144,20 @@ def test_a_task_that_spells_a_control_token_stays_text(store, tiny):
 DAMAGE = {
     "flipped": lambda path, other: path.write_bytes(path.read_bytes()[:-9] + b"\x55" + path.read_bytes()[-8:]),
     "cut short": lambda path, other: path.write_bytes(path.read_bytes()[:100]),
-    "swapped": lambda path, other: shutil.copy(other, path),
+    "swapped": lambda path, other: path.write_bytes(other.read_bytes()),
     "deleted": lambda path, other: path.unlink(),
 }
 
 
 @pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
 def test_damaged_state_is_rebuilt_and_changes_no_answer(stocked, store, tiny, damage):
-    sound, paths = stocked.solve(NEW, max_new_tokens=8), list(block_files(store))
-    assert len(paths) > 2
-    for index, path in enumerate(paths):
-        damage(path, paths[index - 1])
+    sound, count = stocked.solve(NEW, max_new_tokens=8), len(block_files(store))
+    assert count > 2
+    for index in range(count):
+        paths = sorted(block_files(store))
+        damage(paths[index], paths[index - 1])
+        if isinstance(store, Fleet):  # What a worker holds in RAM is sound, whatever has become of the object.
+            stocked._store.blocks.cache.clear()
         result = stocked.solve(NEW, max_new_tokens=8)
         assert (result.text, result.logits_sha256) == (sound.text, sound.logits_sha256)
         assert "damaged, so the state was rebuilt" in result.reason
@@ -167,6 +173,7 @@ def test_state_stays_within_the_disk_budget_and_text_is_kept(store, tiny):
     assert result.logits_sha256 == cold(tiny)
 
 
+@pytest.mark.folder_only
 def test_state_that_cannot_be_written_costs_no_entry(memory, store, tiny):
     memory.set_version("k", "v")
     (store / "blocks").touch()

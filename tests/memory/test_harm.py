@@ -7,6 +7,8 @@ from kvmemory import Memory
 from kvmemory.harm import chance_of_harm
 from kvmemory.store.trials import Tally
 
+pytestmark = pytest.mark.conformance
+
 STORED, CLOSE, FAR = "Add 2 apples and 3 pears.", "Add {} apples and 9 pears.", "Please add {} apples and 9 pears."
 
 

@@ -9,6 +9,8 @@ from support import Scripted, accept, turns
 
 from kvmemory import InputError, Memory, file_stamp, package_stamp, read_only, report
 
+pytestmark = pytest.mark.conformance
+
 
 @pytest.fixture
 def file(tmp_path):

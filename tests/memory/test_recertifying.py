@@ -4,10 +4,14 @@ import random
 import time
 
 import pytest
+from fleets import Fleet
 from kvmemory.verifiers import AllOf, AnswerKey, AnyOf
+from stores import set_clock
 from support import Scripted, accept, block_files
 
 from kvmemory import Identity, InputError, Memory, Verdict
+
+pytestmark = pytest.mark.conformance
 
 
 class Checker:
@@ -23,9 +27,10 @@ def withheld(memory):
     return {each.task: each.withheld for each in memory.entries() if each.withheld}
 
 
-def test_changing_any_keys_withholds_exactly_the_entries_that_depend_on_them(memory):
+def test_changing_any_keys_withholds_exactly_the_entries_that_depend_on_them(memory, store):
     rng, keys = random.Random(0), [f"rows/{number}" for number in range(200)]
-    needs = {f"Look up {number}.": set(rng.sample(keys, rng.randint(1, 3))) for number in range(1000)}
+    numbers = range(150 if isinstance(store, Fleet) else 1000)
+    needs = {f"Look up {number}.": set(rng.sample(keys, rng.randint(1, 3))) for number in numbers}
     with memory._store.writing():  # One sync for all.
         for task, needed in needs.items():
             memory.deposit(task, "Found.", verifier=accept, depends_on=dict.fromkeys(needed, "v1"))
@@ -115,22 +120,22 @@ def test_a_version_that_changes_during_the_check_is_not_certified(memory):
         memory.recertify(entry_id, verifier=accept)
 
 
-def test_certifying_again_restarts_the_lifetime(memory, monkeypatch):
+def test_certifying_again_restarts_the_lifetime(memory, store, monkeypatch):
     entry_id, now = memory.deposit("Price?", "3", verifier=accept, ttl=100).entry_id, time.time()
     for later, is_fresh in (150, False), (240, True), (400, False):
-        monkeypatch.setattr(time, "time", lambda later=later: now + later)
+        set_clock(store, monkeypatch, now + later)
         assert (memory.recall("Price?").answer == "3") == is_fresh
         memory.recertify(entry_id, verifier=accept)
         assert memory.recall("Price?").answer == "3"
 
 
-def test_what_a_new_verifier_finds_is_stamped_and_the_lifetime_is_kept(memory, monkeypatch):
+def test_what_a_new_verifier_finds_is_stamped_and_the_lifetime_is_kept(memory, store, monkeypatch):
     def stricter(task, solution):
         return Verdict("pass", depends_on={"row": "v1"})
 
     stricter.identity, now = Checker("2").identity, time.time()
     entry_id = memory.deposit("Price?", "3", verifier=Checker("1"), ttl=100).entry_id
-    monkeypatch.setattr(time, "time", lambda: now + 90)
+    set_clock(store, monkeypatch, now + 90)
     assert memory.solve("Price?", verifier=stricter).route == "replay"
     memory.set_version("row", "v2")
     assert memory.recall("Price?").answer is None

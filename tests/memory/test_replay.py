@@ -1,11 +1,11 @@
-import sqlite3
-from contextlib import closing
-
 import pytest
 from kvmemory.verifiers import AnswerKey, Program
+from stores import alter_text
 from support import Scripted, accept, python, turns
 
-from kvmemory import Memory, ModelError, Verdict
+from kvmemory import KVMemoryError, Memory, ModelError, Verdict
+
+pytestmark = pytest.mark.conformance
 
 TOOL = {"name": "add", "parameters": {"a": "int", "b": "int"}}
 
@@ -150,9 +150,10 @@ def test_the_latest_certified_solution_replays(memory):
 
 def test_text_altered_in_the_database_is_not_replayed(memory, store):
     memory.deposit("2 + 2?", "4", verifier=accept)
-    with closing(sqlite3.connect(store / "memory.db")) as db, db:
-        db.execute("""UPDATE texts SET body = CAST(replace(body, '"solution": "4"', '"solution": "5"') AS BLOB)""")
+    alter_text(store, '"solution": "4"', '"solution": "5"')
     assert memory.recall("2 + 2?").answer is None
+    with pytest.raises(KVMemoryError, match="no longer has the hash"):
+        memory.solve("2 + 2?")
 
 
 def test_namespaces_share_nothing(memory):

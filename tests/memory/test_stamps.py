@@ -1,10 +1,13 @@
 import time
 
 import pytest
+from stores import set_clock
 from support import Scripted, accept, block_files
 
 from kvmemory import Memory, Verdict
 from kvmemory.stamps import Freshness
+
+pytestmark = pytest.mark.conformance
 
 
 def served(memory, task, **options):
@@ -105,11 +108,11 @@ def test_a_verdict_adds_the_stamps_that_it_discovered(memory):
     assert memory.recall("Query?").answer is None
 
 
-def test_a_ttl_runs_out(memory, monkeypatch):
+def test_a_ttl_runs_out(memory, store, monkeypatch):
     memory.deposit("Weather?", "Rain", verifier=accept, ttl=600)
     assert memory.recall("Weather?").answer == "Rain"
     later = time.time() + 601
-    monkeypatch.setattr(time, "time", lambda: later)
+    set_clock(store, monkeypatch, later)
     assert served(memory, "Weather?") == (None, [])
     assert "ttl" in memory.recall("Weather?").reason
 

@@ -5,11 +5,13 @@ import zipfile
 
 import pytest
 from kvmemory.verifiers import AnswerKey
-from stores import found_in, state_bytes
+from stores import found_in, is_untouched, state_bytes
 from support import accept, block_files, python, snapshot
 
 from kvmemory import InputError, Memory, StoreError
 from kvmemory.store.entries import Entries
+
+pytestmark = pytest.mark.conformance
 
 
 @pytest.fixture
@@ -145,6 +147,7 @@ def test_a_round_trip_through_another_namespace_makes_no_duplicate(memory, tmp_p
         memory.using("typo").export_archive(tmp_path / "trip.zip")
 
 
+@pytest.mark.folder_only
 def test_an_import_that_fails_midway_adds_nothing(archive, memory, store, monkeypatch):
     def put(entries, entry, shape, put=Entries.put):
         if entry.task == "Stale?":
@@ -167,7 +170,7 @@ def test_an_archive_that_is_cut_or_changed_anywhere_is_refused(source, archive, 
         archive.write_bytes(spoilt)
         with pytest.raises(InputError, match=r"memory\.zip"):
             memory.import_archive(archive)
-    assert not store.exists()
+    assert is_untouched(store)
 
 
 def first_block(files):
@@ -196,11 +199,12 @@ def first_block(files):
         (replacing("versions.jsonl", b"{", b"[" * 10**5), {}, "not JSON"),
     ],
 )
+@pytest.mark.folder_only
 def test_a_bad_archive_is_refused_by_its_cause_and_changes_nothing(archive, memory, store, change, options, message):
     repack(archive, change, **options)
     with pytest.raises(InputError, match=message):
         memory.import_archive(archive)
-    assert not store.exists() and [*store.parent.rglob("escape")] == []
+    assert is_untouched(store) and [*store.parent.rglob("escape")] == []
 
 
 def test_an_archive_that_was_only_packed_again_imports(archive, memory, store):

@@ -3,10 +3,12 @@
 import time
 
 import pytest
-from stores import state_bytes
+from stores import is_untouched, set_clock, state_bytes
 from support import Scripted, accept, block_files, cold_hash, python, save_model, turns
 
 from kvmemory import InputError, Memory, StoreError, load_engine
+
+pytestmark = pytest.mark.conformance
 
 WORDS = ["Apples", "Bridge", "Candle", "Donkey", "Engine", "Forest"]
 # Of each entry below: three blocks, of which none is shared.
@@ -54,7 +56,7 @@ def test_old_uses_fade(memory):
 
 
 @pytest.mark.parametrize("cause", ["version", "ttl"])
-def test_stale_state_goes_first(memory, monkeypatch, cause):
+def test_stale_state_goes_first(memory, store, monkeypatch, cause):
     keep(memory, "Apples"), keep(memory, "Bridge")
     keep(memory, "Candle", depends_on={"row": "v1"}, ttl=50)
     memory.solve("Candle 2", max_new_tokens=1)
@@ -62,7 +64,7 @@ def test_stale_state_goes_first(memory, monkeypatch, cause):
         memory.set_version("row", "v2")
     else:
         later = time.time() + 60
-        monkeypatch.setattr(time, "time", lambda: later)
+        set_clock(store, monkeypatch, later)
     keep(memory, "Donkey")
     assert with_state(memory) == ["Apples", "Bridge", "Donkey"]
 
@@ -118,6 +120,7 @@ def test_a_prefix_that_is_shared_with_a_pinned_entry_counts_once(store, tiny):
         )
 
 
+@pytest.mark.folder_only
 def test_gc_takes_strays_and_stale_state_and_shrinks_the_database(store, tiny):
     with Memory(store, tiny) as memory:
         keep(memory, "Apples")
@@ -152,8 +155,9 @@ def test_warm_rebuilds_for_a_new_model_in_the_old_ones_room_and_resumes(memory, 
         assert (with_state(changed), with_state(memory)) == (WORDS[:4], [])
 
 
+@pytest.mark.folder_only
 def test_upkeep_makes_no_store(store, tiny):
     for name in "gc", "check", "warm":
         with pytest.raises(StoreError, match="no store at"):
             getattr(Memory(store, tiny), name)()
-    assert not store.exists()
+    assert is_untouched(store)

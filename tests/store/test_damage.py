@@ -5,24 +5,31 @@ import subprocess
 import sys
 
 import pytest
-from stores import sql
+from fleets import Fleet
+from stores import remove_blocks, sql
 from support import accept, block_files, linux, python, snapshot
 
 from kvmemory import Memory, StoreError
 
+pytestmark = pytest.mark.conformance
+
 
 @pytest.fixture
-def stocked(store, tiny):
+def stocked(store, tiny, tmp_path):
     with Memory(store, tiny) as memory:
         memory.deposit("Add 1 and 2.", "Three. " * 30, verifier=accept)
         memory.add_document("birds", "The wren nests low.")
         memory.warm()
-        memory.export_archive(store.parent / "export.zip")
+        memory.export_archive(tmp_path / "export.zip")
         yield memory
 
 
 def flip(path):
     path.write_bytes(path.read_bytes()[:-1] + bytes([path.read_bytes()[-1] ^ 1]))
+
+
+def either(in_sqlite, in_postgresql):
+    return lambda store: sql(store, in_postgresql if isinstance(store, Fleet) else in_sqlite)
 
 
 def spoil_text(table):
@@ -34,11 +41,13 @@ def spoil_text(table):
     [
         lambda store: flip(min(block_files(store))),
         lambda store: max(block_files(store)).unlink(),
-        lambda store: shutil.rmtree(store / "blocks"),
+        remove_blocks,
         lambda store: sql(store, "UPDATE disk SET used = 5"),
         lambda store: sql(store, "DELETE FROM shapes_terms"),
-        lambda store: sql(store, "INSERT INTO parts_index (parts_index) VALUES ('delete-all')"),
-        lambda store: sql(store, "UPDATE shapes_index_data SET block = x'0102030405' WHERE id > 10"),
+        either("INSERT INTO parts_index (parts_index) VALUES ('delete-all')", "DELETE FROM parts_index"),
+        either(
+            "UPDATE shapes_index_data SET block = x'0102030405' WHERE id > 10", "UPDATE shapes_index SET listing = 5"
+        ),
         spoil_text("shapes"),
     ],
 )
@@ -56,13 +65,13 @@ def test_check_repairs_whatever_is_derived(stocked, store, spoil):
 
 
 @pytest.mark.parametrize("table", ["entries", "parts"])
-def test_damaged_text_is_reported_never_served_and_mended_by_an_import(stocked, store, table):
+def test_damaged_text_is_reported_never_served_and_mended_by_an_import(stocked, store, table, tmp_path):
     def served():
         return stocked.recall("Add 1 and 2.").answer if table == "entries" else stocked.recall("Wren?").passages
 
     spoil_text(table)(store)
     assert not served() and not stocked.check().sound and not stocked.check().sound
-    stocked.import_archive(store.parent / "export.zip")
+    stocked.import_archive(tmp_path / "export.zip")
     assert served() and stocked.check().problems == []
 
 
@@ -77,6 +86,7 @@ def test_an_entry_with_a_damaged_row_is_reported_withheld_and_can_be_forgotten(s
 
 
 @pytest.mark.parametrize(("name", "is_mended"), [("entries_by_key", True), ("texts", False)])
+@pytest.mark.folder_only
 def test_a_damaged_page_is_mended_in_an_index_and_else_refused(stocked, store, name, is_mended):
     key = next(stocked.entries()).key.encode()
     stocked.close()

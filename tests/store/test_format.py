@@ -6,6 +6,7 @@ import tarfile
 
 import pytest
 import shop
+from fleets import Fleet
 from kvmemory.adapters.agent import Agent
 from released import call, pinned_down, price
 from safetensors.numpy import load_file
@@ -59,17 +60,27 @@ def test_a_store_of_format_1_opens_whole(store):
     assert sql(store, "PRAGMA user_version") == [(FORMAT,)]
 
 
-def unpacked(store, number):
-    with tarfile.open(ROOT / f"tests/store/format-{number}.tar.gz") as archive:
-        archive.extractall(store, filter="data")
-    assert sql(store, "PRAGMA user_version") == [(number,)]
+@pytest.fixture
+def export(store, tmp_path, number):
+    """Puts the released store of that format into `store`, and gives its export."""
+    folder, name = (tmp_path / "backup", "fleet") if isinstance(store, Fleet) else (store, "format")
+    with tarfile.open(ROOT / f"tests/store/{name}-{number}.tar.gz") as archive:
+        archive.extractall(folder, filter="data")
+    if isinstance(store, Fleet):
+        store.restore(folder)
+    query = "SELECT format FROM kvmemory_store" if isinstance(store, Fleet) else "PRAGMA user_version"
+    assert sql(store, query) == [(number,)]
+    return (folder / "export.zip").rename(tmp_path / "export.zip") if (folder / "export.zip").exists() else None
 
 
-@pytest.mark.parametrize("number", [2, 3, 4])
-def test_a_released_store_opens_whole(store, roomy, number):
-    """Written by `released.py`. Format 2 is from commit 4eab05e, and 3 from 661c31c."""
-    unpacked(store, number)
-    (store / "export.zip").unlink(missing_ok=True)
+def released(*folders):
+    formats = [*(("folder", each) for each in folders), ("fleet", 1)]
+    return pytest.mark.parametrize(("store", "number"), formats, indirect=["store"])
+
+
+@released(2, 3, 4)
+def test_a_released_store_opens_whole(store, export, roomy):
+    """Written by `released.py`. Format 2 is from commit 4eab05e, 3 from 661c31c, and 4 from fa6b301."""
     blocks, model = block_files(store), pinned_down(roomy, "144", call("TEA"), "No idea.")
     with Memory(store, model) as memory:
         assert memory.check(repair=False).problems == [] and memory.gc(other_models=False).states == 1
@@ -90,12 +101,11 @@ def test_a_released_store_opens_whole(store, roomy, number):
         assert len(memory.forget(times.id)) == 2 and not found_in(store, "twice")
 
 
-@pytest.mark.parametrize("number", [3, 4])
-def test_a_released_store_keeps_its_documents_pins_and_budget_and_its_export_imports(store, tmp_path, roomy, number):
-    unpacked(store, number)
+@released(3, 4)
+def test_a_released_store_keeps_its_documents_pins_and_budget_and_its_export_imports(store, export, tmp_path, roomy):
     for folder in store, tmp_path / "other":
         with Memory(folder, pinned_down(roomy, "At nine.")) as memory:
-            memory.import_archive(store / "export.zip")
+            memory.import_archive(export)
             result = memory.ask("When does the library open?")
             assert "nine" in result.sources[0].text and result.usage.grafted_tokens > 0
             assert [each.solution for each in memory.entries() if each.pinned] == ["391"]
@@ -111,11 +121,11 @@ def test_programs_that_were_certified_in_format_3_make_a_family_on_first_use(sto
     assert shop.order(Memory(store)).route == "family"
 
 
-def test_format_4_keeps_its_families_and_its_export_has_them(store, tmp_path):
-    unpacked(store, 4)
+@released(4)
+def test_a_released_store_keeps_its_families_and_its_export_has_them(store, export, tmp_path):
     for folder in store, tmp_path / "other":
         with Memory(folder) as memory:
-            memory.import_archive(store / "export.zip")
+            memory.import_archive(export)
             assert [each.status for each in memory.families()] == ["retired", "fresh"]
             assert shop.order(memory).output == "209\n"
 

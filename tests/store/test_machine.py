@@ -4,15 +4,18 @@ import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from unittest import mock
 
+import pytest
+from fleets import Fleet
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
-from stores import state_bytes
+from stores import set_clock, state_bytes
 from support import accept
 
 from kvmemory import Memory, file_stamp
+
+pytestmark = pytest.mark.conformance
 
 BUDGET = 40_000
 TASKS = ["Add 1 and 2.", "Add 3 and 4.", "Name a bird."]
@@ -62,21 +65,26 @@ class Space:
 
 
 class Machine(RuleBasedStateMachine):
-    def __init__(self, engine):
+    def __init__(self, engine, fleet, monkeypatch):
         super().__init__()
         self.folder, self.engine, self.now, self.count = tempfile.TemporaryDirectory(), engine, time.time(), 0
-        self.clock = mock.patch("time.time", lambda: self.now)
-        self.clock.start()
-        self.file, self.store = Path(self.folder.name, "file"), Path(self.folder.name, "store")
+        self.file, self.store = Path(self.folder.name, "file"), fleet or Path(self.folder.name, "store")
+        self.monkeypatch = monkeypatch
+        if fleet:
+            fleet.empty()
         self.file.write_text("1")
         self.spaces = {name: Space(self) for name in ("ann", "bob")}
         self.memory = Memory(self.store, engine, disk_budget=BUDGET)
         self.memory.set_version("begun", "yes")
+        self.advance(0)
+
+    def advance(self, seconds):
+        self.now += seconds
+        set_clock(self.store, self.monkeypatch, self.now)
 
     def teardown(self):
         problems = self.memory.check(repair=False).problems
         self.memory.close()
-        self.clock.stop()
         self.folder.cleanup()
         assert problems == []
 
@@ -95,7 +103,8 @@ class Machine(RuleBasedStateMachine):
         pick=picks,
     )
     def deposit(self, name, task, stamps, more, pick):
-        space, self.count, self.now = self.spaces[name], self.count + 1, self.now + 1
+        space, self.count = self.spaces[name], self.count + 1
+        self.advance(1)
         stamps |= file_stamp(self.file) if "f" in more else {}
         stamps |= {f"entry/{space.pick(pick)}": "1"} if "e" in more and space.entries else {}
         stamps |= space.document if "d" in more and space.document else {}
@@ -119,7 +128,7 @@ class Machine(RuleBasedStateMachine):
 
     @rule()
     def wait(self):
-        self.now += 300
+        self.advance(300)
 
     @rule(name=spaces, version=versions)
     def add_document(self, name, version):
@@ -135,7 +144,8 @@ class Machine(RuleBasedStateMachine):
     @precondition(has_entries)
     @rule(name=spaces, pick=picks, passes=st.booleans())
     def recertify(self, name, pick, passes):
-        (space, memory), self.now = self.filled(name), self.now + 1
+        space, memory = self.filled(name)
+        self.advance(1)
         old = space.entries[entry_id := space.pick(pick)]
         memory.recertify(entry_id, verifier=lambda *_: passes)
         old.is_barred = True
@@ -184,5 +194,9 @@ class Machine(RuleBasedStateMachine):
             assert [each.stamp for each in found.passages] == [space.document] * bool(space.document)
 
 
-def test_the_store_behaves_as_its_model(tiny):
-    run_state_machine_as_test(lambda: Machine(tiny), settings=settings(max_examples=25, stateful_step_count=40))
+def test_the_store_behaves_as_its_model(tiny, store, monkeypatch):
+    fleet = store if isinstance(store, Fleet) else None
+    run_state_machine_as_test(
+        lambda: Machine(tiny, fleet, monkeypatch),
+        settings=settings(max_examples=12 if fleet else 25, stateful_step_count=40),
+    )

@@ -1,9 +1,12 @@
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from support import accept, cold_hash, python, turns
 
 from kvmemory import Memory
 from kvmemory.store import counters
+
+pytestmark = pytest.mark.conformance
 
 WRITER = """
 import sys, kvmemory

@@ -1,0 +1,211 @@
+"""A fleet's replays, deposits and fetches. Run it under scripts/servers.py. DATA holds gsm8k_train.jsonl."""
+
+import multiprocessing
+import os
+import random
+import re
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+
+import psycopg
+from common import machine, parser, timed
+from learning import gsm8k
+
+from kvmemory import Identity, Memory, Verdict, load_engine
+from kvmemory.digest import sha256
+from kvmemory.graft import Shelf
+from kvmemory.receipt import Receipt
+from kvmemory.request import Request
+from kvmemory.store.fleet.disk_cache import FOLDER_VARIABLE
+
+URL, NAMESPACE = os.environ.get("KVMEMORY_STORE", ""), "benchmark"
+ROWS, ROUNDS, SECONDS = 200, 5, 2.0
+Job = Callable[[], Callable[[], object]]
+
+
+def accept(task: str, solution: str) -> bool:
+    return True
+
+
+def solution(number: int) -> str:
+    return f"It is {number}."
+
+
+def fill(tasks: list[str]) -> None:
+    """As an import does. The bare table has the same solutions under their tasks' hashes."""
+    with Memory(URL, namespace=NAMESPACE) as memory, psycopg.connect(URL, autocommit=True) as db:
+        if set(memory.namespaces()) - {NAMESPACE}:
+            sys.exit("The store is in use. Give the benchmark a database of its own.")
+        if memory.stats().entries >= len(tasks):
+            return
+        store, began = memory._store, time.perf_counter()
+        with store.writing(), store.shapes.batch():
+            for row in range(ROWS):
+                memory.set_version(f"rows/{row}", "v1")
+            for number, task in enumerate(tasks):
+                request = Request.of(NAMESPACE, task, None, None, {f"rows/{number % ROWS}": "v1"})
+                store.entries.put(Receipt(request, solution(number)).entry(Identity.of(accept), Verdict("pass"), 0))
+        db.execute("CREATE TABLE IF NOT EXISTS bare (key text PRIMARY KEY, solution text)")
+        with db.cursor().copy("COPY bare FROM STDIN") as copy:
+            for number, task in enumerate(tasks):
+                copy.write_row([sha256(task), solution(number)])
+        db.execute("VACUUM ANALYZE")
+        size = store.size() / len(tasks)
+        print(f"Filling took {time.perf_counter() - began:.0f} s, and {size:,.0f} bytes an entry.", flush=True)
+
+
+def jobs(tasks: list[str], draw: Callable[[random.Random], str]) -> dict[str, Job]:
+    keys = [*map(sha256, tasks)]
+
+    def looking_up() -> Callable[[], object]:
+        db, rng = psycopg.connect(URL, autocommit=True), random.Random()
+
+        def look_up() -> None:
+            number = rng.randrange(len(keys))
+            found = db.execute("SELECT solution FROM bare WHERE key = %s", [keys[number]], prepare=True).fetchone()
+            assert found == (solution(number),)
+
+        return look_up
+
+    def replaying() -> Callable[[], object]:
+        memory, rng = Memory(URL, namespace=NAMESPACE), random.Random()
+
+        def replay() -> None:
+            number = rng.randrange(len(tasks))
+            assert memory.solve(tasks[number]).text == solution(number)
+
+        return replay
+
+    def searching() -> Callable[[], object]:
+        memory, rng = Memory(URL, namespace=NAMESPACE), random.Random()
+        return lambda: memory.recall(draw(rng))
+
+    def depositing() -> Callable[[], object]:
+        memory, rng = Memory(URL, namespace=NAMESPACE), random.Random()
+        return lambda: memory.deposit(draw(rng), "It is new.", verifier=accept, depends_on={"rows/0": "v1"})
+
+    return {"lookups": looking_up, "replays": replaying, "searches": searching, "deposits": depositing}
+
+
+def rates(each_job: dict[str, Job], workers: int) -> list[dict[str, float]]:
+    """Calls a second, by round. All the workers do one job at a time, and the first round only warms them up."""
+    context = multiprocessing.get_context("fork")
+    together, results = context.Barrier(workers, timeout=120), context.SimpleQueue()
+
+    def rate(call: Callable[[], object]) -> float:
+        together.wait()
+        began, calls = time.perf_counter(), 0
+        while (spent := time.perf_counter() - began) < SECONDS:
+            call()
+            calls += 1
+        return calls / spent
+
+    def work() -> None:
+        calls = {name: job() for name, job in each_job.items()}
+        results.put([{name: rate(call) for name, call in calls.items()} for _ in range(1 + ROUNDS)][1:])
+
+    processes = [context.Process(target=work) for _ in range(workers)]
+    for each in processes:
+        each.start()
+    for each in processes:
+        each.join()
+    assert not any(each.exitcode for each in processes)
+    rounds = zip(*(results.get() for _ in processes), strict=True)
+    return [{name: sum(each[name] for each in of_all) for name in each_job} for of_all in rounds]
+
+
+def throughput(each_job: dict[str, Job]) -> None:
+    print(f"\n| workers | {' | '.join(each_job)} | ratio (range) |\n|---|{'---|' * (len(each_job) + 1)}")
+    bare, *_, last = each_job
+    for workers in 1, 2, 4, 8:
+        rounds = rates(each_job, workers)
+        ratios = sorted(each[last] / each[bare] for each in rounds)
+        found = " | ".join(f"{median(each[name] for each in rounds):,.0f}" for name in each_job)
+        print(f"| {workers} | {found} | {median(ratios):.3f} ({ratios[0]:.3f} to {ratios[-1]:.3f}) |", flush=True)
+
+
+class Turns:
+    """Stands in for the lock that a lone writer holds for as long as it has the database's, and times it."""
+
+    seconds = 0.0
+
+    def acquire(self, timeout: float) -> bool:
+        self.seconds -= time.perf_counter()
+        return True
+
+    def release(self) -> None:
+        self.seconds += time.perf_counter()
+
+
+def state(model: str, threads: int) -> None:
+    engine, rng = load_engine(model, threads=threads), random.Random(0)
+    engine.forward([100] * 64, engine.new_state())
+    steps = "compute", "store", "locked", "fetch", "disk"
+    print(f"\n| tokens | KiB a token | {', ms | '.join(steps)}, ms | fetch, MB/s | compute, MB/s |\n|{'---|' * 9}")
+    for length in 64, 256, 2048:
+        times: dict[str, list[float]] = {each: [] for each in steps}
+        for _ in range(ROUNDS):
+            tokens, made = rng.choices(range(100, 10_000), k=length), engine.new_state()
+            times["compute"].append(timed(engine.forward, tokens, made))
+            with tempfile.TemporaryDirectory() as one, tempfile.TemporaryDirectory() as other:
+                writer, reader = (worker(each) for each in (one, other))
+                entry_id = writer.deposit(str(tokens), "State.", verifier=accept).entry_id or ""
+                before = reader.stats().state_bytes
+                vars(writer._store._database)["_turn"] = turns = Turns()
+                times["store"].append(timed(Shelf(writer._store, engine, NAMESPACE).save, entry_id, made, 1.0))
+                times["locked"].append(turns.seconds)
+                shelf, size = Shelf(reader._store, engine, NAMESPACE), reader.stats().state_bytes - before
+                for source in "fetch", "disk":
+                    began, restored = time.perf_counter(), shelf.restore(tokens, from_disk=True)
+                    times[source].append(time.perf_counter() - began)
+                    assert len(restored.state) == length
+                writer.forget(entry_id)
+                writer.close()
+                reader.close()
+        found = {name: median(each) for name, each in times.items()}
+        spent = " | ".join(f"{each * 1e3:,.0f}" for each in found.values())
+        rates = " | ".join(f"{size / found[each] / 1e6:,.0f}" for each in ("fetch", "compute"))
+        print(f"| {length:,} | {size / length / 1024:.1f} | {spent} | {rates} |", flush=True)
+
+
+def worker(cache: str) -> Memory:
+    """With an empty cache, and connected to both servers."""
+    os.environ[FOLDER_VARIABLE] = cache
+    memory = Memory(URL, namespace=NAMESPACE)
+    memory._store.require_existing()
+    memory._store.blocks.require_reachable()
+    return memory
+
+
+def main() -> None:
+    arguments = parser(__doc__)
+    arguments.add_argument("data", type=Path)
+    arguments.add_argument("--entries", type=int, default=100_000)
+    arguments.add_argument("--only", choices=["replays", "state"])
+    options = arguments.parse_args()
+    if not URL or not os.environ.get("KVMEMORY_BLOCKS"):
+        sys.exit(__doc__)
+    questions = [each.task for each in gsm8k.read(options.data, "train")]
+    sentences, rng = [each for question in questions for each in re.split(r"(?<=[.?]) +", question)], random.Random(0)
+
+    def draw(rng: random.Random) -> str:
+        return " ".join(rng.sample(sentences, 4))
+
+    with psycopg.connect(URL) as db:
+        print(f"{machine('psycopg', 'boto3')}, PostgreSQL {db.info.parameter_status('server_version')}")
+    if options.only != "state":
+        fill(tasks := [draw(rng) for _ in range(options.entries)])
+        every = jobs(tasks, draw)
+        throughput({name: every[name] for name in ("lookups", "replays")})
+        if not options.only:
+            throughput({name: every[name] for name in ("lookups", "searches", "deposits")})
+    if options.only != "replays":
+        state(options.model, options.threads)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,252 @@
+"""A fleet's blocks: rows in the database, bytes in a bucket if there is one, and copies on each worker's disk.
+
+No object's name is ever used twice. It is entered in `uploads` before the object is written, and becomes a block's only
+if it is still there afterwards. So an object that neither table has can never come into use, and may be deleted at any
+time, with no lock and whatever any clock says.
+"""
+
+import logging
+import secrets
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from io import BytesIO
+
+from xxhash import xxh3_128_hexdigest as checksum
+
+from ...errors import StoreError
+from ..block_files import DamagedBlock, Tensors, tensors_in
+from ..block_rows import Block, Blocks, Row, Unreachable
+from ..sql import ReadOnly, now
+from ..states import Holder, Need, States
+from .bucket import REQUEST_SECONDS, Bucket
+from .database import FleetDatabase
+from .disk_cache import DiskCache
+
+logger = logging.getLogger("kvmemory")
+
+# A fetch may take as long as the blocks took to compute, within these bounds.
+_FETCH_SECONDS = 2.0, 60.0
+# `gc` gives up on an upload of this age. If its worker is alive after all, that stores nothing.
+_ABANDONED_SECONDS = 3600
+_SWEPT_AT_ONCE = 64
+_LOOKED_UP_AT_ONCE = 5_000
+
+
+class FleetBlocks(Blocks):
+    _COLUMNS = "checksum, size, seconds, object"
+
+    def __init__(self, database: FleetDatabase, states: States, bucket: Bucket | None) -> None:
+        super().__init__(database, states)
+        self._bucket = bucket
+        self._store_id: Callable[[], str] = lambda: database.id
+        self._disk = DiskCache(self._store_id)
+        self._has_warned = False
+        database.on_erasure = self.purge
+
+    def read(self, names: Sequence[str], threads: int = 1, *, from_disk: bool = False) -> Iterator[Block]:
+        rows, failures = self._rows(names), dict[str, Exception]()
+        found = {name: None if from_disk else self.cache.get(name, row.checksum) for name, row in rows.items()}
+        wanted: dict[str, Row] = {}
+        for name, row in rows.items():
+            try:
+                found[name] = found[name] or self._disk.tensors(name, row)
+            except DamagedBlock as error:
+                if self._bucket and row.object:
+                    wanted[name] = row
+                    continue
+                if self._disk.has(name):
+                    failures[name] = error
+                break
+        if wanted:
+            self._fetch(wanted, found, failures)
+        return self._in_order(rows, found, {name: row.checksum for name, row in rows.items()}, failures)
+
+    def has(self, names: Sequence[str]) -> bool:
+        rows = self._rows(names)
+        is_there = (row.object if self._bucket else self._disk.has(name) for name, row in rows.items())
+        return len(rows) == len(names) and all(is_there)
+
+    def bytes_of(self, name: str) -> tuple[bytes, float] | None:
+        row = self._rows([name]).get(name)
+        data = row and (self._on_disk(name, row) or self._in_bucket(row))
+        return (data, row.seconds) if row and data else None
+
+    def write_bytes(
+        self, holder: Holder, name: str, data: bytes, seconds: float, need: Need, *, replace: bool = True
+    ) -> bool:
+        row, old = Row(checksum(data), len(data), seconds), self._rows([name]).get(name)
+        if old and (old.checksum == row.checksum or not replace):
+            if old.checksum == row.checksum:
+                self._keep_locally({name: data})
+            # Without a bucket, other workers may have the only copies.
+            if (not self._bucket or self._in_bucket(old)) and self._share(holder, name):
+                return True
+        if self._bucket:
+            row = row._replace(object=f"{name}.{secrets.token_hex(8)}")
+            if not self._upload(self._bucket, holder, name, row, data, need):
+                return False
+        elif not self._commit(holder, name, row, need):
+            return False
+        self._keep_locally({name: data})
+        self.sweep()
+        return True
+
+    def share(self, holder: Holder, name: str) -> bool:
+        row = self._rows([name]).get(name)
+        if row is None or self.cache.get(name, row.checksum) is None or not self.has([name]):
+            return False
+        with suppress(ReadOnly):
+            return self._share(holder, name)
+        return True
+
+    def keep_copies(self, blocks: Iterable[Block]) -> None:
+        with suppress(StoreError):
+            for block in blocks:
+                if (row := self._rows([block.name]).get(block.name)) is None:
+                    return
+                if checksum(data := block.dumped()) == row.checksum:
+                    self._keep_locally({block.name: data})
+
+    def is_damaged(self, name: str) -> bool:
+        """This worker's own copy is no part of the store. It goes if it is damaged."""
+        if (row := self._rows([name]).get(name)) is None:
+            return False
+        if not self._on_disk(name, row):
+            self._disk.discard(name)
+        return bool(self._bucket and row.object) and not self._in_bucket(row) and self._rows([name]).get(name) == row
+
+    def sweep(self) -> None:
+        while self._bucket and (dropped := self._dropped()):
+            self._bucket.delete([self._key(each) for each in dropped])
+            with self._database.writing(durable=False) as db:
+                db.execute("DELETE FROM dropped_objects WHERE object = ANY(?)", [dropped])
+
+    def erase_dropped(self) -> None:
+        self.purge()
+        self.sweep()
+        if not self._bucket and self._dropped():
+            raise StoreError("Other workers keep state in a bucket. Name it with blocks, --blocks or KVMEMORY_BLOCKS.")
+
+    def purge(self) -> None:
+        """Removes this worker's copies of the blocks that the store no longer has."""
+        in_ram = self.cache.names()
+        for name in set(in_ram) - self._with_rows(in_ram):
+            self.cache.discard(name)
+        self._disk.keep_only(self._with_rows)
+
+    def remove_strays(self) -> int:
+        with self._database.writing() as db:
+            db.execute("DELETE FROM uploads WHERE began_at < ?", [now(self._database) - _ABANDONED_SECONDS])
+        known = """
+            SELECT object FROM blocks WHERE object = ANY(:names)
+            UNION ALL SELECT object FROM uploads WHERE object = ANY(:names)
+        """
+        removed, folder = 0, f"{self._store_id()}/"
+        for keys in self._bucket.keys(folder) if self._bucket else ():
+            # The tables are read after the listing, so they have every listed object that can still be committed.
+            names = [each.removeprefix(folder).removesuffix(".safetensors") for each in keys]
+            with self._database.writing() as db:
+                strays = set(names) - {each for (each,) in db.execute(known, {"names": names})}
+                strays = {each for each in strays if self._key(each) in keys}
+                db.execute_many("INSERT INTO dropped_objects VALUES (?) ON CONFLICT DO NOTHING", zip(strays))
+            removed += len(strays)
+        self.sweep()
+        return removed
+
+    def require_reachable(self) -> None:
+        if self._bucket:
+            self._bucket.require_reachable()
+
+    def close(self) -> None:
+        super().close()
+        if self._bucket:
+            self._bucket.close()
+
+    def _fetch(self, rows: Mapping[str, Row], found: dict[str, Tensors | None], failures: dict[str, Exception]) -> None:
+        assert self._bucket
+        least, most = _FETCH_SECONDS
+        seconds = min(max(sum(row.seconds for row in rows.values()), least), most)
+        fetched, sound = self._bucket.fetch({self._key(row.object): row.size for row in rows.values()}, seconds), {}
+        for name, row in rows.items():
+            data = fetched[key := self._key(row.object)]
+            if isinstance(data, bytes):
+                try:
+                    found[name] = tensors_in(BytesIO(data), f"The object {key}", row.checksum, row.size)
+                    sound[name] = data
+                except DamagedBlock as error:
+                    failures[name] = error
+            else:
+                failures[name] = data or DamagedBlock(f"The object {key} is missing")
+        self._keep_locally(dict(reversed(sound.items())))
+
+    def _upload(self, bucket: Bucket, holder: Holder, name: str, row: Row, data: bytes, need: Need) -> bool:
+        self._database.require_writable()
+        bucket.require_known()
+        with self._database.writing() as db:
+            if (state := self._admit(holder, name, row, need)) is None:
+                return False
+            db.execute("INSERT INTO uploads VALUES (?, ?, ?)", [row.object, state, now(self._database)])
+        self.sweep()
+        bucket.put(self._key(row.object), data)
+        if not (is_kept := self._commit(holder, name, row, need)):
+            with self._database.writing() as db:  # It may have been swept before it arrived.
+                db.execute("INSERT INTO dropped_objects VALUES (?) ON CONFLICT DO NOTHING", [row.object])
+                is_held = self._states.hold(holder, ()) is not None
+            self.sweep()
+            if is_held:
+                raise StoreError("It was evicted while it was being uploaded. Raise disk_budget.")
+        return is_kept
+
+    def _commit(self, holder: Holder, name: str, row: Row, need: Need) -> bool:
+        enter = """
+            INSERT INTO blocks VALUES (?, ?, ?, ?, ?) ON CONFLICT (name) DO UPDATE
+            SET checksum = excluded.checksum, size = excluded.size, object = excluded.object
+        """
+        with self._database.writing() as db:
+            if row.object and not db.execute("SELECT 1 FROM uploads WHERE object = ?", [row.object]).fetchone():
+                return False
+            if self._admit(holder, name, row, need) is None:
+                return False
+            db.execute(enter, [name, *row])
+            db.execute("DELETE FROM uploads WHERE object = ?", [row.object])
+            self._states.hold(holder, [name])
+        return True
+
+    def _keep_locally(self, blocks: Mapping[str, bytes]) -> None:
+        try:
+            for name, data in blocks.items():
+                self._disk.keep(name, data)
+        except StoreError as error:
+            if not self._bucket:
+                raise
+            if not self._has_warned and self._disk.cap:
+                logger.warning("Blocks are not being cached on this worker's disk. %s", error)
+            self._has_warned = True
+        # A purge that ran before these files were there has missed them.
+        with suppress(StoreError):
+            for name in blocks.keys() - self._with_rows([*blocks]):
+                self._disk.discard(name)
+
+    def _on_disk(self, name: str, row: Row) -> bytes | None:
+        return data if checksum(data := self._disk.contents(name, row.size)) == row.checksum else None
+
+    def _in_bucket(self, row: Row) -> bytes | None:
+        if not self._bucket or not row.object:
+            return None
+        (data,) = self._bucket.fetch({self._key(row.object): row.size}, REQUEST_SECONDS).values()
+        if isinstance(data, Unreachable):
+            raise data
+        return data if data and checksum(data) == row.checksum else None
+
+    def _with_rows(self, names: list[str]) -> set[str]:
+        query, starts = "SELECT name FROM blocks WHERE name = ANY(?)", range(0, len(names), _LOOKED_UP_AT_ONCE)
+        with self._database.reading() as db:
+            return {name for at in starts for (name,) in db.execute(query, [names[at : at + _LOOKED_UP_AT_ONCE]])}
+
+    def _dropped(self) -> list[str]:
+        with self._database.reading() as db:
+            return [each for (each,) in db.execute("SELECT object FROM dropped_objects LIMIT ?", [_SWEPT_AT_ONCE])]
+
+    def _key(self, name: str | None) -> str:
+        """Under the store's own id, so that stores which share a prefix leave each other's objects alone."""
+        return f"{self._store_id()}/{name}.safetensors"

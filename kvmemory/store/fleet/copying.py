@@ -1,0 +1,34 @@
+"""Copies one namespace's records, row for row, into a new folder store."""
+
+from contextlib import closing
+from pathlib import Path
+
+from ..database import Database
+from ..documents import Documents
+from ..shapes import Shapes
+from ..sql import Records, marks
+
+_OWN = "namespace == :namespace"
+# In an order that their references allow.
+_TABLES = {
+    "shapes": f"number IN (SELECT shape FROM entries WHERE {_OWN})",
+    "entries": _OWN,
+    "instances": f"number IN (SELECT number FROM entries WHERE {_OWN})",
+    **dict.fromkeys(["stamps", "repairs", "trials"], f"entry_id IN (SELECT id FROM entries WHERE {_OWN})"),
+    **dict.fromkeys(["versions", "counters", "families", "documents"], _OWN),
+    "parts": f"document IN (SELECT number FROM documents WHERE {_OWN})",
+}
+
+
+def copy_namespace(source: Records, folder: Path, namespace: str) -> None:
+    with closing(Database(folder)) as copy, copy.in_bulk(), copy.writing() as target, source.reading() as db:
+        for table, where in _TABLES.items():
+            columns = [each.name for each in target.table(table).columns]
+            rows = db.stream(f"SELECT {', '.join(columns)} FROM {table} WHERE {where}", {"namespace": namespace})
+            target.execute_many(f"INSERT INTO {table} VALUES ({marks(columns)})", rows)
+            if "text" in columns:
+                query = f"SELECT number, body FROM texts WHERE number IN (SELECT text FROM {table} WHERE {where})"
+                target.execute_many("INSERT INTO texts VALUES (?, ?)", db.stream(query, {"namespace": namespace}))
+        target.execute("UPDATE disk SET budget = ?", db.execute("SELECT budget FROM disk").fetchone())
+        for each in Shapes(copy), Documents(copy):
+            each.index.add(each.items())

@@ -1,0 +1,243 @@
+"""A fleet's database. Readers never wait. Writers take turns by one table lock, as they do on a folder."""
+
+import json
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from psycopg.errors import LockNotAvailable
+
+from ...errors import StoreError
+from ...forks import renew_in_children
+from ..sql import Busy, Count, ReadOnly, Values
+from .address import Address
+from .connections import SILENT_SECONDS, Connection, Connections
+from .copying import copy_namespace
+from .dialect import statement, stored
+from .migrations import migrate, require_current
+from .transaction import Transaction
+
+_BUSY_SECONDS = 60
+# The server ends a write whose worker has been silent this long, so that a frozen worker cannot stop the rest.
+_STALLED_SECONDS = 20
+_BULK_SECONDS = 600
+# The tables' queries are written for SQLite's way: by index, and joined in the order given. A plan that suited a
+# table while it was nearly empty would else be kept all through an import.
+_PLANNING = "enable_seqscan", "enable_hashjoin", "enable_mergejoin", "jit"
+
+
+class _Open(threading.local):
+    transaction: Transaction | None = None
+
+
+class FleetDatabase:
+    def __init__(self, address: Address) -> None:
+        self._address, self.schema = address, f'"{address.schema}"'
+        self._connections = Connections(address, self._on_connecting)
+        # What every exchange with the server starts by reading, for `_note`.
+        self.heading = f"kvmemory_store.id, format, erasures, {self.schema}.clock()"
+        self._settings = f"SET LOCAL search_path = {self.schema}; SET LOCAL join_collapse_limit = 1; " + "".join(
+            f"SET LOCAL {each} = off; " for each in _PLANNING
+        )
+        self.id, self._is_read_only = "", False
+        # The server's time, less this machine's monotonic clock.
+        self._origin = 0.0
+        # Called outside any transaction, after connecting and whenever something has been erased since.
+        self.on_erasure: Callable[[], None] = lambda: None
+        self._erasures: int | None = None
+        self._is_purge_due = False
+        self.renew()
+        renew_in_children(self)
+
+    def renew(self) -> None:
+        self._open = _Open()
+        # Threads queue here, and so leave the connections to readers.
+        self._turn = threading.Lock()
+
+    def reading(self) -> AbstractContextManager[Transaction]:
+        return self._transaction(self._open.transaction or Transaction(self._connections, self._begin_read, False))
+
+    @contextmanager
+    def writing(self, *, durable: bool = True, patience: float | None = None) -> Iterator[Transaction]:
+        if (outer := self._open.transaction) and outer.is_write:
+            yield outer
+            return
+        began, patience = time.monotonic(), _BUSY_SECONDS if patience is None else patience
+        if not self._turn.acquire(timeout=patience):
+            raise Busy(f"Cannot write to the store at {self._address.shown}: another thread holds it. Try again.")
+        try:
+            self._connections.require_no_outage(began)
+            begin = partial(self._begin_write, durable, began + patience)
+            with self._transaction(Transaction(self._connections, begin, True), purge=False) as db:
+                _ = db.connection
+                yield db
+        finally:
+            self._turn.release()
+        self._purge_if_due()
+
+    @contextmanager
+    def in_bulk(self) -> Iterator[None]:
+        with self.writing() as db:
+            db.execute(f"SET LOCAL idle_in_transaction_session_timeout = '{_BULK_SECONDS}s'")
+            db.connection.patience = _BULK_SECONDS
+            yield
+
+    def alone(self, query: str, values: Values = ()) -> list[Any] | None:
+        """The row of a statement that starts with the `heading`, without that. None inside a transaction.
+
+        It takes one round trip, and names its tables with their `schema`.
+        """
+        if self._open.transaction:
+            return None
+        connection, row = self._connections.take(
+            lambda each: each.kept_cursor.execute(*statement(query, values)).fetchall()[0]
+        )
+        self._connections.give_back(connection)
+        self._note(*row[:4])
+        self._purge_if_due()
+        return list(row[4:])
+
+    def skew(self) -> float:
+        with self.reading() as db:
+            _ = db.connection
+        return self.clock() - time.time()
+
+    def clock(self) -> float:
+        """The server's time, reckoned from its latest answer. It is never ahead of the truth."""
+        return self._origin + time.monotonic()
+
+    def count(self, counts: Sequence[Count], patience: float) -> None:
+        """It takes no turn, and locks its rows for no longer than its one statement."""
+        query = f"""
+            INSERT INTO {self.schema}.counters AS old SELECT item ->> 0, item ->> 1, (item ->> 2)::float8
+            FROM set_config('synchronous_commit', $2, true) AS syncing, set_config('lock_timeout', $3, true) AS waiting,
+                json_array_elements($1::json) AS given (item)
+            ON CONFLICT ({self.schema}.digest_of(namespace), name) DO UPDATE SET value = old.value + excluded.value
+        """
+        rows = json.dumps([[stored(namespace), *rest] for namespace, *rest in sorted(counts)])
+
+        def add(connection: Connection) -> None:
+            self._refuse_if_read_only()
+            connection.execute(query, [rows, "off", f"{max(round(patience * 1000), 1)}"])
+
+        self._connections.give_back(self._connections.take(add)[0])
+
+    def require_writable(self) -> None:
+        self.require_existing()
+        self._refuse_if_read_only()
+
+    def require_existing(self) -> None:
+        self.skew()
+
+    def size(self) -> int:
+        query = """
+            SELECT used + (
+                SELECT sum(pg_total_relation_size(oid)) FROM pg_class
+                WHERE relnamespace = current_schema()::regnamespace AND relkind = 'r'
+            ) FROM disk
+        """
+        with self.reading() as db:
+            return int(db.execute(query).fetchone()[0])
+
+    def scrub(self, compact: bool) -> None:
+        """The server passes over the tables of which this role is not the owner."""
+        query = "SELECT tablename FROM pg_tables WHERE schemaname = $1 AND tablename != 'kvmemory_store'"
+
+        def vacuum(connection: Connection) -> None:
+            connection.patience = _BULK_SECONDS
+            for (table,) in connection.execute(query, [self._address.schema]).fetchall():
+                connection.execute(f'VACUUM (ANALYZE, SKIP_LOCKED) {self.schema}."{table}"')
+
+        if compact:
+            self._connections.give_back(self._connections.take(vacuum)[0])
+
+    def mend(self, repair: bool) -> None:
+        """The server's pages and indexes are its operator's to check."""
+
+    def copy_to(self, folder: Path, namespace: str) -> None:
+        copy_namespace(self, folder, namespace)
+
+    def close(self) -> None:
+        self._connections.close()
+
+    @contextmanager
+    def _transaction(self, db: Transaction, purge: bool = True) -> Iterator[Transaction]:
+        if (outer := self._open.transaction) is db:
+            yield db
+            return
+        self._open.transaction = db
+        try:
+            yield db
+            db.commit()
+        finally:
+            self._open.transaction = outer
+            db.end()
+        if purge:
+            self._purge_if_due()
+
+    def _on_connecting(self, connection: Connection) -> None:
+        query = "SELECT pg_is_in_recovery(), current_setting('server_encoding'), current_setting('server_version_num')"
+        (is_standby, encoding, version), shown = connection.execute(query).fetchall()[0], self._address.shown
+        if is_standby:
+            raise StoreError(f"{shown} is a standby, which may lag behind set_version. Name the primary server.")
+        if encoding != "UTF8" or int(version) < 13_00_00:
+            raise StoreError(
+                f"{shown} is PostgreSQL {int(version) // 10_000}, in {encoding}. Use 13 or later, and create the "
+                "database with ENCODING 'UTF8' TEMPLATE template0."
+            )
+        migrate(connection, self._address)
+        query = "SELECT current_setting('transaction_read_only') = 'on' OR NOT has_table_privilege($1, 'INSERT')"
+        (self._is_read_only,) = connection.execute(query, [f"{self.schema}.entries"]).fetchall()[0]
+        self._erasures = None
+
+    def _begin_read(self, connection: Connection) -> None:
+        self._begin(connection, f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {self._settings}")
+
+    def _begin_write(self, durable: bool, deadline: float, connection: Connection) -> None:
+        """It waits a little at a time, to tell a server that is busy from one that has stopped."""
+        self._refuse_if_read_only()
+        syncing = (
+            "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"
+            if durable
+            else "SET LOCAL synchronous_commit = off"
+        )
+        while True:
+            wait = min(deadline - time.monotonic(), SILENT_SECONDS / 2)
+            opening = f"""
+                BEGIN ISOLATION LEVEL READ COMMITTED; {self._settings} {syncing};
+                SET LOCAL idle_in_transaction_session_timeout = '{_STALLED_SECONDS}s';
+                SET LOCAL lock_timeout = {max(round(wait * 1000), 1)};
+                LOCK TABLE kvmemory_store IN EXCLUSIVE MODE; SET LOCAL lock_timeout = 0;
+            """
+            try:
+                return self._begin(connection, opening)
+            except LockNotAvailable:
+                if time.monotonic() >= deadline:
+                    raise
+                connection.rollback()
+
+    def _begin(self, connection: Connection, opening: str) -> None:
+        cursor = connection.execute(f"{opening} SELECT {self.heading} FROM kvmemory_store", prepare=False)
+        self._note(*cursor.set_result(-1).fetchall()[0])
+
+    def _note(self, store_id: str, version: int, erasures: int, microseconds: int) -> None:
+        require_current(version, self._address)
+        self.id, self._origin = store_id, microseconds / 1e6 - time.monotonic()
+        if self._erasures is None or erasures > self._erasures:
+            self._erasures, self._is_purge_due = erasures, True
+
+    def _purge_if_due(self) -> None:
+        if self._is_purge_due and not self._open.transaction:
+            self._is_purge_due = False
+            try:
+                self.on_erasure()
+            except StoreError:  # The call in hand has succeeded. The next tries again.
+                self._is_purge_due = True
+
+    def _refuse_if_read_only(self) -> None:
+        if self._is_read_only:
+            raise ReadOnly(f"This worker may only read the store at {self._address.shown}. Use a role that may write.")

@@ -1,0 +1,126 @@
+"""What the tables ask of a database. Their SQL is written once, in what SQLite and PostgreSQL both understand.
+
+It has SQLite's placeholders. A namespace, a key, a version, a path or a document's name is compared with `==`, which
+is plain equality in both, and in PostgreSQL finds its index however long the text is. A write transaction excludes
+every other, and a read transaction sees one moment.
+"""
+
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import StoreError
+
+Values = Sequence[Any] | dict[str, Any]
+# A namespace, a counter's name, and what to add to it.
+Count = tuple[str, str, float]
+
+# The patience of a write that only keeps count, in seconds. An answer does not wait for an import or a gc to end.
+BRIEFLY = 2.0
+
+
+class Busy(StoreError):
+    """Another writer has not finished in time."""
+
+
+class ReadOnly(StoreError):
+    """This worker may only read."""
+
+
+class Cursor(Protocol):
+    @property
+    def rowcount(self) -> int: ...
+    def fetchone(self) -> Any: ...
+    def fetchall(self) -> list[Any]: ...
+    def __iter__(self) -> Iterator[Any]: ...
+
+
+class Listings(Protocol):
+    """For each hashed term of a search index, the rows that have it, and a count."""
+
+    def enter(self, listings: Sequence[tuple[int, list[int]]], counts: Mapping[int, int], step: int) -> None:
+        """Adds rows with their terms, or with a `step` of -1 takes them out."""
+
+    def counts(self, terms: Sequence[int] | None) -> dict[int, int]:
+        """Of those terms that have one, or of all."""
+
+    def rows(self, wanted: Sequence[tuple[int, int | None]]) -> Iterator[NDArray[np.int64]]:
+        """For each term its rows, or as many of the highest as is given with it."""
+
+    def have_sums(self, sums: Mapping[int, int]) -> bool:
+        """Whether each term's rows add up to this."""
+
+    def clear(self) -> None: ...
+
+    def purge(self) -> None:
+        """Removes the traces of what was taken out."""
+
+
+class Sql(Protocol):
+    """A transaction."""
+
+    def execute(self, query: str, values: Values = (), /) -> Cursor: ...
+
+    def execute_many(self, query: str, rows: Iterable[Values]) -> None: ...
+
+    def add_row(self, query: str, values: Values) -> int:
+        """Runs an INSERT, and returns the new row's `number`."""
+
+    def stream(self, query: str, values: Values = ()) -> Iterator[Any]:
+        """For more rows than RAM should hold."""
+
+    def listings(self, table: str) -> Listings: ...
+
+
+class Records(Protocol):
+    """A database. A transaction that is opened inside another joins it."""
+
+    def reading(self) -> AbstractContextManager[Sql]: ...
+
+    def writing(self, *, durable: bool = True, patience: float | None = None) -> AbstractContextManager[Sql]:
+        """What is not `durable` is not synced, so a power cut may lose it, though never half of it.
+
+        Raises Busy if another process has not finished within `patience` seconds, or the usual wait.
+        """
+
+    def in_bulk(self) -> AbstractContextManager[None]:
+        """A write that may be large and long."""
+
+    def skew(self) -> float:
+        """By how many seconds its clock is ahead of this machine's."""
+
+    def count(self, counts: Sequence[Count], patience: float) -> None:
+        """Adds to the counters."""
+
+    def require_writable(self) -> None: ...
+
+    def require_existing(self) -> None: ...
+
+    def size(self) -> int:
+        """The bytes of the whole store."""
+
+    def scrub(self, compact: bool) -> None:
+        """Removes what traces it can of deleted rows. To `compact` also reclaims their space."""
+
+    def mend(self, repair: bool) -> str | None:
+        """The first fault of its own indexes, which `repair` rebuilds. Raises for any other damage."""
+
+    def copy_to(self, folder: Path, namespace: str) -> None:
+        """Makes a folder store that has at least this namespace."""
+
+    def close(self) -> None: ...
+
+
+def now(records: Records) -> float:
+    """By the database's clock, in seconds since the epoch."""
+    return records.skew() + time.time()
+
+
+def marks(values: Sized) -> str:
+    """A placeholder for each."""
+    return ", ".join("?" * len(values))

@@ -1,0 +1,70 @@
+"""SQLite's side of `sql.py`: its transactions' methods, and search lists in FTS5."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import sqlite_utils
+from numpy.typing import NDArray
+
+from .sql import Values
+
+
+class Connection(sqlite_utils.Database):
+    def execute_many(self, query: str, rows: Iterable[Any]) -> None:
+        self.conn.executemany(query, rows)
+
+    def add_row(self, query: str, values: Values) -> int:
+        return self.execute(query, values).lastrowid or 0
+
+    def stream(self, query: str, values: Values = ()) -> Iterator[Any]:
+        return self.execute(query, values)
+
+    def listings(self, table: str) -> "Fts":
+        return Fts(self, table)
+
+
+class Fts:
+    def __init__(self, db: Connection, table: str) -> None:
+        self._db, self._index, self._counts = db, f"{table}_index", f"{table}_terms"
+
+    def enter(self, listings: Sequence[tuple[int, list[int]]], counts: Mapping[int, int], step: int) -> None:
+        self._db.execute_many(
+            f"INSERT INTO {self._counts} VALUES (?, ?) ON CONFLICT (term) DO UPDATE SET count = count + excluded.count",
+            [(term, step * count) for term, count in sorted(counts.items())],
+        )
+        if step < 0:
+            self._db.execute_many(f"DELETE FROM {self._counts} WHERE term = ? AND count <= 0", zip(counts))
+        self._db.execute_many(
+            f"INSERT INTO {self._index} ({self._index}, rowid, terms) VALUES (?, ?, ?)",
+            [("delete" if step < 0 else None, row, " ".join(f"{h:x}" for h in hashes)) for row, hashes in listings],
+        )
+
+    def counts(self, terms: Sequence[int] | None) -> dict[int, int]:
+        query = f"SELECT term, count FROM {self._counts}"
+        if terms is None:
+            return dict(self._db.execute(query).fetchall())
+        return dict(row for term in terms for row in self._db.execute(f"{query} WHERE term = ?", [term]))
+
+    def rows(self, wanted: Sequence[tuple[int, int | None]]) -> Iterator[NDArray[np.int64]]:
+        matching = f"FROM {self._index} WHERE {self._index} MATCH :term"
+        newest = f"FROM (SELECT rowid {matching} ORDER BY rowid DESC LIMIT :most)"
+        for term, most in wanted:
+            query = f"SELECT group_concat(rowid) {matching if most is None else newest}"
+            (listed,) = self._db.execute(query, {"term": f"{term:x}", "most": most}).fetchone()
+            yield np.fromstring(listed or "", np.int64, sep=",")
+
+    def have_sums(self, sums: Mapping[int, int]) -> bool:
+        query = f"SELECT sum(rowid) FROM {self._index} WHERE {self._index} MATCH ?"
+        try:
+            return all(self._db.execute(query, [f"{term:x}"]).fetchone()[0] == total for term, total in sums.items())
+        except sqlite3.DatabaseError:
+            return False
+
+    def clear(self) -> None:
+        self._db.execute(f"INSERT INTO {self._index} ({self._index}) VALUES ('delete-all')")
+        self._db.execute(f"DELETE FROM {self._counts}")
+
+    def purge(self) -> None:
+        self._db.execute(f"INSERT INTO {self._index} ({self._index}) VALUES ('optimize')")
