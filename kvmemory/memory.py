@@ -33,8 +33,9 @@ from .results import Deposit, Recall, Result, sentence
 from .settings import Extract, Policy, Settings
 from .stamps import Freshness
 from .stats import Ledger, Stats
-from .store import Erased, Store
+from .store import Store
 from .store.checking import Check
+from .store.erasing import Erased
 from .tools.declaring import Reading, earliest, tell
 from .tools.schemas import Tool, tools_of
 from .upkeep import Collected, Warmed, collect, warm
@@ -193,17 +194,17 @@ class Memory:
     def forget(self, entry_id: str) -> list[str]:
         """Erases an entry, its state and the entries derived from it. Returns their ids: none if it is unknown."""
         self._model.drop_state()
-        return self._store.forget(self._namespace, inputs.name("The entry id", entry_id))
+        return self._store.eraser.forget(self._namespace, inputs.name("The entry id", entry_id))
 
     def forget_document(self, name: str) -> list[str] | None:
         """Erases a document, its state and the entries derived from it. Returns their ids, or None if it is unknown."""
         self._model.drop_state()
-        return self._store.forget_document(self._namespace, checked_name(name))
+        return self._store.eraser.forget_document(self._namespace, checked_name(name))
 
     def erase_namespace(self) -> Erased:
         """Erases all that this namespace has: entries, documents, versions, state and statistics."""
         self._model.drop_state()
-        return self._store.erase(self._namespace)
+        return self._store.eraser.erase_namespace(self._namespace)
 
     def pin(self, entry_id: str, pinned: bool = True) -> None:
         """Keeps an entry's state from being evicted, or lets it be again."""

@@ -9,6 +9,7 @@ from itertools import pairwise
 THRESHOLD = 0.3
 
 _NUMBER = "0"
+_MAX_KEYWORDS = 48
 _MAX_TERMS = 1000
 _LONGEST_STEMMED = 40
 # Chinese, Japanese and Thai have no spaces, so each character is a term there.
@@ -33,10 +34,10 @@ def shape(task: str) -> str:
     return " ".join(terms)
 
 
-def keywords(shape: str, most: int = 48) -> list[str]:
+def keywords(shape: str) -> list[str]:
     """What to search for. Long words first, as they tend to be the rare ones."""
     terms = dict.fromkeys(shape.split())
-    return sorted([term for term in terms if term not in _COMMON] or terms, key=len, reverse=True)[:most]
+    return sorted([term for term in terms if term not in _COMMON] or terms, key=len, reverse=True)[:_MAX_KEYWORDS]
 
 
 def score(one: str, other: str) -> float:

@@ -100,7 +100,7 @@ def collect(store: Store, fingerprint: str | None) -> Collected:
             store.states.release(useless)
     with store.writing():
         store.states.trim()
-    store.compact()
+    store.eraser.compact()
     return Collected(
         max(before - store.size(), 0), max(states - store.states.count(), 0), strays, *store.states.usage()
     )

@@ -2,14 +2,11 @@
 
 import logging
 import os
-import secrets
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import InputError, StoreError, missing_extra
-from ..keys import DOCUMENT_KEY, ENTRY_KEY
 from .block_rows import Blocks
 from .blocks import FolderBlocks
 from .checking import Check, check
@@ -17,6 +14,7 @@ from .counters import Counters
 from .database import Database
 from .documents import Documents
 from .entries import Entries, Glance
+from .erasing import Eraser
 from .families import Families
 from .folder import BLOCKS
 from .location import BLOCKS_VARIABLE, folder_at, is_fleet
@@ -28,13 +26,6 @@ from .trials import Trials
 from .versions import Versions
 
 logger = logging.getLogger("kvmemory")
-
-
-@dataclass(frozen=True)
-class Erased:
-    namespace: str
-    entries: int
-    documents: int
 
 
 class Store:
@@ -179,46 +170,9 @@ class Store:
                     if found := self._origin.blocks.bytes_of(name):
                         self.blocks.write_bytes(holder, name, *found, Need())
 
-    def forget(self, namespace: str, entry_id: str) -> list[str]:
-        if self.entries.get(namespace, entry_id) is None:
-            self.finish_erasing()
-            return []
-        with self._erasing():
-            entry = self.entries.get(namespace, entry_id)
-            own = [each.id for each in [entry, *self.entries.twins(entry)]] if entry else []
-            derived = [found for each in own for found in self.entries.derived_from(namespace, ENTRY_KEY + each)]
-            self.entries.erase(erased := list(dict.fromkeys(own + derived)))
-        return erased
-
-    def forget_document(self, namespace: str, name: str) -> list[str] | None:
-        """The entries that went with it, or None if there is no such document."""
-        if self.documents.get(namespace, name) is None:
-            self.finish_erasing()
-            return None
-        with self._erasing():
-            self.entries.erase(erased := self.entries.derived_from(namespace, DOCUMENT_KEY + name))
-            self.documents.erase(namespace, [name])
-            self.versions.publish(namespace, DOCUMENT_KEY + name, "forgotten")
-        return erased
-
-    def erase(self, namespace: str) -> Erased:
-        self.counters.settle()
-        if namespace not in self.namespaces():
-            self.finish_erasing()
-            return Erased(namespace, 0, 0)
-        # Its name and its stamps are in tables of which only rewriting the file leaves no trace.
-        with self._erasing(compact=True), self._database.in_bulk(), self._database.writing() as db:
-            self.entries.erase(entries := self.entries.ids(namespace))
-            self.documents.erase(namespace, names := [each.name for each in self.documents.all(namespace)])
-            for table in "versions", "vain_efforts":
-                db.execute(f"DELETE FROM {table} WHERE namespace == ?", [namespace])
-            self.counters.erase(namespace)
-        return Erased(namespace, len(entries), len(names))
-
-    def compact(self) -> None:
-        with self._erasing(compact=True):
-            self.shapes.index.purge()
-            self.documents.index.purge()
+    @property
+    def eraser(self) -> Eraser:
+        return Eraser(self, self._database)
 
     def check(self, repair: bool) -> Check:
         self.require_existing()
@@ -228,28 +182,3 @@ class Store:
         self.counters.flush()
         self.blocks.close()
         self._database.close()
-
-    def finish_erasing(self, compact: bool = False) -> None:
-        """What is owed is noted in the database, so that an erasure which was interrupted can be finished."""
-        with self._database.reading() as db:
-            (owed,) = db.execute("SELECT owed FROM disk").fetchone()
-        try:
-            self.blocks.erase_dropped()
-            if owed or compact:
-                self._database.scrub(compact or owed.startswith("compacting"))
-                with self._database.writing(durable=False) as db:
-                    db.execute("UPDATE disk SET owed = NULL WHERE owed = ?", [owed])
-        except StoreError as error:
-            raise StoreError(
-                f"The records are erased, but traces may remain until `kvmemory gc` has run. {error}"
-            ) from error
-
-    @contextmanager
-    def _erasing(self, compact: bool = False) -> Iterator[None]:
-        # Rows go before files: a crash in between leaves a stray file, never a row that points at nothing.
-        with self.writing(), self._database.writing() as db:
-            yield
-            # Each has a mark of its own, so that no process clears what another still owes.
-            owed = f"{'compacting' if compact else 'emptying'} {secrets.token_hex(8)}"
-            db.execute("UPDATE disk SET owed = ?", [owed])
-        self.finish_erasing(compact)

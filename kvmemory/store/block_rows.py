@@ -113,14 +113,14 @@ class Blocks(ABC):
         self,
         rows: Mapping[str, Row],
         found: dict[str, Tensors | None],
-        stamps: Mapping[str, Hashable],
+        tags: Mapping[str, Hashable],
         failures: Mapping[str, Exception],
     ) -> Iterator[Block]:
-        """The end of `read`. Those that have a stamp are kept in RAM under it."""
+        """The end of `read`. Those that have a tag are kept in RAM under it."""
         # Backwards, so that the start of a chain, without which the rest is useless, is the last to be dropped.
         for name, tensors in reversed(found.items()):
-            if tensors is not None and name in stamps:
-                self.cache.keep(name, stamps[name], tensors, rows[name].size)
+            if tensors is not None and name in tags:
+                self.cache.keep(name, tags[name], tensors, rows[name].size)
         for name, tensors in found.items():
             if tensors is None:
                 if name in failures and self._rows([name]):  # Else it was evicted meanwhile.

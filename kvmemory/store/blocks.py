@@ -37,8 +37,8 @@ class FolderBlocks(Blocks):
         """A block comes from RAM only if its file is untouched, whichever process has been at work."""
         rows = self._rows(names)
         paths = {name: self._path(name) for name in rows}
-        stamps = {name: (row.checksum, settled_identity(paths[name])) for name, row in rows.items()}
-        found = {name: None if from_disk else self.cache.get(name, stamps[name]) for name in rows}
+        tags = {name: (row.checksum, settled_identity(paths[name])) for name, row in rows.items()}
+        found = {name: None if from_disk else self.cache.get(name, tags[name]) for name in rows}
         wanted = [name for name, tensors in found.items() if tensors is None]
         readers = min(threads, _MOST_READERS, sum(rows[name].size for name in wanted) // _BYTES_A_READER)
         damage: dict[str, Exception] = {}
@@ -51,7 +51,7 @@ class FolderBlocks(Blocks):
                 damage[name] = error
 
         _for_each(load, wanted, readers)
-        yield from self._in_order(rows, found, {name: each for name, each in stamps.items() if each[1]}, damage)
+        yield from self._in_order(rows, found, {name: each for name, each in tags.items() if each[1]}, damage)
 
     def has(self, names: Sequence[str]) -> bool:
         return len(self._rows(names)) == len(names) and all(self._path(name).exists() for name in names)

@@ -23,7 +23,7 @@ def cap_of(variable: str, default: int) -> int:
 
 
 class Cache(Generic[Value]):
-    """A value is served only under the stamp that it was kept with, so the caller decides what makes it current."""
+    """A value is served only under the tag that it was kept with, so the caller decides what makes it current."""
 
     def __init__(self) -> None:
         self._cap = cap_of(CAP_VARIABLE, _DEFAULT_CAP)
@@ -35,16 +35,16 @@ class Cache(Generic[Value]):
         self._kept: OrderedDict[str, tuple[Hashable, Value, int]] = OrderedDict()
         self.size = 0
 
-    def get(self, name: str, stamp: Hashable) -> Value | None:
+    def get(self, name: str, tag: Hashable) -> Value | None:
         kept = self._kept.get(name)
-        return kept[1] if kept and kept[0] == stamp else None
+        return kept[1] if kept and kept[0] == tag else None
 
-    def keep(self, name: str, stamp: Hashable, value: Value, size: int) -> None:
+    def keep(self, name: str, tag: Hashable, value: Value, size: int) -> None:
         """Makes it the most recently used."""
         with self._lock:
             self._drop(name)
             if size <= self._cap:
-                self._kept[name] = stamp, value, size
+                self._kept[name] = tag, value, size
                 self.size += size
             while self.size > self._cap:
                 self._drop(next(iter(self._kept)))

@@ -97,7 +97,7 @@ def _state(store: "Store", database: Records, repair: bool) -> Iterator[Problem]
     with database.reading() as db:
         (counted, stored) = db.execute("SELECT used, (SELECT coalesce(sum(size), 0) FROM blocks) FROM disk").fetchone()
     if repair:
-        store.finish_erasing()
+        store.eraser.finish()
     if counted != stored:
         if repair:
             with database.writing() as db:

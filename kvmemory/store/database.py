@@ -37,13 +37,13 @@ class Database:
         return self._transaction(write=True, durable=durable, patience=patience)
 
     @contextmanager
-    def in_bulk(self) -> Iterator[None]:
+    def in_bulk(self) -> Iterator[Connection]:
         """With RAM enough that its pages are not written over and over."""
         with self.writing() as db:
             (usual,) = db.execute("PRAGMA cache_size").fetchone()
             db.execute(f"PRAGMA cache_size = -{_BULK_KIB}")
             try:
-                yield
+                yield db
             finally:
                 db.execute(f"PRAGMA cache_size = {usual}")
 

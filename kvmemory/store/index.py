@@ -56,7 +56,7 @@ class Index:
             db.listings(self._table).purge()
 
     def rebuild(self, items: Iterable[Item]) -> None:
-        with self._database.in_bulk(), self._database.writing() as db:
+        with self._database.in_bulk() as db:
             db.listings(self._table).clear()
             self.add(items)
 

@@ -88,7 +88,7 @@ class Records(Protocol):
         Raises Busy if another process has not finished within `patience` seconds, or the usual wait.
         """
 
-    def in_bulk(self) -> AbstractContextManager[None]:
+    def in_bulk(self) -> AbstractContextManager[Sql]:
         """A write that may be large and long."""
 
     def skew(self) -> float:

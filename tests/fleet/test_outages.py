@@ -16,7 +16,7 @@ from pathlib import Path
 
 import pytest
 from kvmemory.adapters.agent import Agent
-from support import Scripted, accept
+from support import Scripted, accept, python
 
 from kvmemory import InputError, Memory, StoreError
 from kvmemory.store.fleet import bucket, connections, database
@@ -238,3 +238,16 @@ def test_urls_as_people_write_them_open_the_same_store(fleet, first, worker):
     rest = fleet.removeprefix("postgresql")
     for url in f"postgres{rest}", f"postgresql+psycopg{rest}", f" {fleet}\n":
         assert graft(worker(url=url, blocks=fleet.blocks + "/")).usage.grafted_tokens
+
+
+@pytest.mark.parametrize("package", ["psycopg", "psycopg_pool", "boto3"])
+def test_a_missing_client_names_the_extra(package):
+    code = """
+import sys, kvmemory
+sys.modules[sys.argv[1]] = None
+try:
+    kvmemory.Memory("postgresql://127.0.0.1/db", blocks="s3://bucket")
+except kvmemory.StoreError as error:
+    print(error)
+"""
+    assert "kvmemory[fleet]" in python(code, package)

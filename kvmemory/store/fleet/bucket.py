@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
 from contextlib import closing
 from functools import partial
+from importlib.util import find_spec
 from typing import Any, TypeVar
 
-from ...errors import InputError
+from ...errors import InputError, StoreError, missing_extra
 from ...forks import renew_in_children
 from ..block_rows import Unreachable
 
@@ -34,6 +35,8 @@ class Bucket:
                 "blocks is not of the form s3://bucket/prefix. Give the endpoint in AWS_ENDPOINT_URL, and the "
                 "credentials in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
             )
+        if find_spec("boto3") is None:  # Importing it is left to the first request, since a replay makes none.
+            raise StoreError(missing_extra("A bucket", "fleet", ImportError("No module named 'boto3'")))
         self._name, self._prefix = found[1], "".join(f"{each}/" for each in (found[2] or "").split("/") if each)
         self._is_known, self._rests_until = False, 0.0
         self.renew()

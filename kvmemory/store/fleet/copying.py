@@ -21,7 +21,7 @@ _TABLES = {
 
 
 def copy_namespace(source: Records, folder: Path, namespace: str) -> None:
-    with closing(Database(folder)) as copy, copy.in_bulk(), copy.writing() as target, source.reading() as db:
+    with closing(Database(folder)) as copy, copy.in_bulk() as target, source.reading() as db:
         for table, where in _TABLES.items():
             columns = [each.name for each in target.table(table).columns]
             rows = db.stream(f"SELECT {', '.join(columns)} FROM {table} WHERE {where}", {"namespace": namespace})

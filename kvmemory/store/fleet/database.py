@@ -80,11 +80,11 @@ class FleetDatabase:
         self._purge_if_due()
 
     @contextmanager
-    def in_bulk(self) -> Iterator[None]:
+    def in_bulk(self) -> Iterator[Transaction]:
         with self.writing() as db:
             db.execute(f"SET LOCAL idle_in_transaction_session_timeout = '{_BULK_SECONDS}s'")
             db.connection.patience = _BULK_SECONDS
-            yield
+            yield db
 
     def alone(self, query: str, values: Values = ()) -> list[Any] | None:
         """The row of a statement that starts with the `heading`, without that. None inside a transaction.

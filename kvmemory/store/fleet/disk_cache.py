@@ -67,11 +67,13 @@ class DiskCache:
     def discard(self, name: str) -> None:
         _remove(self._path(name))
 
-    def keep_only(self, among: Callable[[list[str]], Collection[str]]) -> int:
-        """`among` gives those of the names that are to stay. Returns how many files went."""
+    def keep_only(self, among: Callable[[list[str]], Collection[str]]) -> None:
+        """`among` gives those of the names that are to stay."""
         files = {each.path: each.name.partition(".")[0] for each in self._files()}
         kept = among(sorted(set(files.values())))
-        return sum(_remove(Path(path)) for path, name in files.items() if name not in kept)
+        for path, name in files.items():
+            if name not in kept:
+                _remove(Path(path))
 
     def _trim(self, most: float) -> None:
         """The least recently used go first."""
@@ -95,8 +97,6 @@ class DiskCache:
         return self._root / self._store_id() / f"{name}.safetensors"
 
 
-def _remove(path: Path) -> bool:
+def _remove(path: Path) -> None:
     with suppress(OSError):
         path.unlink()
-        return True
-    return False

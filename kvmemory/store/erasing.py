@@ -1,0 +1,93 @@
+"""Erases records, and then what traces of them can be reached."""
+
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from ..errors import StoreError
+from ..keys import DOCUMENT_KEY, ENTRY_KEY
+from .sql import Records
+
+if TYPE_CHECKING:
+    from . import Store
+
+
+@dataclass(frozen=True)
+class Erased:
+    namespace: str
+    entries: int
+    documents: int
+
+
+class Eraser:
+    def __init__(self, store: "Store", database: Records) -> None:
+        self._store, self._database = store, database
+
+    def forget(self, namespace: str, entry_id: str) -> list[str]:
+        if self._store.entries.get(namespace, entry_id) is None:
+            self.finish()
+            return []
+        with self._erasing():
+            entry = self._store.entries.get(namespace, entry_id)
+            own = [each.id for each in [entry, *self._store.entries.twins(entry)]] if entry else []
+            derived = [found for each in own for found in self._store.entries.derived_from(namespace, ENTRY_KEY + each)]
+            self._store.entries.erase(erased := list(dict.fromkeys(own + derived)))
+        return erased
+
+    def forget_document(self, namespace: str, name: str) -> list[str] | None:
+        """The entries that went with it, or None if there is no such document."""
+        if self._store.documents.get(namespace, name) is None:
+            self.finish()
+            return None
+        with self._erasing():
+            self._store.entries.erase(erased := self._store.entries.derived_from(namespace, DOCUMENT_KEY + name))
+            self._store.documents.erase(namespace, [name])
+            self._store.versions.publish(namespace, DOCUMENT_KEY + name, "forgotten")
+        return erased
+
+    def erase_namespace(self, namespace: str) -> Erased:
+        self._store.counters.settle()
+        if namespace not in self._store.namespaces():
+            self.finish()
+            return Erased(namespace, 0, 0)
+        # Its name and its stamps are in tables of which only rewriting the file leaves no trace.
+        with self._erasing(compact=True), self._database.in_bulk() as db:
+            self._store.entries.erase(entries := self._store.entries.ids(namespace))
+            names = [each.name for each in self._store.documents.all(namespace)]
+            self._store.documents.erase(namespace, names)
+            for table in "versions", "vain_efforts":
+                db.execute(f"DELETE FROM {table} WHERE namespace == ?", [namespace])
+            self._store.counters.erase(namespace)
+        return Erased(namespace, len(entries), len(names))
+
+    def compact(self) -> None:
+        with self._erasing(compact=True):
+            self._store.shapes.index.purge()
+            self._store.documents.index.purge()
+
+    def finish(self, compact: bool = False) -> None:
+        """What is owed is noted in the database, so that an erasure which was interrupted can be finished."""
+        with self._database.reading() as db:
+            (owed,) = db.execute("SELECT owed FROM disk").fetchone()
+        try:
+            self._store.blocks.erase_dropped()
+            if owed or compact:
+                self._database.scrub(compact or owed.startswith("compacting"))
+                with self._database.writing(durable=False) as db:
+                    db.execute("UPDATE disk SET owed = NULL WHERE owed = ?", [owed])
+        except StoreError as error:
+            raise StoreError(
+                f"The records are erased, but traces may remain until `kvmemory gc` has run. {error}"
+            ) from error
+
+    @contextmanager
+    def _erasing(self, compact: bool = False) -> Iterator[None]:
+        # Rows go before files: a crash in between leaves a stray file, never a row that points at nothing.
+        with self._store.writing(), self._database.writing() as db:
+            yield
+            # Each has a mark of its own, so that no process clears what another still owes.
+            owed = f"{'compacting' if compact else 'emptying'} {secrets.token_hex(8)}"
+            db.execute("UPDATE disk SET owed = ?", [owed])
+        self.finish(compact)
