@@ -69,6 +69,7 @@ class Memory:
         self._store = Store(store, budget, blocks)
         hosted = None if base_url is None and client is None else Hosted(model, base_url, client)
         self._model = LazyModel(model, hosted, engine_options)
+        self._store.after_erasures(self._model.drop_state)
         self._is_view = False
 
     def solve(

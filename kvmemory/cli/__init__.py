@@ -1,6 +1,7 @@
 """The `kvmemory` command."""
 
 import logging
+import re
 import sys
 
 import click
@@ -13,7 +14,19 @@ from .display import note, progress_bars
 ERROR = 2
 
 
+class _Commands(click.Group):
+    def invoke(self, context: click.Context) -> object:
+        try:
+            return super().invoke(context)
+        except click.UsageError as error:  # It may quote a store's URL that has lost its flag.
+            shown = re.sub(r"(?<=://)\S*@|(?<=password=)[^\s&]*", "", said := error.format_message())
+            if shown == said:
+                raise
+            raise click.UsageError(shown, error.ctx) from None
+
+
 @click.group(
+    cls=_Commands,
     commands=[
         *solving.COMMANDS,
         *learning.COMMANDS,

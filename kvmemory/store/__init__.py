@@ -78,6 +78,9 @@ class Store:
         """Only where a round trip is dear, and outside a transaction."""
         return self._glance(namespace, key) if self._glance else None
 
+    def after_erasures(self, purge: Callable[[], None]) -> None:
+        self._database.after_erasures(purge)
+
     def now(self) -> float:
         return now(self._database)
 
@@ -159,7 +162,8 @@ class Store:
         if isinstance(self.blocks, FolderBlocks):
             self.blocks.link_into(folder / BLOCKS)
         else:
-            copy._origin = self
+            assert isinstance(copy._database, Database)
+            copy._origin, copy._database.ahead_by = self, self.skew()
         return copy
 
     def take_state(self, holder: Holder) -> None:

@@ -1,6 +1,5 @@
 """Named running totals."""
 
-import atexit
 import threading
 import time
 import weakref
@@ -72,7 +71,7 @@ class Counters:
             self._paid_until = min(max(self._paid_until, moment), moment + _BURST) + 1
             if self._paid_until > moment + _BURST:
                 timer = threading.Timer(1, self.flush)
-                timer.daemon = True
+                timer.daemon = False  # A process waits for it, even one that runs no exit handlers.
                 with suppress(RuntimeError):
                     timer.start()
                     self._timer = timer
@@ -93,9 +92,3 @@ class Counters:
 
 
 _paced: weakref.WeakSet[Counters] = weakref.WeakSet()
-
-
-@atexit.register
-def _flush_all() -> None:
-    for each in [*_paced]:
-        each.flush()

@@ -5,7 +5,7 @@ import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 
@@ -24,6 +24,8 @@ _BULK_KIB = 65_536
 class Database:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        # A fleet's copy goes by the fleet's clock.
+        self.ahead_by = 0.0
         self._lock = threading.RLock()
         self._db: Connection | None = None
         self._on_disk = self._is_exclusive = False
@@ -47,8 +49,11 @@ class Database:
             finally:
                 db.execute(f"PRAGMA cache_size = {usual}")
 
+    def after_erasures(self, purge: Callable[[], None]) -> None:
+        """A folder's processes are not told."""
+
     def skew(self) -> float:
-        return 0.0
+        return self.ahead_by
 
     def count(self, counts: Sequence[Count], patience: float) -> None:
         query = """

@@ -8,10 +8,11 @@ from ..documents.document import Document, Part
 from ..keys import DOCUMENT_KEY
 from . import texts
 from .index import Index, Item
-from .sql import Records, Sql
+from .sql import Records, Sql, marks
 
 _FIELDS = "name, version, characters, parts, added_at, path"
 _VALUES = ":" + _FIELDS.replace(", ", ", :")
+_PARTS_AT_ONCE = 200
 _BEQUEATH = """
     UPDATE states SET owner = :heir
     WHERE owner = :old AND fingerprint NOT IN (SELECT fingerprint FROM states WHERE owner = :heir)
@@ -113,25 +114,30 @@ class Documents:
         """All that are sound."""
         with self._database.reading() as db:
             numbers = [number for (number,) in db.execute("SELECT number FROM parts")]
-        return filter(None, map(self._item, numbers))
+        return self._items(numbers)
 
     def _drop(self, numbers: Sequence[int]) -> None:
         with self._database.writing() as db:
-            is_sound = all(map(self._item, numbers))
+            is_sound = sum(1 for _ in self._items(numbers)) == len(numbers)
             if is_sound:
-                self.index.remove(filter(None, map(self._item, numbers)))
+                self.index.remove(self._items(numbers))
             db.execute_many("DELETE FROM parts WHERE number = ?", zip(numbers))
             if not is_sound:  # Without a part's terms, its listings cannot be picked out.
                 self.index.rebuild(self.items())
 
-    def _item(self, number: int) -> Item | None:
-        query = """
-            SELECT namespace, text FROM parts CROSS JOIN documents ON documents.number = document WHERE parts.number = ?
-        """
-        with self._database.reading() as db:
-            row = db.execute(query, [number]).fetchone()
-            stored = row and texts.get(db, row[1])
-        return Item(number, scope_of(row[0]), stored["terms"].split()) if stored else None
+    def _items(self, numbers: Sequence[int]) -> Iterator[Item]:
+        """Those that are sound."""
+        for start in range(0, len(numbers), _PARTS_AT_ONCE):
+            asked = numbers[start : start + _PARTS_AT_ONCE]
+            query = f"""
+                SELECT parts.number, namespace, {texts.body_of("text")}
+                FROM parts CROSS JOIN documents ON documents.number = document WHERE parts.number IN ({marks(asked)})
+            """
+            with self._database.reading() as db:
+                rows = db.execute(query, asked).fetchall()
+            for number, namespace, body in rows:
+                if stored := texts.parse(body):
+                    yield Item(number, scope_of(namespace), stored["terms"].split())
 
     def _select(self, where: str, *values: object) -> list[Document]:
         with self._database.reading() as db:

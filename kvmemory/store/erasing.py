@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from ..errors import StoreError
 from ..keys import DOCUMENT_KEY, ENTRY_KEY
-from .sql import Records
+from .sql import ReadOnly, Records
 
 if TYPE_CHECKING:
     from . import Store
@@ -77,6 +77,8 @@ class Eraser:
                 self._database.scrub(compact or owed.startswith("compacting"))
                 with self._database.writing(durable=False) as db:
                     db.execute("UPDATE disk SET owed = NULL WHERE owed = ?", [owed])
+        except ReadOnly:
+            return  # This worker has erased nothing.
         except StoreError as error:
             raise StoreError(
                 f"The records are erased, but traces may remain until `kvmemory gc` has run. {error}"

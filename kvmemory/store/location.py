@@ -9,6 +9,11 @@ from ..files import expand
 
 BLOCKS_VARIABLE = "KVMEMORY_BLOCKS"
 _ADVICE = "Give the path of a folder, or a URL such as postgresql://user:password@host/database as a string."
+# A URL inside other text, one that has lost part of its scheme, or a list of settings.
+_MISTYPED = re.compile(
+    r"\w://|^postgres[\w+]*(:/|//)|^[^/\\:]+:[^/\\]*@|(^|[\s;])(password|dbname)\s*=|^host\s*=[^/]*[\s;]\w+\s*=",
+    re.IGNORECASE,
+)
 
 
 def is_fleet(location: object) -> bool:
@@ -22,7 +27,7 @@ def folder_at(location: object) -> Path:
     path = os.fsdecode(location)
     if scheme := re.match(r"\W*([\w+:]{2,}://)", path):
         raise InputError(f"A store cannot be kept at a {scheme[1]} URL, or one in quotes. {_ADVICE}")
-    is_mistaken = re.search(r"^postgres[\w+]*:/|(^|\s)password\s*=", path, re.IGNORECASE)
+    is_mistaken = _MISTYPED.search(path)
     if is_mistaken and not os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a long name)
         raise InputError(f"The store looks like a database's address, but is not a URL. {_ADVICE}")
     if not path.strip() or "\0" in path:

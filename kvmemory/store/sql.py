@@ -6,7 +6,7 @@ every other, and a read transaction sees one moment.
 """
 
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Protocol
@@ -90,6 +90,9 @@ class Records(Protocol):
 
     def in_bulk(self) -> AbstractContextManager[Sql]:
         """A write that may be large and long."""
+
+    def after_erasures(self, purge: Callable[[], None]) -> None:
+        """A method to call, outside any transaction, on connecting and whenever any worker has erased something."""
 
     def skew(self) -> float:
         """By how many seconds its clock is ahead of this machine's."""

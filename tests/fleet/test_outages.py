@@ -203,7 +203,8 @@ def test_no_password_is_in_an_error_a_log_or_an_export(fleet, first, worker, tmp
     with zipfile.ZipFile(tmp_path / "all.zip") as archive:
         said += [str(archive.read(each)) for each in archive.namelist()]
     command = [sys.executable, "-m", "kvmemory", "stats", "--store", fleet.replace(password, password + "x")]
-    said += [subprocess.run(command, capture_output=True, text=True).stderr, caplog.text]
+    for mistaken in command, [*command[:4], fleet], [*command[:3], fleet]:
+        said += [subprocess.run(mistaken, capture_output=True, text=True).stderr, caplog.text]
     said += [repr(graft(memory)), repr(vars(memory._store._database)), *map(str, memory.cached())]
     assert "Error: Cannot reach" in "".join(said)
     assert password not in "".join(said) and fleet.servers.secret not in "".join(said)
@@ -218,7 +219,12 @@ def test_no_password_is_in_an_error_a_log_or_an_export(fleet, first, worker, tmp
         ),
         ("postgresql://me:hunter2/db", None),
         ("postgresql://127.0.0.1/db?hunter2", None),
+        ("postgresql://127.0.0.1/db&password=hunter2", None),
+        ("postgresql://me%3Ahunter2@127.0.0.1/db", None),
         ("host=127.0.0.1 password=hunter2", None),
+        ("host=127.0.0.1 user=me", None),
+        ("Host=127.0.0.1;Username=me;Password=hunter2", None),
+        *((f"{each}me:hunter2@127.0.0.1/db", None) for each in ("", "postgresql//", "URL=postgresql://")),
         *(
             (each, None)
             for each in ('"postgresql://me:hunter2@127.0.0.1/db"', "jdbc:postgresql://me:hunter2@127.0.0.1")
@@ -232,6 +238,13 @@ def test_a_malformed_url_is_refused_without_being_quoted(store, blocks):
     with pytest.raises(InputError) as caught:
         Memory(store, blocks=blocks)
     assert "hunter2" not in "".join(traceback.format_exception(caught.value))
+
+
+@pytest.mark.parametrize("name", ["host=web1/memory", "postgres/memory", "me@work", "runs/12:30@web1", "a b=c"])
+def test_a_folder_may_have_an_odd_name(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with Memory(name) as memory:
+        assert memory.deposit(NEW, "7", verifier=accept).entry_id and (tmp_path / name / "memory.db").exists()
 
 
 def test_urls_as_people_write_them_open_the_same_store(fleet, first, worker):

@@ -1,8 +1,10 @@
 """What one worker does, the others see."""
 
+import gc
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from hashlib import sha256
 
 import pytest
@@ -92,7 +94,7 @@ def test_forget_deletes_the_objects_and_workers_purge_their_caches(fleet, first,
     assert len(fleet.objects()) == len(first.cached()) == 1 and len(away.cached()) == 4
     for each in connected, away:
         assert each.solve("Name a bird.").route == "replay"
-        assert each.cached() == [] and each._store.blocks.cache.size == 0
+        assert each.cached() == [] and each._store.blocks.cache.size == 0 and not each._model._parked
 
 
 def test_the_disk_cache_stays_under_its_cap_and_keeps_what_was_used_last(first, worker, monkeypatch):
@@ -126,7 +128,7 @@ def test_a_damaged_copy_on_a_workers_disk_is_fetched_again(first):
 
 
 @pytest.mark.parametrize("skew", [-1e6, 1e6])
-def test_lifetimes_go_by_the_databases_clock(fleet, worker, roomy, monkeypatch, skew):
+def test_lifetimes_go_by_the_databases_clock(fleet, worker, roomy, monkeypatch, tmp_path, skew):
     @read_only
     def look() -> str:
         """Looks."""
@@ -145,6 +147,8 @@ def test_lifetimes_go_by_the_databases_clock(fleet, worker, roomy, monkeypatch, 
     assert [each.withheld for each in memory.entries()] == ["its ttl ran out"] * 3
     with pytest.raises(KVMemoryError, match="ttl ran out"):
         worker(None).solve(TASK)
+    with closing(memory._store.copy(tmp_path / "for-eval", "default")) as copy:
+        assert now + 200 <= copy.now() < now + 250
 
 
 def test_names_may_be_as_long_and_as_odd_as_in_a_folder(worker):
@@ -189,6 +193,68 @@ def test_a_backup_of_the_database_alone_restores_the_memory(fleet, first, worker
     again = graft(worker())
     assert (again.logits_sha256, again.usage.grafted_tokens) == (sound.logits_sha256, sound.usage.grafted_tokens)
     assert restored.deposit(NEW, "Seven.", verifier=accept).entry_id and restored.check().problems == []
+
+
+def test_a_worker_that_runs_through_a_restore_still_purges(fleet, first, worker, tmp_path):
+    fleet.back_up(tmp_path)
+    for _ in range(3):
+        first.gc()
+    assert graft(running := worker()).usage.grafted_tokens and running.cached()
+    fleet.empty()
+    fleet.restore(tmp_path)
+    first.forget(first.entry_id)
+    assert running.stats().entries == 0 and running.cached() == []
+
+
+def test_a_worker_with_another_prefix_harms_nothing_until_the_state_is_moved(fleet, first, worker):
+    sound, astray = graft(first), worker(blocks=f"{fleet.blocks}/other")
+    objects, result = fleet.objects(), graft(astray)
+    assert result.logits_sha256 == sound.logits_sha256 and f"keeps its state in {fleet.blocks}." in result.reason
+    for call in astray.check, astray.gc:
+        with pytest.raises(StoreError, match="keeps its state in"):
+            call()
+    assert fleet.objects() == objects and graft(worker()).usage.grafted_tokens == sound.usage.grafted_tokens
+    with pytest.raises(StoreError, match=r"records are erased.*keeps its state in"):
+        astray.forget(first.deposit("Name a bird.", "Wren.", verifier=accept).entry_id)
+    assert first.gc() and fleet.objects() == objects
+
+    fleet.sql(f"UPDATE kvmemory_store SET bucket = '{fleet.blocks}/other'")
+    assert astray.check().problems and astray.warm().built == 1
+    assert graft(worker(blocks=f"{fleet.blocks}/other")).usage.grafted_tokens == sound.usage.grafted_tokens
+
+
+def test_each_way_to_name_a_schema_opens_it(fleet, first, worker, monkeypatch):
+    for options in "--search-path%3D", "-cSEARCH_PATH%3D", "-csearch_path%3Dother%20-c%20search_path%3D":
+        assert worker(url=f"{fleet.servers.url}?options={options}{fleet.schema}").stats().entries == 1
+    monkeypatch.setenv("PGOPTIONS", f"-csearch_path={fleet.schema}")
+    assert worker(url=fleet.servers.url).stats().entries == 1
+
+
+def test_a_memory_that_is_dropped_unclosed_gives_up_its_connections(fleet, first):
+    first.close()
+    gc.disable()
+    try:
+        assert [Memory(fleet).solve(TASK).text for _ in range(5)] == [SOLUTION] * 5
+        deadline = time.monotonic() + 30
+        while fleet.sql("SELECT pid FROM pg_stat_activity WHERE application_name = 'kvmemory'"):
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize("start", ["work()", "multiprocessing.get_context('fork').Process(target=work).start()"])
+def test_a_process_that_ends_without_closing_is_counted(fleet, first, start):
+    code = f"""
+import multiprocessing, sys, kvmemory
+memory = kvmemory.Memory(sys.argv[1])
+def work():
+    for _ in range(50):
+        memory.solve(sys.argv[2])
+{start}
+"""
+    python(code, fleet, TASK)
+    assert first.stats().routes["replay"].calls == 50
 
 
 def test_a_fleets_counts_all_arrive_though_a_busy_worker_gathers_them(fleet, first, worker):
@@ -257,6 +323,14 @@ def test_a_read_only_worker_replays_grafts_and_changes_nothing(fleet, first, rol
         with pytest.raises(StoreError, match="may only read"):
             refused()
     assert fleet.rows() == before and memory.check(repair=False).sound and not caplog.records
+
+
+def test_a_read_only_worker_leaves_deletions_to_others_and_writes_once_it_may(fleet, first, role, worker):
+    memory = worker(url=(url := role("readers")))
+    fleet.sql("INSERT INTO dropped_objects VALUES ('pending')")
+    assert memory.check().sound and fleet.sql("SELECT * FROM dropped_objects")
+    fleet.sql(f"GRANT ALL ON ALL TABLES IN SCHEMA {fleet.schema} TO {url.split('//')[1].partition(':')[0]}")
+    assert memory.deposit(NEW, "7", verifier=accept).entry_id
 
 
 def test_a_folder_takes_no_bucket_and_ignores_the_variable(tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """A database's URL, taken apart once so that its password goes nowhere but to the server."""
 
+import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -29,13 +30,15 @@ class Address:
         if not re.search("[@/]", credentials) and "\0" not in rest and (at or not _has_odd_port(place)):
             with suppress(psycopg.Error, UnicodeError):
                 given = conninfo_to_dict(f"postgresql://{rest}")
-        if given is None:
+        # With & for ?, or quoted as a whole, the password would become part of a name.
+        if given is None or ":" in str(given.get("user")) or "password=" in str(given.get("dbname")).lower():
             raise InputError(f"The store's URL cannot be read. {_FORM}")
         named = {name: f"{mark}{given[name]}" for name, mark in (("port", ":"), ("dbname", "/")) if name in given}
         user = f"{given['user']}@" if "user" in given else ""
         shown = f"postgresql://{user}{given.get('host', '')}{''.join(named.values())}"
         defaults = {"connect_timeout": CONNECT_SECONDS, "fallback_application_name": "kvmemory"}
-        return cls(shown, _schema(str(given.get("options", ""))), defaults | given | {"client_encoding": "utf8"})
+        schema = _schema(str(given.get("options", os.environ.get("PGOPTIONS", ""))))
+        return cls(shown, schema, defaults | given | {"client_encoding": "utf8"})
 
 
 def _has_odd_port(place: str) -> bool:
@@ -45,8 +48,10 @@ def _has_odd_port(place: str) -> bool:
 
 
 def _schema(options: str) -> str:
-    if not (path := re.search(r"search_path=([^,\s]*)", options)):
+    if not (paths := re.findall(r"search[_-]path=([^,\s]*)", options.lower())):
         return "kvmemory"
-    if not re.fullmatch("[a-z_][a-z0-9_]{0,62}", name := path[1].lower()):
-        raise InputError("The search_path in the store's URL must start with a name of letters, digits and _.")
+    if not re.fullmatch("[a-z_][a-z0-9_]{0,62}", name := str(paths[-1])):
+        raise InputError(
+            "The search_path in the store's URL or PGOPTIONS must start with a name of letters, digits and _."
+        )
     return name

@@ -41,7 +41,7 @@ class FleetBlocks(Blocks):
         self._store_id: Callable[[], str] = lambda: database.id
         self._disk = DiskCache(self._store_id)
         self._has_warned = False
-        database.on_erasure = self.purge
+        database.after_erasures(self.purge)
 
     def read(self, names: Sequence[str], threads: int = 1, *, from_disk: bool = False) -> Iterator[Block]:
         rows, failures = self._rows(names), dict[str, Exception]()
@@ -117,6 +117,8 @@ class FleetBlocks(Blocks):
 
     def sweep(self) -> None:
         while self._bucket and (dropped := self._dropped()):
+            self._database.require_writable()
+            self._require_own(self._bucket)
             self._bucket.delete([self._key(each) for each in dropped])
             with self._database.writing(durable=False) as db:
                 db.execute("DELETE FROM dropped_objects WHERE object = ANY(?)", [dropped])
@@ -135,6 +137,7 @@ class FleetBlocks(Blocks):
         self._disk.keep_only(self._with_rows)
 
     def remove_strays(self) -> int:
+        self.require_reachable()
         with self._database.writing() as db:
             db.execute("DELETE FROM uploads WHERE began_at < ?", [now(self._database) - _ABANDONED_SECONDS])
         known = """
@@ -156,6 +159,7 @@ class FleetBlocks(Blocks):
     def require_reachable(self) -> None:
         if self._bucket:
             self._bucket.require_reachable()
+            self._require_own(self._bucket)
 
     def close(self) -> None:
         super().close()
@@ -163,10 +167,9 @@ class FleetBlocks(Blocks):
             self._bucket.close()
 
     def _fetch(self, rows: Mapping[str, Row], found: dict[str, Tensors | None], failures: dict[str, Exception]) -> None:
-        assert self._bucket
         least, most = _FETCH_SECONDS
         seconds = min(max(sum(row.seconds for row in rows.values()), least), most)
-        fetched, sound = self._bucket.fetch({self._key(row.object): row.size for row in rows.values()}, seconds), {}
+        fetched, sound = self._objects(rows.values(), seconds), {}
         for name, row in rows.items():
             data = fetched[key := self._key(row.object)]
             if isinstance(data, bytes):
@@ -182,12 +185,15 @@ class FleetBlocks(Blocks):
     def _upload(self, bucket: Bucket, holder: Holder, name: str, row: Row, data: bytes, need: Need) -> bool:
         self._database.require_writable()
         bucket.require_known()
+        is_recorded = self._require_own(bucket)
         with self._database.writing() as db:
             if (state := self._admit(holder, name, row, need)) is None:
                 return False
             db.execute("INSERT INTO uploads VALUES (?, ?, ?)", [row.object, state, now(self._database)])
         self.sweep()
         bucket.put(self._key(row.object), data)
+        if not is_recorded:
+            self._record(bucket, self._key(row.object))
         if not (is_kept := self._commit(holder, name, row, need)):
             with self._database.writing() as db:  # It may have been swept before it arrived.
                 db.execute("INSERT INTO dropped_objects VALUES (?) ON CONFLICT DO NOTHING", [row.object])
@@ -196,6 +202,39 @@ class FleetBlocks(Blocks):
             if is_held:
                 raise StoreError("It was evicted while it was being uploaded. Raise disk_budget.")
         return is_kept
+
+    def _record(self, bucket: Bucket, key: str) -> None:
+        """Only once it has taken an object, so that a name which does not work is never the store's."""
+        with self._database.writing() as db:
+            db.execute("UPDATE kvmemory_store SET bucket = ? WHERE bucket IS NULL", [bucket.url])
+        try:
+            self._require_own(bucket)
+        except Unreachable:
+            bucket.delete([key])
+            raise
+
+    def _require_own(self, bucket: Bucket) -> bool:
+        """Under another prefix, every object would seem lost, or deleted. Returns whether the store has one yet."""
+        with self._database.reading() as db:
+            (recorded,) = db.execute("SELECT bucket FROM kvmemory_store").fetchone()
+        if recorded is not None and recorded.rstrip("/") != bucket.url:
+            bucket.require_known()
+            raise Unreachable(
+                f"Cannot use {bucket.url}: this store keeps its state in {recorded}. "
+                "Name that, or move the state as docs/fleet.md describes."
+            )
+        return recorded is not None
+
+    def _objects(self, rows: Iterable[Row], seconds: float) -> Mapping[str, bytes | Unreachable | None]:
+        """By their keys. None for one that is really missing."""
+        assert self._bucket
+        found = self._bucket.fetch({self._key(row.object): row.size for row in rows}, seconds)
+        try:
+            if None in found.values():
+                self._require_own(self._bucket)
+        except Unreachable as error:
+            return {key: data or error for key, data in found.items()}
+        return found
 
     def _commit(self, holder: Holder, name: str, row: Row, need: Need) -> bool:
         enter = """
@@ -233,7 +272,7 @@ class FleetBlocks(Blocks):
     def _in_bucket(self, row: Row) -> bytes | None:
         if not self._bucket or not row.object:
             return None
-        (data,) = self._bucket.fetch({self._key(row.object): row.size}, REQUEST_SECONDS).values()
+        (data,) = self._objects([row], REQUEST_SECONDS).values()
         if isinstance(data, Unreachable):
             raise data
         return data if data and checksum(data) == row.checksum else None

@@ -38,6 +38,7 @@ class Bucket:
         if find_spec("boto3") is None:  # Importing it is left to the first request, since a replay makes none.
             raise StoreError(missing_extra("A bucket", "fleet", ImportError("No module named 'boto3'")))
         self._name, self._prefix = found[1], "".join(f"{each}/" for each in (found[2] or "").split("/") if each)
+        self.url = f"s3://{self._name}/{self._prefix}".rstrip("/")
         self._is_known, self._rests_until = False, 0.0
         self.renew()
         renew_in_children(self)
@@ -169,8 +170,8 @@ class Bucket:
             self._client = None  # So that they are looked for again.
             return self._unreachable("no credentials were found", _CREDENTIALS)
         # A client's error may quote a URL or a header, and either can hold a secret.
-        cause = re.sub(r"//\S*@|(?<=header value).*", "", " ".join(str(error).split()))[:300].rstrip(".")
+        cause = re.sub(r"\S*@|(?<=header value).*", "", " ".join(str(error).split()))[:300].rstrip(".")
         return self._unreachable(cause or type(error).__name__, "Check the server and AWS_ENDPOINT_URL.")
 
     def _unreachable(self, cause: str, advice: str) -> Unreachable:
-        return Unreachable(f"Cannot use s3://{self._name}/{self._prefix.rstrip('/')}: {cause}. {advice}")
+        return Unreachable(f"Cannot use {self.url}: {cause}. {advice}")

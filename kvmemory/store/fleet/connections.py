@@ -1,6 +1,7 @@
 """The pool of connections, and what a failure means. No statement waits for a silent server for long."""
 
 import os
+import sys
 import threading
 import time
 import weakref
@@ -123,6 +124,11 @@ class Connections:
         pool, self._pool = self._pool, None
         if pool is not None:
             pool.close(CONNECT_SECONDS + 1)
+
+    def __del__(self) -> None:
+        """A pool and its connections refer to each other, and the server has too few to wait for a collection."""
+        if self._pool is not None and not sys.is_finalizing():
+            self._drop(self._pool)
 
     def _drop(self, pool: ConnectionPool[Any]) -> None:
         if self._pool is pool:

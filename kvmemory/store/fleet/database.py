@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
+from weakref import WeakMethod
 
 from psycopg.errors import LockNotAvailable
 
@@ -46,8 +47,7 @@ class FleetDatabase:
         self.id, self._is_read_only = "", False
         # The server's time, less this machine's monotonic clock.
         self._origin = 0.0
-        # Called outside any transaction, after connecting and whenever something has been erased since.
-        self.on_erasure: Callable[[], None] = lambda: None
+        self._purges: list[WeakMethod[Callable[[], None]]] = []
         self._erasures: int | None = None
         self._is_purge_due = False
         self.renew()
@@ -101,6 +101,9 @@ class FleetDatabase:
         self._purge_if_due()
         return list(row[4:])
 
+    def after_erasures(self, purge: Callable[[], None]) -> None:
+        self._purges.append(WeakMethod(purge))
+
     def skew(self) -> float:
         with self.reading() as db:
             _ = db.connection
@@ -121,14 +124,15 @@ class FleetDatabase:
         rows = json.dumps([[stored(namespace), *rest] for namespace, *rest in sorted(counts)])
 
         def add(connection: Connection) -> None:
-            self._refuse_if_read_only()
+            self._refuse_if_read_only(connection)
             connection.execute(query, [rows, "off", f"{max(round(patience * 1000), 1)}"])
 
         self._connections.give_back(self._connections.take(add)[0])
 
     def require_writable(self) -> None:
-        self.require_existing()
-        self._refuse_if_read_only()
+        with self.reading() as db:
+            _ = db.connection
+            self._refuse_if_read_only(db)
 
     def require_existing(self) -> None:
         self.skew()
@@ -190,8 +194,7 @@ class FleetDatabase:
                 "database with ENCODING 'UTF8' TEMPLATE template0."
             )
         migrate(connection, self._address)
-        query = "SELECT current_setting('transaction_read_only') = 'on' OR NOT has_table_privilege($1, 'INSERT')"
-        (self._is_read_only,) = connection.execute(query, [f"{self.schema}.entries"]).fetchall()[0]
+        self._is_read_only = self._may_only_read(connection)
         self._erasures = None
 
     def _begin_read(self, connection: Connection) -> None:
@@ -199,7 +202,7 @@ class FleetDatabase:
 
     def _begin_write(self, durable: bool, deadline: float, connection: Connection) -> None:
         """It waits a little at a time, to tell a server that is busy from one that has stopped."""
-        self._refuse_if_read_only()
+        self._refuse_if_read_only(connection)
         syncing = (
             "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"
             if durable
@@ -227,17 +230,27 @@ class FleetDatabase:
     def _note(self, store_id: str, version: int, erasures: int, microseconds: int) -> None:
         require_current(version, self._address)
         self.id, self._origin = store_id, microseconds / 1e6 - time.monotonic()
-        if self._erasures is None or erasures > self._erasures:
+        if erasures != self._erasures:  # A restore sets it back.
             self._erasures, self._is_purge_due = erasures, True
 
     def _purge_if_due(self) -> None:
         if self._is_purge_due and not self._open.transaction:
             self._is_purge_due = False
             try:
-                self.on_erasure()
+                for purge in filter(None, (each() for each in self._purges)):
+                    purge()
             except StoreError:  # The call in hand has succeeded. The next tries again.
                 self._is_purge_due = True
 
-    def _refuse_if_read_only(self) -> None:
+    def _may_only_read(self, db: Connection | Transaction) -> bool:
+        query = f"""
+            SELECT current_setting('default_transaction_read_only') = 'on'
+                OR NOT has_table_privilege('{self.schema}.entries', 'INSERT')
+        """
+        return bool(db.execute(query).fetchall()[0][0])
+
+    def _refuse_if_read_only(self, db: Connection | Transaction) -> None:
+        """It asks again, since a grant may have come meanwhile."""
+        self._is_read_only = self._is_read_only and self._may_only_read(db)
         if self._is_read_only:
             raise ReadOnly(f"This worker may only read the store at {self._address.shown}. Use a role that may write.")

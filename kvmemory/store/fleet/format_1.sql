@@ -12,10 +12,12 @@ CREATE FUNCTION clock() RETURNS bigint LANGUAGE sql
     AS $$ SELECT (date_part('epoch', pg_catalog.clock_timestamp()) * 1e6)::bigint $$;
 
 -- One row. A writer locks this table. Workers purge their caches when they see `erasures` change.
+-- `bucket` is where the first object went, as s3://bucket/prefix.
 CREATE TABLE kvmemory_store (
     id text PRIMARY KEY,
     format integer NOT NULL,
-    erasures bigint NOT NULL
+    erasures bigint NOT NULL,
+    bucket text
 );
 INSERT INTO kvmemory_store VALUES (replace(gen_random_uuid()::text, '-', ''), 0, 0);
 CREATE TABLE disk (used bigint NOT NULL, budget bigint, floor bigint NOT NULL, owed text);
