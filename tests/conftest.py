@@ -16,6 +16,8 @@ os.environ[OPT_IN] = "1"
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
+NO_SERVERS = "the fleet's tests need"
+
 # The first needs no kernels from this folder, so only the worker that takes the second compiles them.
 SLOW_FILES = [
     "tests/test_package.py",
@@ -51,6 +53,15 @@ def pytest_collection_modifyitems(config, items):
     if hasattr(config, "workerinput"):
         ranks = {name: rank for rank, name in enumerate(SLOW_FILES)}
         items.sort(key=lambda item: ranks.get(item.nodeid.partition("::")[0], len(ranks)))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """The summary has a line for each place that skips. Hundreds of tests need the servers, so they share one."""
+    report = yield
+    if report.skipped and isinstance(report.longrepr, tuple) and NO_SERVERS in report.longrepr[2]:
+        report.longrepr = script.__file__, 1, report.longrepr[2]
+    return report
 
 
 @pytest.fixture(autouse=True)
@@ -97,7 +108,7 @@ def endpoint():
 def servers(pytestconfig):
     if missing := " and ".join(script.missing()):
         (pytest.fail if pytestconfig.getoption("fleet") else pytest.skip)(
-            f"the fleet's tests need {missing}: python3 scripts/servers.py --install"
+            f"{NO_SERVERS} {missing}: python3 scripts/servers.py --install"
         )
     with script.running() as running:
         yield running
