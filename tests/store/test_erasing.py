@@ -34,7 +34,9 @@ def test_forget_leaves_no_word_of_any_field_nor_any_state(store, roomy):
         entry_id = Agent(memory, tools=[price], system=word(5), verifier=lambda *_: verdict).run(word(6)).entry_id
         memory.recertify(entry_id, verifier=lambda *_: Verdict("pass", word(7)))
         memory.deposit(word(8), "Derived.", verifier=accept, depends_on={f"entry/{entry_id}": "1"})
-        assert found_in(store, "qq[a-j]+zz") | {word(3)} == set(map(word, range(9))) and block_files(store)
+        # The first verdict's reason has been replaced. A folder's log still has it, but a fleet's rows do not.
+        replaced = {word(3)} if isinstance(store, Fleet) else set()
+        assert found_in(store, "qq[a-j]+zz") == set(map(word, range(9))) - replaced and block_files(store)
         memory.forget(entry_id)
         assert (found_in(store, "qq[a-j]+zz"), block_files(store)) == ({word(0)}, {})
         assert sql(store, "SELECT * FROM shapes_terms") == empty
