@@ -3,7 +3,6 @@
 import multiprocessing
 import os
 import random
-import re
 import sys
 import tempfile
 import time
@@ -13,7 +12,7 @@ from statistics import median
 
 import psycopg
 from common import machine, parser, timed
-from learning import gsm8k
+from scaling import accept, sentences_in
 
 from kvmemory import Identity, Memory, Verdict, load_engine
 from kvmemory.digest import sha256
@@ -25,10 +24,6 @@ from kvmemory.store.fleet.disk_cache import FOLDER_VARIABLE
 URL, NAMESPACE = os.environ.get("KVMEMORY_STORE", ""), "benchmark"
 ROWS, ROUNDS, SECONDS = 200, 5, 2.0
 Job = Callable[[], Callable[[], object]]
-
-
-def accept(task: str, solution: str) -> bool:
-    return True
 
 
 def solution(number: int) -> str:
@@ -189,8 +184,7 @@ def main() -> None:
     options = arguments.parse_args()
     if not URL or not os.environ.get("KVMEMORY_BLOCKS"):
         sys.exit(__doc__)
-    questions = [each.task for each in gsm8k.read(options.data, "train")]
-    sentences, rng = [each for question in questions for each in re.split(r"(?<=[.?]) +", question)], random.Random(0)
+    sentences, rng = sentences_in(options.data), random.Random(0)
 
     def draw(rng: random.Random) -> str:
         return " ".join(rng.sample(sentences, 4))

@@ -20,9 +20,12 @@ def accept(task: str, solution: str) -> bool:
     return True
 
 
+def sentences_in(data: Path) -> list[str]:
+    return [each for row in gsm8k.read(data, "train") for each in re.split(r"(?<=[.?]) +", row.task)]
+
+
 def workloads(data: Path, rng: random.Random) -> dict[str, Callable[[], str]]:
-    questions = [each.task for each in gsm8k.read(data, "train")]
-    sentences = [each for question in questions for each in re.split(r"(?<=[.?]) +", question)]
+    sentences = sentences_in(data)
     words = sorted({word for each in sentences[:100] for word in re.findall(r"[a-z]{4,}", each)})[:200]
     return {
         "varied": lambda: " ".join(rng.sample(sentences, 4)),

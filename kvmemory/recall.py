@@ -26,15 +26,13 @@ def find_replay(store: Store, request: Request, freshness: Freshness) -> tuple[E
         if glance := freshness.glance:
             if (entry := glance.newest) is None:
                 return None, _NO_ENTRY
-            fits = not entry.no_replay and request.stamps.items() <= entry.stamps.items()
-            if fits and not freshness.why_withheld(entry):
+            if _fits(entry, request) and not freshness.why_withheld(entry):
                 return entry, f"entry {entry.id} has this exact task"
             freshness.glance = None
         for entry in store.entries.with_key(request.key):
             if cause := freshness.why_withheld(entry):
                 reason = reason or f"entry {entry.id} is withheld: {cause}"
-                fits = not entry.no_replay and request.stamps.items() <= entry.stamps.items()
-                if awaiting is None and fits and freshness.awaits_verifier(entry):
+                if awaiting is None and _fits(entry, request) and freshness.awaits_verifier(entry):
                     awaiting = replace(entry, withheld=cause)
             elif entry.no_replay:
                 reason = reason or f"entry {entry.id} is only an example, since {entry.no_replay}"
@@ -43,6 +41,11 @@ def find_replay(store: Store, request: Request, freshness: Freshness) -> tuple[E
             else:
                 return entry, f"entry {entry.id} has this exact task"
     return awaiting, reason or _NO_ENTRY
+
+
+def _fits(entry: Entry, request: Request) -> bool:
+    """Whether it would replay for this call, if it were fresh."""
+    return not entry.no_replay and request.stamps.items() <= entry.stamps.items()
 
 
 def find_examples(

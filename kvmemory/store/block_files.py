@@ -1,6 +1,7 @@
 """Reads a block's file into memory that the engine can use as it is."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from io import BufferedIOBase, BytesIO
 from pathlib import Path
 from types import MappingProxyType
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 import safetensors
 from numpy.typing import NDArray
-from xxhash import xxh3_128
+from xxhash import xxh3_128, xxh3_128_hexdigest
 
 from ..buffers import borrow
 from ..tensors import dtype_of, read_header
@@ -23,6 +24,14 @@ _ALIGNMENT = 64
 
 class DamagedBlock(Exception):
     pass
+
+
+def read_bytes(path: Path, checksum: str, size: int) -> bytes | None:
+    """None unless it is there and sound."""
+    with suppress(OSError), path.open("rb") as file:
+        if xxh3_128_hexdigest(data := file.read(size + 1)) == checksum:
+            return data
+    return None
 
 
 def read_tensors(path: Path, checksum: str, size: int) -> Tensors:

@@ -14,7 +14,7 @@ from xxhash import xxh3_128_hexdigest as checksum
 
 from ..errors import StoreError
 from ..files import settled_identity, staged, write_whole
-from .block_files import DamagedBlock, read_tensors
+from .block_files import DamagedBlock, read_bytes, read_tensors
 from .block_rows import Block, Blocks, Row
 from .sql import Records
 from .states import Holder, Need, States
@@ -58,9 +58,8 @@ class FolderBlocks(Blocks):
 
     def bytes_of(self, name: str) -> tuple[bytes, float] | None:
         for row in self._rows([name]).values():
-            with suppress(OSError), self._path(name).open("rb") as file:
-                if checksum(data := file.read(row.size + 1)) == row.checksum:
-                    return data, row.seconds
+            if (data := read_bytes(self._path(name), row.checksum, row.size)) is not None:
+                return data, row.seconds
         return None
 
     def write_bytes(

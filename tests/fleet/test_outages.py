@@ -145,7 +145,7 @@ def test_a_database_that_stops_answering_fails_every_waiting_deposit(fleet, firs
 
 
 def test_a_worker_that_freezes_while_it_writes_loses_its_turn(first, worker, monkeypatch):
-    monkeypatch.setattr(database, "_STALLED_SECONDS", 1)
+    monkeypatch.setattr(database, "STALLED_SECONDS", 1)
     other = worker(None)
     with pytest.raises(StoreError), first._store.writing():
         first.set_version("row", "2")

@@ -63,12 +63,11 @@ class FleetBlocks(Blocks):
 
     def has(self, names: Sequence[str]) -> bool:
         rows = self._rows(names)
-        is_there = (row.object if self._bucket else self._disk.has(name) for name, row in rows.items())
-        return len(rows) == len(names) and all(is_there)
+        return len(rows) == len(names) and all(self._seems_stored(name, row) for name, row in rows.items())
 
     def bytes_of(self, name: str) -> tuple[bytes, float] | None:
         row = self._rows([name]).get(name)
-        data = row and (self._on_disk(name, row) or self._in_bucket(row))
+        data = row and (self._disk.contents(name, row) or self._in_bucket(row))
         return (data, row.seconds) if row and data else None
 
     def write_bytes(
@@ -93,7 +92,7 @@ class FleetBlocks(Blocks):
 
     def share(self, holder: Holder, name: str) -> bool:
         row = self._rows([name]).get(name)
-        if row is None or self.cache.get(name, row.checksum) is None or not self.has([name]):
+        if row is None or self.cache.get(name, row.checksum) is None or not self._seems_stored(name, row):
             return False
         with suppress(ReadOnly):
             return self._share(holder, name)
@@ -111,7 +110,7 @@ class FleetBlocks(Blocks):
         """This worker's own copy is no part of the store. It goes if it is damaged."""
         if (row := self._rows([name]).get(name)) is None:
             return False
-        if not self._on_disk(name, row):
+        if not self._disk.contents(name, row):
             self._disk.discard(name)
         return bool(self._bucket and row.object) and not self._in_bucket(row) and self._rows([name]).get(name) == row
 
@@ -266,8 +265,8 @@ class FleetBlocks(Blocks):
             for name in blocks.keys() - self._with_rows([*blocks]):
                 self._disk.discard(name)
 
-    def _on_disk(self, name: str, row: Row) -> bytes | None:
-        return data if checksum(data := self._disk.contents(name, row.size)) == row.checksum else None
+    def _seems_stored(self, name: str, row: Row) -> bool:
+        return bool(row.object) if self._bucket else self._disk.has(name)
 
     def _in_bucket(self, row: Row) -> bytes | None:
         if not self._bucket or not row.object:

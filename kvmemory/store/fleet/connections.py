@@ -22,6 +22,8 @@ from .address import CONNECT_SECONDS, Address
 from .dialect import ADAPTERS
 
 SILENT_SECONDS = 10.0
+# The server ends a write whose worker has been silent this long, so that a frozen worker cannot stop the rest.
+STALLED_SECONDS = 20
 _MOST_CONNECTIONS = 8
 _IDLE_SECONDS = 60
 
@@ -87,6 +89,12 @@ class Connections:
                 self.give_back(connection)
             raise
         return self.take(first, again=False)
+
+    def run(self, work: Callable[[Connection], T]) -> T:
+        """As `take`, for work that needs the connection no longer."""
+        connection, done = self.take(work)
+        self.give_back(connection)
+        return done
 
     def give_back(self, connection: Connection) -> None:
         if connection.pgconn.transaction_status in (TransactionStatus.INTRANS, TransactionStatus.INERROR):

@@ -16,15 +16,13 @@ from ...errors import StoreError
 from ...forks import renew_in_children
 from ..sql import Busy, Count, ReadOnly, Values
 from .address import Address
-from .connections import SILENT_SECONDS, Connection, Connections
+from .connections import SILENT_SECONDS, STALLED_SECONDS, Connection, Connections
 from .copying import copy_namespace
 from .dialect import statement, stored
 from .migrations import migrate, require_current
 from .transaction import Transaction
 
 _BUSY_SECONDS = 60
-# The server ends a write whose worker has been silent this long, so that a frozen worker cannot stop the rest.
-_STALLED_SECONDS = 20
 _BULK_SECONDS = 600
 # The tables' queries are written for SQLite's way: by index, and joined in the order given. A plan that suited a
 # table while it was nearly empty would else be kept all through an import.
@@ -93,10 +91,7 @@ class FleetDatabase:
         """
         if self._open.transaction:
             return None
-        connection, row = self._connections.take(
-            lambda each: each.kept_cursor.execute(*statement(query, values)).fetchall()[0]
-        )
-        self._connections.give_back(connection)
+        row = self._connections.run(lambda each: each.kept_cursor.execute(*statement(query, values)).fetchall()[0])
         self._note(*row[:4])
         self._purge_if_due()
         return list(row[4:])
@@ -105,8 +100,7 @@ class FleetDatabase:
         self._purges.append(WeakMethod(purge))
 
     def skew(self) -> float:
-        with self.reading() as db:
-            _ = db.connection
+        self.require_existing()
         return self.clock() - time.time()
 
     def clock(self) -> float:
@@ -127,7 +121,7 @@ class FleetDatabase:
             self._refuse_if_read_only(connection)
             connection.execute(query, [rows, "off", f"{max(round(patience * 1000), 1)}"])
 
-        self._connections.give_back(self._connections.take(add)[0])
+        self._connections.run(add)
 
     def require_writable(self) -> None:
         with self.reading() as db:
@@ -135,7 +129,9 @@ class FleetDatabase:
             self._refuse_if_read_only(db)
 
     def require_existing(self) -> None:
-        self.skew()
+        """Beginning a transaction connects, and reads the `heading`."""
+        with self.reading() as db:
+            _ = db.connection
 
     def size(self) -> int:
         query = """
@@ -157,7 +153,7 @@ class FleetDatabase:
                 connection.execute(f'VACUUM (ANALYZE, SKIP_LOCKED) {self.schema}."{table}"')
 
         if compact:
-            self._connections.give_back(self._connections.take(vacuum)[0])
+            self._connections.run(vacuum)
 
     def mend(self, repair: bool) -> None:
         """The server's pages and indexes are its operator's to check."""
@@ -212,7 +208,7 @@ class FleetDatabase:
             wait = min(deadline - time.monotonic(), SILENT_SECONDS / 2)
             opening = f"""
                 BEGIN ISOLATION LEVEL READ COMMITTED; {self._settings} {syncing};
-                SET LOCAL idle_in_transaction_session_timeout = '{_STALLED_SECONDS}s';
+                SET LOCAL idle_in_transaction_session_timeout = '{STALLED_SECONDS}s';
                 SET LOCAL lock_timeout = {max(round(wait * 1000), 1)};
                 LOCK TABLE kvmemory_store IN EXCLUSIVE MODE; SET LOCAL lock_timeout = 0;
             """

@@ -10,7 +10,7 @@ from platformdirs import user_cache_path
 
 from ...errors import StoreError
 from ...files import expand
-from ..block_files import Tensors, read_tensors
+from ..block_files import Tensors, read_bytes, read_tensors
 from ..block_rows import Row
 from ..cache import cap_of
 
@@ -38,11 +38,8 @@ class DiskCache:
             os.utime(self._path(name))
         return found
 
-    def contents(self, name: str, size: int) -> bytes:
-        """Unchecked, and empty if it is not here."""
-        with suppress(OSError), self._path(name).open("rb") as file:
-            return file.read(size + 1)
-        return b""
+    def contents(self, name: str, row: Row) -> bytes | None:
+        return read_bytes(self._path(name), row.checksum, row.size)
 
     def keep(self, name: str, data: bytes) -> None:
         """Not synced: a file that a power cut has spoilt fails its checksum."""

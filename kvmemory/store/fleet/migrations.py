@@ -6,7 +6,7 @@ from xxhash import xxh3_64_intdigest
 
 from ...errors import StoreError
 from .address import Address
-from .connections import Connection
+from .connections import STALLED_SECONDS, Connection
 
 MIGRATIONS = [files(__package__).joinpath("format_1.sql").read_text("utf-8")]
 # The first worker migrates, and the others wait for it.
@@ -21,7 +21,7 @@ def migrate(connection: Connection, address: Address) -> None:
     connection.execute(f"""
         BEGIN ISOLATION LEVEL READ COMMITTED;
         SET LOCAL search_path = {schema}; SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = 0;
-        SET LOCAL idle_in_transaction_session_timeout = '20s';
+        SET LOCAL idle_in_transaction_session_timeout = '{STALLED_SECONDS}s';
         SELECT pg_advisory_xact_lock({xxh3_64_intdigest(f"kvmemory {schema}".encode()) >> 1})
     """)
     if version := _version(connection, address):
