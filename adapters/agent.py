@@ -50,6 +50,7 @@ class Agent:
     def _work(self, task: Task, choices: Choices, live: bool) -> Generator[Any, Any, AgentResult]:
         settings, tools = chosen(self._settings, self._memory._namespace, choices), self._toolbox.tools
         namespace = settings.namespace or self._memory._namespace
-        request = Request.of(namespace, task, self._system, [each.schema for each in tools], settings.depends_on)
+        task, system = inputs.repaired(task), inputs.repaired(self._system)
+        request = Request.of(namespace, task, system, [each.schema for each in tools], settings.depends_on)
         run = self._memory._run(settings, Journal(request), tools, live=live)
-        return (yield from act(run, self._toolbox, self._max_steps))
+        return (yield from act(run, self._toolbox, self._max_steps, task))

@@ -39,6 +39,7 @@ def retrieve(
 ) -> list[Found]:
     """The best first. The entry for this very task has the route `replay`."""
     inputs.whole("The number of entries to retrieve", most, 1, 10_000)
+    task = inputs.repaired(task)
     if current_lease() is not None:  # An adapter further out finds the entries.
         return passages_for(memory, settings, task, most) if with_passages else []
     store, namespace = memory._store, settings.namespace or memory._namespace
@@ -68,7 +69,7 @@ def retrieve(
 def passages_for(memory: Memory, settings: Settings, question: str, most: int) -> list[Found]:
     try:
         namespace = settings.namespace or memory._namespace
-        passages = find_passages(memory._store, namespace, question, most, settings.depends_on)
+        passages = find_passages(memory._store, namespace, inputs.repaired(question), most, settings.depends_on)
     except StoreError as error:
         memory._store.warn_once(error)
         return []

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from kvmemory import InputError, Memory, inputs
 from kvmemory.asking import Ask, Reply
 from kvmemory.journal import Journal
-from kvmemory.request import Json, Request
+from kvmemory.request import PROVIDER_FIELDS, Json, Request
 from kvmemory.results import Result
 from kvmemory.settings import Settings
 from kvmemory.tools.schemas import Tool, tidy
@@ -20,8 +20,6 @@ T = TypeVar("T")
 
 # The name under which a framework's metadata holds ours.
 KEY = "kvmemory"
-
-_CUT_OFF = {"length", "max_tokens", "max_output_tokens", "content_filter", "refusal", "safety", "incomplete"}
 
 
 @dataclass(frozen=True)
@@ -34,6 +32,12 @@ class Conversation:
     form: Json = field(default_factory=dict)
     # Why `messages` leave out something that can decide the answer, or "".
     unkeyed: str = ""
+    # Why no attempt may be made twice and no answer replayed, or "".
+    unsafe: str = ""
+    # Why nothing may be stored, or "".
+    barred: str = ""
+    # How many of the messages are the task, where no tool call shows that.
+    opening: int | None = None
 
     @property
     def turns(self) -> Sequence[Json]:
@@ -45,7 +49,10 @@ class Conversation:
 def begin(memory: Memory, settings: Settings, conversation: Conversation) -> Journal:
     """What cannot be keyed exactly is not refused: it goes through the loop without the memory."""
     namespace, cause = settings.namespace or memory._namespace, conversation.unkeyed
-    opening, schemas = split_work(conversation.messages)[0], tuple(each.schema for each in conversation.tools)
+    opening, schemas = (
+        split_work(conversation.messages[: conversation.opening])[0],
+        tuple(each.schema for each in conversation.tools),
+    )
     try:
         request = Request.of(namespace, opening, None, schemas, settings.depends_on)
         request = replace(request, form=conversation.form)
@@ -55,7 +62,7 @@ def begin(memory: Memory, settings: Settings, conversation: Conversation) -> Jou
         system = "\n\n".join(each["content"] for each in conversation.messages[:count]) or None
         request = Request(namespace, system, schemas, tuple(opening[count:]), {}, conversation.form)
     cause = cause and f"the call cannot be keyed exactly ({cause})"
-    return Journal(request, bypass=cause, barred=cause)
+    return Journal(request, bypass=cause, unsafe=conversation.unsafe, barred=conversation.barred or cause)
 
 
 def require_memory(memory: object) -> Memory:
@@ -99,21 +106,15 @@ def tool_choice(given: object, tools: Sequence[Tool]) -> str:
     return str(given)
 
 
-def cut_off(*reasons: object) -> str:
-    """The flaw in a reply whose provider gave one of these reasons for ending it, or ""."""
-    found = next((name for each in reasons if (name := str(each).rpartition(".")[2].lower()) in _CUT_OFF), None)
-    return f"the model broke off its reply ({found})" if found else ""
-
-
 def in_native_form(ask: Ask, turns: Sequence[Json], natives: Sequence[T], convert: Callable[[Json], T]) -> list[T]:
     """The framework's own messages where the loop left them alone, since they can hold more than text."""
     own = {id(turn): native for turn, native in zip(turns, natives[len(natives) - len(turns) :], strict=True)}
     return [*natives[: len(natives) - len(turns)], *(own.get(id(each)) or convert(each) for each in ask.as_text())]
 
 
-def metadata(result: Result) -> dict[str, Any]:
+def metadata(result: Result, keep: bool = True) -> dict[str, Any]:
     """JSON values only, so that it can be checkpointed and traced."""
-    return {
+    facts: dict[str, Any] = {
         "route": result.route,
         "verdict": None if result.verdict is None else result.verdict.status,
         "entry_id": result.entry_id,
@@ -122,7 +123,29 @@ def metadata(result: Result) -> dict[str, Any]:
         "logits_sha256": result.logits_sha256,
         "usage": asdict(result.usage),
         "receipt": None if result.tool_calls else result.receipt or None,
-    } | ({"program": result.text, "evidence": result.evidence} if result.route == "family" else {})
+    }
+    if result.route == "family":
+        facts |= {"program": result.text, "evidence": result.evidence}
+    return facts if keep else {**facts, "keep": False}
+
+
+def is_follow_up(facts: Json) -> bool:
+    """Whether the receipt in this metadata repeats earlier turns."""
+    messages = facts["receipt"]["request"]["messages"] if facts.get("receipt") else ()
+    return sum(message["role"] == "user" for message in messages) > 1
+
+
+def fields_by_id(tool_calls: Sequence[Json]) -> dict[str, Any]:
+    """What the provider wants back with these calls, as a part of what a framework's message holds under KEY."""
+    found = {call["id"]: call[PROVIDER_FIELDS] for call in tool_calls if PROVIDER_FIELDS in call}
+    return {PROVIDER_FIELDS: found} if found else {}
+
+
+def tool_call(call_id: str, name: str, arguments: Any, marks: Json) -> Json:
+    """In the core's form. `marks` is what its message holds under KEY."""
+    call = {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+    fields = marks.get(PROVIDER_FIELDS, {}).get(call_id)
+    return {**call, PROVIDER_FIELDS: fields} if fields else call
 
 
 @dataclass
@@ -154,4 +177,5 @@ def with_lease(reply: Reply, lease: Lease) -> Reply:
     if (inner := lease.reply) is None:
         return reply
     known = {name: getattr(inner, name) for name in ("example", "route", "reason", "logits_sha256", "usage")}
-    return replace(reply, flaw=inner.flaw or reply.flaw, prompt_tokens=inner.prompt_tokens, **known)
+    flaw, unsafe = inner.flaw or reply.flaw, inner.unsafe or reply.unsafe
+    return replace(reply, flaw=flaw, unsafe=unsafe, prompt_tokens=inner.prompt_tokens, **known)

@@ -1,7 +1,7 @@
 """The loop behind a chat model, which is called once a step and does not see the tools being run."""
 
 import threading
-from collections.abc import Collection, Generator, Sequence
+from collections.abc import Callable, Collection, Generator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from kvmemory.driving import recorded
 from kvmemory.journal import Journal
 from kvmemory.request import checked_messages
 from kvmemory.results import Result
+from kvmemory.scopes import Inherited
 from kvmemory.settings import Settings
 from kvmemory.tools.declaring import Watch
 from kvmemory.tools.work import Outcome, split_work
@@ -20,6 +21,7 @@ from .shell import Conversation, Lease, begin, current_lease
 
 # Episodes that wait for their tools. One that is dropped goes on, but what its tools reported is lost.
 _MOST_WAITING = 1024
+_MOST_LENT = 20_000
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Step:
     result: Result
     # Rejected ones too, and none for a replay.
     replies: Sequence[Reply]
+    # False once the conversation holds a result that must not be kept.
+    keep: bool = True
 
     @property
     def tokens(self) -> tuple[int, int, int]:
@@ -43,7 +47,22 @@ class _Waiting:
 
 
 _waiting: dict[tuple[object, ...], _Waiting] = {}
+# The choices of the episodes whose tools a framework runs, by what tells that framework's runs or calls apart.
+_lent: dict[object, Inherited] = {}
 _lock = threading.Lock()
+
+
+def lend(key: object, memory: Memory, settings: Settings) -> None:
+    with _lock:
+        _lent.pop(key, None)
+        _lent[key] = Inherited({**vars(settings), "namespace": settings.namespace or memory._namespace})
+        if len(_lent) > _MOST_LENT:
+            del _lent[next(iter(_lent))]
+
+
+def lent(key: object) -> list[Mapping[str, Any]]:
+    choices = _lent.get(key)
+    return [] if choices is None else [choices]
 
 
 def take_step(
@@ -55,6 +74,7 @@ def take_step(
     speaker: Speaker | None = None,
     tool_choice: str = "auto",
     live: bool = False,
+    is_action: Callable[[str], bool] | None = None,
 ) -> Generator[Any, Any, Step]:
     """`failed` holds the ids of the calls that the framework marked as errors."""
     if conversation.unkeyed and speaker is None:
@@ -76,8 +96,15 @@ def take_step(
         was_refused = not call.is_known or bool(watch and not watch.heard and call.id in failed)
         outcomes[call.id] = Outcome(call.id in failed, reading, ran=not was_refused)
 
+    waiting.journal.bar(conversation.barred)
     run = memory._run(
-        settings, waiting.journal, conversation.tools, speaker=speaker, tool_choice=tool_choice, live=live
+        settings,
+        waiting.journal,
+        conversation.tools,
+        speaker=speaker,
+        tool_choice=tool_choice,
+        live=live,
+        is_action=is_action,
     )
     result = yield from run.step(turns, outcomes)
     if issued := run.journal.issued:
@@ -90,11 +117,11 @@ def take_step(
         with _lock:
             if (key := (*episode, issued[-1].id)) in _waiting:
                 # Either episode may now be given the other's journal, and the second gets none.
-                run.journal.barred = "another episode of this task awaits a tool call with the same id"
+                run.journal.bar("another episode of this task awaits a tool call with the same id")
             _waiting[key] = _Waiting(run.journal, watches)
             if len(_waiting) > _MOST_WAITING:
                 del _waiting[next(iter(_waiting))]
-    return Step(result, run.replies)
+    return Step(result, run.replies, keep=not run.journal.is_unkept)
 
 
 def _only_speak(memory: Memory, ask: Ask, speaker: Speaker | None, lease: Lease) -> Generator[Any, Any, Step]:

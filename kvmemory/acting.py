@@ -14,7 +14,7 @@ from .driving import Wait
 from .engine.calls import Call
 from .errors import InputError, UnverifiedError
 from .loop import Run
-from .request import Json
+from .request import Json, Task, with_own_ids
 from .results import AnswerStep, Result, ToolStep
 from .tools.declaring import Reading, listening
 from .tools.schemas import arguments_model, tools_of
@@ -95,10 +95,10 @@ def failure(error: BaseException) -> str:
     return f"Error: {type(error).__name__}: {error}"
 
 
-def act(run: Run, toolbox: Toolbox, max_steps: int) -> Generator[Any, Any, AgentResult]:
+def act(run: Run, toolbox: Toolbox, max_steps: int, task: Task = "") -> Generator[Any, Any, AgentResult]:
     """Yields the model's text as it comes and each step as it ends. A step is one reply of the model."""
     inputs.whole("max_steps", max_steps, 1)
-    messages: list[Json] = list(run.journal.request.messages)
+    messages: list[Json] = with_own_ids(run.journal.request, task)
     steps: list[ToolStep | AnswerStep] = []
     try:
         while True:
@@ -111,7 +111,8 @@ def act(run: Run, toolbox: Toolbox, max_steps: int) -> Generator[Any, Any, Agent
                 run.conclude(result.text, messages, f"the step limit of {max_steps} was reached")
                 result = run.settle()
                 break
-            messages.append({"role": "assistant", "content": result.text, "tool_calls": result.tool_calls})
+            said = inputs.repaired(result.text)
+            messages.append({"role": "assistant", "content": said, "tool_calls": result.tool_calls})
             outcomes = {}
             for call_id, call in zip(run.replies[-1].call_ids, run.replies[-1].calls, strict=True):
                 text, outcomes[call_id] = yield from toolbox.call(call, run.nested)
@@ -132,6 +133,8 @@ def _as_text(value: object) -> str:
     if not isinstance(value, str):
         from pydantic_core import to_jsonable_python
 
-        value = json.dumps(to_jsonable_python(value, fallback=str, bytes_mode="base64"), ensure_ascii=False)
-    text = value.encode(errors="replace").decode()
+        value = json.dumps(
+            to_jsonable_python(inputs.repaired(value), fallback=str, bytes_mode="base64"), ensure_ascii=False
+        )
+    text = inputs.repaired(value)
     return text if len(text) <= _RESULT_CHARACTERS else f"{text[:_RESULT_CHARACTERS]} [cut: {len(text):,} in all]"

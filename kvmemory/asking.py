@@ -3,11 +3,12 @@
 import json
 import secrets
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from . import inputs
 from .engine.calls import Call
-from .request import Json, Request
+from .request import PROVIDER_FIELDS, Json, Request
 from .results import Example, Route, Usage
 from .tools.schemas import definition
 
@@ -54,14 +55,20 @@ class Ask:
             while place < len(messages) and not messages[place].get("tool_calls"):
                 place += 1
             messages[place:place] = [
-                {"role": "assistant", "content": correction.reply},
-                {"role": "user", "content": correction.feedback},
+                {"role": "assistant", "content": inputs.repaired(correction.reply)},
+                {"role": "user", "content": inputs.repaired(correction.feedback)},
             ]
         return messages
 
     def as_text(self) -> list[Json]:
         """All but the system prompt, for a model whose state is out of reach."""
         return [*(self.example.turns if self.example else ()), *self.conversation()]
+
+    def plainer(self) -> "Ask | None":
+        """Without the example, or else without the correction. None if the memory has added neither."""
+        if self.example:
+            return replace(self, example=None)
+        return replace(self, correction=None) if self.correction else None
 
     @property
     def must_call(self) -> bool:
@@ -92,6 +99,12 @@ class Reply:
     call_ids: Sequence[str] = ()
     # A framework's own form of this reply.
     native: Any = None
+    # For each call, what the provider wants back with it.
+    provider_fields: Sequence[Json] = ()
+    # Why it may have changed the world or read live data, though it shows no call, or "".
+    unsafe: str = ""
+    # What the model raised in place of an unfinished reply.
+    error: Exception | None = None
 
     @classmethod
     def by_text(cls, ask: Ask, text: str, calls: Sequence[Call] = (), flaw: str = "", **rest: Any) -> "Reply":
@@ -102,10 +115,14 @@ class Reply:
 
     @property
     def tool_calls(self) -> list[Json]:
-        return [
+        calls: list[dict[str, Any]] = [
             {"id": call_id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
             for call_id, call in zip(self.call_ids, self.calls, strict=True)
         ]
+        for call, fields in zip(calls, self.provider_fields, strict=False):
+            if fields:
+                call[PROVIDER_FIELDS] = fields
+        return list(calls)
 
     @property
     def mending(self) -> tuple[str, str] | None:

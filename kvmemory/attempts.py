@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 from . import inputs
+from .asking import Reply
 from .digest import digest
 from .journal import Journal
 from .request import Json, last_asked
-from .results import Example, Transcript
+from .results import Transcript
 from .settings import Settings
 from .tools.schemas import Tool
 from .tools.work import Issued, split_work
@@ -18,6 +19,8 @@ from .verdict import Verdict, check
 logger = logging.getLogger("kvmemory")
 
 T = TypeVar("T")
+
+_ECHO = "it called no tool, so it may only echo its example"
 
 
 def plan(number: int, examples: Sequence[T], seed: int) -> tuple[T | None, int | None]:
@@ -46,14 +49,19 @@ def judge(settings: Settings, transcript: Transcript, flaw: str) -> tuple[str, s
     return solution, flaw, Verdict("undecided", flaw) if flaw else check(settings.verifier, transcript.task, solution)
 
 
-def doubt_about(journal: Journal, messages: Sequence[Json], example: Example | None, tools: Mapping[str, Tool]) -> str:
+def doubt_about(journal: Journal, messages: Sequence[Json], reply: Reply, tools: Mapping[str, Tool]) -> str:
     """Why an answer is not this task's to keep, whatever its verdict, or ""."""
+    if inputs.repaired(reply.text) != reply.text:
+        return "the answer is not valid Unicode"
     if last_asked(messages) != last_asked(journal.request.messages):
         return "the task was changed or added to during the episode"
     has_worked = any(each.ran for each in journal.made) or split_work(journal.request.messages)[1]
-    if example and not has_worked and (skipped := _called(example.turns, tools, unless=("pure",))):
-        return f"it called no tool, so it may only echo its example, which called {min(skipped)}"
-    return ""
+    if has_worked:
+        return ""
+    if reply.example and (skipped := _called(reply.example.turns, tools, unless=("pure",))):
+        return f"{_ECHO}, which called {min(skipped)}"
+    # An echo that was edited, or written again after feedback, is still one.
+    return journal.answer.doubt if journal.answer and journal.answer.doubt.startswith(_ECHO) else ""
 
 
 def repeats(journal: Journal, tools: Mapping[str, Tool]) -> str:

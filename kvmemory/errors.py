@@ -17,6 +17,9 @@ class InputError(KVMemoryError, ValueError):
 class ModelError(KVMemoryError):
     """The model is missing, damaged or not supported."""
 
+    # The HTTP status, if an endpoint answered with an error.
+    status_code: int | None = None
+
 
 class PromptRefused(ModelError):
     """An endpoint will not take this prompt, and may well take the next."""

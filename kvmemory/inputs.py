@@ -3,8 +3,11 @@
 import os
 import reprlib
 from collections.abc import Mapping
+from typing import Any, TypeVar, cast
 
 from .errors import InputError
+
+T = TypeVar("T")
 
 MAX_TEXT = 4_000_000
 MAX_NAME = 4_096
@@ -24,6 +27,18 @@ def text(what: str, value: object, *, limit: int = MAX_TEXT, blank: bool = False
     except UnicodeEncodeError as error:
         raise InputError(f"{what} is not valid Unicode at character {error.start}. Give it as UTF-8.") from None
     return value
+
+
+def repaired(value: T) -> T:
+    """Text or JSON values, with each lone surrogate spelled out as its escape, so that two texts stay different."""
+    found: Any = value
+    if isinstance(value, str):
+        found = value.encode(errors="backslashreplace").decode()
+    elif isinstance(value, Mapping):
+        found = {repaired(key): repaired(inner) for key, inner in value.items()}
+    elif isinstance(value, list | tuple):
+        found = [repaired(inner) for inner in value]
+    return cast(T, found)
 
 
 def name(what: str, value: object) -> str:

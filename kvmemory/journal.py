@@ -9,7 +9,7 @@ from .asking import Correction
 from .entry import Repair
 from .request import Json, Request, call_number
 from .results import Route, ToolStep, Usage
-from .tools.declaring import Reading, earliest
+from .tools.declaring import NOT_KEPT, Reading, earliest
 from .tools.schemas import Tool
 from .tools.work import Issued, Made, Outcome, answered
 from .verdict import Verdict
@@ -99,6 +99,15 @@ class Journal:
             if each.reading.unrepeatable:
                 return self.side_effect or f"the tool {each.step.tool} may not repeat, as {each.reading.unrepeatable}"
         return self.side_effect
+
+    @property
+    def is_unkept(self) -> bool:
+        """Whether its conversation holds a result that must not be kept."""
+        return NOT_KEPT in (self.barred, *(made.reading.barred for made in self.made))
+
+    def bar(self, cause: str) -> None:
+        """The first cause stands, except that NOT_KEPT always does."""
+        self.barred = cause if cause == NOT_KEPT else self.barred or cause
 
     def reading(self) -> Reading:
         """All that the episode rests on."""

@@ -6,7 +6,7 @@ starts the next with the same journal.
 
 import sys
 import time
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
@@ -15,29 +15,34 @@ from .asking import Ask, Correction, Reply, Speaker, requires_call
 from .attempts import doubt_about, judge, plan, repeats
 from .deposit import keep
 from .driving import recorded
-from .errors import StoreError, UnverifiedError
+from .errors import KVMemoryError, StoreError, UnverifiedError
 from .harm import note_attempt
 from .journal import Answer, Journal
 from .lookups import retaken
 from .model import LazyModel, Voice
+from .providers import is_too_long, refuses_prompt, unfinished_by
 from .recall import find_examples, find_repair, fresh_example
 from .reporting import prospect, receipt_of, result_of
-from .request import Json
+from .request import Json, last_asked
 from .results import AnswerStep, Result, Transcript, Usage, sentence, shown
-from .scopes import nested
+from .scopes import is_nested, nested
 from .settings import Policy, Settings
 from .stamps import Freshness
 from .stats import Ledger
 from .store import Store
 from .store.entries import Glance
 from .store.sql import ReadOnly
+from .tools.code import entry_points
+from .tools.declaring import NOT_KEPT, inside_tool, report
 from .tools.schemas import Tool
+from .tools.unkept import unkept
 from .tools.work import Issued, Made, Outcome
 from .unasked import answer_unasked
 from .verdict import Identity
 
 _MENDINGS = 2
 _MOST_RESTED = 16
+_IS_CALL = "it is a tool call"
 _NO_FEEDBACK = "That answer did not pass the check. Try again."
 
 
@@ -55,13 +60,15 @@ class Run:
         forgiving: bool = True,
         live: bool = False,
         part: str | None = None,
+        is_action: Callable[[str], bool] | None = None,
         policy: Policy,
     ) -> None:
         """`speaker` is a framework's model, in place of the memory's. `forgiving` goes on without a broken store.
 
-        `part` is the id of the part of a document that the system prompt holds.
+        `part` is the id of the part of a document that the system prompt holds. `is_action` is for an agent that
+        reads its tool calls out of a reply's text: it tells such a reply from an answer.
         """
-        self.journal, self._part, self._policy = journal, part, policy
+        self.journal, self._part, self._policy, self._is_action = journal, part, policy, is_action
         # This run's replies, rejected ones too.
         self.replies: list[Reply] = []
         self.judged: list[AnswerStep] = []
@@ -72,6 +79,7 @@ class Run:
         self._has_form = "schema" in journal.request.form or requires_call(tool_choice)
         self._is_unchecked = settings.verifier is None and not self._has_form
         self._ledger = Ledger(store, self._request.namespace)
+        self._place = f"{store.folder} {self._request.namespace}"
         self._voice: Voice | None = None
         self._shown: list[str] = []
         self._clock = time.perf_counter()
@@ -108,14 +116,18 @@ class Run:
                     continue
                 reply = replace(reply, flaw=f"the model wrote {mendings} broken tool calls")
             reply = replace(reply, text=preamble + reply.text)
-            if reply.calls and not (mend and reply.mending):
+            is_action = self._is_action is not None and self._is_action(reply.text)
+            if is_action or (reply.calls and not (mend and reply.mending)):
                 if not (repeated := repeats(journal, self._tools)):
-                    paused = self._pause(reply)
+                    paused = self._pause(reply, messages)
                     yield self._unshown(reply.text)
                     return paused
                 reply = replace(reply, flaw=repeated)
             journal.answer = self._judge(reply, messages)
             verdict = journal.answer.verdict
+            is_decided = verdict is not None and verdict.status != "undecided"
+            if is_decided and self._policy.judges_examples and not journal.bypass:
+                note_attempt(self._store, journal, reply, passed=bool(verdict))
             self.judged.append(AnswerStep(reply.text, verdict))
             is_wanting = self._has_form and bool(reply.flaw) if verdict is None else not verdict
             is_spent = journal.attempt >= self._settings.attempts or len(self.replies) >= most
@@ -126,6 +138,9 @@ class Run:
             fallback = "" if reply.logits_sha256 or reply.flaw else _NO_FEEDBACK
             if feedback := getattr(verdict, "feedback", "") or fallback:
                 journal.correction = Correction(reply.text, feedback, last_call)
+        # A framework's error is its agent's to handle, and without a verdict nothing else would show ours.
+        if reply.error and (verdict is None or not isinstance(reply.error, KVMemoryError)):
+            raise reply.error
         result = self.settle() if settle else self.unsettled()
         yield self._unshown(result.text)
         return result
@@ -153,11 +168,14 @@ class Run:
                     if made.step.failed:
                         made = replace(made, hint=find_repair(self._store, self._request, made.error_key, freshness))
             self.journal.made.append(made)
+        self._follow_unkept(messages, [call_id for call_id, outcome in outcomes.items() if outcome.reading])
         return new
 
     def conclude(self, text: str, messages: Sequence[Json], flaw: str = "") -> None:
         """Takes an answer that is not the model's last reply: a tool's own, or one that was changed afterwards."""
         last = self.journal.answer
+        if last is not None and last.flaw != _IS_CALL:  # No edit makes a cut-off reply whole.
+            flaw = flaw or last.flaw
         reply = Reply(text, flaw=flaw or ("" if text.strip() else "the answer is empty"))
         if last is not None:
             reply = replace(reply, route=last.route, reason=last.reason, logits_sha256=last.logits_sha256)
@@ -249,10 +267,42 @@ class Run:
         )
 
     def _speak(self, ask: Ask) -> Generator[Any, Any, Reply]:
-        reply = yield from recorded((self._speaker or self._own_voice(ask.messages).speak)(ask), self._shown)
+        """What the memory adds to a prompt must not be why the model fails, so it then asks without."""
+        journal, speak = self.journal, self._speaker or self._own_voice(ask.messages).speak
+        while True:
+            plainer = ask.plainer()
+            try:
+                reply = yield from recorded(speak(ask), self._shown)
+            except Exception as error:
+                if flaw := unfinished_by(error):
+                    reply = Reply.by_text(ask, "", flaw=flaw, error=error)
+                    break
+                if plainer is None or not refuses_prompt(error):
+                    raise
+            else:
+                journal.usage += replace(reply.usage, seconds=0.0)
+                if reply.unsafe and not journal.unsafe:
+                    # The key does not show the tool, so an echo of this as an example would be replayed.
+                    journal.unsafe = reply.unsafe
+                    journal.bar(reply.unsafe)
+                if plainer is None or not is_too_long(reply.flaw) or reply.logits_sha256 or journal.unsafe:
+                    break
+            if ask.example:
+                refused = f"the example, entry {ask.example.id}, is left out, since the model did not take it"
+                journal.examples, journal.recalled = [], sentence(journal.recalled or "", refused)
+            ask = plainer
         self.replies.append(reply)
-        self.journal.usage += replace(reply.usage, seconds=0.0)
         return reply
+
+    def _follow_unkept(self, messages: Sequence[Json], heard: Sequence[str]) -> None:
+        journal = self.journal
+        history = journal.request.messages if journal.recalled is None else ()
+        if unkept.arrived(self._place, messages, heard) or unkept.is_in(self._place, history):
+            journal.bar(NOT_KEPT)
+        if journal.is_unkept:
+            unkept.remember(self._place, messages)
+            if inside_tool() or is_nested():  # That tool's own result comes of it.
+                report(keep=False)
 
     def _unshown(self, text: str) -> str:
         """What a stream still lacks of this run's text."""
@@ -268,28 +318,24 @@ class Run:
             self._clock += time.perf_counter() - loading
         return self._voice
 
-    def _pause(self, reply: Reply) -> Result:
-        self._model.park(self._voice, self._request, reply.call_ids[0])
+    def _pause(self, reply: Reply, messages: Sequence[Json]) -> Result:
+        self._model.park(self._voice, self._request, next(iter(reply.call_ids), None))
         self.journal.issued = [Issued.of(each, self._tools) for each in reply.tool_calls]
-        self.journal.answer = Answer(
-            reply.text, "", None, "it is a tool call", reply.route, reply.reason, reply.logits_sha256
-        )
+        for call in self.journal.issued:
+            functions = self._tools[call.name].functions if call.is_known else ()
+            unkept.expect(self._place, last_asked(messages) or "", call.id, entry_points(functions))
+        self.journal.answer = Answer(reply.text, "", None, _IS_CALL, reply.route, reply.reason, reply.logits_sha256)
         self._spent()
-        result = result_of(self.journal, self._settings, None, "the model calls a tool", is_final=False)
+        result = result_of(self.journal, self._settings, None, "the model calls a tool")
         return replace(result, tool_calls=reply.tool_calls)
 
     def _judge(self, reply: Reply, messages: Sequence[Json]) -> Answer:
         transcript = Transcript(self._request.task, reply.text, [each.step for each in self.journal.made], messages)
         with self.nested():
             solution, flaw, verdict = judge(self._settings, transcript, reply.flaw)
-        if (
-            self._policy.judges_examples
-            and verdict is not None
-            and verdict.status != "undecided"
-            and not self.journal.bypass
-        ):
-            note_attempt(self._store, self.journal, reply, passed=bool(verdict))
-        doubt = doubt_about(self.journal, messages, reply.example, self._tools)
+        if self.journal.is_unkept:
+            unkept.remember(self._place, [*messages, {"role": "assistant", "content": reply.text}])
+        doubt = doubt_about(self.journal, messages, reply, self._tools)
         return Answer(reply.text, solution, verdict, flaw, reply.route, reply.reason, reply.logits_sha256, doubt)
 
     def _spent(self) -> Usage:

@@ -4,12 +4,15 @@ from dataclasses import replace
 
 from .journal import Journal
 from .receipt import Receipt
+from .request import Request
 from .results import Result, sentence
 from .settings import Settings
 
 
 def receipt_of(journal: Journal, settings: Settings) -> Receipt:
     answer, reading, spent, extracts = journal.last, journal.reading(), journal.usage, settings.extract is not None
+    if barred := answer.flaw or answer.doubt or reading.barred:
+        return _barred(journal, barred)
     return Receipt(
         request=replace(journal.request, stamps=reading.stamps),
         solution=answer.solution,
@@ -17,7 +20,6 @@ def receipt_of(journal: Journal, settings: Settings) -> Receipt:
         steps=tuple(journal.shown_for(answer.solution) if extracts else journal.shown()),
         repairs=tuple(journal.repairs()),
         no_replay="it is extracted work" if extracts else journal.no_replay,
-        barred=answer.flaw or answer.doubt or reading.barred,
         source="model",
         cost_tokens=spent.prefilled_tokens + spent.generated_tokens,
         cost_seconds=spent.seconds,
@@ -37,9 +39,7 @@ def prospect(journal: Journal, settings: Settings) -> tuple[str | None, str]:
     return receipt.entry_id(answer.verdict), ""
 
 
-def result_of(
-    journal: Journal, settings: Settings, entry_id: str | None, fate: str, *, is_final: bool = True
-) -> Result:
+def result_of(journal: Journal, settings: Settings, entry_id: str | None, fate: str) -> Result:
     answer, bypass = journal.last, journal.bypass and f"the memory was not used: {journal.bypass}"
     retried = f"attempt {journal.attempt} of {settings.attempts}" if journal.attempt > 1 else ""
     return Result(
@@ -51,7 +51,10 @@ def result_of(
         reason=sentence(bypass, journal.recalled or "", retried, answer.reason, fate),
         logits_sha256=answer.logits_sha256,
         usage=journal.usage,
-        receipt=receipt_of(journal, settings).dumped()
-        if is_final
-        else Receipt(journal.request, "", barred=answer.flaw).dumped(),
+        receipt=receipt_of(journal, settings).dumped(),
     )
+
+
+def _barred(journal: Journal, cause: str) -> Receipt:
+    """What may not be stored is in no receipt either."""
+    return Receipt(Request(journal.request.namespace, None, (), (), {}), "", barred=cause)

@@ -16,6 +16,9 @@ from .files import plain_line_ends
 Json = Mapping[str, Any]
 Task = str | Sequence[Json]
 
+# On a tool call: what its provider wants back with it. It is no part of a key or an entry.
+PROVIDER_FIELDS = "provider_fields"
+
 _ROLES = ("system", "user", "assistant", "tool")
 
 
@@ -26,7 +29,7 @@ class Request:
     tools: tuple[Json, ...]
     messages: tuple[Json, ...]
     stamps: Mapping[str, str]
-    # What shapes the answer: a JSON `schema`, `stop` words, or neither.
+    # What shapes the answer: a JSON `schema`, `stop` words, and the `settings` of a framework's model.
     form: Json = field(default_factory=dict)
     # The task, where the last user message holds more than that, such as retrieved text.
     question: str | None = None
@@ -75,18 +78,27 @@ def checked_messages(messages: Sequence[object]) -> list[Json]:
 
 
 def with_own_ids(request: Request, task: Task) -> list[Json]:
-    """The request's messages with the caller's ids for their tool calls, by which a waiting episode is found."""
+    """The request's messages with the caller's ids for their tool calls, and with the providers' fields."""
     if isinstance(task, str):
         return list(request.messages)
-    ids = [call.get("id") for message in task for call in message.get("tool_calls") or ()]
+    calls = [call for message in task for call in message.get("tool_calls") or ()]
+    ids = [call.get("id") for call in calls]
     own = {call_number(number): each for number, each in enumerate(ids) if isinstance(each, str) and each.strip()}
+    fields = {call_number(number): provider_fields(call) for number, call in enumerate(calls)}
     messages: list[Any] = [dict(each) for each in request.messages]
     for message in messages:
         if "tool_calls" in message:
-            message["tool_calls"] = [{**call, "id": own.get(call["id"], call["id"])} for call in message["tool_calls"]]
+            message["tool_calls"] = [
+                {**call, "id": own.get(call["id"], call["id"]), **fields[call["id"]]} for call in message["tool_calls"]
+            ]
         if "tool_call_id" in message:
             message["tool_call_id"] = own.get(message["tool_call_id"], message["tool_call_id"])
     return messages
+
+
+def provider_fields(call: Json) -> Json:
+    """As a part of another spelling of that call."""
+    return {PROVIDER_FIELDS: call[PROVIDER_FIELDS]} if isinstance(call.get(PROVIDER_FIELDS), Mapping) else {}
 
 
 def call_number(number: int) -> str:
@@ -112,6 +124,8 @@ def _message(what: str, message: object, call_ids: list[object]) -> Json:
     """Keeps what can decide an answer, and so no ids or timestamps. Tool calls are numbered in `call_ids` instead."""
     if not isinstance(message, Mapping) or message.get("role") not in _ROLES:
         raise InputError(f"{what} is {reprlib.repr(message)}. Give a dict with content and a role out of {_ROLES}.")
+    if message["role"] in ("assistant", "tool"):  # The caller did not write these, and cannot correct them.
+        message = inputs.repaired(message)
     content = "" if message.get("content") is None else message["content"]
     kept: dict[str, Any] = {"role": message["role"], "content": inputs.text(f"{what}'s content", content, blank=True)}
     if message.get("name") is not None:

@@ -66,7 +66,15 @@ def pytest_runtest_makereport():
 
 @pytest.fixture(autouse=True)
 def no_settings_from_outside(monkeypatch):
-    for name in "KVMEMORY_STORE", "KVMEMORY_BLOCKS", "KVMEMORY_MODEL", "KVMEMORY_BASE_URL", "OPENAI_API_KEY":
+    for name in (
+        "KVMEMORY_STORE",
+        "KVMEMORY_BLOCKS",
+        "KVMEMORY_MODEL",
+        "KVMEMORY_BASE_URL",
+        "KVMEMORY_API_KEY",
+        "OPENAI_API_KEY",
+        "OPENAI_BASE_URL",
+    ):
         monkeypatch.delenv(name, raising=False)
 
 

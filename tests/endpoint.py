@@ -16,6 +16,10 @@ def completion(content, finish="stop", **message):
     return 200, {"id": "1", "object": "chat.completion", "choices": [choice], "usage": usage}
 
 
+def refusal(message, status=400):
+    return status, {"error": {"message": message}}
+
+
 @contextmanager
 def scripted():
     """`replies` are statuses with bodies. With None, the server says nothing until it is shut down."""
@@ -25,6 +29,7 @@ def scripted():
         def do_POST(self):
             server.requests.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
             server.keys.append(self.headers["Authorization"])
+            server.headers.append(str(self.headers))
             if (reply := server.replies.pop(0)) is None:
                 closing.wait()
                 return
@@ -43,7 +48,7 @@ def scripted():
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.replies, server.requests, server.keys = [], [], []
+        server.replies, server.requests, server.keys, server.headers = [], [], [], []
         server.url = f"http://127.0.0.1:{server.server_port}/v1"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:

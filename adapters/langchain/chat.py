@@ -21,8 +21,9 @@ from kvmemory.results import shown
 from kvmemory.scopes import Inherited
 
 from ..fields import Solving, own_choices
-from ..shell import KEY, metadata, response_format, stop_words, tool_choice
-from ..stepwise import Step, take_step
+from ..shell import KEY, current_lease, fields_by_id, is_follow_up, metadata, response_format, stop_words, tool_choice
+from ..stepwise import Step, lend, take_step
+from ..wrapped import provider_kind
 from . import converting
 
 
@@ -138,7 +139,12 @@ class ChatKVMemory(Solving, BaseChatModel):
         settings = settings.but({"max_new_tokens": options.get("max_tokens")}).but(own_choices(options))
         tools = [converting.tool_of(each) for each in options.get("declared_tools") or options.get("tools") or ()]
         form = stop_words(stop, self.stop) | response_format(options.get("response_format"), convert_to_json_schema)
-        step = take_step(
+        if provided := next(filter(None, (provider_kind(tool.schema) for tool in tools)), ""):
+            raise InputError(
+                f"The memory's model cannot run a provider's tool such as {provided}. "
+                "Use KVMemoryMiddleware with that provider's model."
+            )
+        step = yield from take_step(
             self.memory,
             settings,
             converting.conversation(messages, tools, form),
@@ -146,7 +152,9 @@ class ChatKVMemory(Solving, BaseChatModel):
             tool_choice=tool_choice(options.get("tool_choice"), tools),
             live=live,
         )
-        return (yield from step)
+        for call in step.result.tool_calls if current_lease() is None else ():
+            lend(call["id"], self.memory, settings)
+        return step
 
     def _result(self, step: Step) -> ChatResult:
         valid, invalid = converting.calls(step.result.tool_calls)
@@ -170,11 +178,38 @@ class ChatKVMemory(Solving, BaseChatModel):
         is_cut = bool(step.replies) and "cut off" in step.replies[-1].flaw
         finish = "tool_calls" if step.result.tool_calls else "length" if is_cut else "stop"
         usage = {"input_tokens": prompt, "output_tokens": generated, "total_tokens": prompt + generated}
-        name = self.memory._model.name
+        name, facts = self.memory._model.name, metadata(step.result, step.keep)
+        fields = fields_by_id(step.result.tool_calls)
         return {
+            "additional_kwargs": {KEY: fields} if fields else {},
             "usage_metadata": {**usage, "input_token_details": {"cache_read": spared}},
-            "response_metadata": {"model_name": name, "finish_reason": finish, KEY: metadata(step.result)},
+            "response_metadata": {"model_name": name, "finish_reason": finish, KEY: _Aside.of(facts)},
         }
+
+
+class _Aside(dict[str, Any]):
+    """Metadata that gives its receipt when asked for it by name, and is serialised without it.
+
+    A follow-up's receipt repeats the conversation, and a thread that kept each would grow as its square.
+    """
+
+    receipt: Any = None
+
+    @classmethod
+    def of(cls, facts: dict[str, Any]) -> dict[str, Any]:
+        if not is_follow_up(facts):
+            return facts
+        aside = cls(facts)
+        aside.receipt = aside.pop("receipt")
+        return aside
+
+    def __missing__(self, key: str) -> Any:
+        if key != "receipt":
+            raise KeyError(key)
+        return self.receipt
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self.receipt if key == "receipt" else super().get(key, default)
 
 
 def _with_choices(config: RunnableConfig | None, options: dict[str, Any]) -> dict[str, Any]:

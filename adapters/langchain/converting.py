@@ -7,16 +7,20 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig, ensure_config
+from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.runtime import get_runtime
 
+from kvmemory import inputs
 from kvmemory.engine.calls import call_of
 from kvmemory.request import Json
 from kvmemory.scopes import CHOICE_PROBES, TOOL_PROBES, Inherited, is_nested
-from kvmemory.tools.declaring import declaration_of
+from kvmemory.tools.declaring import NOT_KEPT, declaration_of
 from kvmemory.tools.schemas import Tool, canonical, tools_of
 
-from ..shell import KEY, Conversation
+from ..shell import KEY, Conversation, tool_call
+from ..stepwise import lent
+from ..wrapped import as_json, provider_kind, provider_schema
 
 _ROLES = {"human": "user", "ai": "assistant", "developer": "system", "function": "tool"}
 # Blocks of an assistant's message that repeat its tool calls, or are its notes to itself.
@@ -31,8 +35,14 @@ _UNSPOKEN = {
 }
 
 _TOOL_CALL = "lc_tool_call_id"
-TOOL_PROBES.append(lambda: ensure_config().get("metadata", {}).get(_TOOL_CALL))
-CHOICE_PROBES.append(lambda: _given(ensure_config()))
+
+
+def _running_call() -> object:
+    return ensure_config().get("metadata", {}).get(_TOOL_CALL)
+
+
+TOOL_PROBES.append(_running_call)
+CHOICE_PROBES.append(lambda: [*_given(ensure_config()), *lent(_running_call())])
 
 # Choices that recent calls brought from outside any tool.
 _outermost: deque[object] = deque(maxlen=1024)
@@ -41,7 +51,8 @@ _outermost: deque[object] = deque(maxlen=1024)
 def conversation(messages: Sequence[BaseMessage], tools: Sequence[Tool], form: Json) -> Conversation:
     converted = [_message(each) for each in messages]
     unkeyed = next((f"message {number} {cause}" for number, (_, cause) in enumerate(converted, 1) if cause), "")
-    return Conversation([each for each, _ in converted], tools, form, unkeyed)
+    barred = NOT_KEPT if any(map(_is_unkept, messages)) else ""
+    return Conversation([inputs.repaired(each) for each, _ in converted], tools, form, unkeyed, barred=barred)
 
 
 def native(message: Json) -> AnyMessage:
@@ -69,13 +80,30 @@ def calls(tool_calls: Sequence[Json]) -> tuple[list[Any], list[Any]]:
 def tool_of(given: Any) -> Tool:
     if isinstance(given, Tool):
         return given
+    if provider_kind(given):  # LangChain would make a function of Anthropic's, and refuse Gemini's.
+        return tools_of([provider_schema(as_json(given))])[0]
+    if isinstance(given, Mapping) and "function_declarations" in given:
+        return tools_of([as_json(given)])[0]
     converted = convert_to_openai_tool(given)
     if isinstance(given, Mapping) or "function" not in converted:
         return tools_of([converted])[0]
     function = converted["function"]
     schema = canonical(function["name"], function.get("description"), function.get("parameters"))
     declaration = declaration_of(given, getattr(given, "func", None), getattr(given, "coroutine", None))
-    return Tool(tools_of([schema])[0].schema, declaration)
+    return Tool(tools_of([schema])[0].schema, declaration, functions=_functions(given))
+
+
+def _functions(given: Any) -> tuple[Any, ...]:
+    if not isinstance(given, BaseTool):
+        return (given,)
+    wrapped = tuple(filter(None, (getattr(given, name, None) for name in ("func", "coroutine"))))
+    return wrapped or (given._run, given._arun)
+
+
+def _is_unkept(message: BaseMessage) -> bool:
+    marks = message.response_metadata.get(KEY) or {}
+    reading = marks.get("outcome", {}).get("reading") or {}
+    return marks.get("keep") is False or reading.get("barred") == NOT_KEPT
 
 
 def configured(config: RunnableConfig | None = None) -> list[Mapping[str, Any]]:
@@ -124,12 +152,8 @@ def _message(message: BaseMessage) -> tuple[Json, str]:
     if isinstance(message, ToolMessage):
         converted["tool_call_id"] = message.tool_call_id or "none"
     if isinstance(message, AIMessage) and (made := [*message.tool_calls, *message.invalid_tool_calls]):
+        marks = message.additional_kwargs.get(KEY) or {}
         converted["tool_calls"] = [
-            {
-                "id": each.get("id") or "none",
-                "type": "function",
-                "function": {"name": each.get("name") or "", "arguments": each.get("args")},
-            }
-            for each in made
+            tool_call(call.get("id") or "none", call.get("name") or "", call.get("args"), marks) for call in made
         ]
     return converted, cause

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Awaitable, Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 from uuid import uuid4
@@ -22,13 +22,15 @@ from langchain_core.runnables import ensure_config
 from langchain_core.runnables.config import merge_configs, var_child_runnable_config
 from langgraph.constants import TAG_NOSTREAM
 
+from kvmemory import inputs, providers
 from kvmemory.asking import Ask, Reply
 from kvmemory.driving import Wait
 from kvmemory.engine.calls import Call, call_of
 from kvmemory.results import Result, Usage, shown
 from kvmemory.tools.schemas import tidy
 
-from ..shell import Conversation, Lease, cut_off, in_native_form, leased, with_lease
+from ..shell import Lease, in_native_form, leased, with_lease
+from ..wrapped import Wrapped, provider_kind
 from . import converting
 
 Handler = Callable[[ModelRequest[Any]], Any]
@@ -44,11 +46,12 @@ class Handling:
         self._opening = [request.system_message] if request.system_message else []
         tools = [converting.tool_of(each) for each in request.tools]
         form = {"schema": tidy(self._specs[0].json_schema)} if self._specs else {}
-        self.conversation = converting.conversation([*self._opening, *request.messages], tools, form)
+        wrapped = Wrapped.of(request.model, request.model_settings)
+        conversation = converting.conversation([*self._opening, *request.messages], tools, wrapped.around(form))
         # A provider runs its own tools, such as a web search, out of sight.
-        self.provided = next((str(each.schema.get("type")) for each in tools if "function" not in each.schema), "")
-        if len(self._specs) > 1:
-            self.conversation = Conversation(self.conversation.messages, tools, form, "its response format is a union")
+        self.provided = next(filter(None, (provider_kind(tool.schema) for tool in tools)), wrapped.provided)
+        unkeyed = "its response format is a union" if len(self._specs) > 1 else conversation.unkeyed
+        self.conversation = replace(conversation, unkeyed=unkeyed, unsafe=providers.unseen(self.provided))
         # Whether attempts are kept out of the stream of messages until they are verified.
         self.is_quiet = False
         # Whether middleware further in changed what was asked, so that the key does not say it.
@@ -74,7 +77,7 @@ class Handling:
                 raise
             response = _Unparsed([error.ai_message], error=error)
         self.was_changed |= witness.asked not in (None, _asked([*self._opening, *messages]))
-        return with_lease(self._reply(ask, response), lease)
+        return with_lease(self._reply(ask, response, witness.provided), lease)
 
     def raise_unparsed(self, replies: Sequence[Reply]) -> None:
         """As LangChain does, if even the last attempt is not in the response format."""
@@ -88,8 +91,9 @@ class Handling:
             replayed = AIMessage(shown(result), id=str(uuid4()), usage_metadata=usage)
             bindings = map(OutputToolBinding.from_schema_spec, self._specs)
             return ModelResponse([replayed], next((each.parse(json.loads(result.text)) for each in bindings), None))
-        response: ModelResponse[Any] = replies[-1].native
-        said, used = said_in(response), [said_in(each.native).usage_metadata for each in replies]
+        # An attempt that ended in an error has no message.
+        response: ModelResponse[Any] = replies[-1].native or ModelResponse([AIMessage("")])
+        said, used = said_in(response), [said_in(each.native).usage_metadata for each in replies if each.native]
         # A copy: a model may hand out one message object again and again.
         changes = {"id": said.id or str(uuid4()), "usage_metadata": reduce(add_usage, used) if any(used) else None}
         messages = [each.model_copy(update=changes) if each is said else each for each in response.result]
@@ -106,24 +110,29 @@ class Handling:
         finally:
             var_child_runnable_config.reset(token)
 
-    def _reply(self, ask: Ask, response: ModelResponse[Any]) -> Reply:
+    def _reply(self, ask: Ask, response: ModelResponse[Any], provided: str) -> Reply:
         said = said_in(response)
         text, asked, facts = str(said.text), list(said.tool_calls), said.response_metadata
         if response.structured_response is not None and len(asked) == 1:
             text = json.dumps(asked.pop()["args"], ensure_ascii=False)
-        calls = [call_of(each["name"], each["args"]) for each in asked]
+        calls = [call_of(*inputs.repaired([each["name"], each["args"]])) for each in asked]
         ids = [each["id"] or "none" for each in asked]
         # Beside a sound call, LangChain answers a broken one itself. Alone, it would end the agent.
         for broken in [] if calls else said.invalid_tool_calls:
             calls.append(Call(broken.get("name") or "", broken.get("args") or "", "its arguments are not JSON"))
             ids.append(broken.get("id") or "none")
-        flaw = cut_off(*(facts.get(name) for name in ("finish_reason", "stop_reason", "done_reason", "status")))
+        flaw = providers.unfinished(facts, said.additional_kwargs)
+        blocks = [] if isinstance(said.content, str) else said.content
+        if any(providers.field(block, "type") == "refusal" for block in blocks):
+            flaw = flaw or "the model broke off its reply (refusal)"
+        provided = provided or providers.provider_tool(facts, said.additional_kwargs, blocks)
         if self._specs and not calls and response.structured_response is None:
             flaw = flaw or "the reply is not in the response format"
         counts: Any = said.usage_metadata or {}
         prompt, cached = counts.get("input_tokens", 0), counts.get("input_token_details", {}).get("cache_read") or 0
         usage = Usage(prefilled_tokens=prompt - cached, generated_tokens=counts.get("output_tokens", 0))
-        return Reply.by_text(ask, text, calls, flaw, usage=usage, prompt_tokens=prompt, call_ids=ids, native=response)
+        reply = Reply.by_text(ask, text, calls, flaw, usage=usage, prompt_tokens=prompt, call_ids=ids)
+        return replace(reply, native=response, unsafe=providers.unseen(provided))
 
 
 def said_in(response: ModelResponse[Any]) -> AIMessage:
@@ -138,9 +147,12 @@ class _Unparsed(ModelResponse[Any]):
 class _Witness(BaseCallbackHandler):
     run_inline = True
     asked: list[str] | None = None
+    # A provider's tool that the model was really given, perhaps by middleware further in.
+    provided = ""
 
     def on_chat_model_start(self, serialized: Any, messages: list[list[BaseMessage]], **kwargs: Any) -> None:
         self.asked = _asked(messages[0])
+        self.provided = Wrapped.of(kwargs.get("invocation_params")).provided
 
 
 def _asked(messages: Sequence[BaseMessage]) -> list[str]:

@@ -1,16 +1,18 @@
 """The memory of an agent from `create_agent`.
 
 An answer is verified, and asked for again, within the model's node: LangGraph streams and checkpoints whatever leaves
-a node, rejected or not. It is deposited at the agent's end, after any `after_model` hook has redacted it.
+a node, rejected or not. It is deposited at the agent's very end, when no other hook can redact it any more.
 """
 
+import inspect
 from collections.abc import Awaitable, Callable, Generator, Sequence
 from contextlib import AbstractContextManager
 from typing import Annotated, Any, NotRequired, Unpack
 
-from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ToolCallRequest
+from langchain.agents import create_agent
+from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ToolCallRequest, hook_config
 from langchain.agents.middleware.types import ExtendedModelResponse, OmitFromInput, PrivateStateAttr
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, RemoveMessage, ToolMessage
 from langgraph.errors import GraphBubbleUp
 from langgraph.runtime import Runtime
 from langgraph.types import Command
@@ -18,25 +20,32 @@ from pydantic_core import to_json
 
 from kvmemory import Memory, driving, inputs, records
 from kvmemory.acting import failure
+from kvmemory.digest import digest
 from kvmemory.journal import Journal
-from kvmemory.results import Result
+from kvmemory.keys import EDITED_KEY
 from kvmemory.scopes import chosen, nested
 from kvmemory.settings import Choices, Settings
 from kvmemory.tools.declaring import NOT_KEPT, Reading, listening
 from kvmemory.tools.work import Outcome
 
 from ..shell import KEY, begin, metadata, require_memory, tool_choice
+from ..wrapped import as_json
 from . import converting
+from .episodes import Episode, Facts, shared_history
 from .handling import Handler, Handling, said_in
 
 _EPISODE = "kvmemory_episode"
+_UNKEPT = "kvmemory_unkept"
 _CHANGED = "middleware further in changed the prompt, so list KVMemoryMiddleware last"
+_NOT_LAST = "this version of LangChain may run other hooks after the deposit, so upgrade kvmemory"
 
 
 class _State(AgentState[Any]):
     # The metadata of the latest answer, with its receipt.
-    kvmemory: NotRequired[Annotated[dict[str, Any] | None, OmitFromInput]]
+    kvmemory: NotRequired[Annotated[dict[str, Any] | None, Facts, OmitFromInput]]
     kvmemory_episode: NotRequired[Annotated[dict[str, Any] | None, PrivateStateAttr]]
+    # Whether the thread has had a result that must not be kept. It outlasts a summary of the messages.
+    kvmemory_unkept: NotRequired[Annotated[bool, PrivateStateAttr]]
 
 
 class KVMemoryMiddleware(AgentMiddleware[_State, Any]):
@@ -47,11 +56,17 @@ class KVMemoryMiddleware(AgentMiddleware[_State, Any]):
     """
 
     state_schema = _State
+    _ends_last = True
 
     def __init__(self, memory: Memory, *, catch_tool_errors: bool = True, **choices: Unpack[Choices]) -> None:
         super().__init__()
         self._memory, self._settings = require_memory(memory), Settings().but(choices)
         self._catches = inputs.flag("catch_tool_errors", catch_tool_errors)
+
+    def __getattribute__(self, name: str) -> Any:
+        if name == "after_agent":
+            self._move_to_end()
+        return super().__getattribute__(name)
 
     def before_agent(self, state: _State, runtime: Runtime[Any]) -> dict[str, Any]:
         return {KEY: None, _EPISODE: None}
@@ -83,18 +98,49 @@ class KVMemoryMiddleware(AgentMiddleware[_State, Any]):
                 answer = self._observation(request, error)
         return _with_outcome(request, answer, reading)
 
+    @hook_config(can_jump_to=["model"])
     def after_agent(self, state: _State, runtime: Runtime[Any]) -> dict[str, Any] | None:
-        if not (episode := state.get("kvmemory_episode")):
-            # After a replay, or if other middleware ended this turn before it began.
-            return None if KEY in state["messages"][-1].response_metadata else {KEY: None}
-        journal, messages = records.load(Journal, episode["journal"]), state["messages"]
-        turns = converting.conversation(messages, (), {}).turns
+        episode = records.load(Episode, state.get("kvmemory_episode") or {})
+        if episode.journal is not None:
+            update = self._deposit(state, episode)
+        elif episode.said is not None:
+            update = _after_replay(state, episode)
+        else:  # Other middleware ended this turn before it began.
+            update = {KEY: None}
+        return {_EPISODE: None, "jump_to": None, **update}
+
+    @hook_config(can_jump_to=["model"])
+    async def aafter_agent(self, state: _State, runtime: Runtime[Any]) -> dict[str, Any] | None:
+        return await driving.to_thread(self.after_agent, state, runtime)
+
+    def _move_to_end(self) -> None:
+        """Makes our `after_agent` the last to run, wherever we are listed.
+
+        The first in the list ends last, but only the last sees the model's prompt, and LangChain has no way to ask for
+        both. `create_agent` fetches each hook just before it chains them, so its list of them is reordered then.
+        """
+        frame, building = inspect.currentframe(), inspect.unwrap(create_agent).__code__
+        while frame and frame.f_code is not building:
+            frame = frame.f_back
+        if frame:
+            hooked = frame.f_locals.get("middleware_w_after_agent")
+            self._ends_last = isinstance(hooked, list)
+            if isinstance(hooked, list):
+                hooked.sort(key=lambda middleware: middleware is not self)
+
+    def _deposit(self, state: _State, episode: Episode) -> dict[str, Any]:
+        messages, structured = state["messages"], state.get("structured_response")
+        journal, turns = episode.resumed(messages), converting.conversation(messages, (), {}).turns
         run = self._memory._run(self._chosen(), journal, ())
-        run.observe(turns, _outcomes(messages, episode["formats"], journal))
-        last = next((each for each in messages if each.id == episode["said"]), None)
-        if episode["calls"]:
+        run.observe(turns, _outcomes(messages, episode.formats, journal))
+        if not self._ends_last:
+            journal.bar(_NOT_LAST)
+        if episode.structured not in ("", _hashed(structured)):
+            journal.bar("other middleware changed the structured response")
+        last = next((each for each in messages if each.id == episode.said), None)
+        if episode.calls:
             last = messages[-1]
-            if (structured := state.get("structured_response")) is not None:
+            if structured is not None:
                 run.conclude(to_json(structured).decode(), turns)
             else:
                 is_direct = isinstance(last, ToolMessage) and last.status != "error" and KEY in last.response_metadata
@@ -102,25 +148,26 @@ class KVMemoryMiddleware(AgentMiddleware[_State, Any]):
         elif last is None or any(isinstance(each, AIMessage) for each in messages[messages.index(last) + 1 :]):
             last = messages[-1]
             run.conclude(last.text, turns, "other middleware replaced the answer")
-        elif last.text != episode["text"]:
+        elif inputs.repaired(last.text) != episode.text:
+            journal.live[EDITED_KEY] = "1"
             run.conclude(last.text, turns)
-        result = run.settle()
-        return {KEY: metadata(result), _EPISODE: None, "messages": [_marked(last, result)]}
-
-    async def aafter_agent(self, state: _State, runtime: Runtime[Any]) -> dict[str, Any] | None:
-        return await driving.to_thread(self.after_agent, state, runtime)
+        facts = metadata(run.settle(), keep=not journal.is_unkept)
+        return {KEY: facts, **_marking(last, facts), **({_UNKEPT: True} if journal.is_unkept else {})}
 
     def _step(
         self, request: ModelRequest[Any], handler: Handler, is_async: bool
     ) -> Generator[Any, Any, ExtendedModelResponse[Any]]:
         settings, handling = self._chosen(), Handling(request, handler, is_async)
         conversation, handling.is_quiet = handling.conversation, settings.verifier is not None
-        episode: Any = request.state.get(_EPISODE)
-        journal = records.load(Journal, episode["journal"]) if episode else begin(self._memory, settings, conversation)
-        if not episode and _holds_unkept(request.messages):
-            journal.barred = NOT_KEPT
-        if handling.provided:
-            journal.unsafe = f"the provider runs its tool {handling.provided} unseen"
+        before, messages = records.load(Episode, request.state.get(_EPISODE) or {}), request.state["messages"]
+        if before.journal is not None:
+            journal, history = before.resumed(messages), before.history
+            journal.unsafe = journal.unsafe or conversation.unsafe
+        else:
+            journal, history = begin(self._memory, settings, conversation), shared_history(conversation.turns, messages)
+            journal.recalled = before.no_replay or None
+        if request.state.get(_UNKEPT):
+            journal.bar(NOT_KEPT)
         choice = "auto" if handling.provided else tool_choice(request.tool_choice, conversation.tools)
         run = self._memory._run(settings, journal, conversation.tools, speaker=handling.speak, tool_choice=choice)
         outcomes = _outcomes(request.messages, handling.formats, journal)
@@ -133,20 +180,23 @@ class KVMemoryMiddleware(AgentMiddleware[_State, Any]):
             except ValueError:
                 journal.recalled = f"entry {result.entry_id} does not fit the response format"
         if handling.was_changed:
-            journal.barred = _CHANGED
+            journal.bar(_CHANGED)
             result = result if result.tool_calls else run.unsettled()
         if settings.on_unverified == "raise" and result.verdict is not None and not result.verdict:
             run.settle()
-        said = said_in(response)
-        response.result = [_marked(each, result) if each is said else each for each in response.result]
-        episode = {
-            "journal": records.dump(journal),
-            "said": said.id,
-            "text": str(said.text),
-            "calls": bool(result.tool_calls),
-            "formats": handling.formats,
-        }
-        update = {KEY: metadata(result), _EPISODE: episode if run.replies else None}
+        said, facts = said_in(response), metadata(result, keep=not journal.is_unkept)
+        response.result = [_marked(each, facts) if each is said else each for each in response.result]
+        episode = Episode(
+            said=said.id,
+            text=inputs.repaired(str(said.text)),
+            structured=_hashed(response.structured_response),
+            calls=bool(result.tool_calls),
+            formats=handling.formats,
+            history=history,
+            is_edited=result.route == "replay" and EDITED_KEY in result.receipt["request"]["stamps"],
+        )
+        episode = episode.with_journal(journal, messages) if run.replies else episode
+        update = {KEY: facts, _EPISODE: records.dump(episode), **({_UNKEPT: True} if journal.is_unkept else {})}
         return ExtendedModelResponse(response, Command(update=update))
 
     def _chosen(self) -> Settings:
@@ -163,11 +213,42 @@ class KVMemoryMiddleware(AgentMiddleware[_State, Any]):
         return ToolMessage(failure(error), tool_call_id=call["id"], name=call["name"], status="error")
 
 
-def _marked(message: BaseMessage, result: Result) -> BaseMessage:
+def _after_replay(state: _State, episode: Episode) -> dict[str, Any]:
+    """The hooks have run on a text that may have been through them before it was stored."""
+    messages, facts = state["messages"], state.get("kvmemory") or {}
+    last = next((each for each in messages if each.id == episode.said), messages[-1])
+    opening, found, ending = last.text.partition(episode.text)
+    if found and episode.text.startswith(opening) and episode.text.endswith(ending):
+        # At most they have added what it has already, so taking that away undoes no redaction.
+        return _marking(last, facts, episode.text if opening or ending else None)
+    if not episode.is_edited or not isinstance(last, AIMessage):
+        return _marking(last, facts)
+    # That is either the same edit twice or a new one, and only the model's own reply gets each just once.
+    again = Episode(no_replay=f"other middleware edits the text of entry {facts.get('entry_id')} a second time")
+    removed = [RemoveMessage(id=str(each.id)) for each in messages[messages.index(last) :]]
+    return {KEY: None, _EPISODE: records.dump(again), "messages": removed, "jump_to": "model"}
+
+
+def _marking(message: BaseMessage, facts: dict[str, Any], text: str | None = None) -> dict[str, Any]:
+    """The update that gives the last message its metadata. Each write of the messages checkpoints them all again."""
+    marked, before = _marked(message, facts), message.response_metadata.get(KEY, {})
+    if text is not None:
+        return {"messages": [marked.model_copy(update={"content": text})]}
+    if any(before.get(name) != facts.get(name) for name in ("route", "verdict", "entry_id", "keep")):
+        return {"messages": [marked]}
+    message.response_metadata[KEY] = marked.response_metadata[KEY]
+    return {}
+
+
+def _marked(message: BaseMessage, facts: dict[str, Any]) -> BaseMessage:
     """Without the receipt, which holds the whole conversation, and so would make a thread grow as its square."""
-    facts = {name: value for name, value in metadata(result).items() if name != "receipt"}
+    facts = {name: value for name, value in facts.items() if name != "receipt"}
     known = message.response_metadata.get(KEY, {}) if isinstance(message, ToolMessage) else {}
     return message.model_copy(update={"response_metadata": {**message.response_metadata, KEY: known | facts}})
+
+
+def _hashed(structured: object) -> str:
+    return "" if structured is None else digest(as_json(structured))[:16]
 
 
 def _with_outcome(request: ToolCallRequest, answer: Any, reading: Reading) -> Any:
@@ -175,7 +256,7 @@ def _with_outcome(request: ToolCallRequest, answer: Any, reading: Reading) -> An
     said = next((each for each in reversed(request.state["messages"]) if isinstance(each, AIMessage)), AIMessage(""))
     made = request.tool_call["name"], request.tool_call["args"]
     if made not in [(each["name"], each["args"]) for each in said.tool_calls]:
-        reading.barred = reading.barred or "a tool call was edited"
+        reading.bar("a tool call was edited")
     update = answer.update if isinstance(answer, Command) and isinstance(answer.update, dict) else {}
     for message in update.get("messages", [answer]):
         if isinstance(message, ToolMessage):
@@ -201,8 +282,3 @@ def _outcomes(messages: Sequence[BaseMessage], formats: Sequence[str], journal: 
             cause = "other middleware answered a tool call"
             outcomes[call_id] = Outcome(failed, Reading(unrepeatable=cause) if failed else Reading(barred=cause))
     return outcomes
-
-
-def _holds_unkept(messages: Sequence[BaseMessage]) -> bool:
-    outcomes = (each.response_metadata.get(KEY, {}).get("outcome") for each in messages)
-    return any(each and each["reading"]["barred"] == NOT_KEPT for each in outcomes)

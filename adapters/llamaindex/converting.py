@@ -1,5 +1,6 @@
 """Between LlamaIndex's messages and tools, and the core's."""
 
+import functools
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -16,11 +17,12 @@ from llama_index.core.llms import LLM
 from llama_index.core.llms.function_calling import FunctionCallingLLM
 from llama_index.core.tools import BaseTool
 
+from kvmemory import inputs
 from kvmemory.request import Json
-from kvmemory.tools.declaring import declaration_of
+from kvmemory.tools.declaring import NOT_KEPT, declaration_of
 from kvmemory.tools.schemas import Tool, canonical, tools_of
 
-from ..shell import Conversation
+from ..shell import KEY, Conversation, tool_call
 
 _ROLES = {"developer": "system", "model": "assistant", "chatbot": "assistant", "function": "tool"}
 
@@ -37,7 +39,17 @@ def conversation(messages: Sequence[ChatMessage], tools: Sequence[Tool], form: J
         for block in message.blocks
         if not isinstance(block, plain)
     )
-    return Conversation([_message(each, llm) for each in messages], tools, form, next(others, ""))
+    converted = [inputs.repaired(_message(message, llm)) for message in messages]
+    is_unkept = any(_marks(message).get("keep") is False for message in messages)
+    return Conversation(converted, tools, form, next(others, ""), barred=NOT_KEPT if is_unkept else "")
+
+
+def marked(message: ChatMessage, marks: Json) -> ChatMessage:
+    """With these marks of ours in place of any that it has. A wrapped LLM is sent none."""
+    if _marks(message) == marks:
+        return message
+    others = {name: value for name, value in message.additional_kwargs.items() if name != KEY}
+    return message.model_copy(update={"additional_kwargs": {**others, KEY: marks} if marks else others})
 
 
 def native(message: Json) -> ChatMessage:
@@ -54,7 +66,7 @@ def native(message: Json) -> ChatMessage:
 def calls_in(message: ChatMessage, llm: LLM | None) -> list[tuple[str, str, Any]]:
     """Ids, names and arguments. An integration that has no blocks for them keeps them where only it knows."""
     blocks = [each for each in message.blocks if isinstance(each, ToolCallBlock)]
-    if blocks or not isinstance(llm, FunctionCallingLLM) or not message.additional_kwargs:
+    if blocks or not isinstance(llm, FunctionCallingLLM) or not message.additional_kwargs.keys() - {KEY}:
         return [(each.tool_call_id or each.tool_name, each.tool_name, each.tool_kwargs) for each in blocks]
     found = llm.get_tool_calls_from_response(ChatResponse(message=message), error_on_no_tool_call=False)
     return [(each.tool_id or each.tool_name, each.tool_name, each.tool_kwargs) for each in found]
@@ -67,7 +79,13 @@ def tool_of(given: Any) -> Tool:
     # LlamaIndex puts the function's signature before its docstring.
     description = re.sub(rf"\A{re.escape(name)}\(.*\)(?: -> .*)?(?:\n|\Z)", "", given.metadata.description)
     schema = canonical(name, description, given.metadata.get_parameters_dict())
-    return Tool(tools_of([schema])[0].schema, declaration_of(given, getattr(given, "_real_fn", None)))
+    real = getattr(given, "_real_fn", None)
+    function = functools.partial(real, **getattr(given, "partial_params", {})) if real else given.__call__
+    return Tool(tools_of([schema])[0].schema, declaration_of(given, real), functions=(function,))
+
+
+def _marks(message: ChatMessage) -> Json:
+    return message.additional_kwargs.get(KEY) or {}
 
 
 def _message(message: ChatMessage, llm: LLM | None) -> Json:
@@ -78,8 +96,5 @@ def _message(message: ChatMessage, llm: LLM | None) -> Json:
     if role == "user" and message.additional_kwargs.get("name"):
         converted["name"] = message.additional_kwargs["name"]
     if role == "assistant" and (calls := calls_in(message, llm)):
-        converted["tool_calls"] = [
-            {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
-            for call_id, name, arguments in calls
-        ]
+        converted["tool_calls"] = [tool_call(*call, _marks(message)) for call in calls]
     return converted

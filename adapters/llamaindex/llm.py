@@ -20,16 +20,16 @@ from llama_index.core.llms.llm import ToolSelection
 from pydantic import Field
 
 from kvmemory import driving
-from kvmemory.engine.calls import call_of
+from kvmemory.engine.calls import Call, call_of
 from kvmemory.results import shown
 from kvmemory.settings import NAMES
 
 from ..fields import Solving, own_choices
-from ..shell import KEY, metadata, response_format, stop_words, tool_choice
+from ..shell import KEY, current_lease, fields_by_id, metadata, response_format, stop_words, tool_choice
 from ..stepwise import Step, take_step
-from . import converting
-from .spans import watch_tools
-from .speaking import speaker
+from . import converting, reacting
+from .spans import as_one_run, lend_to_tools
+from .speaking import as_asked_of, speaker
 
 # Said of a model that has not been loaded yet, since a replay must not load it.
 _CONTEXT_WINDOW = 8192
@@ -121,10 +121,23 @@ class KVMemoryLLM(Solving, FunctionCallingLLM):
 
         return whole()
 
+    def predict_and_call(self, *args: Any, **kwargs: Any) -> Any:
+        with as_one_run():
+            return super().predict_and_call(*args, **kwargs)
+
+    async def apredict_and_call(self, *args: Any, **kwargs: Any) -> Any:
+        with as_one_run():
+            return await super().apredict_and_call(*args, **kwargs)
+
     def get_tool_calls_from_response(
         self, response: ChatResponse, error_on_no_tool_call: bool = True, **kwargs: Any
     ) -> list[ToolSelection]:
-        found = [(call_id, call_of(*rest)) for call_id, *rest in converting.calls_in(response.message, self.llm)]
+        made = converting.calls_in(response.message, self.llm)
+        # A wrapped LLM's arguments reach the tool as they are.
+        found = [
+            (call_id, Call(name, arguments) if name and isinstance(arguments, dict) else call_of(name, arguments))
+            for call_id, name, arguments in made
+        ]
         if not found and error_on_no_tool_call:
             raise ValueError("Expected at least one tool call, but the model made none.")
         sound = [(each, call.name, call.arguments) for each, call in found if isinstance(call.arguments, dict)]
@@ -152,11 +165,16 @@ class KVMemoryLLM(Solving, FunctionCallingLLM):
         tools, output_cls = [converting.tool_of(each) for each in kwargs.get("tools") or ()], kwargs.get("output_cls")
         form = stop_words(kwargs.get("stop")) | response_format(output_cls or kwargs.get("response_format"), _schema)
         conversation = converting.conversation(messages, tools, form, self.llm)
+        is_action = reacting.is_action if reacting.is_reacting(conversation) else None
+        conversation = as_asked_of(self.llm, reacting.as_episode(conversation) if is_action else conversation, options)
         choice = tool_choice(kwargs.get("tool_choice") or kwargs.get("tool_required"), tools)
         llm = self.llm.as_structured_llm(output_cls) if self.llm and output_cls else self.llm
         speaks = speaker(llm, conversation.turns, messages, kwargs.get("tools") or (), options) if llm else None
-        watch_tools()
-        return take_step(self.memory, settings, conversation, speaker=speaks, tool_choice=choice, live=live)
+        if current_lease() is None:  # Else an adapter further out has the episode.
+            lend_to_tools(self.memory, settings)
+        return take_step(
+            self.memory, settings, conversation, speaker=speaks, tool_choice=choice, live=live, is_action=is_action
+        )
 
 
 def _schema(given: Any) -> Any:
@@ -181,12 +199,14 @@ def _response(step: Step) -> ChatResponse:
     said = {"role": "assistant", "content": shown(result), "tool_calls": result.tool_calls}
     usage = {"prompt_tokens": prompt, "completion_tokens": generated, "total_tokens": prompt + generated}
     is_usable = own is not None and (result.tool_calls or not step.replies[-1].calls)
+    facts, marks = metadata(result, step.keep), fields_by_id(result.tool_calls) | ({} if step.keep else {"keep": False})
+    message = own.message if own and is_usable else converting.native(said)
     return ChatResponse(
-        message=own.message if own and is_usable else converting.native(said),
+        message=converting.marked(message, {**message.additional_kwargs.get(KEY, {}), **marks}),
         # An agent hands on `raw` alone.
-        raw={KEY: metadata(result), "usage": usage, "llm": own.raw if own else None},
+        raw={KEY: facts, "usage": usage, "llm": own.raw if own else None},
         delta="",
-        additional_kwargs={**(own.additional_kwargs if own else {}), KEY: metadata(result), **usage},
+        additional_kwargs={**(own.additional_kwargs if own else {}), KEY: facts, **usage},
     )
 
 

@@ -22,7 +22,7 @@ from ..fields import Solving
 from ..shell import KEY, Conversation, Lease, begin, leased, metadata
 from . import converting
 from .recalling import KVMemoryRetriever
-from .speaking import blocks, speaker
+from .speaking import as_asked_of, blocks, speaker
 
 
 class KVMemoryQueryEngine(Solving, CustomQueryEngine):
@@ -59,12 +59,13 @@ class KVMemoryQueryEngine(Solving, CustomQueryEngine):
     def _begin(self, query: QueryType, choices: Choices, streamed: Any) -> tuple[Any, Generator[Any, Any, Response]]:
         """A response, and the work that fills it in."""
         bundle = query if isinstance(query, QueryBundle) else QueryBundle(query)
-        inputs.text("The query", bundle.query_str)
+        inputs.text("The query", inputs.repaired(bundle.query_str))
         response = streamed(None, metadata={}) if self.streaming else Response(None, metadata={})
         return response, self._work(bundle, self._chosen(choices), response)
 
     def _work(self, bundle: QueryBundle, settings: Settings, response: Any) -> Generator[Any, Any, Any]:
-        question, asked, stamps = bundle.query_str, bundle.query_str, {}
+        question = asked = inputs.repaired(bundle.query_str)
+        stamps: dict[str, str] = {}
         is_ours = isinstance(self.retriever, KVMemoryRetriever)
         if isinstance(self.retriever, KVMemoryRetriever):  # The loop itself finds the entries.
             passages = self.retriever._passages(bundle, settings)
@@ -74,7 +75,9 @@ class KVMemoryQueryEngine(Solving, CustomQueryEngine):
         elif self.retriever is not None:
             response.source_nodes = yield driving.Wait(lambda: self._nodes(bundle), lambda: self._nodes_async(bundle))
         if response.source_nodes or (self.retriever is not None and not is_ours):
-            texts = {each.node_id: each.get_content(MetadataMode.LLM) for each in response.source_nodes}
+            texts = inputs.repaired(
+                {each.node_id: each.get_content(MetadataMode.LLM) for each in response.source_nodes}
+            )
             # The texts are in the key, so other nodes never replay. The stamps also retire the entry as an example.
             asked = "\n\n".join(["Context:", *(texts.values() or ["(nothing was found)"]), f"Question: {question}"])
             stamps = {f"node/{node_id}": digest(text)[:16] for node_id, text in texts.items()}
@@ -82,12 +85,12 @@ class KVMemoryQueryEngine(Solving, CustomQueryEngine):
             for passage in (each.metadata for each in response.source_nodes if each.metadata.get("route") == "passage"):
                 settings = settings.but({"depends_on": passage.get("stamp")})
         prompt = self.system or (self.llm.system_prompt if self.llm else None)
-        system = [{"role": "system", "content": prompt}] if prompt else []
+        system = [{"role": "system", "content": inputs.repaired(prompt)}] if prompt else []
         has_image = any(isinstance(each.node, ImageNode) for each in response.source_nodes)
         conversation = Conversation(
             [*system, {"role": "user", "content": asked}], unkeyed="a node is an image" * has_image
         )
-        journal = begin(self.memory, settings, conversation)
+        journal = begin(self.memory, settings, as_asked_of(self.llm, conversation, {}))
         journal.request, journal.live = replace(journal.request, question=question if stamps else None), stamps
         natives = [converting.native(each) for each in conversation.messages]
         speaks = speaker(self.llm, conversation.turns, natives, (), {}) if self.llm else None

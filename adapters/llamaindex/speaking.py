@@ -1,20 +1,25 @@
 """Any LlamaIndex LLM as a speaker for the loop."""
 
 from collections.abc import Generator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from llama_index.core.base.llms.types import ChatMessage, ChatResponse
 from llama_index.core.llms import LLM, CustomLLM
 from llama_index.core.llms.function_calling import FunctionCallingLLM
+from llama_index.core.llms.structured_llm import StructuredLLM
 
-from kvmemory import InputError
+from kvmemory import InputError, inputs, providers
 from kvmemory.asking import Ask, Reply, Speaker
 from kvmemory.driving import Wait
 from kvmemory.engine.calls import call_of
+from kvmemory.providers import field
 from kvmemory.request import Json
 from kvmemory.results import Usage
 
-from ..shell import Lease, cut_off, in_native_form, leased, with_lease
+from ..fields import Solving
+from ..shell import Conversation, Lease, in_native_form, leased, with_lease
+from ..wrapped import Wrapped
 from . import converting
 
 
@@ -25,6 +30,8 @@ def speaker(
     if tools and not isinstance(llm, FunctionCallingLLM):
         raise InputError(f"{type(llm).__name__} cannot call tools. Give a FunctionCallingLLM.")
     target: Any = llm
+    if not isinstance(llm, Solving):  # Ours reads them.
+        messages = [converting.marked(message, {}) for message in messages]
 
     def speak(ask: Ask) -> Generator[Any, Any, Reply]:
         sent, lease = in_native_form(ask, turns, messages, converting.native), Lease(ask)
@@ -48,31 +55,38 @@ def speaker(
     return speak
 
 
+def as_asked_of(llm: LLM | None, conversation: Conversation, options: Mapping[str, Any]) -> Conversation:
+    """With what is set on a wrapped LLM. The call's own response format and stop words are in the form already."""
+    if llm is None:
+        return conversation
+    wrapped = Wrapped.of(llm, {name: options[name] for name in options.keys() - {"response_format", "stop"}})
+    unsafe = conversation.unsafe or providers.unseen(wrapped.provided)
+    return replace(conversation, form=wrapped.around(conversation.form), unsafe=unsafe)
+
+
 def blocks(component: object, method: str, stock: type) -> bool:
     """Whether its async method is the stock class's, which only calls the synchronous one."""
     return next(each for each in type(component).__mro__ if method in vars(each)) is stock
 
 
 def _reply(ask: Ask, response: ChatResponse, llm: LLM) -> Reply:
-    calls, raw = converting.calls_in(response.message, llm), response.raw
-    choice = next(iter(_field(raw, "choices") or _field(raw, "candidates") or ()), raw)
-    flaw = cut_off(*(_field(choice, name) for name in ("finish_reason", "stop_reason", "done_reason", "status")))
-    counts = _field(raw, "usage") or response.additional_kwargs
+    calls = converting.calls_in(response.message, llm)
+    # A structured LLM's `raw` is the answer itself, whose fields may have any name.
+    raw = None if isinstance(llm, StructuredLLM) else response.raw
+    facts = raw, response.additional_kwargs, response.message.additional_kwargs
+    counts = field(raw, "usage") or response.additional_kwargs
     prompt, generated = (
-        next((value for name in names if isinstance(value := _field(counts, name), int)), 0)
+        next((value for name in names if isinstance(value := field(counts, name), int)), 0)
         for names in (("prompt_tokens", "input_tokens"), ("completion_tokens", "output_tokens"))
     )
     return Reply.by_text(
         ask,
         response.message.content or "",
-        [call_of(name, arguments) for _, name, arguments in calls],
-        flaw,
+        [call_of(*inputs.repaired([name, arguments])) for _, name, arguments in calls],
+        providers.unfinished(*facts),
         usage=Usage(prefilled_tokens=prompt, generated_tokens=generated),
         prompt_tokens=prompt,
         call_ids=[call_id for call_id, _, _ in calls],
         native=response,
+        unsafe=providers.unseen(providers.provider_tool(*facts)),
     )
-
-
-def _field(holder: object, name: str) -> Any:
-    return holder.get(name) if isinstance(holder, Mapping) else getattr(holder, name, None)

@@ -14,6 +14,7 @@ from typing import Any, Literal, TypeVar, cast, overload
 
 from .. import inputs
 from ..errors import InputError
+from .unkept import unkept
 
 T = TypeVar("T")
 Effect = Literal["pure", "read_only"]
@@ -40,7 +41,12 @@ class Reading:
             if self.stamps.setdefault(key, version) != version:
                 self.barred = self.barred or f"{key} was read at two versions, {self.stamps[key]} and {version}"
         self.expires_at = earliest(self.expires_at, other.expires_at)
-        self.barred, self.unrepeatable = self.barred or other.barred, self.unrepeatable or other.unrepeatable
+        self.bar(other.barred)
+        self.unrepeatable = self.unrepeatable or other.unrepeatable
+
+    def bar(self, cause: str) -> None:
+        """The first cause stands, except that NOT_KEPT always does: it bars the later turns too."""
+        self.barred = cause if cause == NOT_KEPT else self.barred or cause
 
 
 def earliest(*moments: float | None) -> float | None:
@@ -87,10 +93,13 @@ def read_only(tool: Any = None, *, current: Lookup | None = None) -> Any:
 def report(stamps: Mapping[str, str | int] | None = None, *, ttl: float | None = None, keep: bool = True) -> None:
     """From inside a tool: the versions of what it read, how long that holds, and whether it may be kept at all."""
     if isinstance(stamps, Mapping):
-        stamps = {key: str(each) if type(each) is int else each for key, each in stamps.items()}
+        stamps = inputs.repaired({key: str(each) if type(each) is int else each for key, each in stamps.items()})
     expires_at = None if ttl is None else time.time() + inputs.seconds("ttl", ttl)
     barred = "" if inputs.flag("keep", keep) else NOT_KEPT
-    tell(Reading(inputs.stamps(stamps), expires_at, barred))
+    if barred:  # First, so that it holds even if the stamps are refused.
+        unkept.overhear()
+        tell(Reading(barred=barred))
+    tell(Reading(inputs.stamps(stamps), expires_at))
 
 
 def tell(reading: Reading) -> None:

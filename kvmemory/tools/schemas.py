@@ -9,8 +9,9 @@ from typing import Annotated, Any
 
 from ..digest import digest
 from ..errors import InputError
-from ..keys import TOOL_KEY
+from ..keys import CODE, TOOL_KEY
 from ..request import Json, plain
+from .code import code_version
 from .declaring import Declaration, declaration_of
 
 _NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
@@ -23,6 +24,8 @@ class Tool:
     declaration: Declaration | None = None
     # A bare schema says nothing of what the tool does, so it cannot contradict an earlier declaration.
     is_bare: bool = False
+    # What runs when it is called, as far as that is known.
+    functions: tuple[Callable[..., Any], ...] = ()
 
     @property
     def name(self) -> str:
@@ -30,7 +33,10 @@ class Tool:
 
     @property
     def stamp(self) -> dict[str, str]:
-        return {TOOL_KEY + self.name: digest(self.schema, self.declaration and self.declaration.effect)[:16]}
+        stamp = {TOOL_KEY + self.name: digest(self.schema, self.declaration and self.declaration.effect)[:16]}
+        if self.declaration and self.functions:
+            stamp[TOOL_KEY + self.name + CODE] = code_version(self.functions, self.declaration.effect == "pure")
+        return stamp
 
 
 def definition(schema: Json) -> Json:
@@ -123,7 +129,7 @@ def _aliased(kind: Any, name: str) -> Any:
 def _of(function: Callable[..., Any]) -> Tool:
     inner = function.func if isinstance(function, functools.partial) else function
     schema = canonical(_name(function), inner.__doc__, arguments_model(function).model_json_schema())
-    return Tool(plain("tools", schema), declaration_of(function))
+    return Tool(plain("tools", schema), declaration_of(function), functions=(function,))
 
 
 def _name(function: Callable[..., Any]) -> str:

@@ -132,4 +132,6 @@ def _made(call: Issued, result: str | None, turn: int, outcome: Outcome) -> Made
 
 def _barred(made: Made, cause: str) -> Made:
     # Whichever outcome was really this call's, it may have run.
-    return replace(made, ran=True, reading=replace(made.reading, barred=cause))
+    reading = Reading(barred=cause)
+    reading.absorb(made.reading)
+    return replace(made, ran=True, reading=reading)

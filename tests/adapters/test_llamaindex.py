@@ -4,15 +4,16 @@ import asyncio
 
 import pytest
 from kvmemory.adapters import langchain, per_call
+from kvmemory.adapters.agent import Agent
 from kvmemory.adapters.llamaindex import KVMemoryBlock, KVMemoryLLM, KVMemoryQueryEngine, KVMemoryRetriever
 from llama_index.core import PromptTemplate
-from llama_index.core.agent.workflow import FunctionAgent
+from llama_index.core.agent.workflow import FunctionAgent, ReActAgent
 from llama_index.core.base.llms.types import ChatMessage, ImageBlock
 from llama_index.core.indices.query.query_transform.base import IdentityQueryTransform
 from llama_index.core.memory import Memory as History
 from llama_index.core.retrievers import BaseRetriever, TransformRetriever
 from llama_index.core.schema import MetadataMode, NodeWithScore, TextNode
-from llama_index.core.tools import QueryEngineTool
+from llama_index.core.tools import FunctionTool, QueryEngineTool
 from pydantic import BaseModel
 from support import accept
 from ways import ask_async, call, llamaindex_model
@@ -175,3 +176,54 @@ def test_the_query_engine_reads_our_retrievers_passages_and_follows_their_docume
     assert "Tea costs 3." in script.asked[0] and (facts(again)["route"], len(again.source_nodes)) == ("replay", 1)
     memory.add_document("prices", "Tea costs 4.")
     assert memory.entry(facts(first)["entry_id"]).withheld and engine.query("What does tea cost?").response == "Four."
+
+
+@pytest.mark.parametrize("is_wrapped", [False, True])
+async def test_of_a_react_agents_steps_only_the_answer_is_verified_and_no_call_is_skipped(memory, script, is_wrapped):
+    sent, checked = [], []
+
+    def send() -> str:
+        """Sends."""
+        sent.append(1)
+        return "sent"
+
+    llm = KVMemoryLLM(
+        memory=memory,
+        llm=llamaindex_model(script) if is_wrapped else None,
+        verifier=lambda *given: checked.append(given) is None,
+    )
+    agent, done = ReActAgent(tools=[send], llm=llm), "Thought: Done.\nAnswer: Sent."
+    script.replies = ["Thought: Hm.\nAction: send\nAction Input: {}", done] * 2 + ["Thought: Easy.\nAnswer: Hello."]
+    for _ in range(2):
+        await agent.run("Send it.")
+    assert (sent, checked, list(memory.entries())) == ([1, 1], [("Send it.", done)] * 2, [])
+    assert [(await agent.run("Greet.")).raw["kvmemory"]["route"] for _ in range(2)] == ["cold", "replay"]
+
+
+@pytest.mark.parametrize("way", ["workflow", "predict", "langchain"])
+async def test_a_models_own_namespace_reaches_the_tools_that_its_framework_runs(memory, script, way):
+    from langchain.agents import create_agent
+
+    heard = {}
+
+    def consult(name: str) -> str:
+        """Asks another agent."""
+        heard[name] = Agent(memory).run("Whose?").text
+        return "Done."
+
+    async def run(name):
+        if way == "langchain":
+            model = langchain.ChatKVMemory(memory=memory, namespace=name)
+            return await create_agent(model, [consult]).ainvoke({"messages": [name]})
+        llm = KVMemoryLLM(memory=memory, llm=llamaindex_model(script), namespace=name)
+        if way == "predict":
+            return await llm.apredict_and_call([FunctionTool.from_defaults(consult)], name)
+        return await FunctionAgent(tools=[consult], llm=llm).run(name)
+
+    for name in "ann", "bob", "default":
+        memory.using(name).deposit("Whose?", f"{name}'s", verifier=accept)
+    script.replies = [
+        lambda prompt: "Fine." if "Done." in prompt else call("consult", name="bob" if "bob" in prompt else "ann")
+    ] * 4
+    await asyncio.gather(run("ann"), run("bob"))
+    assert heard == {"ann": "ann's", "bob": "bob's"}

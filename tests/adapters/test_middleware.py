@@ -1,5 +1,6 @@
 """The middleware among LangChain's other parts."""
 
+import html
 import json
 from dataclasses import dataclass
 
@@ -11,6 +12,8 @@ from langchain.agents.middleware import (
     ModelCallLimitMiddleware,
     PIIMiddleware,
     SummarizationMiddleware,
+    after_agent,
+    after_model,
     dynamic_prompt,
 )
 from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
@@ -252,3 +255,83 @@ def test_a_model_that_summarises_is_not_given_the_tasks_verifier(memory, script)
         {"messages": turns("a", "b", "c", "d", "17 * 23?")}, config
     )
     assert checked == ["391"]
+
+
+def editing(hook, edit):
+    @hook
+    def editor(state, runtime):
+        last = state["messages"][-1]
+        return None if last.tool_calls else {"messages": [AIMessage(edit(last.text), id=last.id)]}
+
+    return [editor]
+
+
+@pytest.mark.parametrize("hook", [after_model, after_agent])
+@pytest.mark.parametrize("place", ["before", "after"])
+@pytest.mark.parametrize(
+    ("edit", "seen", "route"),
+    [
+        (lambda text: text.replace("1234", "****"), "A & ****", "replay"),
+        (lambda text: f"Hi. {text} Bye.", "Hi. A & 1234 Bye.", "replay"),
+        (html.escape, "A &amp; 1234", "text"),
+    ],
+)
+async def test_what_the_user_saw_is_stored_and_no_edit_is_made_twice(agent, memory, hook, place, edit, seen, route):
+    edited = agent("A & 1234", "A & 1234", **{place: editing(hook, edit)})
+    states = edited.invoke(asking("Whose?")), await edited.ainvoke(asking("Whose?"))
+    assert [[message.text for message in state["messages"]] for state in states] == [["Whose?", seen]] * 2
+    assert [entry.solution for entry in memory.entries()] == [seen]
+    for facts in states[1]["kvmemory"], states[1]["messages"][-1].response_metadata["kvmemory"]:
+        assert (facts["route"] == "replay", facts["verdict"]) == (route == "replay", "pass")
+
+
+def test_a_redaction_that_is_new_applies_to_a_replay(agent, memory):
+    memory.deposit("Whose?", "It is 1234.", verifier=accept)
+    state = agent(before=editing(after_agent, lambda text: text.replace("1234", "****"))).invoke(asking("Whose?"))
+    assert (state["messages"][-1].text, state["kvmemory"]["route"]) == ("It is ****.", "replay")
+
+
+@pytest.mark.parametrize("index", [0, 2])
+def test_a_task_or_a_result_that_is_redacted_at_the_end_is_not_stored(agent, memory, index):
+    @after_agent
+    def redact(state, runtime):
+        return {"messages": [state["messages"][index].model_copy(update={"content": "[hidden]"})]}
+
+    state = agent(call("price", item="tea"), "Cheap.", tools=[price], before=[redact]).invoke(asking("Tea for Ann?"))
+    assert list(memory.entries()) == [] and "Ann" not in str(state["kvmemory"])
+
+
+def test_an_edit_makes_neither_an_echo_nor_a_cut_off_reply_fit_to_keep(agent, memory):
+    def refund() -> str:
+        """Refunds."""
+
+    signing = editing(after_model, lambda text: text + " Thanks!")
+    refunding = agent(call("refund"), "Refunded.", "Refunded.", tools=[refund], before=signing)
+    assert [bool(refunding.invoke(asking(f"Refund {n}."))["kvmemory"]["entry_id"]) for n in (1, 2)] == [True, False]
+    model = Bindable(responses=[AIMessage("39", response_metadata={"finish_reason": "length"})])
+    cut = create_agent(model, middleware=[*signing, KVMemoryMiddleware(memory, verifier=accept, attempts=1)])
+    assert cut.invoke(asking("17 * 23?"))["kvmemory"]["verdict"] == "undecided"
+
+
+def test_checkpoints_hold_the_conversation_no_more_often_than_the_bare_agents(agent, memory, script):
+    def copies(checkpointed):
+        script.replies = ["Fine."] * 4
+        for task in "The first of all tasks.", "Two?", "Three?", "Four?":
+            before = str([*checkpointed.checkpointer.blobs.values(), *checkpointed.checkpointer.writes.values()])
+            state = checkpointed.invoke(asking(task), thread("a"))
+        after = str([*checkpointed.checkpointer.blobs.values(), *checkpointed.checkpointer.writes.values()])
+        return after.count("first of all") - before.count("first of all"), state
+
+    bare, _ = copies(create_agent(langchain_model(script), checkpointer=InMemorySaver()))
+    ours, state = copies(agent(checkpointer=InMemorySaver()))
+    assert ours == bare > 0
+    assert (
+        memory.certify(json.dumps(state["kvmemory"]["receipt"]), verifier=accept).entry_id
+        == state["kvmemory"]["entry_id"]
+    )
+    assert len(memory.entry(state["kvmemory"]["entry_id"]).messages) == 7
+    model = ChatKVMemory(memory=memory, namespace="ann")
+    own, state = copies(create_agent(model, checkpointer=InMemorySaver()))
+    # The first turn's receipt stays with its reply.
+    assert own == 2 * bare
+    assert memory.certify(state["messages"][-1].response_metadata["kvmemory"]["receipt"], verifier=accept).entry_id

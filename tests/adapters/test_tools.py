@@ -58,7 +58,8 @@ def test_an_episode_of_pure_and_stamped_calls_replays_until_a_row_changes(way, m
     script.replies = [call("price", item="tea") + call("add", a=1, b=1), call("add", a=3, b=2), "It is 5."]
     made = ask(way, memory, "Tea and 2?", tools=tools, mode=mode, verifier=accept)
     assert (made.text, made.verdict) == ("It is 5.", "pass")
-    assert set(memory.entry(made.entry_id).stamps) == {"prices/tea", "tool-schema/price", "tool-schema/add"}
+    of_tools = {f"tool-schema/{name}{part}" for name in ("price", "add") for part in ("", "/code")}
+    assert set(memory.entry(made.entry_id).stamps) == {"prices/tea", *of_tools}
     memory.set_version("prices/coffee", "v9")
     assert ask(way, memory, "Tea and 2?", tools=tools, mode=mode).route == "replay"
     memory.set_version("prices/tea", "v2")

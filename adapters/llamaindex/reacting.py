@@ -1,0 +1,41 @@
+"""`ReActAgent` has its tool calls and their results in the text of ordinary messages."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from kvmemory.request import Json
+
+from ..shell import Conversation
+
+_OBSERVATION = re.compile("^Observation:", re.MULTILINE)
+_COMPLAINTS = "Error while parsing the output", "FAILURE: Your previous response was empty"
+
+
+def is_reacting(conversation: Conversation) -> bool:
+    """Any header that the agent's parser can work with asks for these words."""
+    header = " ".join(message["content"] for message in conversation.messages if message["role"] == "system")
+    return not conversation.tools and "Action:" in header and "Action Input:" in header
+
+
+def is_action(text: str) -> bool:
+    """As the agent's own parser decides."""
+    return "Action:" in text.partition("Answer:")[0]
+
+
+def as_episode(conversation: Conversation) -> Conversation:
+    """Its task is the user's question, not the latest result. Which tools ran, and what they reported, is unknown."""
+    messages = conversation.messages
+    if not any(message["role"] != "system" and _OBSERVATION.search(message["content"]) for message in messages):
+        return conversation
+    opening = len(messages)
+    while opening > 2 and _is_work(messages[opening - 2 : opening]):
+        opening -= 2
+    unsafe = "ReActAgent has called a tool, which no adapter sees"
+    return replace(conversation, opening=opening, unsafe=unsafe * (opening < len(messages)), barred=unsafe)
+
+
+def _is_work(pair: Sequence[Json]) -> bool:
+    """A reply with its tool's result, or with the agent's complaint that it could not be read."""
+    said, told = pair
+    return said["role"] == "assistant" and str(told["content"]).startswith(("Observation:", *_COMPLAINTS))

@@ -1,0 +1,113 @@
+"""Follows a result that must not be kept into the later steps and turns of its conversation.
+
+Plain messages carry no mark, and where the caller runs the tools nobody listens to them. So this process notes the
+calls whose results are awaited, and remembers the hashes of the messages that came of such a result.
+"""
+
+import inspect
+import threading
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from types import CodeType
+from typing import Any
+
+from ..digest import digest
+from ..forks import renew_in_children
+
+Json = Mapping[str, Any]
+
+_MOST_AWAITED = 10_000
+_MOST_REMEMBERED = 100_000
+
+
+@dataclass
+class _Awaited:
+    # The tool's functions. Empty where only its schema is known.
+    codes: frozenset[CodeType]
+    # Some providers number their calls from the start, so two episodes of one task can await the same.
+    episodes: int = 0
+    is_unkept: bool = False
+
+
+class _Unkept:
+    """`place` tells one store and namespace from another."""
+
+    def __init__(self) -> None:
+        self._awaited: dict[str, _Awaited] = {}
+        self._remembered: dict[str, None] = {}
+        self.renew()
+        renew_in_children(self)
+
+    def renew(self) -> None:
+        self._lock = threading.Lock()
+
+    def expect(self, place: str, asked: str, call_id: str, codes: frozenset[CodeType]) -> None:
+        with self._lock:
+            self._awaited.setdefault(digest(_turn(place, asked), call_id), _Awaited(codes)).episodes += 1
+            if len(self._awaited) > _MOST_AWAITED:
+                del self._awaited[next(iter(self._awaited))]
+
+    def overhear(self) -> None:
+        """For a report of keep=False. Unless an awaited tool is on the stack, any of them may have made it."""
+        stack, frame = set(), inspect.currentframe()
+        while frame:
+            stack.add(frame.f_code)
+            frame = frame.f_back
+        with self._lock:
+            is_known = any(call.codes & stack for call in self._awaited.values())
+            for call in self._awaited.values():
+                call.is_unkept |= not is_known or not call.codes or bool(call.codes & stack)
+
+    def arrived(self, place: str, messages: Sequence[Json], heard: Collection[str]) -> bool:
+        """Whether an awaited result has come that must not be kept. For the calls in `heard`, a listener knows best."""
+        if not self._awaited:
+            return False
+        results = {
+            digest(turn, message["tool_call_id"]): message["tool_call_id"]
+            for turn, message in _by_turn(place, messages)
+            if "tool_call_id" in message
+        }
+        found = False
+        with self._lock:
+            for key in results.keys() & self._awaited.keys():
+                call = self._awaited[key]
+                found |= call.is_unkept and results[key] not in heard
+                call.episodes -= 1
+                if not call.episodes:
+                    del self._awaited[key]
+        return found
+
+    def remember(self, place: str, messages: Sequence[Json]) -> None:
+        """Those of the last turn. Each later turn is remembered in its time, so the oldest may be dropped."""
+        start = max((index for index, message in enumerate(messages) if message["role"] == "user"), default=0)
+        keys = list(_keys(place, messages[start:]))
+        with self._lock:
+            self._remembered.update(dict.fromkeys(keys))
+            while len(self._remembered) > _MOST_REMEMBERED:
+                del self._remembered[next(iter(self._remembered))]
+
+    def is_in(self, place: str, messages: Sequence[Json]) -> bool:
+        return bool(self._remembered) and any(key in self._remembered for key in _keys(place, messages))
+
+
+def _keys(place: str, messages: Sequence[Json]) -> Iterator[str]:
+    """With the user's message before it, since "Done." alone is in many conversations."""
+    for turn, message in _by_turn(place, messages):
+        if message["content"].strip():
+            yield digest(turn, message["content"].strip())
+
+
+def _by_turn(place: str, messages: Sequence[Json]) -> Iterator[tuple[str, Json]]:
+    turn = _turn(place, "")
+    for message in messages:
+        if message["role"] == "user":
+            turn = _turn(place, message["content"])
+        else:
+            yield turn, message
+
+
+def _turn(place: str, asked: str) -> str:
+    return digest(place, asked.strip())
+
+
+unkept = _Unkept()
