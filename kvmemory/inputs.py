@@ -35,7 +35,7 @@ def repaired(value: T) -> T:
     if isinstance(value, str):
         found = value.encode(errors="backslashreplace").decode()
     elif isinstance(value, Mapping):
-        found = {repaired(key): repaired(inner) for key, inner in value.items()}
+        found = {repaired(key) if isinstance(key, str) else key: repaired(inner) for key, inner in value.items()}
     elif isinstance(value, list | tuple):
         found = [repaired(inner) for inner in value]
     return cast(T, found)

@@ -206,9 +206,9 @@ async def test_a_models_own_namespace_reaches_the_tools_that_its_framework_runs(
 
     heard = {}
 
-    def consult(name: str) -> str:
+    def consult(user: str) -> str:
         """Asks another agent."""
-        heard[name] = Agent(memory).run("Whose?").text
+        heard[user] = Agent(memory).run("Whose?").text
         return "Done."
 
     async def run(name):
@@ -223,7 +223,7 @@ async def test_a_models_own_namespace_reaches_the_tools_that_its_framework_runs(
     for name in "ann", "bob", "default":
         memory.using(name).deposit("Whose?", f"{name}'s", verifier=accept)
     script.replies = [
-        lambda prompt: "Fine." if "Done." in prompt else call("consult", name="bob" if "bob" in prompt else "ann")
+        lambda prompt: "Fine." if "Done." in prompt else call("consult", user="bob" if "bob" in prompt else "ann")
     ] * 4
     await asyncio.gather(run("ann"), run("bob"))
     assert heard == {"ann": "ann's", "bob": "bob's"}

@@ -187,7 +187,7 @@ def test_a_field_that_the_endpoint_does_not_take_back_is_left_out(hosted, endpoi
 def test_json_mode_is_sent_as_such_and_stands_in_for_a_schema_that_is_refused(hosted, endpoint):
     from kvmemory.adapters.langchain import ChatKVMemory
 
-    model, schema = ChatKVMemory(memory=hosted), {"title": "Sum", "type": "object", "required": ["value"]}
+    model, schema = ChatKVMemory(memory=hosted), {"title": "Sum", "type": "object", "properties": {"value": {}}}
     endpoint.replies = [completion("{}"), refusal("This response_format type is unavailable now"), completion("{}")]
     model.invoke("1 + 2?", response_format={"type": "json_object"})
     model.with_structured_output(schema).invoke("1 + 2?")
