@@ -14,7 +14,9 @@ from kvmemory.request import checked_messages
 from kvmemory.results import Result
 from kvmemory.scopes import Inherited
 from kvmemory.settings import Settings
-from kvmemory.tools.declaring import Watch
+from kvmemory.tools.code import entry_points
+from kvmemory.tools.declaring import NOT_KEPT, Watch
+from kvmemory.tools.unkept import unkept
 from kvmemory.tools.work import Outcome, split_work
 
 from .shell import Conversation, Lease, begin, current_lease
@@ -90,6 +92,10 @@ def take_step(
     )
     with _lock:
         waiting = _waiting.pop((*episode, last_call), None) or _Waiting(journal)
+    if waiting.journal is journal and last_call is not None:  # Another process has asked for its calls.
+        called = {call["function"]["name"] for turn in split_work(turns)[1] for call in turn.get("tool_calls", ())}
+        functions = [function for tool in conversation.tools if tool.name in called for function in tool.functions]
+        journal.bar(NOT_KEPT if unkept.has_reported(entry_points(functions)) else "")
     outcomes = {call_id: Outcome(failed=True) for call_id in failed}
     for call in waiting.journal.issued:
         reading = watch.close() if (watch := waiting.watches.get(call.id)) else None

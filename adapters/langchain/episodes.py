@@ -43,6 +43,8 @@ class Episode:
     structured: str = ""
     calls: bool = False
     formats: Sequence[str] = ()
+    # The namespace, the stamps and the ttl that it began with, which a call that resumes it may lack.
+    choices: dict[str, Any] | None = None
     # None if the model has not been asked. Its request lacks the first `history` messages, which the state has.
     journal: dict[str, Any] | None = None
     history: int = 0

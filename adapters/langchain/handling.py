@@ -77,7 +77,8 @@ class Handling:
                 raise
             response = _Unparsed([error.ai_message], error=error)
         self.was_changed |= witness.asked not in (None, _asked([*self._opening, *messages]))
-        return with_lease(self._reply(ask, response, witness.provided), lease)
+        self.was_changed |= bool(witness.wrapped.form) and not self.conversation.form
+        return with_lease(self._reply(ask, response, witness.wrapped.provided), lease)
 
     def raise_unparsed(self, replies: Sequence[Reply]) -> None:
         """As LangChain does, if even the last attempt is not in the response format."""
@@ -147,12 +148,12 @@ class _Unparsed(ModelResponse[Any]):
 class _Witness(BaseCallbackHandler):
     run_inline = True
     asked: list[str] | None = None
-    # A provider's tool that the model was really given, perhaps by middleware further in.
-    provided = ""
+    # What the model was really called with, perhaps by middleware further in.
+    wrapped = Wrapped.of()
 
     def on_chat_model_start(self, serialized: Any, messages: list[list[BaseMessage]], **kwargs: Any) -> None:
         self.asked = _asked(messages[0])
-        self.provided = Wrapped.of(kwargs.get("invocation_params")).provided
+        self.wrapped = Wrapped.of(kwargs.get("invocation_params"))
 
 
 def _asked(messages: Sequence[BaseMessage]) -> list[str]:

@@ -5,7 +5,7 @@ a node, rejected or not. It is deposited at the agent's very end, when no other 
 """
 
 import inspect
-from collections.abc import Awaitable, Callable, Generator, Sequence
+from collections.abc import Awaitable, Callable, Generator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Annotated, Any, NotRequired, Unpack
 
@@ -23,7 +23,7 @@ from kvmemory.acting import failure
 from kvmemory.digest import digest
 from kvmemory.journal import Journal
 from kvmemory.keys import EDITED_KEY
-from kvmemory.scopes import chosen, nested
+from kvmemory.scopes import Inherited, chosen, nested
 from kvmemory.settings import Choices, Settings
 from kvmemory.tools.declaring import NOT_KEPT, Reading, listening
 from kvmemory.tools.work import Outcome
@@ -36,7 +36,7 @@ from .handling import Handler, Handling, said_in
 
 _EPISODE = "kvmemory_episode"
 _UNKEPT = "kvmemory_unkept"
-_CHANGED = "middleware further in changed the prompt, so list KVMemoryMiddleware last"
+_CHANGED = "middleware further in changed the prompt or the answer's form, so list KVMemoryMiddleware last"
 _NOT_LAST = "this version of LangChain may run other hooks after the deposit, so upgrade kvmemory"
 
 
@@ -81,7 +81,7 @@ class KVMemoryMiddleware(AgentMiddleware[_State, Any]):
         return await driving.finish_async(self._step(request, handler, is_async=True))
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
-        with self._nested(), listening() as reading:
+        with self._nested(request), listening() as reading:
             try:
                 answer = handler(request)
             except Exception as error:
@@ -91,7 +91,7 @@ class KVMemoryMiddleware(AgentMiddleware[_State, Any]):
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
     ) -> Any:
-        with self._nested(), listening() as reading:
+        with self._nested(request), listening() as reading:
             try:
                 answer = await handler(request)
             except Exception as error:
@@ -131,7 +131,7 @@ class KVMemoryMiddleware(AgentMiddleware[_State, Any]):
     def _deposit(self, state: _State, episode: Episode) -> dict[str, Any]:
         messages, structured = state["messages"], state.get("structured_response")
         journal, turns = episode.resumed(messages), converting.conversation(messages, (), {}).turns
-        run = self._memory._run(self._chosen(), journal, ())
+        run = self._memory._run(self._chosen(state), journal, ())
         run.observe(turns, _outcomes(messages, episode.formats, journal))
         if not self._ends_last:
             journal.bar(_NOT_LAST)
@@ -157,7 +157,7 @@ class KVMemoryMiddleware(AgentMiddleware[_State, Any]):
     def _step(
         self, request: ModelRequest[Any], handler: Handler, is_async: bool
     ) -> Generator[Any, Any, ExtendedModelResponse[Any]]:
-        settings, handling = self._chosen(), Handling(request, handler, is_async)
+        settings, handling = self._chosen(request.state), Handling(request, handler, is_async)
         conversation, handling.is_quiet = handling.conversation, settings.verifier is not None
         before, messages = records.load(Episode, request.state.get(_EPISODE) or {}), request.state["messages"]
         if before.journal is not None:
@@ -192,6 +192,7 @@ class KVMemoryMiddleware(AgentMiddleware[_State, Any]):
             structured=_hashed(response.structured_response),
             calls=bool(result.tool_calls),
             formats=handling.formats,
+            choices=Inherited({**vars(settings), "namespace": journal.request.namespace}),
             history=history,
             is_edited=result.route == "replay" and EDITED_KEY in result.receipt["request"]["stamps"],
         )
@@ -199,11 +200,12 @@ class KVMemoryMiddleware(AgentMiddleware[_State, Any]):
         update = {KEY: facts, _EPISODE: records.dump(episode), **({_UNKEPT: True} if journal.is_unkept else {})}
         return ExtendedModelResponse(response, Command(update=update))
 
-    def _chosen(self) -> Settings:
-        return chosen(self._settings, self._memory._namespace, *converting.configured())
+    def _chosen(self, state: Mapping[str, Any]) -> Settings:
+        settings = chosen(self._settings, self._memory._namespace, *converting.configured())
+        return settings.but((state.get(_EPISODE) or {}).get("choices"))
 
-    def _nested(self) -> AbstractContextManager[None]:
-        settings = self._chosen()
+    def _nested(self, request: ToolCallRequest) -> AbstractContextManager[None]:
+        settings = self._chosen(request.state)
         return nested(settings, settings.namespace or self._memory._namespace)
 
     def _observation(self, request: ToolCallRequest, error: Exception) -> ToolMessage:

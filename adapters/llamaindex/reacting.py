@@ -26,13 +26,13 @@ def is_action(text: str) -> bool:
 def as_episode(conversation: Conversation) -> Conversation:
     """Its task is the user's question, not the latest result. Which tools ran, and what they reported, is unknown."""
     messages = conversation.messages
-    if not any(message["role"] != "system" and _OBSERVATION.search(message["content"]) for message in messages):
-        return conversation
     opening = len(messages)
     while opening > 2 and _is_work(messages[opening - 2 : opening]):
         opening -= 2
-    unsafe = "ReActAgent has called a tool, which no adapter sees"
-    return replace(conversation, opening=opening, unsafe=unsafe * (opening < len(messages)), barred=unsafe)
+    has_called = any(message["role"] != "system" and _OBSERVATION.search(message["content"]) for message in messages)
+    barred = "ReActAgent has called a tool, which no adapter sees" if has_called else conversation.barred
+    unsafe = barred if has_called and opening < len(messages) else ""
+    return replace(conversation, opening=opening, unsafe=unsafe, barred=barred)
 
 
 def _is_work(pair: Sequence[Json]) -> bool:

@@ -22,6 +22,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import takewhile
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -31,6 +32,7 @@ _PLAIN = (type(None), bool, int, float, complex, str, bytes, range)
 _VALUES = (decimal.Decimal, fractions.Fraction, datetime.date, datetime.time, datetime.timedelta)
 # The parts of a syntax tree that do not run when the function is called. Defaults count by their values.
 _IDLE = ("annotation", "returns", "type_comment", "type_params", "kind", "ctx")
+_DEEPEST = 8
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 
 
@@ -74,20 +76,12 @@ class _Walk:
 
     def _describe(self, value: object) -> object:
         """A constant as JSON, or None. The code that a value leads to is noted for reading."""
-        if isinstance(value, enum.Enum):
-            return [value.name, self._describe(value.value)]
-        if isinstance(value, str) and os.path.isabs(value) and os.path.exists(value):  # noqa: PTH110, PTH117
-            return None  # It differs from one machine to the next.
-        if type(value) is int:
-            return hex(value)
-        if type(value) in _PLAIN or isinstance(value, _VALUES):
-            return str(value) if isinstance(value, _VALUES) else ascii(value)
-        if isinstance(value, re.Pattern):
-            return [ascii(value.pattern), int(value.flags)]
+        if (constant := _constant(value)) is not None:
+            return constant
         if isinstance(value, tuple):
             return [self._describe(item) for item in value]
         if isinstance(value, frozenset):
-            return sorted(ascii(self._describe(item)) for item in value if type(item) in _PLAIN)
+            return _contents(value, _DEEPEST)
         if isinstance(value, functools.partial):
             keywords = {name: self._describe(given) for name, given in sorted(value.keywords.items())}
             inner = self._describe(value.func)
@@ -104,12 +98,13 @@ class _Walk:
             return _body(value.__code__).version
         if (wrapped := _attribute(value, "__wrapped__")) is not None and not isinstance(value, type):
             return self._describe(value.__func__ if isinstance(value, staticmethod | classmethod) else wrapped)
-        if isinstance(value, dict | list) and self._is_pure:  # A table of functions, say.
-            for item in value.values() if isinstance(value, dict) else value:
-                if not isinstance(item, FunctionType):
-                    break
-                self._describe(item)
-        elif self._is_own(value if isinstance(value, ModuleType | type) else type(value)):
+        if isinstance(value, dict | list | set):
+            # A table of functions is code. It is known by its first item, so that a large one of data costs nothing.
+            items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+            functions = takewhile(lambda item: isinstance(item, FunctionType), items)
+            code = [self._describe(function) for function in functions]
+            return [_as_first_seen(_Same(value)), code] if self._is_pure else code or None
+        if self._is_own(value if isinstance(value, ModuleType | type) else type(value)):
             self._holders.setdefault(id(value), value)
         elif inspect.isroutine(value):
             return getattr(value, "__name__", None)
@@ -125,10 +120,10 @@ class _Walk:
         self.found.append({name: self._describe(given) for name, given in (function.__kwdefaults__ or {}).items()})
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # The cell is still empty.
-                self._note(name, cell.cell_contents, {})
+                self._note(name, cell.cell_contents)
         for name in body.global_names:
             if name in scope and not name.startswith("__"):
-                self._note(name, scope[name], scope)
+                self._note(name, scope[name])
 
     def _read_attributes(self) -> None:
         """Of the user's modules, classes and objects: those that the code names. Reading one may bring more."""
@@ -145,13 +140,10 @@ class _Walk:
                 if value is None or (name.startswith("__") and not isinstance(value, FunctionType)):
                     continue
                 if self._is_pure or not is_data or not isinstance(value, (*_PLAIN, *_VALUES, tuple, frozenset)):
-                    self._note(name, value, vars(holder) if is_module else {})
+                    self._note(name, value)
 
-    def _note(self, name: str, value: object, scope: dict[str, Any]) -> None:
+    def _note(self, name: str, value: object) -> None:
         described = self._describe(value)
-        if described is None and self._is_pure and isinstance(value, dict | list | set) and "__file__" in scope:
-            # As it was written: what it holds by now may be a cache.
-            described = _tables(str(scope["__file__"]), id(scope)).get(name)
         if described is not None:
             self._constants.append((name, described))
 
@@ -166,6 +158,45 @@ class _Walk:
             path = str(_attribute(module, "__file__") or "")
         is_library = package in sys.stdlib_module_names or package == "kvmemory" or path.startswith(_libraries())
         return bool(path) and not is_library
+
+
+class _Same:
+    """Equal only to one that holds the same object."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and other.value is self.value
+
+
+@functools.lru_cache(1024)
+def _as_first_seen(table: _Same) -> str:
+    """What is put into it later is a cache or a log."""
+    return digest(_contents(table.value, _DEEPEST))
+
+
+def _contents(value: object, depth: int) -> object:
+    if not depth or not isinstance(value, dict | list | tuple | set | frozenset):
+        return _constant(value)
+    items = [_contents(item, depth - 1) for item in list(value.items() if isinstance(value, dict) else value)]
+    return sorted(items, key=ascii) if isinstance(value, set | frozenset) else items
+
+
+def _constant(value: object) -> object:
+    """As JSON, or None if it is no simple value."""
+    if isinstance(value, enum.Enum):
+        return [value.name, _constant(value.value)]
+    if isinstance(value, str) and os.path.isabs(value) and os.path.exists(value):  # noqa: PTH110, PTH117
+        return None  # It differs from one machine to the next.
+    if isinstance(value, re.Pattern):
+        return [ascii(value.pattern), int(value.flags)]
+    if isinstance(value, _VALUES):
+        return str(value)
+    return hex(value) if type(value) is int else ascii(value) if type(value) in _PLAIN else None
 
 
 def _attribute(holder: object, name: str) -> object:
@@ -240,18 +271,6 @@ def _bytecode(code: CodeType) -> list[object]:
             found.append(sorted(map(ascii, step.argval)))
         else:
             found.append([step.opname, ascii(step.argval)])
-    return found
-
-
-@functools.lru_cache(256)
-def _tables(path: str, _module: int) -> dict[str, str]:
-    """A module's top-level assignments by their names. It is read once, since the file may change while it runs."""
-    found: dict[str, str] = {}
-    for node in _parsed(_source(path))[0].body:
-        if isinstance(node, ast.Assign | ast.AnnAssign):
-            for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
-                if isinstance(target, ast.Name):
-                    found[target.id] = digest(found.get(target.id), _plain(node.value))
     return found
 
 

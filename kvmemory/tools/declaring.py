@@ -14,6 +14,7 @@ from typing import Any, Literal, TypeVar, cast, overload
 
 from .. import inputs
 from ..errors import InputError
+from .code import code_version
 from .unkept import unkept
 
 T = TypeVar("T")
@@ -97,7 +98,7 @@ def report(stamps: Mapping[str, str | int] | None = None, *, ttl: float | None =
     expires_at = None if ttl is None else time.time() + inputs.seconds("ttl", ttl)
     barred = "" if inputs.flag("keep", keep) else NOT_KEPT
     if barred:  # First, so that it holds even if the stamps are refused.
-        unkept.overhear()
+        unkept.overhear(is_heard=inside_tool())
         tell(Reading(barred=barred))
     tell(Reading(inputs.stamps(stamps), expires_at))
 
@@ -161,6 +162,8 @@ def _declare(tool: T, declaration: Declaration) -> T:
     elif isinstance(tool, type) or not hasattr(tool, "__dict__"):
         raise InputError(f"{reprlib.repr(tool)} is not a tool. Declare a function, or a framework's tool object.")
     vars(tool)[_MARK] = declaration
+    if inspect.isroutine(tool):  # Now, while its file is what was loaded and it has added nothing to its tables.
+        code_version([tool], declaration.effect == "pure")
     return tool
 
 

@@ -27,6 +27,8 @@ class _Awaited:
     # Some providers number their calls from the start, so two episodes of one task can await the same.
     episodes: int = 0
     is_unkept: bool = False
+    # Whether a report came from nobody's tool, as one from a thread of the tool's own does.
+    is_suspect: bool = False
 
 
 class _Unkept:
@@ -35,6 +37,7 @@ class _Unkept:
     def __init__(self) -> None:
         self._awaited: dict[str, _Awaited] = {}
         self._remembered: dict[str, None] = {}
+        self._reporters: set[CodeType] = set()
         self.renew()
         renew_in_children(self)
 
@@ -47,7 +50,7 @@ class _Unkept:
             if len(self._awaited) > _MOST_AWAITED:
                 del self._awaited[next(iter(self._awaited))]
 
-    def overhear(self) -> None:
+    def overhear(self, is_heard: bool) -> None:
         """For a report of keep=False. Unless an awaited tool is on the stack, any of them may have made it."""
         stack, frame = set(), inspect.currentframe()
         while frame:
@@ -57,6 +60,12 @@ class _Unkept:
             is_known = any(call.codes & stack for call in self._awaited.values())
             for call in self._awaited.values():
                 call.is_unkept |= not is_known or not call.codes or bool(call.codes & stack)
+                call.is_suspect |= not is_known and not is_heard
+            self._reporters |= stack
+
+    def has_reported(self, codes: frozenset[CodeType]) -> bool:
+        """Whether this tool has ever reported it here. That is all that is known of a call that was not awaited."""
+        return not codes.isdisjoint(self._reporters)
 
     def arrived(self, place: str, messages: Sequence[Json], heard: Collection[str]) -> bool:
         """Whether an awaited result has come that must not be kept. For the calls in `heard`, a listener knows best."""
@@ -71,7 +80,7 @@ class _Unkept:
         with self._lock:
             for key in results.keys() & self._awaited.keys():
                 call = self._awaited[key]
-                found |= call.is_unkept and results[key] not in heard
+                found |= call.is_suspect or (call.is_unkept and results[key] not in heard)
                 call.episodes -= 1
                 if not call.episodes:
                     del self._awaited[key]

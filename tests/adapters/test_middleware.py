@@ -15,6 +15,7 @@ from langchain.agents.middleware import (
     after_agent,
     after_model,
     dynamic_prompt,
+    wrap_model_call,
 )
 from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
 from langchain.tools import ToolRuntime
@@ -255,6 +256,34 @@ def test_a_model_that_summarises_is_not_given_the_tasks_verifier(memory, script)
         {"messages": turns("a", "b", "c", "d", "17 * 23?")}, config
     )
     assert checked == ["391"]
+
+
+def test_a_form_that_is_set_further_in_is_not_stored_under_the_plain_key(store):
+    as_json = wrap_model_call(lambda request, handler: handler(request.override(model_settings={"format": "json"})))
+    middleware = [KVMemoryMiddleware(Memory(store), verifier=accept), as_json]
+    facts = create_agent(Bindable(responses=[AIMessage("{}")]), middleware=middleware).invoke(asking("Who?"))[
+        "kvmemory"
+    ]
+    assert facts["entry_id"] is None and "last" in facts["reason"]
+
+
+def test_a_resumed_episode_keeps_its_namespace_and_its_ttl(agent, memory):
+    @tool
+    def consult() -> str:
+        """Asks another model."""
+        return ChatKVMemory(memory=memory).invoke("Whose?").text
+
+    for name in "ann", "default":
+        memory.using(name).deposit("Whose?", f"{name}'s", verifier=accept)
+    options = {
+        "tools": [consult],
+        "checkpointer": InMemorySaver(),
+        "before": [HumanInTheLoopMiddleware({"consult": True})],
+    }
+    asked = agent(call("consult"), "Done.", **options)
+    asked.invoke(asking("Go."), {"configurable": {"thread_id": "a", "kvmemory": {"namespace": "ann", "ttl": 60}}})
+    state = asked.invoke(Command(resume={"decisions": [{"type": "approve"}]}), thread("a"))
+    assert state["messages"][2].text == "ann's" and memory.using("ann").entry(state["kvmemory"]["entry_id"]).expires_at
 
 
 def editing(hook, edit):

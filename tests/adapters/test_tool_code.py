@@ -100,11 +100,11 @@ def test_a_partials_arguments_count(load):
 
 
 def test_code_is_not_taken_for_the_source_that_has_replaced_it(load):
-    fixed = SOURCE.replace("TABLE[country]", "TABLE[country] + 1")
-    running = load(SOURCE.replace("TABLE[country]", "TABLE[country] + 2"))
-    with open(running["__file__"], "w") as file:  # noqa: PTH123
-        file.write(fixed)
-    assert version(running["price"]) != version(load(fixed)["price"])
+    on_disk = SOURCE.replace("TABLE[country]", "TABLE[country] + 1")
+    fixed = load(on_disk)
+    running = {"__name__": "running"}
+    exec(compile(on_disk.replace("] + 1", "] + 2"), fixed["__file__"], "exec"), running)
+    assert version(running["price"]) != version(fixed["price"])
 
 
 def test_another_process_finds_the_same_version(load):

@@ -1,13 +1,21 @@
 """A result that was reported with keep=False reaches no entry and no receipt, in its own turn or a later one."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from kvmemory.adapters.agent import Agent
 from kvmemory.adapters.langchain import ChatKVMemory, KVMemoryMiddleware
 from kvmemory.adapters.llamaindex import KVMemoryLLM
 from langchain.agents import create_agent
-from langchain_core.messages import HumanMessage, RemoveMessage, messages_from_dict, messages_to_dict
+from langchain_core.messages import (
+    AIMessage,
+    HumanMessage,
+    RemoveMessage,
+    ToolMessage,
+    messages_from_dict,
+    messages_to_dict,
+)
 from langgraph.checkpoint.memory import InMemorySaver
 from llama_index.core.agent.workflow import FunctionAgent
 from llama_index.core.llms import ChatMessage
@@ -42,6 +50,25 @@ def test_its_own_turn_is_not_kept(way, tool, memory, script, store):
     script.replies = [call("secret"), "It is hunter2."]
     answered = ask(way, memory, "Log in.", tools=[tool], verifier=accept)
     assert answered.verdict == "pass" and "hunter2" not in str(snapshot(store)) + str(answered.receipt)
+
+
+@pytest.mark.parametrize("way", ["agent", "middleware"])
+def test_a_report_from_a_thread_of_the_tools_own_is_heard(way, memory, script):
+    def fetch() -> str:
+        """Fetches."""
+        with ThreadPoolExecutor() as pool:
+            return pool.submit(lambda: report(keep=False) or "hunter2").result()
+
+    script.replies = [call("fetch"), "Done."]
+    assert ask(way, memory, "Log in.", tools=[fetch], verifier=accept).entry_id is None
+
+
+def test_an_episode_that_another_process_began_is_not_kept(memory, script):
+    said = AIMessage("", tool_calls=[{"name": "secret", "args": {}, "id": "a"}])
+    script.replies = ["Done."]
+    model = ChatKVMemory(memory=memory, verifier=accept).bind_tools([secret])
+    model.invoke([HumanMessage("Log in."), said, ToolMessage(secret(), tool_call_id="a")])
+    assert list(memory.entries()) == []
 
 
 def test_a_later_turn_of_the_standalone_agent_is_not_kept_but_another_conversation_is(memory, script, store):
