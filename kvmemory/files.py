@@ -1,9 +1,6 @@
 """Paths as users type them, and files that a reader sees whole or not at all."""
 
-import codecs
-import logging
 import os
-import re
 import shutil
 import subprocess
 import tempfile
@@ -15,73 +12,45 @@ from typing import BinaryIO
 
 from .errors import InputError
 
-logger = logging.getLogger("kvmemory")
+SAVE = "Save it as plain text in UTF-8."
+SAVE_OR_NAME = "Save it as plain text in UTF-8, or give its --encoding, such as cp1252 or utf-16."
 
 
 def expand(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises on an unknown user's name)
 
 
-def read_text(path: str | os.PathLike[str], what: str, limit: int) -> str:
+def read_saved(path: str | os.PathLike[str], encoding: str | None, limit: int, cure: str = SAVE_OR_NAME) -> str:
+    """A text file, as `decode` reads it. `limit` is in bytes."""
     try:
         with expand(path).open("rb") as file:
-            return decode(file, f"{what} {os.fspath(path)}", limit)
+            return decode(file, os.fspath(path), encoding, limit, cure)
     except OSError as error:
-        raise InputError(f"{what} {os.fspath(path)} cannot be read: {error.strerror}. Check the path.") from None
+        raise InputError(f"{os.fspath(path)} cannot be read: {error.strerror}. Check the path.") from None
 
 
-def decode(file: BinaryIO, what: str, limit: int) -> str:
-    """UTF-8, or whatever a byte order mark says. `limit` is in characters."""
-    data = file.read(4 * limit + 5)
+def decode(file: BinaryIO, name: str, encoding: str | None, limit: int, cure: str = SAVE_OR_NAME) -> str:
+    """UTF-8 unless `encoding` names another, without a byte order mark. A guess could store garbled text."""
+    data = file.read(limit + 1)
+    if len(data) > limit:
+        raise InputError(f"{name} is larger than {limit:,} bytes. Shorten or split it.")
+    encoding = encoding or "UTF-8"
     try:
-        text = "" if len(data) > 4 * limit + 4 else data.decode(marked_encoding(data) or "utf-8")
+        text = data.decode(encoding)
     except UnicodeDecodeError as error:
-        raise InputError(f"{what} is not UTF-8 at byte {error.start}. Save it as UTF-8.") from None
-    if len(text) > limit or len(data) > 4 * limit + 4:
-        raise InputError(f"{what} is too long. Shorten it to at most {limit:,} characters.")
-    if "\0" in text:
-        raise InputError(f"{what} holds zero bytes, so it is not UTF-8 text. Save it as UTF-8.")
-    return text
-
-
-def read_saved(path: str | os.PathLike[str], encoding: str | None, limit: int, form: str) -> str:
-    """Text as editors and spreadsheets save it. `limit` is in bytes, and `form` is what the file should be."""
-    name = os.fspath(path)
-    try:
-        with expand(path).open("rb") as file:
-            data = b"" if os.fstat(file.fileno()).st_size > limit else file.read(limit + 1)
-            if len(data) > limit or os.fstat(file.fileno()).st_size > limit:
-                raise InputError(f"{name} is larger than {limit:,} bytes. Split it.")
-    except OSError as error:
-        raise InputError(f"{name} cannot be read: {error.strerror}. Check the path.") from None
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"PAR1")):
-        raise InputError(f"{name} is a workbook or an archive, not text. Save or unpack it as {form}.")
-    unmarked = "utf-16-le" if data[1:4:2] == b"\0\0" else "utf-16-be" if data[:3:2] == b"\0\0" else None
-    known = encoding or marked_encoding(data) or unmarked
-    try:
-        return data.decode(known or "utf-8").removeprefix("\ufeff")
-    except LookupError:
-        raise InputError(f"There is no encoding {encoding!r}. Give one such as cp1252.") from None
-    except UnicodeError as error:
-        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
-    # Western text has few accented letters in a row. Text with many is in some other code page.
-    western = data.decode("cp1252", errors="replace")
-    if known or re.search("\ufffd|[^\0-\x7f]{4}|[\u00c3\u00c2][\u0080-\u00bf]|\u00e2\u20ac", western):
-        raise InputError(f"{name} is not {known or 'UTF-8'} at line {line}. Save it as UTF-8, or give its --encoding.")
-    logger.warning("%s is not UTF-8, so it was read as Windows-1252. If it is not that, give its --encoding.", name)
-    return western
+        before = error.object[: error.start].decode(encoding, "replace")
+    except (LookupError, UnicodeError):
+        raise InputError(f"There is no encoding {encoding!r}. Give one such as cp1252 or utf-16.") from None
+    else:
+        if "\0" not in text:  # UTF-16 and binary files can be valid UTF-8, but for their zero bytes.
+            return text.removeprefix("\ufeff")
+        before = text
+    line = plain_line_ends(before.partition("\0")[0]).count("\n") + 1
+    raise InputError(f"{name} is not {encoding} text at line {line}. {cure}")
 
 
 def plain_line_ends(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def marked_encoding(data: bytes) -> str | None:
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    return "utf-8-sig" if data.startswith(codecs.BOM_UTF8) else None
 
 
 def write_whole(path: Path, data: bytes) -> None:

@@ -5,7 +5,7 @@ import io
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from itertools import islice
@@ -18,7 +18,8 @@ MAX_BYTES = 2**30
 
 _SEPARATORS = ",;\t|"
 _LINES_BEFORE_HEADER = 100
-_NEXT_ITEM = re.compile(r"\} *+, *+\{")
+_BETWEEN_OBJECTS = re.compile(r"(?:[\s,\[\]\ufeff]|(?:#|//).*+)*+")
+_QUOTING = 'Put a cell in quotes if it holds {separator!r}, a quote or a line break, and write each quote in it as "".'
 
 
 @dataclass(frozen=True)
@@ -32,11 +33,23 @@ class Row:
     has_decimal_commas: bool = False
 
 
+@dataclass(frozen=True)
+class _Header:
+    line: int
+    separator: str
+    # Whether a space follows each separator, and so is no part of a cell.
+    is_spaced: bool
+
+
 def read_rows(
     path: str | os.PathLike[str], columns: Mapping[str, str], required: Sequence[str], encoding: str | None = None
 ) -> list[Row]:
-    """`columns` gives the file's name for each column. A bad row is returned with its problem, and not raised."""
-    text = plain_line_ends(read_saved(path, encoding, MAX_BYTES, "CSV or JSON Lines")).rstrip("\x1a\0")
+    """`columns` gives the file's name for each column.
+
+    A row that lacks a value is returned with its problem. Broken syntax refuses the whole file, since nobody can then
+    say where its rows begin and end.
+    """
+    text = plain_line_ends(read_saved(path, encoding, MAX_BYTES)).rstrip("\x1a")
     if opening := re.match(r"(\s*+)```\w*+ *+(?=\n)", text):  # As copied from a chat. The lines keep their numbers.
         text = opening[1] + text[opening.end() :].rstrip().removesuffix("```")
     rows, folded = [], {name: _folded(theirs) for name, theirs in columns.items()}
@@ -46,7 +59,7 @@ def read_rows(
         cells = {name: row.values.get(theirs) for name, theirs in folded.items()}
         values = {name: cell for name, cell in cells.items() if cell not in (None, []) and str(cell).strip()}
         missing = next((f"it has no {columns[each]}" for each in required if each not in values), "")
-        rows.append(Row(row.line, values, row.problem or missing, row.has_decimal_commas))
+        rows.append(Row(row.line, values, missing, row.has_decimal_commas))
     if not rows:
         raise InputError(f"{os.fspath(path)} has no rows. Add some below the header.")
     if present and (
@@ -60,39 +73,33 @@ def read_rows(
 def _rows(text: str, path: str | os.PathLike[str], required: list[str], used: set[str]) -> Iterator[Row]:
     # A title may stand above JSON too, if it cannot be a header.
     opening = re.match(r"(?:\s|(?:#|//).*+)*+(?:[^\s{\[][^\n,;\t|]*+\n\s*+)?(?=\{\s*+[\"}]|\[\s*+\{)", text)
-    return _json_rows(text, opening.end()) if opening else _csv_rows(text, path, required, used)
+    return _json_rows(text, path, opening.end()) if opening else _csv_rows(text, path, required, used)
 
 
 def _folded(name: str) -> str:
     return re.sub(r"[\s_\ufeff-]+", " ", name).strip().casefold()
 
 
-def _json_rows(text: str, position: int) -> Iterator[Row]:
+def _broken(path: str | os.PathLike[str], line: int, fault: str, cure: str) -> InputError:
+    return InputError(f"{os.fspath(path)}, line {line}: {fault}, so no row was used. {cure}")
+
+
+def _json_rows(text: str, path: str | os.PathLike[str], position: int) -> Iterator[Row]:
     decoder = json.JSONDecoder(parse_float=Decimal, parse_int=Decimal, object_pairs_hook=_members)
-    gap, next_row = re.compile(r"(?:[\s,\[\]\ufeff]|(?:#|//).*+)*+"), re.compile(r"\n[ \t]*+(?=\{)")
-    line, following = 1 + text.count("\n", 0, position), next_row.search(text, position)
-    while (start := gap.match(text, position).end()) < len(text):  # type: ignore[union-attr]
-        line += text.count("\n", position, start)
-        if following and following.start() < start:
-            following = next_row.search(text, start)
+    line, counted = 1, 0
+    while True:
+        start = _BETWEEN_OBJECTS.match(text, position).end()  # type: ignore[union-attr]
+        if start == len(text):
+            return
+        line, counted = line + text.count("\n", counted, start), start
         try:
-            try:
-                # Up to the next row first: the decoder's errors take time in proportion to the text that it is given.
-                value, length = decoder.raw_decode(text[start : following.start()] if following else "")
-                position = start + length
-            except json.JSONDecodeError as error:
-                if error.doc and not (error.pos == len(error.doc) and error.doc.rstrip().endswith(("[", ",", ":"))):
-                    raise
-                value, position = decoder.raw_decode(text, start)
-            if isinstance(value, dict):
-                yield Row(line, _members([(_folded(name), each) for name, each in value.items()]))
-            else:
-                yield Row(line, problem="it is not a JSON object")
+            value, position = decoder.raw_decode(text, start)
+            if not isinstance(value, dict):
+                raise ValueError("a row must be an object")
+            values = _members([(_folded(name), cell) for name, cell in value.items()])
         except (ValueError, ArithmeticError, RecursionError) as error:
-            position = following.end() if following else len(text)
-            lost = ", and what follows it on that line was not read" * bool(_NEXT_ITEM.search(text, start, position))
-            yield Row(line, problem=f"it is not valid JSON ({getattr(error, 'msg', error)}){lost}")
-        line += text.count("\n", start, position)
+            raise _broken(path, line, f"the row is not valid JSON ({error})", "Correct or remove it.") from None
+        yield Row(line, values)
 
 
 def _members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -103,40 +110,48 @@ def _members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _csv_rows(text: str, path: str | os.PathLike[str], required: list[str], used: set[str]) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES))
-    lines = io.StringIO(text)
-    for skipped, first in enumerate(islice(lines, _LINES_BEFORE_HEADER), 1):  # noqa: B007 (it is used after the loop)
-        headers = {each: next(csv.reader([first], delimiter=each, skipinitialspace=True), []) for each in _SEPARATORS}
-        if found := [each for each in headers if set(map(_folded, required)) <= set(map(_folded, headers[each]))]:
-            break
-    else:
+    lines, needed = io.StringIO(text), set(map(_folded, required))
+    header = _find_header(lines, needed)
+    if header is None:
         raise InputError(
             f"{os.fspath(path)} has no header with the columns {' and '.join(required)}. "
             "Add one, or name its columns with --column."
         )
-    separator = found[0]
-    names = list(map(_folded, headers[separator]))
-    if twice := [name for name in names if name in used and names.count(name) > 1]:
-        raise InputError(f"{os.fspath(path)} has two columns named {twice[0]!r}. Rename one.")
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=f"{separator} " in first, strict=True)
-    while True:
-        line, start = skipped + reader.line_num + 1, lines.tell()
-        try:
-            if (cells := next(reader, None)) is None:
-                return
-        except csv.Error as error:
-            # An open quote has swallowed the rows below it, so reading goes on from the next line.
-            lines.seek(start)
-            cells, skipped = lines.readline().rstrip("\n").split(separator), line - reader.line_num
-            if (
-                separator != "\t" or len(cells) != len(names) or any(each.count('"') % 2 for each in cells)
-            ):  # Tabs need no quotes.
-                yield Row(line, problem=f"its quotes are not paired ({error})")
-                continue
-        if separator == "|" and re.fullmatch(r"[\s:]*-[\s:-]*", "".join(cells)):  # The rule of a Markdown table.
+    lines.seek(0)
+    records = _records(islice(lines, header.line - 1, None), path, header)
+    names = [_folded(cell) for cell in next(records)[1]]
+    for name in used:
+        if names.count(name) > 1:
+            raise InputError(f"{os.fspath(path)} has two columns named {name!r}. Rename one.")
+    for line, cells in records:
+        is_rule = header.separator == "|" and re.fullmatch(r"[\s:]*-[\s:-]*", "".join(cells))  # As in Markdown.
+        if is_rule or not "".join(cells).strip() or list(map(_folded, cells)) == names:
             continue
-        if any(each.strip() for each in cells[len(names) :]):
-            yield Row(
-                line, problem=f"it has {len(cells)} cells for {len(names)} columns: quote those with {separator!r}"
-            )
-        elif any(each.strip() for each in cells) and list(map(_folded, cells)) != names:
-            yield Row(line, dict(zip(names, cells, strict=False)), has_decimal_commas=separator == ";")
+        # A cell that has lost its quotes falls into pieces, and a piece can look like a whole row.
+        is_piece = len(cells) < len(names) and (not needed <= set(names[: len(cells)]) or "".join(cells).count('"') % 2)
+        if is_piece or "".join(cells[len(names) :]).strip():
+            fault = f"the header has {len(names)} cells and this row has {len(cells)}"
+            raise _broken(path, line, fault, _QUOTING.format(separator=header.separator))
+        yield Row(line, dict(zip(names, cells, strict=False)), has_decimal_commas=header.separator == ";")
+
+
+def _find_header(lines: Iterable[str], needed: set[str]) -> _Header | None:
+    for number, line in enumerate(islice(lines, _LINES_BEFORE_HEADER), 1):
+        for separator in _SEPARATORS:
+            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+            if needed <= set(map(_folded, cells)):
+                return _Header(number, separator, is_spaced=f"{separator} " in line)
+    return None
+
+
+def _records(lines: Iterable[str], path: str | os.PathLike[str], header: _Header) -> Iterator[tuple[int, list[str]]]:
+    """From the header on, each with the line on which it begins."""
+    reader = csv.reader(lines, delimiter=header.separator, skipinitialspace=header.is_spaced, strict=True)
+    line = header.line
+    try:
+        for cells in reader:
+            yield line, cells
+            line = header.line + reader.line_num
+    except csv.Error as error:
+        cure = _QUOTING.format(separator=header.separator)
+        raise _broken(path, line, f"the row's quotes are not paired ({error})", cure) from None

@@ -1,4 +1,7 @@
+import csv
+import io
 import json
+import random
 
 import pytest
 
@@ -19,11 +22,28 @@ def read(tmp_path):
     return read
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize(
+    ("saved", "given"), [("utf-8", None), ("utf-8-sig", None), ("utf-16", "utf-16"), ("cp1252", "cp1252")]
+)
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("text", [CSV, LINES], ids=["csv", "jsonl"])
-def test_encodings_and_line_ends_make_no_difference(read, text, end, encoding):
-    assert [each.values for each in read(text.replace("\n", end).encode(encoding))] == ROWS
+def test_encodings_and_line_ends_make_no_difference(read, text, end, saved, given):
+    assert [each.values for each in read(text.replace("\n", end).encode(saved), given)] == ROWS
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(
+    ("encoding", "line"), [("cp1252", 3), ("cp1250", 3), ("mac_roman", 3), ("utf-16", 1), ("utf-16-le", 1)]
+)
+def test_no_encoding_is_guessed(read, encoding, line, end):
+    with pytest.raises(InputError, match=f"not UTF-8 text at line {line}.*--encoding"):
+        read("task,solution\na,1\nGröße,2".replace("\n", end).encode(encoding))
+
+
+@pytest.mark.parametrize("name", ["utf-9", "hex", "undefined"])
+def test_an_unknown_encoding_is_named(read, name):
+    with pytest.raises(InputError, match=f"no encoding '{name}'"):
+        read(CSV, name)
 
 
 @pytest.mark.parametrize(
@@ -38,6 +58,7 @@ def test_encodings_and_line_ends_make_no_difference(read, text, end, encoding):
         json.dumps([each | {"more": [{"a": 1, "A": 2}, {}]} for each in ROWS], indent=1),
         "My tasks\n" + LINES,
         CSV.replace("solution", "solution,notes,notes"),
+        CSV.replace("solution", 'solution,"notes\n(optional)"'),
         json.dumps(ROWS, indent=2),
         "\n" + LINES.replace("}\n", "}\n\n"),
     ],
@@ -46,22 +67,44 @@ def test_layouts_make_no_difference(read, text):
     assert [each.values for each in read(text)] == ROWS
 
 
+def test_a_row_without_a_value_is_named_and_the_rest_are_read(read):
+    assert [(row.line, row.problem) for row in read(CSV + "a,\nlast,1")[2:]] == [(5, "it has no solution"), (6, "")]
+
+
 @pytest.mark.parametrize(
-    ("text", "line", "problem"),
+    ("text", "line", "fault"),
     [
-        (CSV + "a,b,c\nlast,1", 5, "3 cells"),
-        (CSV + "a,\nlast,1", 5, "no solution"),
+        (CSV + "a,b,c\nlast,1", 5, "this row has 3"),
         (CSV + '"a"b,c\nlast,1', 5, "quotes"),
         (CSV + 'a,"b\nlast,1', 5, "quotes"),
-        (LINES + '{"task": 1e99999999999999999999}\n{"task": "last", "solution": 1}', 3, "not valid JSON"),
-        (LINES + '{"task": x}, {"task": "y"}\n{"task": "last", "solution": 1}', 3, "not read"),
-        (LINES + '{"task": \n{"task": "last", "solution": 1}', 3, "not valid JSON"),
+        (CSV + '"A 5" table:\napples,3\nHow many?",3', 5, "quotes"),
+        (CSV + 'A table:\napples,3\nHow many?",3', 5, "this row has 1"),
+        ('task,solution,expected\nAdd., "Of\n1,2,3\nthe sum, 6",6', 2, "this row has 2"),
+        ('Title\ntask\tsolution\n"Hamlet" has?\t5\na\tb', 3, "quotes"),
+        (LINES + '{"task": 1e99999999999999999999}', 3, "not valid JSON"),
+        (LINES + '{"task": "Copy this:\n{"task": "inner", "solution": 1}\n", "solution": 2}', 3, "not valid JSON"),
+        (LINES + '{"task": "a", "Task": "b", "solution": 1}', 3, "twice"),
+        (LINES + "5", 3, "object"),
     ],
 )
-def test_a_bad_row_is_named_and_the_rest_are_read(read, text, line, problem):
-    *good, bad, last = read(text)
-    assert bad.line == line and problem in bad.problem
-    assert [each.values for each in good] == ROWS and (last.values["task"], last.problem) == ("last", "")
+def test_broken_syntax_refuses_the_whole_file_by_its_line(read, text, line, fault):
+    with pytest.raises(InputError, match=f"line {line}: .*{fault}.*no row was used"):
+        read(text)
+
+
+def test_what_a_writer_wrote_is_read_back_with_its_lines(read):
+    chance = random.Random(0)
+    pieces = ["a", "é", " ", '"', '""', ",", ";", "\t", "|", "\n", "{", "#", "\\", "\u2028", "task,solution\n"]
+    for _ in range(200):
+        rows = [{name: "x" + "".join(chance.choices(pieces, k=5)) for name in ROWS[0]} for _ in range(3)]
+        written, lines = io.StringIO(), []
+        writer = csv.DictWriter(written, ROWS[0], delimiter=chance.choice(",;\t|"))
+        writer.writeheader()
+        for row in rows:
+            lines.append(written.getvalue().count("\n") + 1)
+            writer.writerow(row)
+        assert [(row.line, row.values) for row in read(written.getvalue())] == list(zip(lines, rows, strict=True))
+        assert [row.values for row in read("\n".join(json.dumps(row, ensure_ascii=False) for row in rows))] == rows
 
 
 @pytest.mark.parametrize(
@@ -70,7 +113,7 @@ def test_a_bad_row_is_named_and_the_rest_are_read(read, text, line, problem):
         ("", "no header"),
         ("task,solution\n", "no rows"),
         ("task,solution,Task\na,b,c", "two columns"),
-        (b"PK\x03\x04", "workbook"),
+        (b"PK\x03\x04\x14\0", "Save it as plain text"),
         (b"task,solution\n\xcf\xf0\xe8\xe2\xe5\xf2,1", "--encoding"),
     ],
 )
@@ -79,8 +122,7 @@ def test_an_unusable_file_is_an_error(read, data, message):
         read(data)
 
 
-def test_tabs_need_no_quotes_and_a_markdown_rule_is_no_row(read):
-    assert read('task\tsolution\n"Hamlet" has?\t5\na\tb')[0].values == {"task": '"Hamlet" has?', "solution": "5"}
+def test_a_markdown_rule_is_no_row(read):
     assert [each.line for each in read("|task|solution|\n|---|:-:|\n|a|b|")] == [3]
 
 

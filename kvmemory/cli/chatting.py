@@ -1,6 +1,5 @@
 """A conversation in the terminal, with every turn going through the memory."""
 
-import re
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -10,7 +9,7 @@ import click
 from .. import driving, inputs
 from ..acting import AgentResult, Toolbox, act
 from ..errors import KVMemoryError
-from ..files import decode
+from ..files import plain_line_ends
 from ..journal import Journal
 from ..memory import Memory
 from ..progress import watching
@@ -32,6 +31,7 @@ _NEW, _QUIT = "/new", ("/quit", "/exit")
 @options.ttl
 @options.effort
 @options.families
+@options.encoding
 @click.option("--python", is_flag=True, help="Let the model run Python in the sandbox.")
 @click.option("--max-steps", default=10, show_default=True, help="The most replies of the model in one turn.")
 @options.with_memory
@@ -62,7 +62,7 @@ def chat(
         results.append(result)
     if json:
         display.as_json(results)
-    if not sys.stdin.isatty():
+    if not options.has_keyboard():
         sys.exit(2 if errors else int(any(each.verdict is not None and not each.verdict for each in results)))
 
 
@@ -73,9 +73,9 @@ def _python() -> list[Any]:
 
 
 def _lines() -> Iterator[str]:
-    if not sys.stdin.isatty():
-        text = decode(sys.stdin.buffer, "Standard input", inputs.MAX_TEXT)
-        yield from filter(None, map(str.strip, re.split(r"\r\n?|\n", text)))
+    if not options.has_keyboard():
+        lines = plain_line_ends(options.read_stdin()).split("\n")
+        yield from filter(None, map(str.strip, lines))
         return
     while True:
         try:

@@ -32,15 +32,15 @@ def docs(context: click.Context, /, **given: object) -> None:
 
 @docs.command()
 @click.argument("paths", nargs=-1, required=True, metavar="PATH...")
-@click.option("--encoding", help="The files' encoding, if it cannot be told.")
+@options.encoding
 @options.with_memory
-def add(memory: Memory, json: bool, paths: tuple[str, ...], encoding: str | None) -> None:
+def add(memory: Memory, json: bool, paths: tuple[str, ...]) -> None:
     """Add text and Markdown files, and those in folders. One that was added before is replaced."""
     files, added, refused = list(dict.fromkeys(_files(paths))), [], []
     with working("Adding", len(files)) as advance:
         for file in files:
             try:
-                added.append(_add(memory, file, encoding))
+                added.append(_add(memory, file, options.given_encoding()))
             except InputError as error:
                 refused.append({"path": str(file), "reason": str(error)})
                 display.note(f"Error: {error}")
@@ -85,8 +85,8 @@ def _files(paths: Sequence[str]) -> Iterator[Path]:
 
 
 def _add(memory: Memory, file: Path, encoding: str | None) -> Added:
-    text = read_saved(file, encoding, 4 * MAX_CHARACTERS, "text or Markdown")
-    if "\0" in text or text.startswith(("%PDF-", "{\\rtf")):
+    text = read_saved(file, encoding, 4 * MAX_CHARACTERS)
+    if text.startswith(("%PDF-", "{\\rtf")):
         raise InputError(f"{file} is not plain text. Save it as text or Markdown.")
     return add_document(memory._store, memory._namespace, _name(memory, file), text.rstrip("\x1a"), str(file))
 
@@ -137,6 +137,7 @@ def forget(memory: Memory, json: bool, name: str) -> None:
 
 @click.command()
 @options.text_argument("question")
+@options.encoding
 @options.model
 @options.base_url
 @with_choice

@@ -19,6 +19,7 @@ Command = Callable[..., None]
 
 # In the context's `meta`: the flags that were given before a subcommand's name.
 OF_GROUP = "kvmemory group flags"
+_ENCODING = "kvmemory encoding"
 OF_ENGINE = "numerics", "device", "dtype"
 _OF_MEMORY = "store", "blocks", "model", "namespace", "base_url", "disk_budget"
 
@@ -121,13 +122,43 @@ disk_budget = click.option(
 )
 
 
+def _note_encoding(context: click.Context, parameter: click.Parameter, name: str | None) -> None:
+    context.meta[_ENCODING] = name
+
+
+# Eager, so that it is known before an argument is read from standard input.
+encoding = click.option(
+    "--encoding",
+    is_eager=True,
+    expose_value=False,
+    callback=_note_encoding,
+    help="The encoding of the file or of standard input, such as cp1252 or utf-16.  [default: UTF-8]",
+)
+
+
+def given_encoding() -> str | None:
+    name: str | None = click.get_current_context().meta[_ENCODING]
+    return name
+
+
+def has_keyboard() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty()
+
+
+def read_stdin() -> str:
+    if sys.stdin is None:
+        raise InputError("Standard input is closed. Give the text as an argument.")
+    return decode(sys.stdin.buffer, "Standard input", given_encoding(), 4 * MAX_TEXT + 4)
+
+
 def _text_or_stdin(context: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
     if value != "-":
         return value
     if context.meta.setdefault("stdin reader", parameter.name) != parameter.name:
         raise InputError("Only one argument can come from standard input. Give the other as text.")
-    return decode(sys.stdin.buffer, "Standard input", MAX_TEXT)
+    return read_stdin()
 
 
 def text_argument(name: str, required: bool = True) -> Callable[[Command], Command]:
+    """The command must take `encoding` too."""
     return click.argument(name, required=required, callback=_text_or_stdin)

@@ -18,6 +18,7 @@ from .verifying import for_each_row, with_file
 
 @click.command()
 @options.text_argument("task")
+@options.encoding
 @options.model
 @options.base_url
 @with_choice
@@ -123,6 +124,7 @@ def _show_deposit(outcome: Deposit, json: bool) -> None:
 
 @click.command()
 @options.text_argument("task")
+@options.encoding
 @options.system
 @options.depends_on
 @options.with_memory

@@ -135,7 +135,7 @@ def namespaces(memory: Memory, json: bool, erase: str | None, yes: bool) -> None
         return
     if erase not in names:
         raise InputError(f"There is no namespace {erase!r} in this store. `kvmemory namespaces` lists them.")
-    if not yes and sys.stdin.isatty():
+    if not yes and options.has_keyboard():
         click.confirm(f"Erase all of the namespace {erase!r}?", abort=True, err=True)
     erased = memory.using(erase).erase_namespace()
     if json:

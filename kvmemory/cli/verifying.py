@@ -34,13 +34,13 @@ def _describing_a_file(command: options.Command) -> options.Command:
         callback=options.pairs,
         help="The file's name for a column, as in task=question. May be repeated.",
     )
-    return column(click.option("--encoding", help="The file's encoding, if it cannot be told.")(command))
+    return column(options.encoding(command))
 
 
-def _read(file: str, columns: Mapping[str, str], required: Sequence[str], encoding: str | None) -> list[Row]:
+def _read(file: str, columns: Mapping[str, str], required: Sequence[str]) -> list[Row]:
     if unknown := columns.keys() - set(COLUMNS):
         raise InputError(f"--column names {min(unknown)!r}. The columns are {', '.join(COLUMNS)}.")
-    return read_rows(file, {each: each for each in COLUMNS} | {**columns}, required, encoding)
+    return read_rows(file, {each: each for each in COLUMNS} | {**columns}, required, options.given_encoding())
 
 
 def with_file(command: options.Command) -> options.Command:
@@ -49,10 +49,10 @@ def with_file(command: options.Command) -> options.Command:
     @click.option("--file", metavar="FILE", help="CSV or JSON Lines: task, solution, and expected or tests.")
     @_describing_a_file
     @functools.wraps(command)
-    def read(*args: Any, file: str | None, columns: dict[str, str], encoding: str | None, **rest: Any) -> None:
-        if file is None and (columns or encoding):
-            raise InputError("--column and --encoding describe a file. Add --file.")
-        command(*args, rows=None if file is None else _read(file, columns, COLUMNS[:2], encoding), **rest)
+    def read(*args: Any, file: str | None, columns: dict[str, str], **rest: Any) -> None:
+        if file is None and columns:
+            raise InputError("--column describes a file. Add --file.")
+        command(*args, rows=None if file is None else _read(file, columns, COLUMNS[:2]), **rest)
 
     return read
 
@@ -66,15 +66,13 @@ def with_tasks(command: options.Command) -> options.Command:
     @options.system
     @options.depends_on
     @functools.wraps(command)
-    def given(
-        *args: Any, file: str, choice: Choice, columns: dict[str, str], encoding: str | None, **rest: Any
-    ) -> None:
+    def given(*args: Any, file: str, choice: Choice, columns: dict[str, str], **rest: Any) -> None:
         system, stamps = rest.pop("system"), rest["depends_on"]
 
         def read_tasks(memory: Memory) -> list[Listed]:
             memory._request("What would refuse every row is said once.", system, None, stamps)
             tasks, problems = [], []
-            for row in _read(file, columns, COLUMNS[:1], encoding):
+            for row in _read(file, columns, COLUMNS[:1]):
                 try:
                     request, _ = memory._request(_cell(row, "task"), system, None, stamps)
                     tasks.append(Listed(row.line, request, choice.for_row(row)))

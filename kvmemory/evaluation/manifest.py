@@ -162,7 +162,7 @@ def _difference(manifest: Manifest, call: Call, engine: "Engine") -> str:
 
 
 def _read_json(path: Path, advice: str) -> object:
-    text = read_saved(path, None, MAX_BYTES, "JSON")
+    text = read_saved(path, None, MAX_BYTES, advice)
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:

@@ -42,10 +42,10 @@ def test_stored_text_is_shown_as_text(run, memory):
         assert "[bold]x[/red] :smile: \\x1b[2J" in shown
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_standard_input_is_read_as_people_save_it(run, memory, encoding):
+@pytest.mark.parametrize(("encoding", "flags"), [("utf-8-sig", []), ("utf-16", ["--encoding", "utf-16"])])
+def test_standard_input_is_utf_8_unless_another_encoding_is_given(run, memory, encoding, flags):
     memory.deposit("Café\nprice?", "4", verifier=accept)
-    assert run("recall", "-", "--json", stdin="Café\r\nprice?\r\n".encode(encoding))["answer"] == "4"
+    assert run("recall", "-", "--json", *flags, stdin="Café\r\nprice?\r\n".encode(encoding))["answer"] == "4"
 
 
 @pytest.mark.folder_only

@@ -82,7 +82,7 @@ def test_an_interrupted_run_loses_only_the_task_in_hand(learn, store, tasks, end
 
 @pytest.mark.parametrize("command", ["learn", "eval"])
 def test_bad_rows_are_named_before_any_model_time(run, store, tasks, endpoint, tiny_folder, command, tmp_path):
-    tasks.write_text('task,expected\nFine?,1\nNo key?,\n,3\n"Open,4\n')
+    tasks.write_text("task,expected\nFine?,1\nNo key?,\n,3\nOdd?,1/\n")
     shown = run(command, tasks, "--model", "m", "--base-url", endpoint.url, status=2, cwd=tmp_path)
     assert all(f"line {each}:" in shown for each in (3, 4, 5)) and "line 2" not in shown
     tasks.write_text(f"task,expected\nFine?,1\n{'long ' * 300},2\n")

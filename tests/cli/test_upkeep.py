@@ -22,9 +22,8 @@ Write f.;def f(): return 1;;assert f() == 1
 """
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_file_is_certified_row_by_row_and_the_refused_are_named(run, memory, tmp_path, encoding):
-    (file := tmp_path / "rows.csv").write_text(ROWS, encoding, newline="\r\n")
+def test_a_file_is_certified_row_by_row_and_the_refused_are_named(run, memory, tmp_path):
+    (file := tmp_path / "rows.csv").write_text(ROWS, "utf-8-sig", newline="\r\n")
     report = run("deposit", "--file", file, "--column", "task=question", "--depends-on", "k=1", "--json", status=2)
     lines = {each["line"]: each["status"] for each in report["rows"]}
     assert lines == {3: "pass", 5: "fail", 6: "pass", 8: "invalid", 9: "pass", 10: "invalid"}
@@ -55,7 +54,7 @@ def test_a_stale_entry_is_listed_with_its_stamp_and_certified_again(run, memory,
 
 def test_documents_from_files_to_an_answer(run, memory, tmp_path, tiny_folder):
     for name, data in {
-        "notes/birds.md": "# Birds\r\n\r\nThe wren nests in the café.".encode("utf-16"),
+        "notes/birds.md": "# Birds\r\n\r\nThe wren nests in the café.".encode("utf-8-sig"),
         "notes/deep/fish.TXT": b"Herring swim.",
         "notes/empty.md": b"",
         "notes/.hidden/secret.md": b"No.",
@@ -66,7 +65,7 @@ def test_documents_from_files_to_an_answer(run, memory, tmp_path, tiny_folder):
         (tmp_path / name).write_bytes(data)
     report = run("docs", "add", "notes", "--json", cwd=tmp_path, status=2)
     assert [each["name"] for each in report["added"]] == ["notes/birds.md", "notes/deep/fish.TXT"]
-    assert "binary.txt is not plain text" in report["refused"][0]["reason"]
+    assert "binary.txt is not UTF-8 text" in report["refused"][0]["reason"]
     (tmp_path / "notes/deep/fish.TXT").write_text("Herring dive.")
     run("docs", "add", "./fish.TXT", cwd=tmp_path / "notes/deep")
     assert [each.text for each in memory.recall("Herring?").passages] == ["Herring dive."]

@@ -29,10 +29,17 @@ def test_each_row_of_a_file_is_reported_by_its_line(run, tmp_path):
         {"question": "Half?", "solution": "0.1", "expected": "1/"},
         {"question": "Half?", "solution": "0.1"},
     ]
-    (file := tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)) + "\n\n{broken\n")
+    (file := tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)) + "\n\n{}\n")
     report = run("verify", "--file", file, "--column", "task=question", "--json", status=2)
     statuses = {each["line"]: each["status"] for each in report["rows"]}
     assert statuses == {1: "pass", 2: "fail", 3: "pass", 4: "invalid", 5: "invalid", 7: "invalid"}
+
+
+@pytest.mark.parametrize("bad", [b'"A 5" table:\napples,3,3\nIn all?",3,3', b"Caf\xe9?,5,5"])
+def test_nothing_is_deposited_from_a_file_that_cannot_be_read_whole(run, store, tmp_path, bad):
+    (file := tmp_path / "rows.csv").write_bytes(b"task,solution,expected\n2 + 2?,4,4\n" + bad)
+    assert "line 3" in run("deposit", "--file", file, status=2)
+    assert not store.exists()
 
 
 def test_a_decimal_comma_is_not_taken_for_a_list_or_for_thousands(run, tmp_path):

@@ -12,7 +12,7 @@ from typing import Any, Unpack
 from kvmemory import inputs
 from kvmemory.errors import InputError
 from kvmemory.fences import defined, definitions
-from kvmemory.files import plain_line_ends, read_text
+from kvmemory.files import SAVE, plain_line_ends, read_saved
 from kvmemory.sandbox import Job, Limits, Options, Scratch, Unavailable
 from kvmemory.verdict import Identity, Verdict
 
@@ -97,7 +97,7 @@ class UnitTests:
 
 def _source(tests: object) -> str:
     if isinstance(tests, os.PathLike) or (isinstance(tests, str) and re.fullmatch(r"[^\n#=(]*\.py", tests)):
-        tests = read_text(tests, "The test file", inputs.MAX_TEXT)
+        tests = read_saved(tests, None, 4 * inputs.MAX_TEXT, SAVE)
     elif isinstance(tests, list | tuple):
         tests = "\n".join(textwrap.dedent(inputs.text("A test", each, blank=True)) for each in tests)
     text = inputs.text("The text of the tests", tests).removeprefix("\ufeff")
