@@ -8,10 +8,8 @@ import click
 
 from ..errors import KVMemoryError
 from ..progress import watching
-from . import chatting, demo, documents, inspecting, learning, solving, upkeep, verifying
+from . import chatting, demo, documents, inspecting, learning, solving, streams, upkeep, verifying
 from .display import note, progress_bars
-
-ERROR = 2
 
 
 class _Commands(click.Group):
@@ -52,9 +50,10 @@ class _Warnings(logging.Handler):
 
 
 def main() -> None:
+    streams.guard()
     logging.getLogger("kvmemory").addHandler(_Warnings())
     try:
         cli(prog_name="kvmemory")
     except KVMemoryError as error:
         note(f"Error: {error}")
-        sys.exit(ERROR)
+        sys.exit(streams.ERROR)

@@ -1,7 +1,6 @@
 """Output for people and for programs. Stored text is shown as text: never as markup, never as terminal codes."""
 
 import json
-import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,9 +13,9 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Table
 from rich.text import Text
 
+from ..invisible import spelled_out
 from ..progress import Advance, Watcher
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _PIPE_WIDTH = 120
 
 
@@ -28,7 +27,7 @@ def _console(*, stderr: bool = False) -> Console:
 
 
 def _safe(value: object) -> str:
-    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], str(value).replace("\r\n", "\n"))
+    return spelled_out(str(value))
 
 
 def say(line: str = "", style: str = "") -> None:
@@ -40,8 +39,11 @@ def note(line: str) -> None:
 
 
 def answer(text: str, end: str = "\n") -> None:
-    """Exactly as stored, unless a terminal would act on it."""
-    click.echo((_safe(text) if sys.stdout.isatty() else text) + end, nl=False, color=True)
+    """A terminal gets it as text. A file or a pipe gets it exactly, and so in UTF-8 whatever the locale."""
+    if sys.stdout.isatty():
+        click.echo(_safe(text) + end, nl=False)
+    else:
+        click.echo((text + end).encode(errors="backslashreplace"), nl=False)
 
 
 def as_json(value: object) -> None:
@@ -88,7 +90,7 @@ def progress_bars() -> Watcher:
 
     @contextmanager
     def watch(label: str, total: int | None) -> Iterator[Advance]:
-        task = bars.add_task(label, total=total)
+        task = bars.add_task(_safe(label), total=total)
         if console.is_terminal:
             bars.start()
         try:

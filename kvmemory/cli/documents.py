@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,8 @@ from ..progress import working
 from . import display, options
 from .choosing import Choice, with_choice
 from .solving import show_result
+
+_MOST_NAMED = 50
 
 
 @click.group()
@@ -35,8 +38,18 @@ def docs(context: click.Context, /, **given: object) -> None:
 @options.encoding
 @options.with_memory
 def add(memory: Memory, json: bool, paths: tuple[str, ...]) -> None:
-    """Add text and Markdown files, and those in folders. One that was added before is replaced."""
-    files, added, refused = list(dict.fromkeys(_files(paths))), [], []
+    """Add text and Markdown files, and those in folders. One that was added before is replaced.
+
+    Whatever else a folder holds is named as skipped.
+    """
+    files, skipped = _search(paths)
+    for path, reason in islice(skipped.items(), _MOST_NAMED):
+        display.note(f"Skipped {path}: {reason}.")
+    if len(skipped) > _MOST_NAMED:
+        display.note(f"Skipped {len(skipped) - _MOST_NAMED:,} more, which --json lists.")
+    if not files:
+        raise InputError(f"There is no file to add. A folder is searched for those that end in {', '.join(SUFFIXES)}.")
+    added, refused = [], []
     with working("Adding", len(files)) as advance:
         for file in files:
             try:
@@ -50,7 +63,8 @@ def add(memory: Memory, json: bool, paths: tuple[str, ...]) -> None:
         if each.path and folders.intersection(Path(each.path).parents) and not _has_text(Path(each.path)):
             display.note(f"Warning: {each.name} is gone or empty, and its old text stays until `kvmemory docs forget`.")
     if json:
-        display.as_json({"added": added, "refused": refused})
+        left = [{"path": str(path), "reason": reason} for path, reason in skipped.items()]
+        display.as_json({"added": added, "refused": refused, "skipped": left})
     elif added:
         display.table(["document", "parts", "changed"], [(each.name, each.parts, each.changed_parts) for each in added])
     if refused:
@@ -65,23 +79,42 @@ def _has_text(file: Path) -> bool:
     return file.is_file() and file.stat().st_size > 0
 
 
-def _files(paths: Sequence[str]) -> Iterator[Path]:
-    """In a folder, what is hidden or empty is passed over, and links to folders are not followed."""
-
-    def refuse(error: OSError) -> None:
-        raise InputError(f"{error.filename} cannot be read: {error.strerror}. Nothing was added.")
-
+def _search(paths: Sequence[str]) -> tuple[list[Path], dict[Path, str]]:
+    """The files to add, and all else that lies in the folders, each with the reason why it is not added."""
+    files: dict[Path, None] = {}
+    skipped: dict[Path, str] = {}
     for given in paths:
         if not given or not (path := _whole(given)).exists():
             raise InputError(f"There is no file or folder {given!r}. Nothing was added.")
-        found = [] if path.is_dir() else [path]
-        for folder, inner, names in os.walk(path, onerror=refuse) if path.is_dir() else ():
-            inner[:] = sorted(each for each in inner if not each.startswith("."))
-            texts = (Path(folder, each) for each in sorted(names) if each.lower().endswith(SUFFIXES) and each[0] != ".")
-            found += [each for each in texts if _has_text(each)]
-        if not found:
-            raise InputError(f"{given} holds no file that ends in {', '.join(SUFFIXES)}. Name other files one by one.")
-        yield from found
+        for found, reason in _walk(path) if path.is_dir() else [(path, None)]:
+            if reason:
+                skipped[found] = reason
+            else:
+                files[found] = None
+    return list(files), {path: reason for path, reason in skipped.items() if path not in files}
+
+
+def _walk(top: Path) -> Iterator[tuple[Path, str | None]]:
+    def refuse(error: OSError) -> None:
+        raise InputError(f"{error.filename} cannot be read: {error.strerror}. Nothing was added.")
+
+    for folder, inner, names in os.walk(top, onerror=refuse):
+        reasons = {name: _why_skipped(Path(folder, name)) for name in sorted(names) + sorted(inner)}
+        inner[:] = sorted(name for name in inner if not reasons[name])
+        entered = set(inner)
+        yield from ((Path(folder, name), reason) for name, reason in reasons.items() if name not in entered)
+
+
+def _why_skipped(path: Path) -> str | None:
+    if path.name.startswith("."):
+        return "it is hidden"
+    if path.is_dir():
+        return "it is a link to a folder. Name it to add its files" if path.is_symlink() else None
+    if not path.name.lower().endswith(SUFFIXES):
+        return "it is not named as text or Markdown. Save it as such, or name it if it is plain text"
+    if not path.is_file():
+        return "it is a broken link, or no ordinary file"
+    return None if _has_text(path) else "it is empty"
 
 
 def _add(memory: Memory, file: Path, encoding: str | None) -> Added:

@@ -1,8 +1,10 @@
 """The commands that only read the store."""
 
+import json as jsonlib
 import sys
+from collections.abc import Sequence
 from datetime import UTC, datetime
-from itertools import islice
+from itertools import count, islice
 
 import click
 
@@ -10,6 +12,7 @@ from .. import inputs
 from ..audit import Comparison
 from ..errors import InputError, unknown_entry
 from ..memory import Memory
+from ..request import Json
 from . import display, options
 
 
@@ -48,18 +51,27 @@ def list_entries(memory: Memory, json: bool, limit: int | None, stale: bool) -> 
 @click.argument("entry_id", metavar="ENTRY")
 @options.with_memory
 def show(memory: Memory, json: bool, entry_id: str) -> None:
-    """Show one entry, and who certified it."""
+    """Show one entry whole: what was asked, the steps that were taken, the solution, and who certified it."""
     if (entry := memory.entry(entry_id)) is None:
         raise unknown_entry(entry_id)
     if json:
         display.as_json(entry)
         return
+    # A damaged entry has no messages.
+    asked = max((index for index, turn in enumerate(entry.messages) if turn["role"] == "user"), default=0)
+    message = entry.messages[asked]["content"] if entry.messages else None
     display.facts(
         [
             ("entry", entry.id),
             ("status", f"withheld: {entry.withheld}" if entry.withheld else "fresh"),
+            ("no replay", entry.no_replay and f"it is only an example, since {entry.no_replay}"),
             ("system", entry.system),
+            ("tools", "\n".join(map(_compact, entry.tools))),
+            ("reply's form", _compact(entry.form) if entry.form else None),
+            ("earlier turns", _transcript(entry.messages[:asked])),
             ("task", entry.task),
+            ("asked as", None if message == entry.task else message),
+            ("steps", _transcript([*entry.messages[asked + 1 :], *entry.steps])),
             ("solution", entry.solution),
             ("output", entry.output),
             ("source", entry.source),
@@ -76,6 +88,30 @@ def show(memory: Memory, json: bool, entry_id: str) -> None:
             ("solution SHA-256", entry.solution_sha256),
         ]
     )
+
+
+def _compact(value: Json) -> str:
+    return jsonlib.dumps(value, ensure_ascii=False)
+
+
+def _transcript(messages: Sequence[Json]) -> str:
+    """Nothing is cut short. A message's further lines are indented, so that none can pass for another message."""
+    lines: list[str] = []
+    callers: dict[str | None, str] = {}
+    numbers = count(1)
+    for message in messages:
+        if message["role"] == "tool":
+            caller = callers.get(message.get("tool_call_id"), "a tool")
+            lines.append(f"{caller} gave: {message['content']}")
+        elif message["content"]:
+            lines.append(f"{message['role']}: {message['content']}")
+        for call in message.get("tool_calls", ()):
+            name, arguments = call["function"]["name"], call["function"]["arguments"]
+            callers[call["id"]] = f"call {next(numbers)}"
+            lines.append(
+                f"{callers[call['id']]}: {name} {arguments if isinstance(arguments, str) else _compact(arguments)}"
+            )
+    return "\n".join(line.replace("\n", "\n    ") for line in lines)
 
 
 @click.command("families")

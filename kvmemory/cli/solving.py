@@ -1,19 +1,25 @@
 """The commands that take a task or change the store."""
 
 import sys
+from dataclasses import replace
 from typing import Any
 
 import click
 
 from ..errors import InputError, unknown_entry
 from ..memory import Memory
-from ..results import Deposit, Result
+from ..request import Request, normalise
+from ..results import Deposit, Result, sentence
 from ..settings import Settings
+from ..store.namesakes import ids_with_task
 from ..tables import Row
 from ..verdict import Verifier
 from . import display, options
 from .choosing import Choice, with_choice
+from .tools import load_tools
 from .verifying import for_each_row, with_file
+
+_MOST_NAMESAKES = 3
 
 
 @click.command()
@@ -127,10 +133,21 @@ def _show_deposit(outcome: Deposit, json: bool) -> None:
 @options.encoding
 @options.system
 @options.depends_on
+@click.option(
+    "--tools",
+    "sources",
+    multiple=True,
+    metavar="FILE|MODULE:NAME",
+    help="The agent's tools: a JSON file of schemas, or a Python tool or list of them. May be repeated.",
+)
 @options.with_memory
-def recall(memory: Memory, json: bool, **call: Any) -> None:
+def recall(memory: Memory, json: bool, sources: tuple[str, ...], **call: Any) -> None:
     """Show the answer, the examples and the passages that the memory has for TASK. Runs no model."""
+    call["tools"] = load_tools(sources)
     found = memory.recall(**call)
+    if found.answer is None:
+        request, _ = memory._request(**call)
+        found = replace(found, reason=_with_namesakes(found.reason, memory, request))
     if json:
         display.as_json(found)
         return
@@ -141,6 +158,28 @@ def recall(memory: Memory, json: bool, **call: Any) -> None:
     if found.passages:
         parts = [(each.name, each.line, each.score, display.brief(each.text)) for each in found.passages]
         display.table(["document", "line", "score", "passage"], parts)
+
+
+def _with_namesakes(reason: str, memory: Memory, request: Request) -> str:
+    """Names the entries that have these very words, and that an agent with another setup may well replay."""
+    spellings = {request.task, normalise(request.task)}
+    clauses = []
+    for entry_id in ids_with_task(memory._store, request.namespace, spellings, _MOST_NAMESAKES):
+        entry = memory.entry(entry_id)
+        if entry and entry.key != request.key:
+            differences = {
+                "another system prompt": entry.system != request.system,
+                "other tools": entry.tools != request.tools,
+                "a form of reply": bool(entry.form),
+                "other messages": [normalise(turn["content"]) for turn in entry.messages] != [normalise(request.task)],
+            }
+            setup = " and ".join(name for name, differs in differences.items() if differs) or "another setup"
+            clauses.append(f"entry {entry.id} has this task with {setup}")
+    if not clauses:
+        return reason
+    return sentence(
+        *clauses, "`kvmemory show` prints what to give as --system and --tools", f"as it was asked, {reason}"
+    )
 
 
 @click.command()

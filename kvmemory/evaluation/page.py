@@ -1,17 +1,16 @@
 """The report as one page that loads nothing and runs nothing. Its plots are SVG, and every value is escaped."""
 
-import re
 from dataclasses import dataclass
 from importlib.resources import files
 
 import jinja2
 
+from ..invisible import spelled_out
 from .phrases import ARMS, GROUPS, against_bare, counted, paid_back, percent
 from .report import Report
 from .summary import Group
 
 _SHOWN_CHARACTERS = 4_000
-_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 @dataclass(frozen=True)
@@ -52,4 +51,4 @@ def _number(value: float | None) -> str:
 
 def _text(value: str, most: int = _SHOWN_CHARACTERS) -> str:
     cut = value if len(value) <= most else f"{value[:most]}\u2026"
-    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], cut)
+    return spelled_out(cut)

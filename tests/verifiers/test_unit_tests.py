@@ -49,7 +49,7 @@ def test_each_way_of_writing_tests_tells_right_from_wrong(tests):
 
 
 def test_tests_come_from_a_file_or_a_check_function(tmp_path):
-    (file := tmp_path / "test_add.py").write_text("def check(candidate):\n    assert candidate(1, 2) == 3\n", "utf-8-sig")
+    (file := tmp_path / "test_add.py").write_text("\ufeffdef check(candidate):\n    assert candidate(1, 2) == 3\n")
     for path in file, str(file):
         verifier = UnitTests(path, entry_point="add")
         assert verifier("", ADD) and not verifier("", ADD.replace("+", "-"))

@@ -1,0 +1,50 @@
+"""Standard output and error that no character, full disk or closed pipe can turn into a traceback."""
+
+import io
+import os
+import sys
+from collections.abc import Callable
+from typing import Any, TextIO
+
+ERROR = 2
+# What a shell reports for a program that SIGPIPE has ended.
+CLOSED_PIPE = 141
+
+
+class _Outlet(io.FileIO):
+    """After its first failure it drops what it is given, or Python's last flush would fail again."""
+
+    def __init__(self, descriptor: int, on_failure: Callable[[OSError], None]) -> None:
+        super().__init__(descriptor, "w", closefd=False)
+        self._on_failure, self._has_failed = on_failure, False
+
+    def write(self, data: Any) -> int:
+        if not self._has_failed:
+            try:
+                return super().write(data)
+            except OSError as error:
+                self._has_failed = True
+                self._on_failure(error)
+        return len(data)
+
+
+def guard() -> None:
+    """The work stops when its results cannot be written, and goes on when only the notes on it cannot."""
+    sys.stderr = _guarded(sys.stderr, lambda error: None)
+    sys.stdout = _guarded(sys.stdout, _stop)
+
+
+def _guarded(stream: TextIO | None, on_failure: Callable[[OSError], None]) -> TextIO:
+    """`stream` is None if the caller has closed it."""
+    descriptor = os.open(os.devnull, os.O_WRONLY) if stream is None else stream.fileno()
+    buffer = io.BufferedWriter(_Outlet(descriptor, on_failure))
+    return io.TextIOWrapper(buffer, stream.encoding if stream else "utf-8", "backslashreplace", line_buffering=True)
+
+
+def _stop(error: OSError) -> None:
+    if isinstance(error, BrokenPipeError):  # The reader has what it wants, as after `| head`.
+        sys.exit(CLOSED_PIPE)
+    print(
+        f"Error: Standard output cannot be written: {error.strerror}. Make room, or send it elsewhere.", file=sys.stderr
+    )
+    sys.exit(ERROR)

@@ -1,0 +1,56 @@
+"""The tools that `--tools` names: a JSON file of schemas, or an agent's own in a Python module."""
+
+import json
+import pkgutil
+import re
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError
+from ..files import SAVE, read_saved
+from ..inputs import MAX_TEXT
+
+_PYTHON_NAME = re.compile(r"\w+(?:\.\w+)*:\w+(?:\.\w+)*")
+
+
+def load_tools(sources: Iterable[str]) -> list[Any]:
+    """In their order, which is part of a task's key."""
+    tools: list[Any] = []
+    for source in sources:
+        found = _import(source) if _PYTHON_NAME.fullmatch(source) else _read(source)
+        tools += found if isinstance(found, list | tuple) else [found]
+    return [_as_its_adapter_keys_it(tool) for tool in tools]
+
+
+def _read(path: str) -> object:
+    text = read_saved(path, None, 4 * MAX_TEXT, SAVE)
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not JSON ({error}). Give --tools a list of schemas, or MODULE:NAME.") from None
+
+
+def _import(name: str) -> object:
+    sys.path.insert(0, str(Path.cwd()))  # As for the script that runs the agent.
+    try:
+        return pkgutil.resolve_name(name)
+    except (Exception, SystemExit) as error:
+        raise InputError(
+            f"--tools {name} cannot be imported ({error!r}). Name a module that Python finds from this folder, "
+            "without .py, and a tool or a list of tools in it."
+        ) from None
+
+
+def _as_its_adapter_keys_it(tool: object) -> object:
+    packages = {base.__module__.partition(".")[0] for base in type(tool).__mro__}
+    if "langchain_core" in packages:
+        from kvmemory.adapters.langchain import converting as langchain
+
+        return langchain.tool_of(tool).schema
+    if "llama_index" in packages:
+        from kvmemory.adapters.llamaindex import converting as llamaindex
+
+        return llamaindex.tool_of(tool).schema
+    return tool
