@@ -45,8 +45,9 @@ def decode(file: BinaryIO, name: str, encoding: str | None, limit: int, cure: st
         if "\0" not in text:  # UTF-16 and binary files can be valid UTF-8, but for their zero bytes.
             return text.removeprefix("\ufeff")
         before = text
-    line = plain_line_ends(before.partition("\0")[0]).count("\n") + 1
-    raise InputError(f"{name} is not {encoding} text at line {line}. {cure}")
+    before, zero, _ = before.partition("\0")
+    line = plain_line_ends(before).count("\n") + 1
+    raise InputError(f"{name} is not {encoding} text at line {line}{', which has a zero byte' if zero else ''}. {cure}")
 
 
 def plain_line_ends(text: str) -> str:

@@ -12,11 +12,12 @@ from typing import Unpack
 from kvmemory import inputs
 from kvmemory.errors import InputError, KVMemoryError
 from kvmemory.files import expand
-from kvmemory.sandbox import Job, Limits, Options, Scratch, Unavailable, search_path
+from kvmemory.sandbox import Job, Limits, Options, Run, Scratch, Unavailable, search_path
 from kvmemory.verdict import Identity, Verdict
 
 from ..common import exceeded, too_long
-from .patches import apply_patch, find_patch
+from .evidence import Notes, Witness, added_exits, why_unfinished
+from .patches import applies_otherwise, apply_patch, exact_diff, find_patch
 from .protecting import Protection
 from .repository import Repository
 
@@ -61,7 +62,7 @@ class Command:
     def identity(self) -> Identity:
         """It holds the repository's contents, so a patch is tested again once those have changed."""
         settings = self._arguments, self._env, self._protection.patterns, self._limits.settings
-        return Identity.declare(self, Command, "command", "1", *settings, self._repository.snapshot())
+        return Identity.declare(self, Command, "command", "2", *settings, self._repository.snapshot())
 
     def __call__(self, task: str, solution: str) -> Verdict:
         if (refusal := too_long(solution)) is not None:
@@ -84,29 +85,68 @@ class Command:
             return Verdict(
                 "fail", f"the patch does not apply: {run.last_error}", f"The patch does not apply: {run.last_error}"
             )
-        if flaw := repository.restore(scratch.work, before):
-            return Verdict("fail", f"the patch {flaw}", f"The patch {flaw}. Change the code itself.")
+        changed = repository.changes(scratch.work, before)
+        if flaw := repository.flaw_of(changed, scratch.work, before):
+            return Verdict("fail", f"the patch {flaw}", f"The patch {flaw}. Change only the code itself.")
+        if applies_otherwise(text, changed, repository.root, scratch):
+            flaw = "can be applied in two ways that give different files"
+            return Verdict("fail", f"the patch {flaw}", f"The patch {flaw}. Give exact counts, and lines of context.")
+        # Read now, since the command may write to its copy.
+        diff = exact_diff(changed, repository.root, scratch)
+        exits = added_exits(changed, repository.root, scratch.work, " ".join(self._arguments))
 
-        run = scratch.run(Job(self._arguments, is_python=False, environment=self._environment(scratch.work)))
+        run, notes = self._run(scratch, changed)
+        if run.exceeded or run.exit_code:
+            return self._refusal(run)
+        with Scratch(self._limits) as unpatched:
+            control_snapshot = repository.copy_to(unpatched.work)
+            control, control_notes = self._run(unpatched, changed)
+        if not before == control_snapshot == repository.snapshot():
+            return Verdict("undecided", "the repository changed while the patch was being tested")
+        if not control.exit_code and not control.exceeded:
+            return Verdict("undecided", f"`{self._shown}` succeeds without the patch too, so it says nothing of it")
+        unwatched = (
+            f"`{line[:100]}` in {name} could end the checks early"
+            for name, line in exits.items()
+            if not (name.endswith(".py") and notes["began"])
+        )
+        if doubt := why_unfinished(notes, control_notes) or next(unwatched, None):
+            feedback = "The tests must run to their end. Fix the code, and neither exit nor skip."
+            return Verdict("undecided", f"`{self._shown}` exited with status 0, but {doubt}", feedback)
+        return Verdict("pass", f"`{self._shown}` fails without the patch, and succeeds with it", output=diff)
+
+    def _run(self, scratch: Scratch, changed: list[str]) -> tuple[Run, Notes]:
+        witness = Witness(scratch, changed)
+        for path in (scratch.work / name for name in self._protection.drivers):
+            script = path.read_bytes().decode(errors="surrogateescape") if path.is_file() else ""
+            if "PYTHONPATH" in script and os.access(path, os.W_OK):
+                path.write_bytes(witness.kept_on_path(script).encode(errors="surrogateescape"))
+        self._repository.link_readable(scratch.work)
+        job = Job(
+            [witness.kept_on_path(argument) for argument in self._arguments],
+            is_python=False,
+            readable=[witness.folder],
+            writable=[witness.notes],
+            environment=self._environment(scratch.work, witness.folder),
+        )
+        return scratch.run(job), witness.read()
+
+    def _refusal(self, run: Run) -> Verdict:
         if run.exceeded:
             return exceeded("command", run.exceeded, self._limits)
         if run.exit_code in (126, 127):
             return Verdict("undecided", f"the command could not be started: {run.last_error}")
-        if run.exit_code:
-            # The end of each stream, since a warning on one must not hide the summary on the other.
-            ends = ("\n".join(stream.strip().splitlines()[-3:])[-500:] for stream in (run.output, run.errors))
-            said = "\n".join(filter(None, ends))
-            reason = f"`{self._shown}` exited with status {run.exit_code}: {said}"
-            return Verdict("fail", reason, "The tests fail with that patch. Try again.")
-        if repository.snapshot() != before:
-            return Verdict("undecided", "the repository changed while the patch was being tested")
-        return Verdict("pass", f"`{self._shown}` succeeded with the patch applied and the test files restored")
+        # The end of each stream, since a warning on one must not hide the summary on the other.
+        ends = ("\n".join(stream.strip().splitlines()[-3:])[-500:] for stream in (run.output, run.errors))
+        said = "\n".join(filter(None, ends))
+        reason = f"`{self._shown}` exited with status {run.exit_code}: {said}"
+        return Verdict("fail", reason, "The tests fail with that patch. Try again.")
 
-    def _environment(self, copy: Path) -> dict[str, str]:
-        """The copy comes first, or the tests would import the original, or an installed release of it."""
+    def _environment(self, copy: Path, witness: Path) -> dict[str, str]:
+        """The copy comes early, or the tests would import the original, or an installed release of it."""
         original = re.compile(rf"(?<![^:=\s]){re.escape(str(self._repository.root))}(?![^/:\s])")
         given = {name: original.sub(lambda _: str(copy), value) for name, value in self._env.items() if name != "PATH"}
-        paths = given.get("PYTHONPATH"), str(copy / "src"), str(copy)
+        paths = str(witness), given.get("PYTHONPATH"), str(copy / "src"), str(copy)
         return self._env | given | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
 
     def _require_program(self, name: str) -> None:

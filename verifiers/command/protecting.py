@@ -13,14 +13,18 @@ from pathspec import GitIgnoreSpec
 
 from kvmemory.errors import InputError
 
+_RECIPES = ("Makefile", "makefile", "GNUmakefile", "package.json")
 _PROTECTED = [
     *("test/", "tests/", "__tests__/", "spec/", "testdata/", "test_*", "*_test.*", "*.test.*", "*.spec.*"),
     *("test.py", "tests.py", "conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "tox.ini"),
-    *("setup.cfg", "pyproject.toml", "noxfile.py", "Makefile", "makefile", "GNUmakefile", "package.json"),
+    *("setup.cfg", "pyproject.toml", "noxfile.py", *_RECIPES),
     *("sitecustomize*", "usercustomize*", "*.pyc", "*.dist-info/", "*.egg-info/"),
 ]
 _RUNNERS = {*sys.stdlib_module_names, "pytest", "_pytest", "pluggy", "iniconfig", "packaging", "pygments", "py"}
 _INTERPRETER = re.compile(r"python[\d.]*|pypy3?|(?:ba|da|z)?sh|node|deno|bun|ruby|perl|php|lua|Rscript|source|\.|run")
+# What a script runs may be the very program that is to be patched, so there only the name can tell.
+_NAMED_AS_CHECK = re.compile(r"(?<![a-z])(?:(?:run|self)?tests?|checks?|verify|ci)(?![a-z])", re.IGNORECASE)
+_MOST_DRIVER_BYTES = 1_000_000
 
 
 class Protection:
@@ -28,7 +32,15 @@ class Protection:
         if not isinstance(protect, list | tuple) or not all(isinstance(each, str) for each in protect):
             raise InputError(f"protect is {reprlib.repr(protect)}. Give a list of patterns, as in .gitignore.")
         self._root = root
-        scripts = (re.sub(r"([\[*?\\])", r"\\\1", each) for each in _scripts(root, command))
+        checks = dict.fromkeys(_scripts(root, command))
+        # The scripts and makefiles that start the checks.
+        self.drivers = [name for name in (*checks, *_RECIPES) if is_driver(root / name)]
+        for driver in self.drivers:  # It grows.
+            for name in _scripts(root, _commands_in(root / driver)):
+                if _NAMED_AS_CHECK.search(name) and name not in checks:
+                    checks[name] = None
+                    self.drivers += [name] if is_driver(root / name) else []
+        scripts = (re.sub(r"([\[*?\\])", r"\\\1", name) for name in checks)
         self.patterns = [*_PROTECTED, *(f"/{each}" for each in scripts), *protect]
         try:
             self._spec = GitIgnoreSpec.from_lines(self.patterns)
@@ -41,6 +53,24 @@ class Protection:
         # A new module that would take the place of one that the test runner imports.
         top = re.match(r"(?:src/)?(\w+)(?:\.py\Z|/__init__\.py\Z)", name)
         return bool(top and top[1] in _RUNNERS and not (self._root / name).exists())
+
+
+def is_shell_script(path: Path) -> bool:
+    if path.is_symlink() or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return path.suffix in (".sh", ".bash", ".bats") or bool(re.match(rb"#!.*sh\b", file.readline(200)))
+
+
+def is_driver(path: Path) -> bool:
+    is_recipe = path.name in _RECIPES and path.is_file() and not path.is_symlink()
+    return (is_recipe or is_shell_script(path)) and path.stat().st_size <= _MOST_DRIVER_BYTES
+
+
+def _commands_in(driver: Path) -> str:
+    """Without its comments, its quotes and make's marks, none of which need be paired."""
+    text = driver.read_text("utf-8", "replace").replace("$(PYTHON)", "python")
+    return re.sub(r"""(?m)(?<!\S)#.*|["'@\\]""", " ", text)
 
 
 def _scripts(root: Path, command: str) -> Iterator[str]:

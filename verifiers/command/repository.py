@@ -10,7 +10,6 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from kvmemory.errors import InputError
-from kvmemory.files import remove_tree
 from kvmemory.sandbox import Limits
 
 # Each file's path, and a hash of its mode and contents or its link's target.
@@ -18,6 +17,7 @@ Snapshot = dict[str, str]
 
 MAX_FILES = 200_000
 
+_LINK = "link "
 _NEVER_COPIED = [".git", ".hg", "__pycache__/", ".*_cache/", ".tox/", ".nox/", ".env", ".env.*"]
 # Folders that hold one of these are a virtual environment or a kvmemory store.
 _NOT_SOURCE = ("pyvenv.cfg", "memory.db")
@@ -37,38 +37,32 @@ class Repository:
 
     def copy_to(self, copy: Path) -> Snapshot:
         for name in (names := self._files()):
-            self._copy(name, copy)
+            copy_file(name, self.root, copy)
         return {name: _fingerprint(copy / name) for name in names}
 
-    def restore(self, copy: Path, before: Snapshot) -> str | None:
-        """Undoes the patch's changes to protected files. Returns what is wrong with the patch, if anything is."""
-        after = {name: _fingerprint(copy / name) for name in _walk(copy, lambda *_: True)}
-        changed = {name for name in before.keys() | after.keys() if before.get(name) != after.get(name)}
-        if any((copy / name).is_symlink() for name in changed):  # Restoring could otherwise write through one.
-            return "adds or changes a symbolic link"
-        if not changed - (protected := set(filter(self._is_protected, changed))):
-            return "changes only protected files" if changed else "changes nothing"
-        for name in protected & after.keys():
-            (copy / name).unlink()
-        for name in protected & before.keys():
-            if any((copy / each).is_file() for each in Path(name).parents):
-                return "puts a file in the place of a protected folder"
-            if (copy / name).is_dir():
-                remove_tree(copy / name)
-            self._copy(name, copy)
-        self._link_readable(copy)
-        return None
+    def changes(self, copy: Path, before: Snapshot) -> list[str]:
+        after = fingerprints(copy)
+        return sorted(name for name in before.keys() | after.keys() if before.get(name) != after.get(name))
 
-    def _link_readable(self, copy: Path) -> None:
+    def flaw_of(self, changed: list[str], copy: Path, before: Snapshot) -> str | None:
+        """Why changes to these files cannot be tested as they stand."""
+        for name in changed:
+            path = self.root / name
+            if (copy / name).is_symlink() or before.get(name, "").startswith(_LINK):
+                return "adds or changes a symbolic link"
+            if self._is_protected(name):
+                return f"changes {name}, which is protected"
+            is_linked = any(map(path.is_relative_to, self._limits.readable))
+            if name not in before and (is_linked or path.is_symlink() or path.is_file()):
+                return f"writes {name}, where the repository has something that is not copied"
+        return None if changed else "changes nothing"
+
+    def link_readable(self, copy: Path) -> None:
         """Such as node_modules, which git ignores."""
         for path in (Path(each) for each in self._limits.readable if Path(each).is_relative_to(self.root)):
             link = copy / path.relative_to(self.root)
             if not os.path.lexists(link) and link.parent.resolve().is_relative_to(copy) and link.parent.is_dir():
                 link.symlink_to(path)
-
-    def _copy(self, name: str, copy: Path) -> None:
-        (copy / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy2(self.root / name, copy / name, follow_symlinks=False)
 
     def _files(self) -> list[str]:
         never, ignored = GitIgnoreSpec.from_lines(_NEVER_COPIED), self._ignored()
@@ -96,6 +90,15 @@ class Repository:
         return set(map(os.fsdecode, listed.stdout.split(b"\0")))
 
 
+def copy_file(name: str, source: Path, target: Path) -> None:
+    (target / name).parent.mkdir(parents=True, exist_ok=True)
+    shutil.copy2(source / name, target / name, follow_symlinks=False)
+
+
+def fingerprints(folder: Path) -> Snapshot:
+    return {name: _fingerprint(folder / name) for name in _walk(folder, lambda *_: True)}
+
+
 def _walk(root: Path, wanted: Callable[[str, bool], bool]) -> Iterator[str]:
     """Files and links. It follows no link."""
     waiting = [""]
@@ -111,6 +114,6 @@ def _walk(root: Path, wanted: Callable[[str, bool], bool]) -> Iterator[str]:
 
 def _fingerprint(path: Path) -> str:
     if path.is_symlink():
-        return f"link {path.readlink()}"
+        return f"{_LINK}{path.readlink()}"
     with path.open("rb") as file:
         return f"{path.stat().st_mode & 0o100} {hashlib.file_digest(file, 'sha256').hexdigest()}"
