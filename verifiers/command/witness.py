@@ -61,7 +61,8 @@ def _is_changed(file: str) -> bool:
 
 def _hear(event: str, arguments: tuple[Any, ...]) -> None:
     if event == "exec":
-        if not _process.has_begun and _is_changed(getattr(arguments[0], "co_filename", "")):
+        file = getattr(arguments[0], "co_filename", "")
+        if not _process.has_begun and _is_changed(file) and os.getpid() == _process.id:
             _process.has_begun = True
             _note("child began" if _process.is_nested else "began", _process.name)
         if not _process.has_main:
@@ -179,7 +180,7 @@ def _enter_test(*_: object) -> None:
 
 
 def _leave_test(*_: object) -> None:
-    _process.tests_entered -= 1
+    _process.tests_entered = max(_process.tests_entered - 1, 0)
     if not _process.tests_entered:
         os.environ.pop(_IN_TEST, None)
         if "_pytest.config" in sys.modules:
@@ -188,15 +189,20 @@ def _leave_test(*_: object) -> None:
 
 def _watch_unittest() -> None:
     def noting(outcome: str) -> Callable[..., None]:
-        def note(result: object, test: Any, *_: object) -> None:
-            if _process.tests_entered <= 1:
+        def note(result: object, test: Any = None, *_: object) -> None:
+            if _process.tests_entered <= 1 and hasattr(test, "id"):
                 _note(outcome, test.id())
 
         return note
 
+    def note_part(result: object, test: object, part: object, error: object = None) -> None:
+        if error:
+            noting("failed")(result, test)
+
     result = sys.modules["unittest.result"].TestResult
     for method, outcome in _OUTCOMES.items():
         _before(result, method, noting(outcome))
+    _before(result, "addSubTest", note_part)
     _before(result, "startTest", _enter_test)
     _before(result, "stopTest", _leave_test)
     _before(sys.modules["unittest.case"].SkipTest, "__init__", _note_who_skips)
@@ -207,9 +213,10 @@ def _offer_plugin() -> None:
 
 
 def pytest_addoption() -> None:
-    pytest = sys.modules["pytest"]
-    for outcome in pytest.skip, pytest.xfail:
-        _before(outcome.Exception, "__init__", _note_who_skips)
+    import pytest
+
+    for outcome in pytest.skip.Exception, pytest.xfail.Exception:
+        _before(outcome, "__init__", _note_who_skips)
 
 
 def pytest_collectreport(report: Any) -> None:
