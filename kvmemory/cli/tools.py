@@ -12,6 +12,7 @@ from ..errors import InputError
 from ..files import SAVE, read_saved
 from ..inputs import MAX_TEXT
 
+_ADAPTERS = {"langchain_core": "langchain", "llama_index": "llamaindex"}
 _PYTHON_NAME = re.compile(r"\w+(?:\.\w+)*:\w+(?:\.\w+)*")
 
 
@@ -45,12 +46,7 @@ def _import(name: str) -> object:
 
 def _as_its_adapter_keys_it(tool: object) -> object:
     packages = {base.__module__.partition(".")[0] for base in type(tool).__mro__}
-    if "langchain_core" in packages:
-        from kvmemory.adapters.langchain import converting as langchain
-
-        return langchain.tool_of(tool).schema
-    if "llama_index" in packages:
-        from kvmemory.adapters.llamaindex import converting as llamaindex
-
-        return llamaindex.tool_of(tool).schema
+    for package, adapter in _ADAPTERS.items():
+        if package in packages:
+            return pkgutil.resolve_name(f"kvmemory.adapters.{adapter}.converting:tool_of")(tool).schema
     return tool
