@@ -119,7 +119,8 @@ def evaluate(memory: Memory, json: bool, read_tasks: ReadTasks, out: str, with_r
     arms: Any = ["bare", *["random"] * with_random, "memory"]
     try:
         with _ending_tidily():
-            report = running.evaluate(memory, read_tasks(memory), settings, arms, folder)
+            base_url = click.get_current_context().params["base_url"]
+            report = running.evaluate(memory, read_tasks(memory), settings, arms, folder, base_url)
     except KeyboardInterrupt:
         display.note("Run the same command again to go on.")
         raise
@@ -132,13 +133,14 @@ def evaluate(memory: Memory, json: bool, read_tasks: ReadTasks, out: str, with_r
 
 @contextmanager
 def _ending_tidily() -> Iterator[None]:
-    """Being told to end is as Ctrl-C, so that the copy of the store is removed."""
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler) if current_thread() is main_thread() else None
-    try:
+    """Being told to end, or losing the terminal, is as Ctrl-C, so that the sandbox's folders are removed."""
+    endings = [signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)] if current_thread() is main_thread() else []
+    with ExitStack() as stack:
+        for ending in endings:
+            if signal.getsignal(ending) == signal.SIG_DFL:  # Under nohup it is ignored, and stays so.
+                signal.signal(ending, signal.default_int_handler)
+                stack.callback(signal.signal, ending, signal.SIG_DFL)
         yield
-    finally:
-        if before is not None:
-            signal.signal(signal.SIGTERM, before)
 
 
 COMMANDS = [learn, evaluate]

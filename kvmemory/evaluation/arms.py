@@ -18,6 +18,7 @@ from ..results import Usage, sentence
 from ..settings import Settings
 from ..stamps import Freshness
 from ..store.states import Holder
+from ..store.working_copy import WorkingCopy
 from ..verdict import check
 from .meters import Meter
 from .scores import Arm, Attempt, Scored, input_sha256
@@ -29,9 +30,11 @@ _POOL = 1_000
 
 
 class Arms:
-    def __init__(self, memory: "Memory", settings: Settings, arms: Sequence[Arm], sample: Request) -> None:
-        """`memory` is a copy. `sample` has the system prompt and the stamps that all the tasks share."""
-        self._memory, self._store, self._settings, self._arms = memory, memory._store, settings, list(arms)
+    def __init__(
+        self, memory: "Memory", store: WorkingCopy, settings: Settings, arms: Sequence[Arm], sample: Request
+    ) -> None:
+        """`memory` is on `store`. `sample` has the system prompt and the stamps that all the tasks share."""
+        self._memory, self._store, self._settings, self._arms = memory, store, settings, list(arms)
         Freshness(self._store, sample.namespace, sample.stamps).publish()
         ids = self._store.entries.ids(sample.namespace)
         random.Random(settings.seed).shuffle(ids)

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -16,6 +15,7 @@ from ..listed import Listed, naming_the_line, require_room
 from ..progress import working
 from ..settings import Settings
 from ..store import Store
+from ..store.working_copy import WorkingCopy
 from ..verdict import Identity
 from .arms import Arms
 from .manifest import MANIFEST, REPORT, manifest_of
@@ -35,20 +35,20 @@ PAGE, PROGRESS = "report.html", "unfinished.jsonl"
 _MARKS = {REPORT: b'"setting"', MANIFEST: b'"kvmemory_manifest"', PAGE: b"<title>kvmemory", PROGRESS: b'{"run"'}
 
 
-def evaluate(memory: "Memory", tasks: Sequence[Listed], settings: Settings, arms: Sequence[Arm], out: Path) -> Report:
+def evaluate(
+    memory: "Memory", tasks: Sequence[Listed], settings: Settings, arms: Sequence[Arm], out: Path, base_url: str | None
+) -> Report:
     _require_free(out, memory._store)
     sample = tasks[0].request
-    with (
-        tempfile.TemporaryDirectory(prefix="kvmemory-") as folder,
-        closing(memory._store.copy(Path(folder), sample.namespace)) as store,
-    ):
+    with closing(WorkingCopy(memory._store, sample.namespace)) as store:
         copy = memory._on(store)
         require_room(copy._model.voice(store, sample, "An evaluation runs the model"), tasks)
-        setting, scorer = _setting(copy, tasks, settings, arms), Arms(copy, settings, arms, sample)
+        setting, scorer = _setting(copy, tasks, settings, arms), Arms(copy, store, settings, arms, sample)
         for each in (warnings := _warnings(tasks, has_entries=bool(scorer.pool))):
             logger.warning("%s", each)
         with _writing(out):
-            progress = Progress(out / PROGRESS, digest(records.dump(setting), [each.line for each in tasks]))
+            key = digest(records.dump(setting), base_url, [task.line for task in tasks], store.secrets())
+            progress = Progress(out / PROGRESS, key)
         scorer.warm_up(tasks[0])
         with working("Scoring", len(tasks)) as advance:
             advance(done := len(progress.scored))

@@ -1,5 +1,10 @@
 import json
+import os
 import shutil
+import subprocess
+import sys
+import time
+from contextlib import closing
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -15,6 +20,7 @@ from ways import Script
 from kvmemory import KVMemoryError, Memory, load_engine, model
 from kvmemory.cli import cli
 from kvmemory.evaluation import meters
+from kvmemory.store.working_copy import WorkingCopy
 
 pytestmark = pytest.mark.conformance
 
@@ -163,6 +169,35 @@ def test_an_interrupted_run_goes_on_from_the_task_in_hand(command, engines, tmp_
     script.asked.clear()
     command("eval", "tasks.jsonl", "--model", "scripted", "--seed", 1)
     assert len(script.asked) == 14 and not (tmp_path / "kvmemory-eval/unfinished.jsonl").exists()
+
+
+def test_the_working_copy_has_one_namespace_and_outlasts_a_fork(memory):
+    memory.deposit("Mine?", "Yes", verifier=accept)
+    memory.using("ann").deposit("Hers?", "No", verifier=accept)
+    with closing(WorkingCopy(memory._store, "default")) as copy:
+        subprocess.run(["true"], preexec_fn=os.getpid)
+        with copy.reading() as db:
+            dump = "".join(db.conn.iterdump())
+        assert copy.namespaces() == ["default"]
+    assert [text in dump or text.encode().hex().upper() in dump for text in ("Mine?", "Hers?")] == [True, False]
+
+
+@pytest.mark.folder_only
+def test_a_run_that_is_killed_leaves_no_stored_text_outside_the_store(memory, store, endpoint, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for number in range(3):  # More than SQLite keeps in RAM.
+        memory.deposit(f"Ailment {number}?", "ZEBRAFEVER " * 100_000, verifier=accept)
+    write([("Ailment 0?", 1), ("Why?", 2)])
+    endpoint.replies[:] = completion("1"), None
+    (temporary := tmp_path / "temporary").mkdir()
+    flags = "--store", store, "--model", "m", "--base-url", endpoint.url, "--no-random"
+    command = sys.executable, "-m", "kvmemory", "eval", "tasks.jsonl", *flags
+    with subprocess.Popen(command, env=os.environ | {"TMPDIR": str(temporary)}) as child:
+        while endpoint.replies and child.poll() is None:
+            time.sleep(0.01)
+        child.kill()
+    progress = (tmp_path / "kvmemory-eval/unfinished.jsonl").read_text()
+    assert len(progress) > 1_000_000 and "ZEBRAFEVER" not in progress and not list(temporary.iterdir())
 
 
 def test_the_page_loads_nothing_and_keeps_text_as_text(command, tmp_path):

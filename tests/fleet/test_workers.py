@@ -13,6 +13,7 @@ from support import Scripted, accept, cold_hash, python, save_model, turns
 
 from kvmemory import InputError, KVMemoryError, Memory, StoreError, load_engine, read_only, report
 from kvmemory.store.fleet import migrations
+from kvmemory.store.working_copy import WorkingCopy
 
 TASK, SOLUTION, NEW = "Add 1 and 2.", "Three. " * 30, "Add 3 and 4."
 
@@ -147,7 +148,7 @@ def test_lifetimes_go_by_the_databases_clock(fleet, worker, roomy, monkeypatch, 
     assert [each.withheld for each in memory.entries()] == ["its ttl ran out"] * 3
     with pytest.raises(KVMemoryError, match="ttl ran out"):
         worker(None).solve(TASK)
-    with closing(memory._store.copy(tmp_path / "for-eval", "default")) as copy:
+    with closing(WorkingCopy(memory._store, "default")) as copy:
         assert now + 200 <= copy.now() < now + 250
 
 

@@ -1,12 +1,9 @@
-"""Copies one namespace's records, row for row, into a new folder store."""
+"""Copies one namespace's records, row for row, from either store into an empty SQLite database."""
 
-from contextlib import closing
-from pathlib import Path
-
-from ..database import Database
-from ..documents import Documents
-from ..shapes import Shapes
-from ..sql import Records, marks
+from .database import Database
+from .documents import Documents
+from .shapes import Shapes
+from .sql import Records, marks
 
 _OWN = "namespace == :namespace"
 # In an order that their references allow.
@@ -20,8 +17,8 @@ _TABLES = {
 }
 
 
-def copy_namespace(source: Records, folder: Path, namespace: str) -> None:
-    with closing(Database(folder)) as copy, copy.in_bulk() as target, source.reading() as db:
+def copy_namespace(source: Records, copy: Database, namespace: str) -> None:
+    with copy.in_bulk() as target, source.reading() as db:
         for table, where in _TABLES.items():
             columns = [each.name for each in target.table(table).columns]
             rows = db.stream(f"SELECT {', '.join(columns)} FROM {table} WHERE {where}", {"namespace": namespace})
