@@ -21,7 +21,7 @@ from .location import BLOCKS_VARIABLE, folder_at, is_fleet
 from .repairs import Repairs
 from .shapes import Shapes
 from .sql import Records, now
-from .states import Holder, Need, States
+from .states import States
 from .trials import Trials
 from .versions import Versions
 
@@ -44,12 +44,8 @@ class Store:
                 "A folder store keeps its own blocks. Leave out blocks, or give a PostgreSQL URL as the store."
             )
         else:
-            self._database = Database(self.folder)
-            self.states = States(self._database, disk_budget)
-            self.blocks = FolderBlocks(self._database, self.states, self.folder / BLOCKS)
+            self._open_folder(self.folder, disk_budget)
         self._outage: dict[str, object] = {}
-        # The store that this is a copy of, if state is to be taken from there.
-        self._origin: Store | None = None
         self.shapes = Shapes(self._database)
         self.entries = Entries(self._database, self.shapes)
         self.families = Families(self._database)
@@ -58,6 +54,11 @@ class Store:
         self.versions = Versions(self._database)
         self.repairs = Repairs(self._database)
         self.counters = Counters(self._database, paced=self.folder is None)
+
+    def _open_folder(self, folder: Path, disk_budget: int | None) -> None:
+        self._database = Database(folder)
+        self.states = States(self._database, disk_budget)
+        self.blocks = FolderBlocks(self._database, self.states, folder / BLOCKS)
 
     def _join_fleet(self, url: str, disk_budget: int | None, blocks: str | None) -> None:
         try:
@@ -154,25 +155,6 @@ class Store:
 
     def size(self) -> int:
         return self._database.size()
-
-    def copy(self, folder: Path, namespace: str) -> "Store":
-        """For a trial run in that namespace. This store is not written to, and a folder is not even migrated."""
-        self._database.copy_to(folder, namespace)
-        copy = Store(folder, None)
-        if isinstance(self.blocks, FolderBlocks):
-            self.blocks.link_into(folder / BLOCKS)
-        else:
-            assert isinstance(copy._database, Database)
-            copy._origin, copy._database.ahead_by = self, self.skew()
-        return copy
-
-    def take_state(self, holder: Holder) -> None:
-        """For a fleet's copy, which starts with no blocks. What cannot be had is left to be computed."""
-        if self._origin and not self.states.blocks_of(holder):
-            with suppress(StoreError):
-                for name in self._origin.states.blocks_of(holder):
-                    if found := self._origin.blocks.bytes_of(name):
-                        self.blocks.write_bytes(holder, name, *found, Need())
 
     @property
     def eraser(self) -> Eraser:

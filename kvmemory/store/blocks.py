@@ -123,12 +123,6 @@ class FolderBlocks(Blocks):
     def require_reachable(self) -> None:
         """They are beside the database."""
 
-    def link_into(self, folder: Path) -> None:
-        for path in self._folder.glob("*/*.safetensors"):
-            (link := folder / path.relative_to(self._folder)).parent.mkdir(parents=True, exist_ok=True)
-            with suppress(OSError):  # Without links, the state is computed again.
-                link.symlink_to(path)
-
     def _dropped(self) -> list[str]:
         with self._database.reading() as db:
             return [name for (name,) in db.execute("SELECT name FROM dropped_blocks LIMIT ?", [_SWEPT_AT_ONCE])]

@@ -6,7 +6,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from ..errors import StoreError
@@ -24,8 +24,6 @@ _BULK_KIB = 65_536
 class Database:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        # A fleet's copy goes by the fleet's clock.
-        self.ahead_by = 0.0
         self._lock = threading.RLock()
         self._db: Connection | None = None
         self._on_disk = self._is_exclusive = False
@@ -53,7 +51,7 @@ class Database:
         """A folder's processes are not told."""
 
     def skew(self) -> float:
-        return self.ahead_by
+        return 0.0
 
     def count(self, counts: Sequence[Count], patience: float) -> None:
         query = """
@@ -107,16 +105,6 @@ class Database:
             if time.monotonic() > deadline:
                 raise StoreError(f"Another process has been reading {self._folder} for {_BUSY_SECONDS} seconds.")
             time.sleep(0.01)
-
-    def copy_to(self, folder: Path, namespace: str) -> None:
-        try:
-            if holds_store(self._folder):
-                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-                own = sqlite3.connect(self._folder / DATABASE, timeout=_BUSY_SECONDS)
-                with closing(own), closing(sqlite3.connect(folder / DATABASE)) as copy:
-                    own.backup(copy)
-        except (sqlite3.DatabaseError, OSError) as error:
-            raise self._explain(error, write=False) from error
 
     def close(self) -> None:
         with self._lock:

@@ -8,7 +8,6 @@ every other, and a read transaction sees one moment.
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import AbstractContextManager
-from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -112,9 +111,6 @@ class Records(Protocol):
 
     def mend(self, repair: bool) -> str | None:
         """The first fault of its own indexes, which `repair` rebuilds. Raises for any other damage."""
-
-    def copy_to(self, folder: Path, namespace: str) -> None:
-        """Makes a folder store that has at least this namespace."""
 
     def close(self) -> None: ...
 

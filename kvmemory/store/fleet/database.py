@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
-from pathlib import Path
 from typing import Any
 from weakref import WeakMethod
 
@@ -17,7 +16,6 @@ from ...forks import renew_in_children
 from ..sql import Busy, Count, ReadOnly, Values
 from .address import Address
 from .connections import SILENT_SECONDS, STALLED_SECONDS, Connection, Connections
-from .copying import copy_namespace
 from .dialect import statement, stored
 from .migrations import migrate, require_current
 from .transaction import Transaction
@@ -157,9 +155,6 @@ class FleetDatabase:
 
     def mend(self, repair: bool) -> None:
         """The server's pages and indexes are its operator's to check."""
-
-    def copy_to(self, folder: Path, namespace: str) -> None:
-        copy_namespace(self, folder, namespace)
 
     def close(self) -> None:
         self._connections.close()
