@@ -51,6 +51,7 @@ def import_archive(store: Store, namespace: str | None, path: str | os.PathLike[
     with container.reading(path) as archive:
         arrival = _Arrival(store, archive, namespace)
         arrival.check()
+        store.expect_writes()
         with store.writing(), store.shapes.batch():
             arrival.add_records()
         if state:

@@ -32,6 +32,7 @@ def checked_text(name: str, text: object) -> str:
 def add_document(store: Store, namespace: str, name: str, text: str, path: str | None = None) -> Added:
     name = checked_name(name)
     text = checked_text(name, text)
+    store.expect_writes()
     parts = parts_of(namespace, name, text)
     document = Document(name, sha256(text), len(text), len(parts), store.now(), path)
     terms = _new_terms(store, namespace, name, parts, {})  # Before the lock, as it is most of the work.

@@ -99,7 +99,7 @@ class FolderBlocks(Blocks):
     def is_damaged(self, name: str) -> bool:
         if self.bytes_of(name) is not None:
             return False
-        with self._database.writing(durable=False):  # It may have been evicted or written again just then.
+        with self._database.between_writes():  # It may have been evicted or written again just then.
             return bool(self._rows([name])) and self.bytes_of(name) is None
 
     def sweep(self) -> None:

@@ -1,12 +1,13 @@
 """Finds damage in a store, and repairs all that is derived: state, the indexes and the count of bytes."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ..progress import working
 from . import texts
-from .sql import Records
+from .sql import ReadOnly, Records
 
 if TYPE_CHECKING:
     from . import Store
@@ -33,8 +34,13 @@ class Check:
 
 def check(store: "Store", database: Records, repair: bool) -> Check:
     store.blocks.require_reachable()
-    problems = [Problem(f"a database index is damaged ({fault})", repair)] if (fault := database.mend(repair)) else []
-    problems += [*_text(store, database, repair), *_indexes(store, repair), *_state(store, database, repair)]
+    if repair:
+        with suppress(ReadOnly):
+            database.require_writable()
+    with database.surveying():
+        fault = database.mend(repair)
+        problems = [Problem(f"a database index is damaged ({fault})", repair)] if fault else []
+        problems += [*_text(store, database, repair), *_indexes(store, repair), *_state(store, database, repair)]
     counts = ", ".join(f"(SELECT count(*) FROM {table})" for table in ("entries", "parts", "blocks"))
     with database.reading() as db:
         entries, parts, blocks = db.execute(f"SELECT {counts}").fetchone()

@@ -10,15 +10,20 @@ from contextlib import AbstractContextManager, closing, contextmanager, nullcont
 from pathlib import Path
 
 from ..errors import StoreError
-from .folder import DATABASE, being_made, holds_store, keep_private
+from .folder import DATABASE, being_made, holds_store, keep_private, may_write
 from .migrations import is_current, migrate
-from .sql import Busy, Count
-from .sqlite import Connection
+from .sql import Busy, Count, ReadOnly
+from .sqlite import BUSY_SECONDS, Connection, connect
+from .view import View, private_copy
 
-_BUSY_SECONDS = 60
+_BUSY_SECONDS = BUSY_SECONDS
+# SQLite's own wait backs off until it looks once in 100 ms, and would miss the pauses of a long job.
+_POLL_SECONDS = 0.003
 # Emptying the log keeps writers out while it waits for readers, so it waits a little at a time.
 _SCRUB_SECONDS = 0.1
 _BULK_KIB = 65_536
+# A full disk has no room for the file by which processes share the log. They take turns, then.
+_NO_ROOM_TO_SHARE = sqlite3.SQLITE_IOERR_SHMOPEN, sqlite3.SQLITE_IOERR_SHMSIZE
 
 
 class Database:
@@ -27,8 +32,12 @@ class Database:
         # A fleet's copy goes by the fleet's clock.
         self.ahead_by = 0.0
         self._lock = threading.RLock()
+        # Until it has been opened for writing, which makes or migrates it, it is read through the view.
         self._db: Connection | None = None
-        self._on_disk = self._is_exclusive = False
+        self._view = View(folder)
+        self._in_transaction: Connection | None = None
+        self._is_exclusive = False
+        self._surveyors: set[int] = set()
         with _registry_lock:
             _databases.add(self)
 
@@ -63,13 +72,28 @@ class Database:
         with self.writing(durable=False, patience=patience) as db:
             db.execute_many(query, counts)
 
+    def expect_writes(self) -> None:
+        """A folder is migrated by the write itself."""
+
+    @contextmanager
+    def surveying(self) -> Iterator[None]:
+        with self.reading():
+            self._surveyors.add(threading.get_ident())
+        try:
+            yield
+        finally:
+            self._surveyors.discard(threading.get_ident())
+
+    def between_writes(self) -> AbstractContextManager[Connection]:
+        return self._transaction(write=self._db is not None, durable=False, may_lag=False)
+
     def require_writable(self) -> None:
         with self.writing():
             pass
 
     def require_existing(self) -> None:
         with self.reading():
-            if not self._on_disk:
+            if self._db is None and not self._view.is_there:
                 raise StoreError(f"There is no store at {self._folder}. Check the path.")
 
     def size(self) -> int:
@@ -80,28 +104,21 @@ class Database:
         return total
 
     def mend(self, repair: bool) -> str | None:
-        def faults() -> list[str]:
-            with self.reading() as db:
-                return [each for (each,) in db.execute("PRAGMA integrity_check") if each != "ok"]
-
-        if not (found := faults()):
-            return None
-        # SQLite can rebuild its own indexes from their tables. That is tried, and undone unless it mends everything.
-        with self.writing() as db:
-            with suppress(sqlite3.IntegrityError):
-                db.execute("REINDEX")
-            if left := faults():
-                cause = left[0].rpartition("\n")[2]
-                raise StoreError(f"The database is damaged ({cause}). Restore it from a backup, or import an export.")
-            if not repair:
-                db.rollback()
-        return found[0]
+        with self.reading() as db:
+            found = _faults(db)
+            if found and not repair:
+                with closing(private_copy(db)) as copy:
+                    _reindex(copy)
+        if found and repair:
+            with self.writing() as db:
+                _reindex(db)
+        return found[0] if found else None
 
     def scrub(self, compact: bool) -> None:
         """Empties the log, which still has the pages as they were. To `compact` also rewrites the database."""
         if compact:
-            with self._connected(write=True) as db:
-                db.execute("VACUUM")
+            with self._connected(write=True):
+                self._writable().execute("VACUUM")
         deadline = time.monotonic() + _BUSY_SECONDS
         while not self._empty_log():
             if time.monotonic() > deadline:
@@ -122,35 +139,42 @@ class Database:
         with self._lock:
             if self._db is not None:
                 self._db.close()
-            self._db, self._on_disk, self._is_exclusive = None, False, False
+            self._view.close()
+            self._db = self._in_transaction = None
+            self._is_exclusive = self._view.is_exclusive = False
 
     def _empty_log(self) -> bool:
-        with self._connected(write=True) as db, _waiting(db, _SCRUB_SECONDS):
+        with self._connected(write=True), _waiting(db := self._writable(), _SCRUB_SECONDS):
             return not db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
 
     @contextmanager
-    def _transaction(self, write: bool, durable: bool, patience: float | None = None) -> Iterator[Connection]:
+    def _transaction(
+        self, write: bool, durable: bool, patience: float | None = None, may_lag: bool = True
+    ) -> Iterator[Connection]:
         with self._lock:
-            if self._db is not None and self._db.conn.in_transaction:
-                yield self._db
+            if self._in_transaction is not None:
+                if write and self._db is None:
+                    self._require_rights()
+                    raise Busy(f"Cannot make or upgrade the store at {self._folder} inside a read. Try again after it.")
+                yield self._in_transaction
                 return
-            with self._connected(write) as db:
-                if write:
-                    db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
-                try:
-                    # A deferred transaction that later writes fails at once if another process got there first.
-                    with nullcontext() if patience is None else _waiting(db, patience):
-                        db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-                    yield db
-                    db.commit()
-                finally:
-                    db.rollback()
+            with self._connected(write):
+                if write or self._db is not None or not self._needs_view():
+                    transaction = _begun(self._writable(), write, durable, patience)
+                else:
+                    transaction = self._view.reading(is_lagging=may_lag and threading.get_ident() in self._surveyors)
+                with transaction as db:
+                    self._in_transaction = db
+                    try:
+                        yield db
+                    finally:
+                        self._in_transaction = None
 
     @contextmanager
-    def _connected(self, write: bool) -> Iterator[Connection]:
+    def _connected(self, write: bool) -> Iterator[None]:
         with self._lock:
             try:
-                yield self._connect(create=write)
+                yield
             except (sqlite3.ProgrammingError, sqlite3.IntegrityError):
                 raise
             except (sqlite3.DatabaseError, OSError) as error:
@@ -159,47 +183,58 @@ class Database:
                 if self._is_exclusive:
                     self.close()
 
-    def _connect(self, create: bool) -> Connection:
-        """Until the first write, an empty database in RAM stands in, so that reading creates nothing."""
-        if self._db is not None and self._on_disk:
+    def _needs_view(self) -> bool:
+        try:
+            return self._view.is_needed()
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode not in _NO_ROOM_TO_SHARE:
+                raise
+            self._view.is_exclusive = self._is_exclusive = True
+            return self._view.is_needed()
+
+    def _writable(self) -> Connection:
+        if self._db is not None:
             return self._db
-        is_there = holds_store(self._folder)
-        on_disk = is_there or create
-        if self._db is not None and not on_disk:
-            return self._db
+        self._require_rights()
         self.close()
         try:
-            with being_made(self._folder) if create and not is_there else nullcontext():
-                self._db = self._open(on_disk)
+            with nullcontext() if holds_store(self._folder) else being_made(self._folder):
+                self._db = self._open()
         except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode not in (sqlite3.SQLITE_IOERR_SHMOPEN, sqlite3.SQLITE_IOERR_SHMSIZE):
+            if error.sqlite_errorcode not in _NO_ROOM_TO_SHARE:
                 raise
-            # A full disk has no room for the file by which processes share the log. They take turns, then.
-            self._db, self._is_exclusive = self._open(on_disk, exclusive=True), True
-        self._on_disk = on_disk
+            self._db, self._is_exclusive = self._open(exclusive=True), True
         return self._db
 
-    def _open(self, on_disk: bool, exclusive: bool = False) -> Connection:
-        target = self._folder / DATABASE if on_disk else ":memory:"
-        connection = sqlite3.connect(target, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+    def _open(self, exclusive: bool = False) -> Connection:
+        db = connect(self._folder / DATABASE, exclusive=exclusive)
         try:
-            if exclusive:
-                connection.execute("PRAGMA locking_mode = EXCLUSIVE")
-            db = Connection(connection, execute_plugins=False)
-            db.execute("PRAGMA secure_delete = ON")
             if not is_current(db, self._folder):
-                if on_disk and not db.table_names():
+                if not db.table_names():
                     keep_private(self._folder)
-                _enable_wal(db)
+                # SQLite does not wait for the lock that this needs, and several processes may make one store at once.
+                _execute_in_turn(db, "PRAGMA journal_mode = WAL", _BUSY_SECONDS)
                 migrate(db, self._folder)
             db.execute("PRAGMA foreign_keys = ON")  # Only now, as a migration may replace a table.
         except BaseException:
-            connection.close()
+            db.close()
             raise
         return db
 
+    def _require_rights(self) -> None:
+        if holds_store(self._folder) and not may_write(self._folder):
+            raise self._read_only()
+
+    def _read_only(self) -> ReadOnly:
+        return ReadOnly(
+            f"This process may only read the store at {self._folder}. "
+            "Give it the right to write to that folder and its files, or use a copy."
+        )
+
     def _explain(self, error: Exception, write: bool) -> StoreError:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if write and code == sqlite3.SQLITE_READONLY:
+            return self._read_only()
         advice = "Choose a folder that you may write to, on a disk with room."
         if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) or str(error).startswith("Could not decode"):
             advice = f"Restore {DATABASE} from a backup, or choose another folder."
@@ -213,25 +248,53 @@ class Database:
 
 
 @contextmanager
+def _begun(db: Connection, write: bool, durable: bool, patience: float | None) -> Iterator[Connection]:
+    try:
+        if write:
+            db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+            # A deferred transaction that later writes fails at once if another process got there first.
+            _execute_in_turn(db, "BEGIN IMMEDIATE", _BUSY_SECONDS if patience is None else patience)
+        else:
+            db.execute("BEGIN")
+        yield db
+        db.commit()
+    finally:
+        db.rollback()
+
+
+def _faults(db: Connection) -> list[str]:
+    return [fault for (fault,) in db.execute("PRAGMA integrity_check") if fault != "ok"]
+
+
+def _reindex(db: Connection) -> None:
+    """SQLite can rebuild its own indexes from their tables. Raises unless that mends everything."""
+    with suppress(sqlite3.IntegrityError):
+        db.execute("REINDEX")
+    if left := _faults(db):
+        cause = left[0].rpartition("\n")[2]
+        raise StoreError(f"The database is damaged ({cause}). Restore it from a backup, or import an export.")
+
+
+def _execute_in_turn(db: Connection, statement: str, patience: float) -> None:
+    deadline = time.monotonic() + patience
+    with _waiting(db, 0):
+        while True:
+            try:
+                db.execute(statement).fetchall()
+                return
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() >= deadline:
+                    raise
+            time.sleep(_POLL_SECONDS)
+
+
+@contextmanager
 def _waiting(db: Connection, seconds: float) -> Iterator[None]:
     db.execute(f"PRAGMA busy_timeout = {int(seconds * 1000)}")
     try:
         yield
     finally:
         db.execute(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000}")
-
-
-def _enable_wal(db: Connection) -> None:
-    # SQLite does not wait for the lock that this needs, and several processes may create one store at once.
-    deadline = time.monotonic() + _BUSY_SECONDS
-    while True:
-        try:
-            db.execute("PRAGMA journal_mode = WAL").fetchall()
-            return
-        except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                raise
-            time.sleep(0.01)
 
 
 # A connection that crosses a fork can corrupt its database, so each is closed first, and reopens when next used.

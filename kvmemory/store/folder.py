@@ -8,6 +8,7 @@ from pathlib import Path
 from ..errors import StoreError
 
 DATABASE = "memory.db"
+LOG, LOG_INDEX = f"{DATABASE}-wal", f"{DATABASE}-shm"
 BLOCKS = "blocks"
 _BEING_MADE = ".being-made"
 
@@ -37,6 +38,15 @@ def holds_store(folder: Path) -> bool:
             "Give a store's folder, or a new or empty one."
         )
     return has_database
+
+
+def may_write(folder: Path) -> bool:
+    """To a store that is there. SQLite also has to make its log and the log's index, or to find them."""
+
+    def allows(name: str) -> bool:
+        return os.access(folder / name, os.W_OK, effective_ids=os.access in os.supports_effective_ids)
+
+    return allows(DATABASE) and (allows(".") or (allows(LOG) and allows(LOG_INDEX)))
 
 
 @contextmanager

@@ -100,6 +100,15 @@ class Records(Protocol):
     def count(self, counts: Sequence[Count], patience: float) -> None:
         """Adds to the counters."""
 
+    def expect_writes(self) -> None:
+        """For a call that reads before it writes. An older fleet cannot be read until such a call has migrated it."""
+
+    def surveying(self) -> AbstractContextManager[object]:
+        """For many reads that serve nothing, and so may lag. An older folder is then copied once for them all."""
+
+    def between_writes(self) -> AbstractContextManager[object]:
+        """A read of the latest state. Where that takes no migration and no right that it lacks, nobody is writing."""
+
     def require_writable(self) -> None: ...
 
     def require_existing(self) -> None: ...

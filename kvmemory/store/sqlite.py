@@ -2,6 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ import sqlite_utils
 from numpy.typing import NDArray
 
 from .sql import Values
+
+BUSY_SECONDS = 60
 
 
 class Connection(sqlite_utils.Database):
@@ -23,6 +26,18 @@ class Connection(sqlite_utils.Database):
 
     def listings(self, table: str) -> "Fts":
         return Fts(self, table)
+
+
+def connect(target: str | Path, *, uri: bool = False, exclusive: bool = False) -> Connection:
+    connection = sqlite3.connect(target, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=uri)
+    try:
+        if exclusive:
+            connection.execute("PRAGMA locking_mode = EXCLUSIVE")
+        connection.execute("PRAGMA secure_delete = ON")
+        return Connection(connection, execute_plugins=False)
+    except BaseException:
+        connection.close()
+        raise
 
 
 class Fts:

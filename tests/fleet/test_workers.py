@@ -291,7 +291,7 @@ def test_a_migration_that_fails_changes_nothing(fleet, first, worker, monkeypatc
     before = fleet.rows()
     monkeypatch.setattr(migrations, "MIGRATIONS", [*migrations.MIGRATIONS, "DELETE FROM stamps; SELECT 1 / 0"])
     with pytest.raises(StoreError, match="division by zero"):
-        worker().stats()
+        worker().check()
     assert fleet.rows() == before
 
 

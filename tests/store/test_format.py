@@ -137,6 +137,7 @@ def test_a_new_migration_runs_once_and_keeps_the_entries(closed, store, monkeypa
     monkeypatch.setattr(migrations, "MIGRATIONS", [*migrations.MIGRATIONS, add_notes])
     for _ in range(2):
         with Memory(store) as memory:
+            memory.set_version("row", "1")
             assert memory.recall("2 + 2?").answer == "4"
     assert (sql(store, "PRAGMA user_version"), sql(store, "SELECT * FROM notes")) == ([(FORMAT + 1,)], [])
 
@@ -149,7 +150,7 @@ def test_a_migration_that_fails_changes_nothing(closed, store, monkeypatch):
     before = snapshot(store)
     monkeypatch.setattr(migrations, "MIGRATIONS", [*migrations.MIGRATIONS, broken])
     with pytest.raises(RuntimeError):
-        Memory(store).recall("2 + 2?")
+        Memory(store).set_version("row", "1")
     assert (snapshot(store), sql(store, "PRAGMA user_version")) == (before, [(FORMAT,)])
 
 

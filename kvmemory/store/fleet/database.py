@@ -4,7 +4,7 @@ import json
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -31,6 +31,8 @@ _PLANNING = "enable_seqscan", "enable_hashjoin", "enable_mergejoin", "jit"
 
 class _Open(threading.local):
     transaction: Transaction | None = None
+    # Connecting then makes no store where there is none.
+    must_exist = False
 
 
 class FleetDatabase:
@@ -42,7 +44,7 @@ class FleetDatabase:
         self._settings = f"SET LOCAL search_path = {self.schema}; SET LOCAL join_collapse_limit = 1; " + "".join(
             f"SET LOCAL {each} = off; " for each in _PLANNING
         )
-        self.id, self._is_read_only = "", False
+        self.id, self._is_read_only, self._expects_writes = "", False, False
         # The server's time, less this machine's monotonic clock.
         self._origin = 0.0
         self._purges: list[WeakMethod[Callable[[], None]]] = []
@@ -64,6 +66,7 @@ class FleetDatabase:
         if (outer := self._open.transaction) and outer.is_write:
             yield outer
             return
+        self.expect_writes()
         began, patience = time.monotonic(), _BUSY_SECONDS if patience is None else patience
         if not self._turn.acquire(timeout=patience):
             raise Busy(f"Cannot write to the store at {self._address.shown}: another thread holds it. Try again.")
@@ -100,7 +103,7 @@ class FleetDatabase:
         self._purges.append(WeakMethod(purge))
 
     def skew(self) -> float:
-        self.require_existing()
+        self._connect()
         return self.clock() - time.time()
 
     def clock(self) -> float:
@@ -123,15 +126,27 @@ class FleetDatabase:
 
         self._connections.run(add)
 
+    def expect_writes(self) -> None:
+        self._expects_writes = True
+
+    def surveying(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def between_writes(self) -> AbstractContextManager[object]:
+        return self.reading()
+
     def require_writable(self) -> None:
+        self.expect_writes()
         with self.reading() as db:
             _ = db.connection
             self._refuse_if_read_only(db)
 
     def require_existing(self) -> None:
-        """Beginning a transaction connects, and reads the `heading`."""
-        with self.reading() as db:
-            _ = db.connection
+        self._open.must_exist = True
+        try:
+            self._connect()
+        finally:
+            self._open.must_exist = False
 
     def size(self) -> int:
         query = """
@@ -179,6 +194,11 @@ class FleetDatabase:
         if purge:
             self._purge_if_due()
 
+    def _connect(self) -> None:
+        """Beginning a transaction connects, and reads the `heading`."""
+        with self.reading() as db:
+            _ = db.connection
+
     def _on_connecting(self, connection: Connection) -> None:
         query = "SELECT pg_is_in_recovery(), current_setting('server_encoding'), current_setting('server_version_num')"
         (is_standby, encoding, version), shown = connection.execute(query).fetchall()[0], self._address.shown
@@ -189,7 +209,8 @@ class FleetDatabase:
                 f"{shown} is PostgreSQL {int(version) // 10_000}, in {encoding}. Use 13 or later, and create the "
                 "database with ENCODING 'UTF8' TEMPLATE template0."
             )
-        migrate(connection, self._address)
+        may_make = self._expects_writes or not self._open.must_exist
+        migrate(connection, self._address, may_make=may_make, may_upgrade=self._expects_writes)
         self._is_read_only = self._may_only_read(connection)
         self._erasures = None
 

@@ -2,6 +2,7 @@
 
 from importlib.resources import files
 
+from psycopg.errors import InsufficientPrivilege, ReadOnlySqlTransaction
 from xxhash import xxh3_64_intdigest
 
 from ...errors import StoreError
@@ -13,10 +14,28 @@ MIGRATIONS = [files(__package__).joinpath("format_1.sql").read_text("utf-8")]
 _MIGRATING_SECONDS = 600
 
 
-def migrate(connection: Connection, address: Address) -> None:
-    """All pending migrations or none. The version is read again under the lock, as another worker may have won."""
-    if _version(connection, address) == len(MIGRATIONS):
+def migrate(connection: Connection, address: Address, *, may_make: bool, may_upgrade: bool) -> None:
+    """Raises unless the store is then of this format."""
+    version = _version(connection, address)
+    if version == len(MIGRATIONS):
         return
+    if not version:
+        if not may_make:
+            raise StoreError(f"There is no store at {address.shown}. Check the URL.")
+        _apply(connection, address)
+        return
+    older = f"The store at {address.shown} has format {version}, and this kvmemory needs {len(MIGRATIONS)}"
+    cure = "Stop the older release's workers, and upgrade it by running `kvmemory check` as the role that owns it."
+    if not may_upgrade:
+        raise StoreError(f"{older}. A call that only reads leaves it as it is. {cure}")
+    try:
+        _apply(connection, address)
+    except (InsufficientPrivilege, ReadOnlySqlTransaction):
+        raise StoreError(f"{older}. This role may not upgrade it. {cure}") from None
+
+
+def _apply(connection: Connection, address: Address) -> None:
+    """All pending migrations or none. The version is read again under the lock, as another worker may have won."""
     schema, connection.patience = f'"{address.schema}"', _MIGRATING_SECONDS
     connection.execute(f"""
         BEGIN ISOLATION LEVEL READ COMMITTED;
