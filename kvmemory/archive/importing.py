@@ -1,35 +1,49 @@
-"""Reads an archive into a store: all of it is checked first, and its records then go in as one transaction."""
+"""Reads an archive into a store. All of it is checked first. Its records then go in by short turns, in an order that
+serves nothing which the rest would withhold, so an import may end anywhere, and be run again."""
 
+import json
 import os
 import sys
-from collections import Counter
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, islice
+from typing import NamedTuple
+
+from xxhash import xxh3_64_intdigest
 
 from .. import inputs, similarity
 from ..deposit import replaces, supersede
 from ..digest import digest
-from ..documents.adding import restore_document
+from ..documents.adding import prepare
+from ..documents.document import Document
 from ..entry import FAILED, Entry
-from ..errors import StoreError
+from ..errors import InputError, StoreError
 from ..families.family import Lifted
 from ..families.keeping import adopt
+from ..families.wording import certified_instance
 from ..keys import DOCUMENT_KEY, ENTRY_KEY
 from ..progress import working
 from ..results import sentence
 from ..stamps import Freshness
 from ..store import Store
 from ..store.block_files import is_readable
+from ..store.editions import Prepared
 from ..store.entries import Outline
 from ..store.states import Holder, Need
+from ..store.turns import Turns
 from ..store.versions import History
 from . import container
 from .container import Reader, block_member
-from .records import DocumentRecord, EntryRecord, StateRecord, read
+from .records import DocumentRecord, EntryRecord, Record, StateRecord, read
 
 # Imported state takes the room that is free, and evicts nothing.
 _FREE_ROOM = Need(size=sys.maxsize)
+_LOOKED_UP_AT_ONCE = 2_000
+_PARTLY = "A part of it was imported. Import it again."
+# Small documents are prepared together, up to about this many characters, and then share their turns.
+_PREPARED_AT_ONCE = 500_000
 
 
 @dataclass(frozen=True)
@@ -51,13 +65,21 @@ def import_archive(store: Store, namespace: str | None, path: str | os.PathLike[
     with container.reading(path) as archive:
         arrival = _Arrival(store, archive, namespace)
         arrival.check()
-        store.expect_writes()
-        with store.writing(), store.shapes.batch():
-            arrival.add_records()
+        arrival.add_what_withholds()
+        arrival.add_documents()
+        arrival.add_entries()
         if state:
             arrival.add_state()
     store.hold_budget()
     return arrival.result()
+
+
+class _Live(NamedTuple):
+    """An entry that the archive does not withhold."""
+
+    id: str
+    certified_at: float
+    stamps: Mapping[str, str]
 
 
 class _Arrival:
@@ -69,37 +91,85 @@ class _Arrival:
         # By id here. They are worked out before the store is locked.
         self._shapes: dict[str, str] = {}
         self._parents: set[str] = set()
+        self._withholds = False
+        # For an entry that a later one may replace, that one's id. They arrive together.
+        self._successors: dict[str, str] = {}
+        # By their wording here.
+        self._retired: dict[str, Lifted] = {}
+        self._checksums: dict[type, list[int]] = {}
+        # The ids that `add_what_withholds` has dealt with.
+        self._early: set[str] = set()
         self._kept_keys: list[str] = []
         self._note = ""
 
     def check(self) -> None:
+        """Finds whatever refuses the archive, and writes nothing."""
         archive = self._archive
-        for _ in chain(
-            read(archive, History, check=True),
-            read(archive, DocumentRecord, check=True),
-            read(archive, Lifted, check=True),
-        ):
+        for _ in chain(self._check(History), self._check(DocumentRecord)):
             pass
-        for name in {name for state in read(archive, StateRecord, check=True) for name in state.blocks}:
+        for name in {name for state in self._check(StateRecord) for name in state.blocks}:
             if block_member(name) not in archive or not is_readable(archive.read(block_member(name))):
                 raise archive.refusal(f"lacks the block {name!r}, or that is not one")
-        for record in read(archive, EntryRecord, check=True):
-            self._shapes[self._id(record.entry.id)] = similarity.shape(record.entry.task)
-            self._parents.update(map(self._id, record.entry.parents))
+        keys = self._check_entries([lifted for lifted in self._check(Lifted) if lifted.retired and lifted.evidence])
+        self._store.expect_writes()
+        pairs = iter(keys.items())
+        while batch := list(islice(pairs, _LOOKED_UP_AT_ONCE)):
+            with self._store.reading():
+                for entry_id, key in batch:
+                    self._require_own_id(entry_id, key, "Nothing was imported.")
 
-    def add_records(self) -> None:
-        for history in read(self._archive, History):
-            self._store.versions.adopt(self._target, history := replace(history, key=self._key(history.key)))
-            if self._store.versions.current(self._target, history.key) != history.current:
-                self._kept_keys.append(history.key)
-        for document in read(self._archive, DocumentRecord):
-            self._counts["documents" if self._add_document(document) else "unchanged"] += 1
-        with working("Importing", len(self._shapes)) as advance:
-            for record in read(self._archive, EntryRecord):
-                self._counts["entries" if self._add_entry(record) else "unchanged"] += 1
+    def add_what_withholds(self) -> None:
+        """What the archive has withheld or retired of the store's own, and then its versions."""
+        store, entries = self._store, self._store.entries
+        has_entries = self._withholds and entries.count(self._target) > 0
+        with Turns(self._turn) as turns:
+            for wording, lifted in self._retired.items():
+                if (own := store.families.get(wording)) and own.templates == lifted.templates:
+                    store.families.retire(wording, own.id, lifted.retired)
+                turns.offer()
+            for record in self._read(EntryRecord) if has_entries else ():
+                entry = self._moved(record.entry) if record.entry.withheld else None
+                if entry and (entries.key_of(entry.id) or entries.twins(entry)):
+                    self._count("entries", self._add_entry(record))
+                    self._early.add(entry.id)
+                turns.offer()
+            for history in self._read(History):
+                store.versions.adopt(self._target, history := replace(history, key=self._key(history.key)))
+                if store.versions.current(self._target, history.key) != history.current:
+                    self._kept_keys.append(history.key)
+                turns.offer()
+
+    def add_documents(self) -> None:
+        batch: list[Prepared] = []
+        characters = 0
+        for record in self._read(DocumentRecord):
+            if not self._lacks(record.document):
+                self._count("documents", False)
+                continue
+            batch.append(prepare(self._store, self._target, record.document, record.text))
+            characters += len(record.text)
+            if characters >= _PREPARED_AT_ONCE:
+                self._add_documents(batch)
+                batch, characters = [], 0
+        if batch:
+            self._add_documents(batch)
+
+    def add_entries(self) -> None:
+        """And then the families that rest on them."""
+        waiting: defaultdict[str, list[EntryRecord]] = defaultdict(list)
+        with Turns(self._turn) as turns, working("Importing", len(self._shapes)) as advance:
+            for record in self._read(EntryRecord):
+                entry_id = self._id(record.entry.id)
+                if entry_id in self._successors:
+                    waiting[self._successors.pop(entry_id)].append(record)
+                elif entry_id not in self._early:
+                    for arriving in *waiting.pop(entry_id, ()), record:
+                        self._count("entries", self._add_entry(arriving))
                 advance(1)
-        for lifted in read(self._archive, Lifted):
-            adopt(self._store, self._target, replace(lifted, evidence=tuple(map(self._id, lifted.evidence))))
+                turns.offer()
+            for lifted in self._read(Lifted):
+                adopt(self._store, self._target, replace(lifted, evidence=tuple(map(self._id, lifted.evidence))))
+                turns.offer()
 
     def add_state(self) -> None:
         """Each state whole, or not at all. It is only a cache, so the import stands without it."""
@@ -107,7 +177,7 @@ class _Arrival:
         stored: set[str] = set()
         try:
             with working("Importing state") as advance:
-                for state in read(archive, StateRecord):
+                for state in self._read(StateRecord):
                     if self._source != self._target:
                         self._note = "the state was left out, since it belongs to the namespace that it was made in"
                         break
@@ -135,24 +205,87 @@ class _Arrival:
             self._target, counts["entries"], counts["documents"], counts["unchanged"], counts["blocks"], reason
         )
 
-    def _add_document(self, record: DocumentRecord) -> bool:
-        """False if the store has it, or has another text that the archive's does not follow on from."""
-        store, document = self._store, record.document
-        if own := store.documents.get(self._target, document.name):
-            if own.version == document.version:
-                if store.documents.text(self._target, document.name) is not None:
-                    return False
-            elif store.versions.current(self._target, DOCUMENT_KEY + document.name) != document.version:
-                return False
-        restore_document(store, self._target, document, record.text)
-        return True
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """Every transaction that writes records."""
+        with self._store.writing(), self._store.shapes.batch():
+            yield
+
+    def _check(self, kind: type[Record]) -> Iterator[Record]:
+        checksums = self._checksums[kind] = []
+        for record in read(self._archive, kind, check=True):
+            checksums.append(_checksum(record))
+            yield record
+
+    def _read(self, kind: type[Record]) -> Iterator[Record]:
+        """Only records that were checked. The file's hash would show a change too late, when some are committed."""
+        checksums = iter(self._checksums[kind])
+        try:
+            for record in read(self._archive, kind):
+                if _checksum(record) != next(checksums, None):
+                    raise InputError
+                yield record
+        except InputError:
+            raise self._archive.refusal("changed while it was being imported", _PARTLY) from None
+
+    def _check_entries(self, retired: Sequence[Lifted]) -> dict[str, str]:
+        """Returns their keys by their ids."""
+        keys: dict[str, str] = {}
+        live: defaultdict[str, list[_Live]] = defaultdict(list)
+        by_evidence = {self._id(lifted.evidence[0]): lifted for lifted in retired}
+        for record in self._check(EntryRecord):
+            entry = self._moved(record.entry)
+            if entry.id in keys:
+                raise self._archive.refusal(f"has two entries with the id {record.entry.id}")
+            keys[entry.id], self._shapes[entry.id] = entry.key, similarity.shape(entry.task)
+            self._parents.update(entry.parents)
+            if entry.id in by_evidence and (instance := certified_instance(entry)):
+                self._retired[instance.wording] = by_evidence[entry.id]
+            if entry.withheld:
+                self._withholds = True
+                continue
+            for older in live[entry.key]:
+                if older.certified_at < entry.certified_at and older.stamps.items() <= entry.stamps.items():
+                    self._successors[older.id] = entry.id
+            live[entry.key].append(_Live(entry.id, entry.certified_at, entry.stamps))
+        return keys
+
+    def _count(self, kind: str, is_new: bool) -> None:
+        self._counts[kind if is_new else "unchanged"] += 1
+
+    def _lacks(self, document: Document) -> bool:
+        """False if the store has it whole, or has another text that the archive's does not follow on from."""
+        own = self._store.documents.get(self._target, document.name)
+        if own and own.version == document.version:
+            is_unfinished = (self._target, document.name) in self._store.documents.unfinished()
+            return is_unfinished or self._store.documents.text(self._target, document.name) is None
+        return self._may_replace(own, document)
+
+    def _may_replace(self, own: Document | None, document: Document) -> bool:
+        if own is None or own.version == document.version:
+            return True
+        return self._store.versions.current(self._target, DOCUMENT_KEY + document.name) == document.version
+
+    def _add_documents(self, batch: Sequence[Prepared]) -> None:
+        store = self._store
+        with Turns(self._turn) as turns:
+            for prepared in batch:
+                document = prepared.document
+                edition = store.edition(turns, self._target, document.name)
+                edition.draft(prepared)
+                # Another text may have been added meanwhile.
+                is_wanted = self._may_replace(store.documents.get(self._target, document.name), document)
+                if is_wanted:
+                    edition.show(prepared, document)
+                    store.versions.publish(self._target, DOCUMENT_KEY + document.name, document.version)
+                edition.clear_up()
+                self._count("documents", is_wanted)
+                turns.offer()
 
     def _add_entry(self, record: EntryRecord) -> bool:
         """False if the store has it already."""
         entries, entry = self._store.entries, self._moved(record.entry)
-        if (key := entries.key_of(entry.id)) not in (None, entry.key):
-            cause = f"gives the id {entry.id} to another task than this store does"
-            raise self._archive.refusal(cause, "Nothing was imported.")
+        key = self._require_own_id(entry.id, entry.key, _PARTLY)
         rivals = entries.rivals(entry)
         own = entries.get(self._target, entry.id) if key else None
         if not own and rivals and entry.id not in self._parents:
@@ -168,9 +301,19 @@ class _Arrival:
         self._store.repairs.put(entry.id, [replace(each, stamps=self._stamps(each.stamps)) for each in record.repairs])
         if record.trials and not own:
             self._store.trials.add((entry.id, each) for each in record.trials)
+        instance = certified_instance(entry) if self._retired else None
+        if instance and instance.wording in self._retired and self._store.families.get(instance.wording) is None:
+            # Else a reader would find the family anew in these entries, before it arrives as retired.
+            self._store.families.mark_seen([entry.id])
         if rivals and not Freshness(self._store, self._target).why_withheld(entry):
             supersede(self._store, entry)
         return True
+
+    def _require_own_id(self, entry_id: str, key: str, advice: str) -> str | None:
+        """Returns the key that the store has for it."""
+        if (own := self._store.entries.key_of(entry_id)) not in (None, key):
+            raise self._archive.refusal(f"gives the id {entry_id} to another task than this store does", advice)
+        return own
 
     def _overrules(self, rival: Outline, entry: Entry) -> str | None:
         """Why an entry that was here before withholds one that arrives, if it does."""
@@ -196,3 +339,7 @@ class _Arrival:
 
     def _stamps(self, stamps: Mapping[str, str]) -> dict[str, str]:
         return {self._key(key): version for key, version in stamps.items()}
+
+
+def _checksum(record: object) -> int:
+    return xxh3_64_intdigest(json.dumps(record, default=vars).encode())

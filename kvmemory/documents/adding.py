@@ -1,7 +1,6 @@
 """Adds a document, or replaces the one of that name."""
 
 import unicodedata
-from collections.abc import Sequence
 from dataclasses import replace
 
 from .. import inputs
@@ -9,6 +8,8 @@ from ..digest import digest, sha256
 from ..files import plain_line_ends
 from ..keys import DOCUMENT_KEY
 from ..store import Store
+from ..store.editions import Prepared
+from ..store.turns import Turns
 from .cutting import cut
 from .document import Added, Document, Part
 from .terms import indexed
@@ -33,25 +34,27 @@ def add_document(store: Store, namespace: str, name: str, text: str, path: str |
     name = checked_name(name)
     text = checked_text(name, text)
     store.expect_writes()
-    parts = parts_of(namespace, name, text)
-    document = Document(name, sha256(text), len(text), len(parts), store.now(), path)
-    terms = _new_terms(store, namespace, name, parts, {})  # Before the lock, as it is most of the work.
-    with store.writing():
+    prepared = prepare(store, namespace, Document(name, sha256(text), len(text), 0, store.now(), path), text)
+    document = prepared.document
+    with Turns(store.writing) as turns:
+        edition = store.edition(turns, namespace, name)
+        edition.draft(prepared)
         if (old := store.documents.get(namespace, name)) and old.version == document.version:
             document = replace(document, added_at=old.added_at)
-        terms = _new_terms(store, namespace, name, parts, terms)
-        changed = store.documents.put(namespace, document, parts, terms)
+        edition.show(prepared, document)
         store.versions.publish(namespace, DOCUMENT_KEY + name, document.version)
+        changed = edition.clear_up()
     store.hold_budget()
     return Added(**vars(document), changed_parts=changed)
 
 
-def restore_document(store: Store, namespace: str, document: Document, text: str) -> None:
-    """As it was in another store."""
+def prepare(store: Store, namespace: str, document: Document, text: str) -> Prepared:
+    """Most of the work, which needs no lock."""
     parts = parts_of(namespace, document.name, text)
-    terms = _new_terms(store, namespace, document.name, parts, {})
-    store.documents.put(namespace, replace(document, parts=len(parts)), parts, terms)
-    store.versions.publish(namespace, DOCUMENT_KEY + document.name, document.version)
+    soundness = store.documents.soundness(namespace, document.name)
+    terms = {part.id: indexed(document.name, part) for part in parts if not soundness.get(part.id)}
+    damaged = frozenset(part_id for part_id, is_sound in soundness.items() if not is_sound)
+    return Prepared(replace(document, parts=len(parts)), parts, terms, damaged)
 
 
 def parts_of(namespace: str, name: str, text: str) -> list[Part]:
@@ -61,8 +64,3 @@ def parts_of(namespace: str, name: str, text: str) -> list[Part]:
         parts.append(Part(digest(namespace, name, piece, heading, columns)[:32], piece, heading, columns, line + blank))
         line += piece.count("\n")
     return parts
-
-
-def _new_terms(store: Store, namespace: str, name: str, parts: Sequence[Part], known: dict[str, str]) -> dict[str, str]:
-    stored = store.documents.sound_parts(namespace, name)
-    return {part.id: known.get(part.id) or indexed(name, part) for part in parts if part.id not in stored}

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from ..progress import working
 from . import texts
+from .documents import LINE
 from .sql import ReadOnly, Records
 
 if TYPE_CHECKING:
@@ -60,10 +61,16 @@ def _text(store: "Store", database: Records, repair: bool) -> Iterator[Problem]:
         if (entry := store.entries.get(namespace, entry_id)) and not entry.intact:
             advice = "so it is withheld: deposit or import it again, or forget it"
             yield Problem(f"entry {entry_id} in namespace {namespace!r} is damaged, {advice}", False)
-    parts = "namespace, name, line FROM parts CROSS JOIN documents ON documents.number = document"
-    for namespace, name, line in damaged("text", parts):
-        advice = "so that part is passed over: add the document again"
-        yield Problem(f"the document {name!r} in namespace {namespace!r} is damaged from line {line}, {advice}", False)
+    for (number,) in damaged("text", "number FROM parts"):
+        query = f"""
+            SELECT namespace, name, {LINE} FROM parts CROSS JOIN documents ON documents.number = document
+            WHERE parts.number = ? AND {LINE} > 0
+        """
+        with database.reading() as db:
+            shown = db.execute(query, [number]).fetchall()
+        for namespace, name, line in shown:
+            place = f"the document {name!r} in namespace {namespace!r} is damaged from line {line}"
+            yield Problem(f"{place}, so that part is passed over: add the document again", False)
     for entry_id, number in damaged("text", "entry_id, number FROM repairs"):
         if repair:
             with database.writing() as db:

@@ -1,28 +1,28 @@
 """Documents, as their parts. A part that is the same in a new version of its document stays as it is."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from ..digest import digest
 from ..documents.document import Document, Part
 from ..keys import DOCUMENT_KEY
 from . import texts
 from .index import Index, Item
-from .sql import Records, Sql, marks
+from .sql import Records, marks
 
-_FIELDS = "name, version, characters, parts, added_at, path"
-_VALUES = ":" + _FIELDS.replace(", ", ", :")
+FIELDS = "name, version, characters, parts, added_at, path"
+# A part's line as readers see it, which is 0 if it is hidden. See `editions.py`.
+_LINE = "CASE WHEN parts.edition <= {} THEN line ELSE old_line END"
+LINE, LINE_IN_EDITION = _LINE.format("documents.edition"), _LINE.format("?")
+_IS_SHOWN = "version != ''"
 _PARTS_AT_ONCE = 200
-_BEQUEATH = """
-    UPDATE states SET owner = :heir
-    WHERE owner = :old AND fingerprint NOT IN (SELECT fingerprint FROM states WHERE owner = :heir)
-"""
 
 
 class Documents:
     def __init__(self, database: Records) -> None:
         self._database = database
-        self.index = Index(database, "parts")
+        self.index = Index(database, "parts", self._hidden)
 
     def get(self, namespace: str, name: str) -> Document | None:
         return next(iter(self._select("namespace == ? AND name == ?", namespace, name)), None)
@@ -37,13 +37,25 @@ class Documents:
     def all(self, namespace: str) -> list[Document]:
         return self._select("namespace == ? ORDER BY name", namespace)
 
-    def any(self, namespace: str) -> bool:
+    def names(self, namespace: str) -> list[str]:
+        """With those that are still being added, or whose adding was interrupted."""
         with self._database.reading() as db:
-            return bool(db.execute("SELECT 1 FROM documents WHERE namespace == ? LIMIT 1", [namespace]).fetchone())
+            return [name for (name,) in db.execute("SELECT name FROM documents WHERE namespace == ?", [namespace])]
+
+    def unfinished(self) -> list[tuple[str, str]]:
+        """The namespace and the name of each that may have hidden parts."""
+        with self._database.reading() as db:
+            return db.execute("SELECT namespace, name FROM documents WHERE drafted_at IS NOT NULL").fetchall()
+
+    def any(self, namespace: str) -> bool:
+        query = f"SELECT 1 FROM documents WHERE namespace == ? AND {_IS_SHOWN} LIMIT 1"
+        with self._database.reading() as db:
+            return bool(db.execute(query, [namespace]).fetchone())
 
     def count(self, namespace: str) -> int:
+        query = f"SELECT count(*) FROM documents WHERE namespace == ? AND {_IS_SHOWN}"
         with self._database.reading() as db:
-            return int(db.execute("SELECT count(*) FROM documents WHERE namespace == ?", [namespace]).fetchone()[0])
+            return int(db.execute(query, [namespace]).fetchone()[0])
 
     def layout(self, namespace: str, name: str) -> list[int]:
         """The numbers of its parts, in the order of the text. One that occurs twice is there twice."""
@@ -53,15 +65,15 @@ class Documents:
         return json.loads(row[0]) if row else []
 
     def part(self, namespace: str, number: int) -> tuple[Document, Part, list[str]] | None:
-        """With its document and its terms. None if it is gone or damaged."""
+        """With its document and its terms. None if it is gone, hidden or damaged."""
         query = f"""
-            SELECT id, line, {texts.body_of("text")}, {_FIELDS}
+            SELECT id, {LINE}, {texts.body_of("text")}, {FIELDS}
             FROM parts CROSS JOIN documents ON documents.number = document
             WHERE parts.number = ? AND namespace == ?
         """
         with self._database.reading() as db:
             row = db.execute(query, [number, namespace]).fetchone()
-        if not (stored := row and texts.parse(row[2])):
+        if not (stored := row and row[1] and texts.parse(row[2])):
             return None
         terms = stored.pop("terms").split()
         return Document(*row[3:]), Part(id=row[0], line=row[1], **stored), terms
@@ -69,43 +81,18 @@ class Documents:
     def text(self, namespace: str, name: str) -> str | None:
         """None if a part is damaged."""
         with self._database.reading():
-            pieces = [
-                found and found[1].text for found in (self.part(namespace, n) for n in self.layout(namespace, name))
-            ]
-        return None if None in pieces else "".join(filter(None, pieces))
+            found = {number: stored["text"] for number, _, stored in self._stored(namespace, name) if stored}
+            layout = self.layout(namespace, name)
+        return "".join(found[number] for number in layout) if found.keys() >= set(layout) else None
 
-    def sound_parts(self, namespace: str, name: str) -> set[str]:
-        with self._database.reading():
-            return {found[1].id for each in set(self.layout(namespace, name)) if (found := self.part(namespace, each))}
-
-    def put(self, namespace: str, document: Document, parts: Sequence[Part], terms: Mapping[str, str]) -> int:
-        """`terms` is by id, for each part that is not among the `sound_parts`. Returns how many are new to a model."""
-        with self._database.writing() as db:
-            number = _enter(db, namespace, document)
-            wanted = {part.id: part for part in reversed(parts)}
-            numbers = dict(db.execute("SELECT id, number FROM parts WHERE document = ?", [number]).fetchall())
-            gone = [numbers.pop(each) for each in list(numbers) if each not in wanted or each in terms]
-            new = [wanted[each] for each in reversed(wanted) if each not in numbers]
-            heirs = {part.prompt: part.id for part in new}
-            for _, old, _ in filter(None, (self.part(namespace, each) for each in gone)):
-                if heir := heirs.pop(old.prompt, None):  # To the model it is the same, so its state lives on.
-                    db.execute(_BEQUEATH, {"heir": heir, "old": old.id})
-            self._drop(gone)
-            db.execute_many("UPDATE parts SET line = ? WHERE id = ?", [(wanted[id].line, id) for id in numbers])
-            for part in new:
-                stored = {"text": part.text, "heading": part.heading, "columns": part.columns, "terms": terms[part.id]}
-                insert = "INSERT INTO parts (id, document, line, text) VALUES (?, ?, ?, ?)"
-                numbers[part.id] = db.add_row(insert, [part.id, number, part.line, texts.put(db, stored)])
-            scope = scope_of(namespace)
-            self.index.add(Item(numbers[part.id], scope, terms[part.id].split()) for part in new)
-            layout = json.dumps([numbers[part.id] for part in parts])
-            db.execute("UPDATE documents SET layout = ? WHERE number = ?", [layout, number])
-        return len(heirs)
+    def soundness(self, namespace: str, name: str) -> dict[str, bool]:
+        """By id, for each part that is stored, hidden ones too."""
+        return {part_id: bool(stored) for _, part_id, stored in self._stored(namespace, name)}
 
     def erase(self, namespace: str, names: Sequence[str]) -> None:
         """With their text, their listings in the index and their hold on any state."""
         with self._database.writing() as db:
-            self._drop(sorted({number for name in names for number in self.layout(namespace, name)}))
+            self.drop_parts(sorted(number for name in names for number in self._numbers(namespace, name)))
             for name in names:
                 db.execute("DELETE FROM documents WHERE namespace == ? AND name == ?", [namespace, name])
             self.index.purge()
@@ -116,7 +103,7 @@ class Documents:
             numbers = [number for (number,) in db.execute("SELECT number FROM parts")]
         return self._items(numbers)
 
-    def _drop(self, numbers: Sequence[int]) -> None:
+    def drop_parts(self, numbers: Sequence[int]) -> None:
         with self._database.writing() as db:
             is_sound = sum(1 for _ in self._items(numbers)) == len(numbers)
             if is_sound:
@@ -139,24 +126,33 @@ class Documents:
                 if stored := texts.parse(body):
                     yield Item(number, scope_of(namespace), stored["terms"].split())
 
-    def _select(self, where: str, *values: object) -> list[Document]:
+    def _numbers(self, namespace: str, name: str, only_hidden: bool = False) -> list[int]:
+        """The document's row is read once, since its layout makes it long."""
+        document = "SELECT number, edition FROM documents WHERE namespace == ? AND name == ?"
+        query = f"SELECT number, {LINE_IN_EDITION} FROM parts WHERE document = ?"
         with self._database.reading() as db:
-            return [Document(*row) for row in db.execute(f"SELECT {_FIELDS} FROM documents WHERE {where}", values)]
+            row = db.execute(document, [namespace, name]).fetchone()
+            lines = db.execute(query, [row[1], row[0]]).fetchall() if row else []
+        return [number for number, line in lines if not (only_hidden and line)]
 
+    def _hidden(self, scope: str) -> list[int]:
+        own = [(namespace, name) for namespace, name in self.unfinished() if scope_of(namespace) == scope]
+        return [number for namespace, name in own for number in self._numbers(namespace, name, only_hidden=True)]
 
-def _enter(db: Sql, namespace: str, document: Document) -> int:
-    """Returns its number, which a new version keeps."""
-    values = {"namespace": namespace, **vars(document)}
-    if row := db.execute(
-        "SELECT number FROM documents WHERE namespace == :namespace AND name == :name", values
-    ).fetchone():
-        db.execute(
-            f"UPDATE documents SET ({_FIELDS}) = ({_VALUES}) WHERE number = :number", values | {"number": row[0]}
-        )
-        return int(row[0])
-    return db.add_row(
-        f"INSERT INTO documents (namespace, {_FIELDS}, layout) VALUES (:namespace, {_VALUES}, '[]')", values
-    )
+    def _stored(self, namespace: str, name: str) -> Iterator[tuple[int, str, Any]]:
+        """Each part's number, its id, and what `texts.parse` makes of it."""
+        numbers = self._numbers(namespace, name)
+        for start in range(0, len(numbers), _PARTS_AT_ONCE):
+            asked = numbers[start : start + _PARTS_AT_ONCE]
+            query = f"SELECT number, id, {texts.body_of('text')} FROM parts WHERE number IN ({marks(asked)})"
+            with self._database.reading() as db:
+                rows = db.execute(query, asked).fetchall()
+            yield from ((number, part_id, texts.parse(body)) for number, part_id, body in rows)
+
+    def _select(self, where: str, *values: object) -> list[Document]:
+        query = f"SELECT {FIELDS} FROM documents WHERE {_IS_SHOWN} AND {where}"
+        with self._database.reading() as db:
+            return [Document(*row) for row in db.execute(query, values)]
 
 
 def scope_of(namespace: str) -> str:

@@ -6,7 +6,7 @@ items nor weighs on its ranking. The hash and the row ids are part of the stored
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -39,8 +39,9 @@ class Item:
 
 
 class Index:
-    def __init__(self, database: Records, table: str) -> None:
-        self._database, self._table = database, table
+    def __init__(self, database: Records, table: str, hidden: Callable[[str], list[int]] = lambda _: []) -> None:
+        """`hidden` gives the numbers of a scope's items that are listed, but not to be found."""
+        self._database, self._table, self._hidden = database, table, hidden
 
     def add(self, items: Iterable[Item]) -> None:
         with self._database.writing() as db:
@@ -105,7 +106,10 @@ class Index:
             if (left := left - count) <= 0:
                 break
         with self._database.reading() as db:
-            return zip(db.listings(self._table).rows(wanted), weights.values(), strict=False)
+            lists = db.listings(self._table).rows(wanted)
+            if len(hidden := np.array(self._hidden(scope), np.int64)):
+                lists = (rows[~np.isin(rows >> _SIZE_BITS, hidden)] for rows in lists)
+            return zip(lists, weights.values(), strict=False)
 
     def _counts(self, scope: str, terms: Sequence[str]) -> dict[str, int]:
         hashes = {term: _hash(scope, term) for term in terms}

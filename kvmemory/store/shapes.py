@@ -24,7 +24,7 @@ class Shapes:
     @contextmanager
     def batch(self) -> Iterator[None]:
         """One transaction, in which the index takes its items many at a time, as that is far quicker."""
-        with self._database.in_bulk():
+        with self._database.writing():
             self._unlisted[get_ident()] = []
             try:
                 yield

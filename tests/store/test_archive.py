@@ -8,8 +8,8 @@ from kvmemory.verifiers import AnswerKey
 from stores import found_in, is_untouched, state_bytes
 from support import accept, block_files, python, snapshot
 
-from kvmemory import InputError, Memory, StoreError
-from kvmemory.store.entries import Entries
+from kvmemory import InputError, Memory
+from kvmemory.archive.container import Reader
 
 pytestmark = pytest.mark.conformance
 
@@ -147,19 +147,27 @@ def test_a_round_trip_through_another_namespace_makes_no_duplicate(memory, tmp_p
         memory.using("typo").export_archive(tmp_path / "trip.zip")
 
 
-@pytest.mark.folder_only
-def test_an_import_that_fails_midway_adds_nothing(archive, memory, store, monkeypatch):
-    def put(entries, entry, shape, put=Entries.put):
-        if entry.task == "Stale?":
-            raise OSError(28, "No space left on device")
-        put(entries, entry, shape)
-
-    memory.deposit("Mine?", "Yes", verifier=accept)
+def test_an_id_that_the_store_has_for_another_task_refuses_the_archive_before_any_write(source, archive, memory, store):
+    mine = memory.deposit("Mine?", "Yes", verifier=accept).entry_id
+    repack(archive, replacing("entries.jsonl", next(source.entries()).id.encode(), mine.encode()))
     before = snapshot(store)
-    monkeypatch.setattr(Entries, "put", put)
-    with pytest.raises(StoreError, match="No space"):
+    with pytest.raises(InputError, match=r"another task.*Nothing was imported"):
         memory.import_archive(archive)
     assert snapshot(store) == before
+
+
+@pytest.mark.folder_only
+def test_a_record_that_changes_after_the_check_is_not_stored(archive, memory, monkeypatch):
+    def records(reader, member, records=Reader.records, readings=[]):  # noqa: B006
+        readings.append(member)
+        for line, values in records(reader, member):
+            is_changed = member == "entries.jsonl" and readings.count(member) > 1
+            yield line, values | {"entry": values["entry"] | {"output": "Other"}} if is_changed else values
+
+    monkeypatch.setattr(Reader, "records", records)
+    with pytest.raises(InputError, match="changed while"):
+        memory.import_archive(archive)
+    assert memory.using("ann").stats().entries == 0
 
 
 def test_an_archive_that_is_cut_or_changed_anywhere_is_refused(source, archive, memory, store):
