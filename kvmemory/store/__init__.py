@@ -13,6 +13,7 @@ from .checking import Check, check
 from .counters import Counters
 from .database import Database
 from .documents import Documents
+from .editions import Edition
 from .entries import Entries, Glance
 from .erasing import Eraser
 from .families import Families
@@ -23,6 +24,7 @@ from .shapes import Shapes
 from .sql import Records, now
 from .states import Holder, Need, States
 from .trials import Trials
+from .turns import Turns
 from .versions import Versions
 
 logger = logging.getLogger("kvmemory")
@@ -111,6 +113,9 @@ class Store:
             if self.states.is_budget_new:
                 self.states.record_budget()
         self.states.is_budget_new = False
+
+    def edition(self, turns: Turns, namespace: str, name: str) -> Edition:
+        return Edition(self._database, self.documents, turns, namespace, name)
 
     def announce_budget(self) -> None:
         """For a memory that was given a budget, and has written nothing."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from ..errors import StoreError
 from ..keys import DOCUMENT_KEY, ENTRY_KEY
 from .sql import ReadOnly, Records
+from .turns import Turns
 
 if TYPE_CHECKING:
     from . import Store
@@ -38,7 +39,7 @@ class Eraser:
 
     def forget_document(self, namespace: str, name: str) -> list[str] | None:
         """The entries that went with it, or None if there is no such document."""
-        if self._store.documents.get(namespace, name) is None:
+        if name not in self._store.documents.names(namespace):
             self.finish()
             return None
         with self._erasing():
@@ -55,14 +56,17 @@ class Eraser:
         # Its name and its stamps are in tables of which only rewriting the file leaves no trace.
         with self._erasing(compact=True), self._database.in_bulk() as db:
             self._store.entries.erase(entries := self._store.entries.ids(namespace))
-            names = [each.name for each in self._store.documents.all(namespace)]
-            self._store.documents.erase(namespace, names)
+            documents = self._store.documents.count(namespace)
+            self._store.documents.erase(namespace, self._store.documents.names(namespace))
             for table in "versions", "vain_efforts":
                 db.execute(f"DELETE FROM {table} WHERE namespace == ?", [namespace])
             self._store.counters.erase(namespace)
-        return Erased(namespace, len(entries), len(names))
+        return Erased(namespace, len(entries), documents)
 
     def compact(self) -> None:
+        for namespace, name in self._store.documents.unfinished():
+            with Turns(self._store.writing) as turns:
+                self._store.edition(turns, namespace, name).clear_up_if_abandoned()
         with self._erasing(compact=True):
             self._store.shapes.index.purge()
             self._store.documents.index.purge()
