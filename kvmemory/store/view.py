@@ -28,7 +28,9 @@ class View:
         self._folder = folder
         self._source: Connection | None = None
         self._copy: Connection | None = None
+        self._guard: Connection | None = None
         # What the source was opened on, and what the copy was made from.
+        self._status: object = None
         self._files: object = None
         self._commits = 0
         self._has_locks, self._is_writable = True, False
@@ -61,13 +63,12 @@ class View:
             yield db
 
     def close(self) -> None:
-        for db in filter(None, [self._source, self._copy]):
+        for db in filter(None, [self._source, self._copy, self._guard]):
             db.close()
-        self._source = self._copy = self._files = None
+        self._source = self._copy = self._guard = self._files = None
 
     @contextmanager
     def _reading_source(self) -> Iterator[None]:
-        before = _status(self._folder / DATABASE)
         commits = self._follow(begin=True)
         try:
             if self._copy and commits != self._commits:
@@ -79,7 +80,7 @@ class View:
         finally:
             if self._source:
                 self._source.rollback()
-            if not self._has_locks and _status(self._folder / DATABASE) != before:
+            if not self._has_locks and _status(self._folder / DATABASE) != self._status:
                 self.close()
                 raise StoreError(f"The store at {self._folder} was rewritten while it was being read. Try again.")
 
@@ -104,10 +105,13 @@ class View:
     def _open(self) -> None:
         """SQLite's locks need the log and its index. One who cannot make them does without, and watches the files."""
         self.close()
-        is_there, log = holds_store(self._folder), _status(self._folder / LOG)
-        self._is_writable = may_write(self._folder)
+        is_there, self._is_writable = holds_store(self._folder), may_write(self._folder)
+        address = (self._folder / DATABASE).absolute().as_uri()
+        if is_there and not self._is_writable:
+            self._guard = _guard(address)
+        log = _status(self._folder / LOG)
         self._has_locks = not is_there or self._is_writable or bool(log and _status(self._folder / LOG_INDEX))
-        self._files = self._identity()
+        self._status, self._files = _status(self._folder / DATABASE), self._identity()
         if not is_there:
             return
         if self._has_locks:
@@ -115,9 +119,8 @@ class View:
             options = "mode=rw" if self._is_writable and (self.is_exclusive or not log) else "mode=ro"
         else:
             options = f"mode=ro&vfs={_NO_LOCKS}" if log and log[1] else "immutable=1"
-        address = f"{(self._folder / DATABASE).absolute().as_uri()}?{options}"
         # In exclusive mode the log's index is kept in RAM.
-        self._source = connect(address, uri=True, exclusive=self.is_exclusive or _NO_LOCKS in options)
+        self._source = connect(f"{address}?{options}", uri=True, exclusive=self.is_exclusive or _NO_LOCKS in options)
 
     def _identity(self) -> object:
         """None if a change could go unseen."""
@@ -138,6 +141,20 @@ def private_copy(db: Connection) -> Connection:
         db.conn.backup(copy.conn)
         stack.pop_all()
     return copy
+
+
+def _guard(address: str) -> Connection | None:
+    """Holds a shared lock, so that an owner who comes and goes leaves its log, and does not rewrite the file.
+
+    In exclusive mode, a connection that may only read fails to open the log, and keeps the lock that it has by then.
+    """
+    guard = connect(f"{address}?mode=ro", uri=True, exclusive=True)
+    try:
+        guard.execute("PRAGMA data_version")
+    except sqlite3.DatabaseError:
+        return guard
+    guard.close()  # It is still being made, which the lock would prevent.
+    return None
 
 
 def _migrated(source: Connection | None, folder: Path) -> Connection:

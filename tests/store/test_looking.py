@@ -17,7 +17,6 @@ from support import ROOT, accept, block_files, linux
 from kvmemory import Memory, StoreError
 from kvmemory.store import migrations, view
 from kvmemory.store.fleet import migrations as fleet_migrations
-from kvmemory.store.sql import ReadOnly
 
 TASK = "What is 17 * 23?"
 
@@ -240,8 +239,9 @@ def test_a_read_only_folder_of_an_older_format_replays(store, reader):
 @linux
 def test_a_reader_sees_what_the_owner_writes_whether_that_stays_or_leaves(store, reader):
     owner = Memory(store)
-    with as_owner(store.parent), owner:
+    with owner:
         owner.deposit(TASK, "391", verifier=accept, depends_on={"row": "1"})
+    set_modes(store, 0o400, 0o500)
     assert reader(f"(memory := Memory({str(store)!r})).recall({TASK!r}).answer") == "391"
     for version, leaves in ("2", True), ("1", False), ("2", False), ("1", True), ("2", True):
         with as_owner(store):
@@ -251,11 +251,16 @@ def test_a_reader_sees_what_the_owner_writes_whether_that_stays_or_leaves(store,
         assert reader(f"memory.recall({TASK!r}).answer") == ("391" if version == "1" else None)
 
 
-def test_a_read_without_locks_fails_if_the_owner_rewrites_the_file_under_it(store, monkeypatch):
+@linux
+@pytest.mark.parametrize("is_rewritten", [False, True])
+def test_a_long_read_outlasts_an_owners_visit_and_fails_if_that_rewrites_the_file(store, reader, is_rewritten):
     with Memory(store) as owner:
         owner.deposit(TASK, "391", verifier=accept)
-    monkeypatch.setattr(view, "may_write", lambda _: False)
-    memory = Memory(store)
-    with pytest.raises(StoreError, match="Try again") as raised, memory._store.reading(), owner:
-        owner.add_document("notes", "The wren nests low. " * 500)
-    assert not isinstance(raised.value, ReadOnly) and len(memory.documents()) == 1
+    set_modes(store, 0o400, 0o500)
+    reader(f"(read := (memory := Memory({str(store)!r}))._store.reading()).__enter__()")
+    with as_owner(store), owner:
+        owner.add_document("notes", "The wren nests low.")
+        if is_rewritten:
+            owner.gc()
+    assert ("Try again" in str(reader("read.__exit__(None, None, None)"))) == is_rewritten
+    assert reader("len(memory.documents())") == 1

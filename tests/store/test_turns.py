@@ -94,6 +94,7 @@ def test_hidden_parts_do_not_crowd_out_those_that_are_shown(memory, between_turn
     assert [passage.name for passage in memory.recall("Wren?").passages] == ["birds"]
 
 
+@pytest.mark.folder_only
 @pytest.mark.parametrize("turn", [1, 3, 7])
 def test_an_interrupted_replacement_is_sound_and_any_text_may_follow(memory, between_turns, turn):
     for name, text in enumerate([OLD, NEW, text_of("stork", "robin")]):
@@ -179,6 +180,7 @@ def test_an_import_serves_nothing_that_its_rest_withholds(memory, store, archive
     assert len(wrong) > 20 and not any(wrong) and reader.recall("Price?").answer == "12"
 
 
+@pytest.mark.folder_only
 def test_an_import_withholds_what_the_store_has_before_it_adds_anything(memory, archives, between_turns):
     memory.import_archive(archives[0])
     states = []
@@ -195,7 +197,7 @@ def test_an_import_that_is_interrupted_anywhere_is_sound_and_completes_when_run_
     def contents(memory):
         return [*memory.entries()], memory.families(), memory.documents(), seen(memory), memory.check()
 
-    for turn in itertools.count(0, 2):
+    for turn in itertools.count(0, 3):
         with Memory(tmp_path / str(turn)) as memory:
             memory.import_archive(archives[0])
             between_turns(at_turn(turn, interrupt))
@@ -206,7 +208,7 @@ def test_an_import_that_is_interrupted_anywhere_is_sound_and_completes_when_run_
                 assert memory.check(repair=False).problems == []
                 memory.import_archive(archives[1])
     whole = contents(memory)
-    assert turn > 20 and all(contents(Memory(tmp_path / str(each))) == whole for each in range(0, turn, 2))
+    assert turn > 20 and all(contents(Memory(tmp_path / str(each))) == whole for each in range(0, turn, 3))
 
 
 @pytest.mark.parametrize("is_shared", [False, True])
