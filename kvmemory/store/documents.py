@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from ..digest import digest
@@ -9,20 +10,21 @@ from ..documents.document import Document, Part
 from ..keys import DOCUMENT_KEY
 from . import texts
 from .index import Index, Item
-from .sql import Records, marks
+from .sql import Records, Sql, marks
 
 FIELDS = "name, version, characters, parts, added_at, path"
 # A part's line as readers see it, which is 0 if it is hidden. See `editions.py`.
 _LINE = "CASE WHEN parts.edition <= {} THEN line ELSE old_line END"
 LINE, LINE_IN_EDITION = _LINE.format("documents.edition"), _LINE.format("?")
 _IS_SHOWN = "version != ''"
+_UNFINISHED = "SELECT namespace, name FROM documents WHERE drafted_at IS NOT NULL"
 _PARTS_AT_ONCE = 200
 
 
 class Documents:
     def __init__(self, database: Records) -> None:
         self._database = database
-        self.index = Index(database, "parts", self._hidden)
+        self.index = Index(database, "parts", partial(_hidden, database))
 
     def get(self, namespace: str, name: str) -> Document | None:
         return next(iter(self._select("namespace == ? AND name == ?", namespace, name)), None)
@@ -45,7 +47,7 @@ class Documents:
     def unfinished(self) -> list[tuple[str, str]]:
         """The namespace and the name of each that may have hidden parts."""
         with self._database.reading() as db:
-            return db.execute("SELECT namespace, name FROM documents WHERE drafted_at IS NOT NULL").fetchall()
+            return db.execute(_UNFINISHED).fetchall()
 
     def any(self, namespace: str) -> bool:
         query = f"SELECT 1 FROM documents WHERE namespace == ? AND {_IS_SHOWN} LIMIT 1"
@@ -92,7 +94,7 @@ class Documents:
     def erase(self, namespace: str, names: Sequence[str]) -> None:
         """With their text, their listings in the index and their hold on any state."""
         with self._database.writing() as db:
-            self.drop_parts(sorted(number for name in names for number in self._numbers(namespace, name)))
+            self.drop_parts(sorted(number for name in names for number in _lines(db, namespace, name)))
             for name in names:
                 db.execute("DELETE FROM documents WHERE namespace == ? AND name == ?", [namespace, name])
             self.index.purge()
@@ -126,22 +128,10 @@ class Documents:
                 if stored := texts.parse(body):
                     yield Item(number, scope_of(namespace), stored["terms"].split())
 
-    def _numbers(self, namespace: str, name: str, only_hidden: bool = False) -> list[int]:
-        """The document's row is read once, since its layout makes it long."""
-        document = "SELECT number, edition FROM documents WHERE namespace == ? AND name == ?"
-        query = f"SELECT number, {LINE_IN_EDITION} FROM parts WHERE document = ?"
-        with self._database.reading() as db:
-            row = db.execute(document, [namespace, name]).fetchone()
-            lines = db.execute(query, [row[1], row[0]]).fetchall() if row else []
-        return [number for number, line in lines if not (only_hidden and line)]
-
-    def _hidden(self, scope: str) -> list[int]:
-        own = [(namespace, name) for namespace, name in self.unfinished() if scope_of(namespace) == scope]
-        return [number for namespace, name in own for number in self._numbers(namespace, name, only_hidden=True)]
-
     def _stored(self, namespace: str, name: str) -> Iterator[tuple[int, str, Any]]:
         """Each part's number, its id, and what `texts.parse` makes of it."""
-        numbers = self._numbers(namespace, name)
+        with self._database.reading() as db:
+            numbers = list(_lines(db, namespace, name))
         for start in range(0, len(numbers), _PARTS_AT_ONCE):
             asked = numbers[start : start + _PARTS_AT_ONCE]
             query = f"SELECT number, id, {texts.body_of('text')} FROM parts WHERE number IN ({marks(asked)})"
@@ -153,6 +143,23 @@ class Documents:
         query = f"SELECT {FIELDS} FROM documents WHERE {_IS_SHOWN} AND {where}"
         with self._database.reading() as db:
             return [Document(*row) for row in db.execute(query, values)]
+
+
+def _lines(db: Sql, namespace: str, name: str) -> dict[int, int]:
+    """Each stored part's line by its number. The document's row is read once, since its layout makes it long."""
+    document = "SELECT edition, number FROM documents WHERE namespace == ? AND name == ?"
+    query = f"SELECT number, {LINE_IN_EDITION} FROM parts WHERE document = ?"
+    row = db.execute(document, [namespace, name]).fetchone()
+    return dict(db.execute(query, row).fetchall()) if row else {}
+
+
+def _hidden(database: Records, scope: str) -> list[int]:
+    hidden = []
+    with database.reading() as db:
+        for namespace, name in db.execute(_UNFINISHED).fetchall():
+            if scope_of(namespace) == scope:
+                hidden += [number for number, line in _lines(db, namespace, name).items() if not line]
+    return hidden
 
 
 def scope_of(namespace: str) -> str:
