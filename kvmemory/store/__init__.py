@@ -13,6 +13,7 @@ from .checking import Check, check
 from .counters import Counters
 from .database import Database
 from .documents import Documents
+from .editions import Edition
 from .entries import Entries, Glance
 from .erasing import Eraser
 from .families import Families
@@ -23,6 +24,7 @@ from .shapes import Shapes
 from .sql import Records, now
 from .states import States
 from .trials import Trials
+from .turns import Turns
 from .versions import Versions
 
 logger = logging.getLogger("kvmemory")
@@ -113,10 +115,14 @@ class Store:
                 self.states.record_budget()
         self.states.is_budget_new = False
 
+    def edition(self, turns: Turns, namespace: str, name: str) -> Edition:
+        return Edition(self._database, self.documents, turns, namespace, name)
+
     def announce_budget(self) -> None:
         """For a memory that was given a budget, and has written nothing."""
         with suppress(StoreError):
             if self.states.is_budget_new:
+                self.expect_writes()
                 self.require_existing()
                 self.require_writable()
 
@@ -129,6 +135,10 @@ class Store:
             self.blocks.sweep()
         except StoreError as error:
             logger.warning("No state could be evicted. %s", error)
+
+    def expect_writes(self) -> None:
+        """For a call that reads before it writes. An older fleet cannot be read until such a call has migrated it."""
+        self._database.expect_writes()
 
     def require_writable(self) -> None:
         if self.states.is_budget_new:
@@ -158,9 +168,12 @@ class Store:
 
     @property
     def eraser(self) -> Eraser:
+        self.expect_writes()
         return Eraser(self, self._database)
 
     def check(self, repair: bool) -> Check:
+        if repair:
+            self.expect_writes()
         self.require_existing()
         return check(self, self._database, repair)
 

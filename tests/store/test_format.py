@@ -16,7 +16,7 @@ from support import ROOT, accept, block_files, snapshot
 from kvmemory import Memory, StoreError
 from kvmemory.store import migrations
 
-FORMAT = 4
+FORMAT = 5
 
 
 @pytest.fixture
@@ -83,6 +83,8 @@ def test_a_released_store_opens_whole(store, export, roomy):
     """Written by `released.py`. Format 2 is from commit 4eab05e, 3 from 661c31c, and 4 from fa6b301."""
     blocks, model = block_files(store), pinned_down(roomy, "144", call("TEA"), "No idea.")
     with Memory(store, model) as memory:
+        if isinstance(store, Fleet):  # An older one cannot be read.
+            assert memory.check().problems == []
         assert memory.check(repair=False).problems == [] and memory.gc(other_models=False).states == 1
         assert memory.stats().routes["replay"].calls == 1
         assert memory.solve("What is 17 * 23?").text == "391"
@@ -137,6 +139,7 @@ def test_a_new_migration_runs_once_and_keeps_the_entries(closed, store, monkeypa
     monkeypatch.setattr(migrations, "MIGRATIONS", [*migrations.MIGRATIONS, add_notes])
     for _ in range(2):
         with Memory(store) as memory:
+            memory.set_version("row", "1")
             assert memory.recall("2 + 2?").answer == "4"
     assert (sql(store, "PRAGMA user_version"), sql(store, "SELECT * FROM notes")) == ([(FORMAT + 1,)], [])
 
@@ -149,7 +152,7 @@ def test_a_migration_that_fails_changes_nothing(closed, store, monkeypatch):
     before = snapshot(store)
     monkeypatch.setattr(migrations, "MIGRATIONS", [*migrations.MIGRATIONS, broken])
     with pytest.raises(RuntimeError):
-        Memory(store).recall("2 + 2?")
+        Memory(store).set_version("row", "1")
     assert (snapshot(store), sql(store, "PRAGMA user_version")) == (before, [(FORMAT,)])
 
 
