@@ -177,5 +177,6 @@ def with_lease(reply: Reply, lease: Lease) -> Reply:
     if (inner := lease.reply) is None:
         return reply
     known = {name: getattr(inner, name) for name in ("example", "route", "reason", "logits_sha256", "usage")}
+    known |= {"example_tokens": inner.example_tokens, "grafted_seconds": inner.grafted_seconds}
     flaw, unsafe = inner.flaw or reply.flaw, inner.unsafe or reply.unsafe
     return replace(reply, flaw=flaw, unsafe=unsafe, prompt_tokens=inner.prompt_tokens, **known)

@@ -2,7 +2,7 @@
 
 import json
 import secrets
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -105,13 +105,30 @@ class Reply:
     unsafe: str = ""
     # What the model raised in place of an unfinished reply.
     error: Exception | None = None
+    # Those of the prompt's tokens that are the example's.
+    example_tokens: int = 0
+    # What computing the grafted tokens would have taken.
+    grafted_seconds: float = 0.0
 
     @classmethod
     def by_text(cls, ask: Ask, text: str, calls: Sequence[Call] = (), flaw: str = "", **rest: Any) -> "Reply":
         """From a model that was sent `ask.as_text()`."""
         flaw = flaw or ("" if calls or text.strip() else "the reply is empty")
         example, route = ask.example, "text" if ask.example or ask.part else "cold"
-        return cls(text, calls, flaw, example, route, example_reason(example), **rest)  # type: ignore[arg-type]
+        reply = cls(text, calls, flaw, example, route, example_reason(example), **rest)  # type: ignore[arg-type]
+        if example is None:
+            return reply
+        # The provider counts only the whole prompt, so the example is given its share of the characters.
+        shown, others = _length(example.turns), _length([ask.request.system, ask.request.tools, ask.conversation()])
+        return replace(reply, example_tokens=round(reply.prompt_tokens * shown / (shown + others)))
+
+    @property
+    def bare_usage(self) -> Usage:
+        """What it would have taken with no example, and with no stored state."""
+        usage = self.usage
+        prefilled = min(usage.prefilled_tokens + usage.grafted_tokens, max(self.prompt_tokens - self.example_tokens, 0))
+        spared = max(prefilled - usage.prefilled_tokens, 0) / max(usage.grafted_tokens, 1)
+        return Usage(0, prefilled, usage.generated_tokens, seconds=usage.seconds + spared * self.grafted_seconds)
 
     @property
     def tool_calls(self) -> list[Json]:
@@ -131,6 +148,13 @@ class Reply:
             return None
         written = broken.arguments if isinstance(broken.arguments, str) else json.dumps(broken.arguments)
         return f"{self.text}\n{broken.name} {written}".strip(), observation(broken)
+
+
+def _length(value: object) -> int:
+    """The characters of the text in a JSON value."""
+    if isinstance(value, Mapping):
+        return sum(_length(inner) for name, inner in value.items() if name not in ("role", "id", "tool_call_id"))
+    return sum(map(_length, value)) if isinstance(value, list | tuple) else len(str(value or ""))
 
 
 def observation(broken: Call) -> str:

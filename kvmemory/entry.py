@@ -11,6 +11,7 @@ from .verdict import Identity
 
 DAMAGED = "its text no longer has the hash that was certified"
 FAILED = "it failed a later check"
+REPLACED = "replaced it"
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Entry:
     expires_at: float | None
     stamps: Mapping[str, str]
     source: Literal["supplied", "model"] = "supplied"
-    # What the model spent on finding it, and so what a replay saves. Nothing was measured for a supplied solution.
+    # What the model spent on finding it. Nothing was measured for a supplied solution.
     cost_tokens: int = 0
     cost_seconds: float = 0.0
     # How attempts ended that had this entry as their example.
@@ -55,6 +56,9 @@ class Entry:
     pinned: bool = False
     # The SHA-256 of the manifest of the archive that it came in, until it is certified here.
     imported_from: str | None = field(default=None, compare=False)
+    # What its first attempt took without the example, and so what a replay saves. None if that was not measured.
+    bare_tokens: int | None = None
+    bare_seconds: float = 0.0
 
     @property
     def request(self) -> Request:
@@ -62,7 +66,17 @@ class Entry:
 
     @property
     def lifetime(self) -> float | None:
-        return self.ttl or (self.expires_at and self.expires_at - self.certified_at)
+        """None if it has none, or if it had run out on arrival and no `ttl` says how long it was."""
+        seconds = self.ttl or (self.expires_at and self.expires_at - self.certified_at)
+        return seconds if seconds and seconds > 0 else None
+
+    @property
+    def has_failed(self) -> bool:
+        return (self.withheld or "").startswith(FAILED)
+
+    @property
+    def is_replaced(self) -> bool:
+        return (self.withheld or "").endswith(REPLACED)
 
     @property
     def parents(self) -> list[str]:

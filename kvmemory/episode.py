@@ -37,7 +37,7 @@ class Episode:
         self._engine, self._state = engine, engine.new_state()
         self._shelf = shelf or Shelf(store, engine, namespace)
         self._usage = Usage()
-        self._saved_seconds = self._prefill_seconds = 0.0
+        self._grafted_seconds = self._prefill_seconds = 0.0
         self._said: _Said | None = None
         self._prompted: tuple[Request, Prompts] | None = None
 
@@ -48,9 +48,10 @@ class Episode:
         self._require_room(self._prompts(request).prompt())
 
     def speak(self, ask: Ask) -> Generator[str, None, Reply]:
-        began, before = time.perf_counter(), self._usage
+        began, before, self._grafted_seconds = time.perf_counter(), self._usage, 0.0
         prompts = self._prompts(ask.request)
         example, messages, prompt, reason = self._fit(prompts, ask)
+        example_tokens = len(prompt) - len(prompts.prompt(None, messages)) if example else 0
         prompt = self._continued(prompts, ask.request, example, messages, prompt)
         self._engine.rewind(self._state, reusable(self._state.tokens, prompt))
         if example:
@@ -72,6 +73,8 @@ class Episode:
             replace(self._usage - before, seconds=time.perf_counter() - began),
             len(prompt),
             [new_call_id() for _ in written.calls],
+            example_tokens=example_tokens,
+            grafted_seconds=self._grafted_seconds,
         )
         self._said = None
         if reply.calls and written.tokens[-1] in self._engine.chat.stop_tokens:
@@ -91,10 +94,6 @@ class Episode:
         began, before = time.perf_counter(), self._usage.prefilled_tokens
         self._keep_state(owner, prefix)
         return self._spent_since(began, before)
-
-    def take_saved_seconds(self) -> float:
-        saved, self._saved_seconds = self._saved_seconds, 0.0
-        return saved
 
     def _spent_since(self, began: float, prefilled: int) -> Usage:
         return Usage(prefilled_tokens=self._usage.prefilled_tokens - prefilled, seconds=time.perf_counter() - began)
@@ -172,7 +171,6 @@ class Episode:
         shared = reusable(prefix, prompt)
         if len(self._state) >= shared - shared % self._engine.grain:
             return ""
-        began = time.perf_counter()
         try:
             restored = self._shelf.restore(prefix)
         except StoreError as error:
@@ -181,7 +179,7 @@ class Episode:
             grafted = min(len(restored.state), shared - shared % self._engine.grain) - len(self._state)
             self._state = restored.state
             self._usage += Usage(grafted_tokens=grafted)
-            self._saved_seconds += restored.seconds * grafted / len(self._state) - (time.perf_counter() - began)
+            self._grafted_seconds = restored.seconds * grafted / len(self._state)
         note = restored.gap and sentence(f"{restored.gap}, so the state was rebuilt", self._build(owner, prefix))
         if not restored.gap:
             self._shelf.count_use(owner, prefix)

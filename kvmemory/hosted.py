@@ -81,9 +81,6 @@ class Hosted:
     def keep_state(self, request: Request, entry: Entry) -> tuple[Usage, str]:
         return Usage(), ""
 
-    def take_saved_seconds(self) -> float:
-        return 0.0
-
     def speak(self, ask: Ask) -> Generator[Any, Any, Reply]:
         began = time.perf_counter()
         completion = yield Wait(lambda: self._complete(ask))

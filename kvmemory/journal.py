@@ -58,6 +58,11 @@ class Journal:
     made: list[Made] = field(default_factory=list)
     answer: Answer | None = None
     usage: Usage = field(default_factory=Usage)
+    # What an agent without the memory would have spent: the first attempt, less its example.
+    bare: Usage = field(default_factory=Usage)
+    # By the store's clock: when the episode began, and when it last handed out tool calls.
+    began_at: float = 0.0
+    paused_at: float = 0.0
     # When the call's own ttl runs out. Like the calls' lifetimes, it is by the store's clock.
     expires_at: float | None = None
 

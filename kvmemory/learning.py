@@ -92,7 +92,7 @@ class Learner:
         if result.route == "family":
             result = self._keep(task, Receipt.read(result.receipt), result)
         elif is_taught and run.replies:
-            memory._ledger.generated(result, 0.0)
+            run.count(result)
             result = self._keep(task, receipt_of(journal, settings), result)
         # An endpoint that gave no reply at all says nothing about the task.
         if result.entry_id is None and any(not each.flaw or "token limit" in each.flaw for each in run.replies):
@@ -117,4 +117,5 @@ class Learner:
     def _effort(self, task: Listed) -> str:
         request, settings = task.request, self._settings
         choices = self._solver.name, settings.attempts, settings.seed, settings.max_new_tokens
-        return digest(request.key, request.stamps, vars(Identity.of(task.verifier)), choices)
+        verifier = {name: getattr(Identity.of(task.verifier), name) for name in ("kind", "version", "settings")}
+        return digest(request.key, request.stamps, verifier, choices)

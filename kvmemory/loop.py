@@ -78,7 +78,6 @@ class Run:
         # A reply that must be JSON or a call, and is not a whole one, is asked for again even with no verifier.
         self._has_form = "schema" in journal.request.form or requires_call(tool_choice)
         self._is_unchecked = settings.verifier is None and not self._has_form
-        self._ledger = Ledger(store, self._request.namespace)
         self._place = f"{store.folder} {self._request.namespace}"
         self._voice: Voice | None = None
         self._shown: list[str] = []
@@ -161,7 +160,7 @@ class Run:
         for made in new:
             if not self.journal.bypass:
                 with self._storing():
-                    freshness = self._freshness(made.step.stamps)
+                    freshness = self._freshness(reported=made.step.stamps)
                     freshness.publish()
                     if (expires_at := made.reading.expires_at) is not None:  # A tool knows only this machine's clock.
                         made = replace(made, reading=replace(made.reading, expires_at=expires_at + self._store.skew()))
@@ -199,15 +198,18 @@ class Run:
                     fate = "not deposited: this worker may only read the store"
         self._spent()
         result = result_of(journal, self._settings, entry_id, fate)
-        if not journal.bypass:
-            self._ledger.generated(result, self._voice.take_saved_seconds() if self._voice is not None else 0.0)
+        self.count(result)
         self._model.park(self._voice, self._request)
         if result.verdict is not None and not result.verdict and self._settings.on_unverified == "raise":
             raise UnverifiedError(result)
         return result
 
+    def count(self, result: Result) -> None:
+        if not self.journal.bypass:
+            Ledger(self._store, self._request.namespace, self.journal.began_at).generated(result, self.journal.bare)
+
     def _recall(self, messages: Sequence[Json]) -> Result | None:
-        journal, store, request, verifier = self.journal, self._store, self._request, self._settings.verifier
+        journal, store, request = self.journal, self._store, self._request
         journal.recalled = ""
         has_not_begun = len(messages) == len(request.messages) and messages and messages[-1]["role"] == "user"
         if has_not_begun and request.stamps:
@@ -217,7 +219,8 @@ class Run:
         with self._storing():
             journal.recalled = self._why_no_replay(messages)
             glance = None if journal.recalled else store.glance(request.namespace, request.key)
-            freshness = self._freshness(request.stamps, None if verifier is None else Identity.of(verifier), glance)
+            journal.began_at = glance.now if glance else store.now()
+            freshness = self._freshness(glance)
             if not journal.recalled and (
                 found := answer_unasked(store, journal, self._settings, self._policy, freshness, self._spent)
             ):
@@ -252,8 +255,11 @@ class Run:
         example = None
         if scored and not journal.bypass:
             with self._storing():
-                # A step takes long enough for a version to change, or for the entry to be forgotten.
-                example = fresh_example(self._store, self._request.namespace, *scored, self._freshness())
+                # A step takes long enough for a version to change, or for the entry to be forgotten. But an episode
+                # that writes outdates its own example, and what it answers is never replayed.
+                has_written = any(made.ran and made.effect is None for made in journal.made)
+                freshness = None if has_written else self._freshness()
+                example = fresh_example(self._store, self._request.namespace, *scored, freshness)
         return Ask(
             self._request,
             journal.hinted(messages),
@@ -291,6 +297,11 @@ class Run:
                 refused = f"the example, entry {ask.example.id}, is left out, since the model did not take it"
                 journal.examples, journal.recalled = [], sentence(journal.recalled or "", refused)
             ask = plainer
+        if journal.attempt == 1:
+            journal.bare += reply.bare_usage
+        step = journal.answer
+        if step and step.flaw == _IS_CALL and step.route != "cold" and reply.route == "cold":
+            reply = replace(reply, route=step.route, reason=step.reason)  # An example has shaped the steps so far.
         self.replies.append(reply)
         return reply
 
@@ -320,6 +331,9 @@ class Run:
 
     def _pause(self, reply: Reply, messages: Sequence[Json]) -> Result:
         self._model.park(self._voice, self._request, next(iter(reply.call_ids), None))
+        if not self.journal.bypass:
+            with self._storing(always=True):
+                self.journal.paused_at = self._store.now()
         self.journal.issued = [Issued.of(each, self._tools) for each in reply.tool_calls]
         for call in self.journal.issued:
             functions = self._tools[call.name].functions if call.is_known else ()
@@ -351,11 +365,20 @@ class Run:
                 with self._storing(always=True):
                     self.journal.expires_at = self._store.expiry(ttl)
 
-    def _freshness(
-        self, named: Mapping[str, str] | None = None, verifier: Identity | None = None, glance: Glance | None = None
-    ) -> Freshness:
-        tools = [*self._tools.values()]
-        return Freshness(self._store, self._request.namespace, named, self.journal.live, tools, verifier, glance)
+    def _freshness(self, glance: Glance | None = None, reported: Mapping[str, str] | None = None) -> Freshness:
+        journal, verifier = self.journal, self._settings.verifier
+        return Freshness(
+            self._store,
+            self._request.namespace,
+            self._request.stamps,
+            journal.live,
+            [*self._tools.values()],
+            None if verifier is None else Identity.of(verifier),
+            glance,
+            reported=reported,
+            began_at=journal.began_at,
+            read_after=journal.paused_at,
+        )
 
     @contextmanager
     def _storing(self, always: bool = False) -> Iterator[None]:

@@ -12,13 +12,14 @@ from . import inputs
 from .archive.exporting import Exported, export
 from .archive.importing import Imported, import_archive
 from .audit import Audit, audit_entries, audit_tasks
-from .deposit import keep, recertify
+from .deposit import keep, recertify, reject
 from .documents.adding import add_document, checked_name
 from .documents.document import Added, Document
 from .documents.routing import find_passages
 from .driving import finish
 from .entry import Entry
 from .errors import InputError, unknown_entry
+from .families.answering import as_judged
 from .families.family import Family
 from .families.listing import list_families
 from .hosted import Hosted
@@ -30,13 +31,14 @@ from .recall import find_entry, find_examples, find_replay, standing
 from .receipt import Receipt
 from .request import Json, Request, Task, with_own_ids
 from .results import Deposit, Recall, Result, sentence
+from .scopes import namespace_in_scope, nested
 from .settings import Extract, Policy, Settings
 from .stamps import Freshness
 from .stats import Ledger, Stats
 from .store import Store
 from .store.checking import Check
 from .store.erasing import Erased
-from .tools.declaring import Reading, earliest, tell
+from .tools.declaring import Reading, tell
 from .tools.schemas import Tool, tools_of
 from .upkeep import Collected, Warmed, collect, warm
 from .verdict import Verdict, Verifier, check, require_verifier
@@ -61,13 +63,16 @@ class Memory:
         base_url: str | None = None,
         blocks: str | None = None,
         client: Any = None,
+        api_key: str | None = None,
         engine_options: Mapping[str, Any] | None = None,
     ) -> None:
         self._policy = Policy(families)
         self._namespace = inputs.name("The namespace", namespace)
         budget = None if disk_budget is None else min(inputs.whole("disk_budget", disk_budget, 0), 2**62)
         self._store = Store(store, budget, blocks)
-        hosted = None if base_url is None and client is None else Hosted(model, base_url, client)
+        if api_key is not None and base_url is None:
+            raise InputError("api_key is the key for base_url. Give that too, or leave api_key out.")
+        hosted = None if base_url is None and client is None else Hosted(model, base_url, client, api_key)
         self._model = LazyModel(model, hosted, engine_options)
         self._store.after_erasures(self._model.drop_state)
         self._is_view = False
@@ -92,7 +97,7 @@ class Memory:
         run = self._run(settings, Journal(request), known, forgiving=False)
         result = finish(run.step(with_own_ids(request, task)))
         if result.tool_calls:  # Each call of solve is a whole run, so the next will not count this one.
-            self._ledger.generated(result, 0.0)
+            run.count(result)
         return result
 
     def recall(
@@ -106,12 +111,12 @@ class Memory:
         """What the memory has for a task. Never calls the model."""
         request, known = self._request(task, system, tools, depends_on)
         request = replace(request, stamps=retaken(request.stamps))
-        freshness = Freshness(self._store, self._namespace, request.stamps, tools=known)
+        freshness = Freshness(self._store, self._here, request.stamps, tools=known)
         freshness.publish()
         entry, reason = find_replay(self._store, request, freshness)
         examples, no_example = find_examples(self._store, request, freshness)
         freshness.publish()
-        passages = find_passages(self._store, self._namespace, request.task, stamps=request.stamps)
+        passages = find_passages(self._store, self._here, request.task, stamps=request.stamps)
         return Recall(entry.solution if entry else None, examples, sentence(reason, no_example), passages)
 
     def deposit(
@@ -126,17 +131,32 @@ class Memory:
         ttl: float | None = None,
     ) -> Deposit:
         """Certifies a solution, then stores it. With a model, it also builds the solution's state."""
-        receipt = Receipt(self._request(task, system, tools, depends_on)[0], inputs.text("The solution", solution))
-        return self._certify(receipt, verifier, None if ttl is None else inputs.seconds("ttl", ttl))
+        request, solution = self._request(task, system, tools, depends_on)[0], inputs.text("The solution", solution)
+        ttl = None if ttl is None else inputs.seconds("ttl", ttl)
+        require_verifier(verifier)
+        receipt = Receipt(request, solution, began_at=self._store.now(), ttl=ttl)
+        with nested(Settings(), request.namespace):
+            verdict = check(verifier, request.task, solution)
+        return self._keep(replace(receipt, expires_at=self._store.expiry(ttl)), verifier, verdict)
 
     def certify(self, receipt: Json | str, *, verifier: Verifier) -> Deposit:
-        """Certifies a result by its receipt, and stores it with its stamps as they were read, in its own namespace."""
+        """Certifies a result by its receipt, and stores it with its stamps as they were read, in its own namespace.
+
+        On a fail, it withholds the entry or the family that gave that answer.
+        """
         read = Receipt.read(receipt)
         if self._namespace not in ("default", read.request.namespace):
             raise InputError(
                 f"The receipt is from another namespace than {self._namespace!r}. Certify it in the one that made it."
             )
-        return self._certify(read, verifier)
+        require_verifier(verifier)
+        if read.barred:
+            return Deposit(Verdict("undecided", read.barred), None, f"not deposited: {read.barred}")
+        with nested(Settings(), read.request.namespace):
+            verdict = check(verifier, read.request.task, as_judged(read, verifier))
+        if verdict.status == "fail":
+            return reject(self._store, read, verifier, verdict)
+        return self._keep(read, verifier, verdict, is_late=True)
 
     def recertify(
         self,
@@ -152,11 +172,12 @@ class Memory:
         self._store.expect_writes()
         if (entry := self.entry(entry_id)) is None:
             raise unknown_entry(entry_id)
-        return recertify(self._store, entry, verifier, named, ttl)
+        with nested(Settings(), entry.namespace):
+            return recertify(self._store, entry, verifier, named, ttl)
 
     def add_document(self, name: str, text: str) -> Added:
         """Keeps a text to ask questions of. It replaces one of the same name, and withholds what derives from that."""
-        return add_document(self._store, self._namespace, name, text)
+        return add_document(self._store, self._here, name, text)
 
     def ask(
         self,
@@ -170,7 +191,7 @@ class Memory:
         """Has the model answer from the part of a document that fits best, which is the result's `sources`."""
         settings = Settings(verifier, None, None, None, attempts, seed, max_new_tokens)
         self._store.expect_writes()
-        sources = find_passages(self._store, self._namespace, inputs.text("The question", question), 1)
+        sources = find_passages(self._store, self._here, inputs.text("The question", question), 1)
         if not sources:
             result = self.solve(
                 question, verifier=verifier, attempts=attempts, seed=seed, max_new_tokens=max_new_tokens
@@ -179,7 +200,7 @@ class Memory:
                 result, reason=sentence("no document has any of the question's telling words", result.reason)
             )
         (source,) = sources
-        request = Request.of(self._namespace, question, source.part.prompt, None, source.stamp)
+        request = Request.of(self._here, question, source.part.prompt, None, source.stamp)
         tell(Reading(dict(source.stamp)))  # A tool that asks has read the document.
         run = self._run(settings, Journal(request), (), forgiving=False, part=source.id)
         result = finish(run.step(request.messages))
@@ -190,31 +211,34 @@ class Memory:
         """Publishes a dependency's current version. Entries stamped with any other are withheld."""
         key, version = inputs.name("The key", key), inputs.name("The version", version)
         self._store.expect_writes()
-        if is_looked_up(key) or self._store.documents.stamped(self._namespace, key):
+        if is_looked_up(key) or self._store.documents.stamped(self._here, key):
             raise InputError(f"The version of {key} is looked up on every read, so it cannot be set.")
         with self._store.writing():
-            self._store.versions.publish(self._namespace, key, version)
+            self._store.versions.publish(self._here, key, version)
+            # A tenant's tool that changes what the shared entries rest on must retire those too.
+            if self._here != self._namespace and self._store.versions.latest(self._namespace, key):
+                self._store.versions.publish(self._namespace, key, version)
 
     def forget(self, entry_id: str) -> list[str]:
         """Erases an entry, its state and the entries derived from it. Returns their ids: none if it is unknown."""
         self._model.drop_state()
-        return self._store.eraser.forget(self._namespace, inputs.name("The entry id", entry_id))
+        return self._store.eraser.forget(self._here, inputs.name("The entry id", entry_id))
 
     def forget_document(self, name: str) -> list[str] | None:
         """Erases a document, its state and the entries derived from it. Returns their ids, or None if it is unknown."""
         self._model.drop_state()
-        return self._store.eraser.forget_document(self._namespace, checked_name(name))
+        return self._store.eraser.forget_document(self._here, checked_name(name))
 
     def erase_namespace(self) -> Erased:
         """Erases all that this namespace has: entries, documents, versions, state and statistics."""
         self._model.drop_state()
-        return self._store.eraser.erase_namespace(self._namespace)
+        return self._store.eraser.erase_namespace(self._here)
 
     def pin(self, entry_id: str, pinned: bool = True) -> None:
         """Keeps an entry's state from being evicted, or lets it be again."""
         entry_id, pinned = inputs.name("The entry id", entry_id), inputs.flag("pinned", pinned)
         self._store.expect_writes()
-        if not self._store.entries.pin(self._namespace, entry_id, pinned):
+        if not self._store.entries.pin(self._here, entry_id, pinned):
             raise unknown_entry(entry_id)
         self._store.hold_budget()
 
@@ -222,7 +246,7 @@ class Memory:
         """Builds the model's state for this namespace's entries and documents, as far as the disk budget allows."""
         self._store.expect_writes()
         self._store.require_existing()
-        namespaces = self.namespaces() if inputs.flag("all_namespaces", all_namespaces) else [self._namespace]
+        namespaces = self.namespaces() if inputs.flag("all_namespaces", all_namespaces) else [self._here]
         engine = self._model.engine("State is built by a model")
         return sum((warm(engine, self._store, each) for each in namespaces), Warmed())
 
@@ -239,14 +263,14 @@ class Memory:
 
     def export_archive(self, path: str | os.PathLike[str], *, state: bool = False) -> Exported:
         """Writes this namespace to a file."""
-        return export(self._store, self._namespace, inputs.path("The archive", path), inputs.flag("state", state))
+        return export(self._store, self._here, inputs.path("The archive", path), inputs.flag("state", state))
 
     def import_archive(
         self, path: str | os.PathLike[str], *, namespace: str | None = None, state: bool = True
     ) -> Imported:
         """Reads an export, on the sender's word. Unless a namespace was named, into the one that it came from."""
-        if namespace is None and (self._is_view or self._namespace != "default"):
-            namespace = self._namespace
+        if namespace is None and (self._is_view or self._here != "default"):
+            namespace = self._here
         namespace = None if namespace is None else inputs.name("The namespace", namespace)
         return import_archive(self._store, namespace, inputs.path("The archive", path), inputs.flag("state", state))
 
@@ -257,20 +281,18 @@ class Memory:
         return view
 
     def entry(self, entry_id: str) -> Entry | None:
-        return find_entry(self._store, self._namespace, inputs.name("The entry id", entry_id))
+        return find_entry(self._store, self._here, inputs.name("The entry id", entry_id))
 
     def entries(self) -> Iterator[Entry]:
         """Every entry of the namespace, newest first, withheld ones included."""
-        ids = self._store.entries.ids(self._namespace)
-        batches = (ids[start : start + _BATCH] for start in range(0, len(ids), _BATCH))
-        return (entry for batch in batches for entry in standing(self._store, self._namespace, batch))
+        return self._entries(for_anyone=False)
 
     def families(self) -> list[Family]:
         """Every family of the namespace, newest first, withheld and retired ones included."""
-        return list_families(self._store, self._namespace)
+        return list_families(self._store, self._here)
 
     def documents(self) -> list[Document]:
-        return self._store.documents.all(self._namespace)
+        return self._store.documents.all(self._here)
 
     def namespaces(self) -> list[str]:
         return self._store.namespaces()
@@ -284,12 +306,12 @@ class Memory:
         Each task is asked after its best example. Without tasks, the newest entries are asked their own.
         """
         tasks = [tasks] if isinstance(tasks, str) else tasks
-        requests = [Request.of(self._namespace, task, system, None, None) for task in tasks]
+        requests = [Request.of(self._here, task, system, None, None) for task in tasks]
         limit = min(inputs.whole("limit", limit, 1), sys.maxsize)
         engine = self._model.engine("An audit runs the model")
         if requests:
             return audit_tasks(engine, self._store, requests)
-        fresh = (entry for entry in self.entries() if not entry.withheld)
+        fresh = (entry for entry in self._entries(for_anyone=True) if not entry.withheld)
         return audit_entries(engine, self._store, islice(fresh, limit))
 
     def close(self) -> None:
@@ -311,8 +333,13 @@ class Memory:
         self.close()
 
     @property
+    def _here(self) -> str:
+        """Inside another namespace's tool, verifier or `per_call`, a memory that names none of its own is in that."""
+        return self._namespace if self._is_view or self._namespace != "default" else namespace_in_scope()
+
+    @property
     def _ledger(self) -> Ledger:
-        return Ledger(self._store, self._namespace)
+        return Ledger(self._store, self._here)
 
     def _run(self, settings: Settings, journal: Journal, tools: Sequence[Tool], **options: Any) -> Run:
         """How the adapters and the command enter the loop."""
@@ -322,24 +349,22 @@ class Memory:
 
     def _on(self, store: Store) -> Self:
         """The same model and choices on another store, which is the caller's to close."""
-        view = self.using(self._namespace)
+        view = self.using(self._here)
         view._store = store
         return view
 
     def _request(self, task: Task, system: str | None, tools: object, depends_on: object) -> tuple[Request, list[Tool]]:
         known = tools_of(tools)
-        return Request.of(self._namespace, task, system, [each.schema for each in known], depends_on), known
+        return Request.of(self._here, task, system, [each.schema for each in known], depends_on), known
 
-    def _certify(self, receipt: Receipt, verifier: Verifier, ttl: float | None = None) -> Deposit:
-        require_verifier(verifier)
-        if receipt.barred:
-            return Deposit(Verdict("undecided", receipt.barred), None, f"not deposited: {receipt.barred}")
-        verdict = check(verifier, receipt.request.task, receipt.solution)
-        return self._keep(receipt, verifier, verdict, ttl)
+    def _entries(self, for_anyone: bool) -> Iterator[Entry]:
+        store, namespace = self._store, self._here
+        ids = store.entries.ids(namespace)
+        batches = (ids[start : start + _BATCH] for start in range(0, len(ids), _BATCH))
+        return (entry for batch in batches for entry in standing(store, namespace, batch, for_anyone=for_anyone))
 
-    def _keep(self, receipt: Receipt, verifier: Verifier, verdict: Verdict, ttl: float | None = None) -> Deposit:
+    def _keep(self, receipt: Receipt, verifier: Verifier, verdict: Verdict, *, is_late: bool = False) -> Deposit:
         """With the state of this memory's own model, whoever found the solution."""
         self._store.expect_writes()
         voice = self._model.voice(self._store, receipt.request) if verdict and self._model.is_local else None
-        receipt = replace(receipt, expires_at=earliest(receipt.expires_at, self._store.expiry(ttl)))
-        return keep(self._store, receipt, verifier, verdict, voice, self._policy)
+        return keep(self._store, receipt, verifier, verdict, voice, self._policy, is_late=is_late)

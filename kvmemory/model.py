@@ -37,8 +37,6 @@ class Voice(Protocol):
     def keep_state(self, request: Request, entry: Entry) -> tuple[Usage, str]:
         """Builds and stores an entry's state. Returns the work that took, and why the entry has none, or ""."""
 
-    def take_saved_seconds(self) -> float: ...
-
 
 class LazyModel:
     def __init__(

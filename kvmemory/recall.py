@@ -1,13 +1,14 @@
 """Finds what the store has for a request: the same task, or similar ones. Only reads."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from . import similarity
-from .entry import FAILED, Entry
+from .entry import Entry
 from .harm import does_harm
 from .request import Request
 from .results import Example
+from .sensitive import secret_in
 from .stamps import Findings, Freshness
 from .store import Store
 from .store.entries import Outline
@@ -19,8 +20,13 @@ _PASSED_OVER = 2_500
 _NO_ENTRY = "no entry has this exact task"
 
 
-def find_replay(store: Store, request: Request, freshness: Freshness) -> tuple[Entry | None, str]:
-    """The entry that answers this very task, and the reason. Its `withheld` is set if it awaits the call's verifier."""
+def find_replay(
+    store: Store, request: Request, freshness: Freshness, failed: Collection[str] = ()
+) -> tuple[Entry | None, str]:
+    """The entry that answers this very task, and the reason. Its `withheld` is set if it awaits the call's verifier.
+
+    `failed` holds the solutions that this verifier has just failed. What they replaced may then be right after all.
+    """
     reason, awaiting = "", None
     with store.reading():
         if glance := freshness.glance:
@@ -29,10 +35,14 @@ def find_replay(store: Store, request: Request, freshness: Freshness) -> tuple[E
             if _fits(entry, request) and not freshness.why_withheld(entry):
                 return entry, f"entry {entry.id} has this exact task"
             freshness.glance = None
-        for entry in store.entries.with_key(request.key):
+        for entry in store.entries.with_key(request.key, freshness.current_or_none):
+            if entry.solution in failed:
+                continue
             if cause := freshness.why_withheld(entry):
                 reason = reason or f"entry {entry.id} is withheld: {cause}"
-                if awaiting is None and _fits(entry, request) and freshness.awaits_verifier(entry):
+                is_back = failed and entry.is_replaced and entry.verifier == freshness.verifier
+                candidate = replace(entry, withheld=None) if is_back else entry
+                if awaiting is None and _fits(entry, request) and freshness.awaits_verifier(candidate):
                     awaiting = replace(entry, withheld=cause)
             elif entry.no_replay:
                 reason = reason or f"entry {entry.id} is only an example, since {entry.no_replay}"
@@ -63,7 +73,7 @@ def find_examples(
         if not agrees or outline.withheld or freshness.why_stale(outline.stamps, outline.expires_at):
             return None
         entry = store.entries.get(request.namespace, outline.id)
-        return entry if entry and stands_alone(entry) and not freshness.why_withheld(entry, findings) else None
+        return entry if entry and not why_no_example(entry) and not freshness.why_withheld(entry, findings) else None
 
     with store.reading():
         for number, shape in _candidates(store, request.scope, wanted):
@@ -89,33 +99,43 @@ def find_examples(
     if rested:
         return [], f"entry {rested[0][0]} is similar, but has done worse than no example"
     if passed_over:
-        return [], "every similar entry is withheld, has other versions than this call, or is a follow-up"
+        return (
+            [],
+            "every similar entry is withheld, has other versions than this call, is a follow-up or holds a secret",
+        )
     if below:
         return [], f"no example is similar enough (the best scores {below:.2f}, and {similarity.THRESHOLD} is needed)"
     return [], "no entry is similar (only those with the same system prompt and tools count)"
 
 
-def stands_alone(entry: Entry) -> bool:
+def why_no_example(entry: Entry) -> str:
     """A follow-up, such as "Yes, please", shows nothing without the turns before it."""
-    return sum(message["role"] == "user" for message in entry.messages) == 1
+    if sum(message["role"] == "user" for message in entry.messages) != 1:
+        return "it is a follow-up"
+    return (secret := secret_in(entry.turns)) and f"it holds {secret}"
 
 
-def find_entry(store: Store, namespace: str, entry_id: str) -> Entry | None:
-    return next(iter(standing(store, namespace, [entry_id])), None)
+def find_entry(store: Store, namespace: str, entry_id: str, *, for_anyone: bool = False) -> Entry | None:
+    return next(iter(standing(store, namespace, [entry_id], for_anyone=for_anyone)), None)
 
 
-def standing(store: Store, namespace: str, entry_ids: Sequence[str]) -> list[Entry]:
+def standing(store: Store, namespace: str, entry_ids: Sequence[str], *, for_anyone: bool = False) -> list[Entry]:
     """The entries as they stand now, with `withheld` set if anything withholds them. Unknown ids are left out."""
     findings: Findings = {}
     with store.reading():
-        freshness, entries = Freshness(store, namespace), (store.entries.get(namespace, each) for each in entry_ids)
+        freshness = Freshness(store, namespace, for_anyone=for_anyone)
+        entries = (store.entries.get(namespace, entry_id) for entry_id in entry_ids)
         return [replace(each, withheld=freshness.why_withheld(each, findings)) for each in entries if each]
 
 
-def fresh_example(store: Store, namespace: str, entry_id: str, score: float, freshness: Freshness) -> Example | None:
+def fresh_example(
+    store: Store, namespace: str, entry_id: str, score: float, freshness: Freshness | None
+) -> Example | None:
+    """Without `freshness`, its stamps are not looked at."""
     with store.reading():
         entry = store.entries.get(namespace, entry_id)
-        return _example(entry, score) if entry and not freshness.why_withheld(entry) else None
+        is_usable = entry and not (freshness.why_withheld(entry) if freshness else entry.has_failed)
+        return _example(entry, score) if entry and is_usable else None
 
 
 def find_repair(store: Store, request: Request, error_key: str, freshness: Freshness) -> str:
@@ -124,7 +144,7 @@ def find_repair(store: Store, request: Request, error_key: str, freshness: Fresh
         for entry_id, repair in store.repairs.of_error(request.namespace, error_key):
             # It rests on its episode's having passed, but only on the stamps of its own two calls.
             entry = store.entries.get(request.namespace, entry_id)
-            if not entry or (entry.withheld or "").startswith(FAILED):
+            if not entry or entry.has_failed or secret_in([repair.failed, repair.fixed]):
                 continue
             own = replace(entry, withheld=None, stamps=repair.stamps, expires_at=repair.expires_at)
             if not freshness.why_withheld(own):

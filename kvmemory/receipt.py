@@ -31,12 +31,34 @@ class Receipt:
     source: Literal["supplied", "model"] = "supplied"
     cost_tokens: int = 0
     cost_seconds: float = 0.0
+    bare_tokens: int | None = None
+    bare_seconds: float = 0.0
+    # When the work began, by the store's clock. What has been erased or corrected since then stays so.
+    began_at: float = 0.0
+    # The lifetime that ends at `expires_at`.
+    ttl: float | None = None
+    # The entry that was replayed, or the family that answered.
+    served_by: str | None = None
+    family_id: str | None = None
+    # What that family's program printed.
+    output: str = ""
 
     @classmethod
-    def of_entry(cls, request: Request, entry: Entry) -> "Receipt":
-        stamped = replace(request, stamps=entry.stamps)
-        cost = entry.source, entry.cost_tokens, entry.cost_seconds
-        return cls(stamped, entry.solution, entry.expires_at, entry.steps, (), "", "", *cost)
+    def of_entry(cls, request: Request, entry: Entry, began_at: float) -> "Receipt":
+        return cls(
+            replace(request, stamps=entry.stamps),
+            entry.solution,
+            entry.expires_at,
+            entry.steps,
+            source=entry.source,
+            cost_tokens=entry.cost_tokens,
+            cost_seconds=entry.cost_seconds,
+            bare_tokens=entry.bare_tokens,
+            bare_seconds=entry.bare_seconds,
+            began_at=began_at,
+            ttl=entry.lifetime,
+            served_by=entry.id,
+        )
 
     @classmethod
     def read(cls, given: object) -> "Receipt":
@@ -91,6 +113,9 @@ class Receipt:
             source=self.source,
             cost_tokens=self.cost_tokens,
             cost_seconds=self.cost_seconds,
+            bare_tokens=self.bare_tokens,
+            bare_seconds=self.bare_seconds,
+            ttl=self.ttl,
             form=request.form,
             steps=self.steps,
             no_replay=self.no_replay or None,

@@ -11,44 +11,62 @@ from .stamps import Freshness
 from .store import Store
 from .store.sql import ReadOnly
 from .tools.declaring import Reading, inside_tool, tell
-from .verdict import Verdict, check
+from .verdict import Identity, Verdict, check
+
+# Stored answers that one call gives to its verifier.
+_MOST_CHECKED = 3
 
 
 def replay(
     store: Store, request: Request, settings: Settings, policy: Policy, freshness: Freshness
 ) -> tuple[tuple[Entry, Verdict] | None, str]:
     """The entry with its verdict, and the reason."""
-    entry, reason = find_replay(store, request, freshness)
-    if entry is None:
-        return None, reason
     verifier, identity = settings.verifier, freshness.verifier
-    if verifier is None or identity is None or (entry.verifier.vouches_for(identity) and not entry.withheld):
-        return (entry, Verdict("pass", f"certified earlier by {entry.verifier}", output=entry.output)), reason
-    with nested(settings, request.namespace):
-        verdict = check(verifier, request.task, entry.solution)
-    if policy.is_scored:
-        return (entry, verdict), reason
-    if verdict and entry.withheld:
-        try:
-            with store.writing():
-                freshness.publish()
-                stored = store.entries.get(request.namespace, entry.id)
-                if not stored or stored.withheld or renew(store, stored, identity, verdict):
-                    return None, reason
-                entry = store.entries.get(request.namespace, entry.id) or entry
-        except ReadOnly:
-            return None, reason
-        reason = f"entry {entry.id} has this exact task, and is certified again by {identity}"
-    if verdict:
-        return (entry, verdict), reason
-    if verdict.status == "fail":
-        discredit(store, entry, identity)
-    fate = "is now withheld" if verdict.status == "fail" else "is passed over"
-    return None, f"entry {entry.id} {fate}: checked again, its verdict is {verdict}"
+    failed: list[str] = []
+    refusal = ""
+    while len(failed) < _MOST_CHECKED:
+        entry, reason = find_replay(store, request, freshness, failed)
+        if entry is None:
+            return None, refusal or reason
+        if verifier is None or identity is None or (entry.verifier.vouches_for(identity) and not entry.withheld):
+            return (entry, Verdict("pass", f"certified earlier by {entry.verifier}", output=entry.output)), reason
+        began_at = store.now() if entry.withheld else 0.0
+        with nested(settings, request.namespace):
+            verdict = check(verifier, request.task, entry.solution)
+        if policy.is_scored or (verdict and not entry.withheld):
+            return (entry, verdict), reason
+        if verdict:
+            restored = _restore(store, entry, identity, verdict, freshness, began_at)
+            if restored is None:
+                return None, reason
+            return (restored, verdict), f"entry {entry.id} has this exact task, and is certified again by {identity}"
+        if verdict.status != "fail":
+            return None, f"entry {entry.id} is passed over: checked again, its verdict is {verdict}"
+        discredit(store, request, entry.solution, identity)
+        refusal = refusal or f"entry {entry.id} is now withheld: checked again, its verdict is {verdict}"
+        failed.append(entry.solution)
+        freshness.glance = None
+    return None, refusal
+
+
+def _restore(
+    store: Store, entry: Entry, verifier: Identity, verdict: Verdict, freshness: Freshness, began_at: float
+) -> Entry | None:
+    """Records a withheld entry's pass. None if it was forgotten, replaced or outdated while it was being checked."""
+    try:
+        with store.writing():
+            freshness.publish()
+            stored = store.entries.get(entry.namespace, entry.id)
+            if not stored or (stored.is_replaced and not entry.is_replaced):
+                return None
+            stale = renew(store, stored, verifier, verdict, began_at)
+            return None if stale else store.entries.get(entry.namespace, entry.id)
+    except ReadOnly:
+        return entry
 
 
 def pass_on(store: Store, entry: Entry) -> None:
     """A tool that was served this entry has read whatever the entry rests on."""
     if inside_tool():
         stamps = {key: each for key, each in entry.stamps.items() if not key.startswith(TOOL_KEY)}
-        tell(Reading(stamps, entry.expires_at and entry.expires_at - store.skew()))
+        tell(Reading(stamps, entry.expires_at and entry.expires_at - store.skew(), ttl=entry.lifetime))

@@ -7,6 +7,7 @@ from .receipt import Receipt
 from .request import Request
 from .results import Result, sentence
 from .settings import Settings
+from .tools.declaring import earliest
 
 
 def receipt_of(journal: Journal, settings: Settings) -> Receipt:
@@ -21,8 +22,12 @@ def receipt_of(journal: Journal, settings: Settings) -> Receipt:
         repairs=tuple(journal.repairs()),
         no_replay="it is extracted work" if extracts else journal.no_replay,
         source="model",
-        cost_tokens=spent.prefilled_tokens + spent.generated_tokens,
+        cost_tokens=spent.computed_tokens,
         cost_seconds=spent.seconds,
+        bare_tokens=journal.bare.computed_tokens,
+        bare_seconds=journal.bare.seconds,
+        began_at=journal.began_at,
+        ttl=earliest(settings.ttl, reading.ttl),
     )
 
 

@@ -22,6 +22,10 @@ class Usage:
     forward_passes: int = 0
     seconds: float = 0.0
 
+    @property
+    def computed_tokens(self) -> int:
+        return self.prefilled_tokens + self.generated_tokens
+
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(*map(add, vars(self).values(), vars(other).values()))
 

@@ -27,6 +27,7 @@ class _Scope:
     calls: frozenset[object]
 
 
+_NO_CHOICES = Settings()
 _scopes: ContextVar[tuple[_Scope, ...]] = ContextVar("scopes", default=())
 # Each gives the tool call that its framework is making here, or None.
 TOOL_PROBES: list[Callable[[], object]] = []
@@ -62,6 +63,11 @@ def chosen(settings: Settings, namespace: str, *own: Mapping[str, Any] | None) -
         keeps_own = isinstance(choices, Inherited) and (is_named or choices["namespace"] == "default")
         settings = settings.but({**choices, "namespace": None} if choices and keeps_own else choices)
     return settings
+
+
+def namespace_in_scope() -> str:
+    """For a memory that names none of its own."""
+    return chosen(_NO_CHOICES, "default").namespace or "default"
 
 
 def _calls() -> frozenset[object]:

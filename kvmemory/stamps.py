@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from . import inputs
+from .documents.watching import has_changed
 from .entry import DAMAGED, Entry
 from .errors import StoreError
 from .keys import ENTRY_KEY, TOOL_KEY
@@ -13,10 +14,13 @@ from .lookups import is_looked_up, look_up
 from .store import Store
 from .store.entries import Glance
 from .store.sql import ReadOnly
+from .store.versions import OPEN, RETIRED, Latest
 from .tools.schemas import Tool
 from .verdict import Identity
 
 logger = logging.getLogger("kvmemory")
+
+_ONE_OF_SEVERAL = "one of several versions in use, so only calls that name it get it, until set_version picks one"
 
 # By an entry's id: None if it is fresh, else the entry that withholds it, which may be itself, and the cause.
 # The cause is empty if that entry does not exist.
@@ -26,9 +30,9 @@ Findings = dict[str, tuple[str, str] | None]
 class Freshness:
     """The versions as one call sees them.
 
-    A version that the call or its verifier names for the first time counts at once, but is written only by `publish`.
-    A call that ends in an error before that leaves the store unchanged. A `live` version, a tool's schema, and what a
-    tool looks up are not claims but observations, so they count even if the key has had them before.
+    A version that the call or its verifier names counts at once, unless it is retired, but is written only by
+    `publish`. A call that ends in an error before that leaves the store unchanged. A `live` version, a tool's schema,
+    and what a tool looks up are not claims but observations, so they count even if they were retired.
     """
 
     def __init__(
@@ -40,8 +44,17 @@ class Freshness:
         tools: Sequence[Tool] = (),
         verifier: Identity | None = None,
         glance: Glance | None = None,
+        *,
+        reported: Mapping[str, str] | None = None,
+        began_at: float | None = None,
+        read_after: float = 0.0,
+        for_anyone: bool = False,
     ) -> None:
-        """What the `glance` has seen is not read again, until that is set to None."""
+        """What the `glance` has seen is not read again, until that is set to None.
+
+        `reported` is what tools have read since `read_after`. Only publishing makes that count. `for_anyone` counts
+        every version that is in use, and so shows what some caller may be served.
+        """
         self._store, self._namespace, self.verifier, self.glance = store, namespace, verifier, glance
         self._live = {key: each for tool in tools if not tool.is_bare for key, each in tool.stamp.items()} | {
             **(live or {})
@@ -51,39 +64,60 @@ class Freshness:
         }
         self._looked_up: set[str] = set()
         self._local: dict[str, str] = {}
+        self._for_anyone, self._reported, self._read_after = for_anyone, reported or {}, read_after
+        self._settling = {*self._reported, *(verifier.built_in_keys if verifier else ())}
         with store.reading():
-            declared = verifier.stamps.items() if verifier else ()
-            claimed = {key: each for key, each in declared if each and self._published(key)}
-            claimed |= {key: each for key, each in (named or {}).items() if not is_looked_up(key)}
-            self._new = {key: each for key, each in claimed.items() if not self._is_known(key, each)}
-            self._before = {key: self._published(key) for key in self._new}
-            self._began = self._now() if self._new else 0.0
+            declared = verifier.stamps if verifier else {}
+            claimed = {key: version for key, version in declared.items() if version and self._latest(key)}
+            claimed |= named or {}
+            self._own = {key: version for key, version in claimed.items() if self._may_name(key, version)}
+            self._is_verifier_retired = any(key in claimed and key not in self._own for key in declared)
+            read = {key: version for key, version in self._reported.items() if self._may_name(key, version)}
+            self._unpublished = {
+                key: version for key, version in (self._own | read).items() if self._is_news(key, version)
+            }
+            self._began_at = began_at or (self._now() if self._unpublished else None)
 
     def publish(self) -> None:
-        if not self._new and not self._live:
+        if not self._unpublished and not self._live:
             return
         with self._store.reading():
-            changed = {key: each for key, each in self._live.items() if self._published(key) not in (None, each)}
-        if not self._new and not changed:
+            changed = {key: each for key, each in self._live.items() if self._latest(key) and self._is_news(key, each)}
+        if not self._unpublished and not changed:
             return
+        store, namespace, began_at = self._store, self._namespace, self._began_at or self._now()
         # For a worker that may only read, they go on counting in this call alone.
-        with suppress(ReadOnly), self._store.writing():
-            for key, version in self._new.items():
-                self._store.versions.publish_unless_overtaken(
-                    self._namespace, key, version, self._began, self._before[key]
-                )
-            for key, version in changed.items():
-                self._store.versions.publish(self._namespace, key, version)
-            self._new, self.glance = {}, None
+        with suppress(ReadOnly), store.writing():
+            if not store.erasures.since(began_at, namespace):
+                for key, version in self._unpublished.items():
+                    since = max(began_at, self._read_after) if key in self._reported else began_at
+                    store.versions.name(namespace, key, version, since, is_live=key in self._settling)
+                for key, version in changed.items():
+                    store.versions.publish(namespace, key, version)
+            self._unpublished, self.glance = {}, None
 
     def current(self, key: str) -> str | None:
-        """Raises whatever looking it up raises."""
+        """None if it has no version, or several and this call names none. Raises whatever looking it up raises."""
         if is_looked_up(key):
             return self._local.get(key) or self._local.setdefault(key, look_up(key))
         if document := self._store.documents.stamped(self._namespace, key):  # Whatever a caller has published.
-            return document.version
+            return None if has_changed(document) else document.version
         self._ask_tools(key)
-        return self._live.get(key) or self._new.get(key) or self._published(key)
+        if version := self._live.get(key):
+            return version
+        # The call's own may have been retired since it began.
+        if (own := self._own.get(key)) and self._may_name(key, own):
+            return own
+        latest = self._latest(key)
+        return latest.version if latest and latest.standing != OPEN else None
+
+    def current_or_none(self, key: str) -> str | None:
+        try:
+            return self.current(key)
+        except StoreError:
+            raise
+        except Exception:
+            return None
 
     def why_withheld(self, entry: Entry, findings: Findings | None = None) -> str | None:
         """Calls within one transaction may share `findings`, so that what they derive from is looked at once."""
@@ -111,11 +145,11 @@ class Freshness:
         return f"it derives from entry {found[0]}, which {f'is withheld: {found[1]}' if found[1] else 'does not exist'}"
 
     def awaits_verifier(self, entry: Entry) -> bool:
-        """Whether all that it lacks is a pass by this call's verifier, which is the current version of its own."""
-        if self.verifier is None or self.verifier.kind != entry.verifier.kind:
+        """Whether all that it lacks is a pass by this call's verifier: it failed a check, or its own is outdated."""
+        if self.verifier is None or self._is_verifier_retired:
             return False
-        declared = {key: each for key, each in self.verifier.stamps.items() if each}
-        return not self.why_withheld(replace(entry, verifier_stamps=declared))
+        withheld = None if entry.has_failed and not entry.is_replaced else entry.withheld
+        return not self.why_withheld(replace(entry, verifier_stamps={}, withheld=withheld))
 
     def why_stale(self, stamps: Mapping[str, str], expires_at: float | None) -> str | None:
         if expires_at is not None and expires_at <= self._now():
@@ -128,27 +162,46 @@ class Freshness:
             except Exception as error:  # The user's function or file: without it, nothing is known to be fresh.
                 logger.warning("The version of %s could not be looked up: %r", key, error)
                 return f"the version of its stamp {key} could not be looked up ({error!r})"
-            if version != current:
-                return _stale(key, version, current)
+            if version != current and (cause := self._mismatch(key, version, current)):
+                return cause
         return None
+
+    def _mismatch(self, key: str, version: str, current: str | None) -> str | None:
+        if current is None and (document := self._store.documents.stamped(self._namespace, key)):
+            return f"the file of its document {document.name!r} has changed since that was added"
+        if current is None and (latest := self._latest(key)):
+            current = latest.version
+            if self._store.versions.standing(self._namespace, key, version) == OPEN:
+                return None if self._for_anyone else f"its stamp {key} is {version!r}, {_ONE_OF_SEVERAL}"
+        return f"its stamp {key} is {version!r}, but the current version is {current!r}, so it is stale"
 
     def _own_cause(self, entry: Entry) -> str | None:
         if cause := entry.withheld or self.why_stale(entry.stamps, entry.expires_at):
             return cause
         for key, version in entry.verifier_stamps.items():
-            current = self._new.get(key) or self._published(key)
-            if current not in (None, version):
-                return _stale(key, version, current)
+            if latest := self._latest(key):
+                current = self._own.get(key) or (None if latest.standing == OPEN else latest.version)
+                if version != current and (cause := self._mismatch(key, version, current)):
+                    return cause
         return None if entry.intact else DAMAGED
 
-    def _published(self, key: str) -> str | None:
+    def _latest(self, key: str) -> Latest | None:
         if self.glance and self.glance.has(key):
             return self.glance.versions.get(key)
-        return self._store.versions.current(self._namespace, key)
+        return self._store.versions.latest(self._namespace, key)
 
-    def _is_known(self, key: str, version: str) -> bool:
-        is_seen = self.glance is not None and self.glance.versions.get(key) == version
-        return is_seen or self._store.versions.known(self._namespace, key, version)
+    def _may_name(self, key: str, version: str) -> bool:
+        if is_looked_up(key):
+            return False
+        latest = self._latest(key)
+        if latest and latest.version == version:
+            return True
+        return self._store.versions.standing(self._namespace, key, version) != RETIRED
+
+    def _is_news(self, key: str, version: str) -> bool:
+        latest = self._latest(key)
+        can_settle = key in self._settling or key in self._live
+        return not latest or latest.version != version or (can_settle and latest.standing == OPEN)
 
     def _now(self) -> float:
         return self.glance.now if self.glance else self._store.now()
@@ -161,7 +214,3 @@ class Freshness:
                 self._live[key] = inputs.name("The version", str(found) if type(found) is int else found)
                 return
         self._looked_up.add(key)
-
-
-def _stale(key: str, version: str, current: str | None) -> str:
-    return f"its stamp {key} is {version!r}, but the current version is {current!r}, so it is stale"

@@ -1,6 +1,7 @@
 """Counts the work that was done and the work that was spared. Every figure comes from a timed run."""
 
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -31,9 +32,10 @@ class RouteStats:
 class Stats:
     entries: int
     routes: dict[str, RouteStats]
+    # Those of the routes, less what building state took.
     saved_tokens: int
     saved_seconds: float
-    # Replays of supplied solutions. No model was ever timed on those, so they add nothing to the savings.
+    # Replays of solutions on which no bare attempt was measured, such as supplied ones. They save nothing here.
     unmeasured_replays: int
     # What the memory cost: prefill that built state at deposit, or ahead.
     state_tokens: int
@@ -45,28 +47,32 @@ class Stats:
 
 
 class Ledger:
-    def __init__(self, store: Store, namespace: str) -> None:
-        self._store, self._namespace = store, namespace
+    """Savings are against a bare agent, which makes one attempt with no example. They may be negative."""
+
+    def __init__(self, store: Store, namespace: str, began_at: float = math.inf) -> None:
+        self._store, self._namespace, self._began_at = store, namespace, began_at
 
     def replayed(self, result: Result, entry: Entry) -> None:
-        if entry.source == "model":
-            self._add(_counts(result, entry.cost_tokens, entry.cost_seconds - result.usage.seconds))
+        if entry.bare_tokens is not None:
+            self._add(_counts(result, entry.bare_tokens, entry.bare_seconds - result.usage.seconds))
         else:
             self._add(_counts(result, 0, 0) | {"unmeasured_replays": 1})
 
     def computed(self, result: Result, evidence: Sequence[Entry]) -> None:
         """A family's answer is taken to save what the cheapest of the model's own solutions in it cost."""
-        found = (each for each in evidence if each.source == "model" and each.cost_tokens)
-        if cheapest := min(found, key=lambda each: each.cost_tokens, default=None):
-            self._add(_counts(result, cheapest.cost_tokens, cheapest.cost_seconds - result.usage.seconds))
+        if costs := [(entry.bare_tokens, entry.bare_seconds) for entry in evidence if entry.bare_tokens]:
+            tokens, seconds = min(costs)
+            self._add(_counts(result, tokens, seconds - result.usage.seconds))
         else:
             self._add(_counts(result, 0, 0))
 
     def tried_in_vain(self, usage: Usage) -> None:
-        self._add({"vain_tokens": usage.prefilled_tokens + usage.generated_tokens, "vain_seconds": usage.seconds})
+        self._add({"vain_tokens": usage.computed_tokens, "vain_seconds": usage.seconds})
 
-    def generated(self, result: Result, saved_seconds: float) -> None:
-        self._add(_counts(result, result.usage.grafted_tokens, saved_seconds))
+    def generated(self, result: Result, bare: Usage) -> None:
+        self._add(
+            _counts(result, bare.computed_tokens - result.usage.computed_tokens, bare.seconds - result.usage.seconds)
+        )
 
     def built_state(self, usage: Usage) -> None:
         self._add({"state_tokens": usage.prefilled_tokens, "state_seconds": usage.seconds})
@@ -85,8 +91,8 @@ class Ledger:
         return Stats(
             entries=entries,
             routes=routes,
-            saved_tokens=sum(route.saved_tokens for route in routes.values()),
-            saved_seconds=sum(route.saved_seconds for route in routes.values()),
+            saved_tokens=sum(route.saved_tokens for route in routes.values()) - int(counts["state_tokens"]),
+            saved_seconds=sum(route.saved_seconds for route in routes.values()) - counts["state_seconds"],
             unmeasured_replays=int(counts["unmeasured_replays"]),
             state_tokens=int(counts["state_tokens"]),
             state_seconds=counts["state_seconds"],
@@ -97,7 +103,7 @@ class Ledger:
 
     def _add(self, counts: dict[str, float]) -> None:
         try:
-            self._store.counters.add(self._namespace, counts)
+            self._store.counters.add(self._namespace, counts, self._began_at)
         except StoreError as error:  # An answer in hand is worth more than its tally.
             logger.warning("This call is missing from the statistics. %s", error)
 

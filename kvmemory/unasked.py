@@ -21,7 +21,7 @@ def answer_unasked(
     store: Store, journal: Journal, settings: Settings, policy: Policy, freshness: Freshness, spent: Callable[[], Usage]
 ) -> Result | None:
     """Leaves the reason in the journal, with an answer or without."""
-    request, ledger = journal.request, Ledger(store, journal.request.namespace)
+    request, ledger = journal.request, Ledger(store, journal.request.namespace, journal.began_at)
     found, journal.recalled = replay(store, request, settings, policy, freshness)
     if found:
         freshness.publish()
@@ -34,7 +34,7 @@ def answer_unasked(
         if computed is None:
             return None
         freshness.publish()
-        ledger.computed(result := _computed(journal, computed, store.expiry(settings.ttl), spent()), computed.evidence)
+        ledger.computed(result := _computed(journal, computed, settings.ttl, spent()), computed.evidence)
         entries = computed.evidence
     for entry in () if journal.live else entries:  # Only this caller can look live stamps up.
         pass_on(store, entry)
@@ -43,12 +43,20 @@ def answer_unasked(
 
 def _replayed(journal: Journal, entry: Entry, verdict: Verdict, usage: Usage) -> Result:
     output = entry.output if verdict.output is None else verdict.output
-    receipt = Receipt.of_entry(journal.request, entry).dumped()
+    receipt = Receipt.of_entry(journal.request, entry, journal.began_at).dumped()
     return Result(entry.solution, output, "replay", verdict, entry.id, journal.recalled or "", None, usage, [], receipt)
 
 
-def _computed(journal: Journal, found: Computed, expires_at: float | None, usage: Usage) -> Result:
-    request = replace(journal.request, stamps=found.stamps | journal.reading().stamps)
+def _computed(journal: Journal, found: Computed, ttl: float | None, usage: Usage) -> Result:
+    receipt = Receipt(
+        replace(journal.request, stamps=found.stamps | journal.reading().stamps),
+        found.text,
+        earliest(found.expires_at, ttl and journal.began_at + ttl),
+        began_at=journal.began_at,
+        ttl=earliest(ttl, *(entry.lifetime for entry in found.evidence)),
+        family_id=found.family_id,
+        output=found.output,
+    )
     return Result(
         text=found.text,
         output=found.output,
@@ -58,6 +66,6 @@ def _computed(journal: Journal, found: Computed, expires_at: float | None, usage
         reason=journal.recalled or "",
         logits_sha256=None,
         usage=usage,
-        receipt=Receipt(request, found.text, earliest(found.expires_at, expires_at)).dumped(),
+        receipt=receipt.dumped(),
         evidence=[each.id for each in found.evidence],
     )

@@ -94,7 +94,7 @@ def collect(store: Store, fingerprint: str | None) -> Collected:
     for namespace in store.namespaces():
         holders = iter(store.states.holders(namespace))
         while batch := list(islice(holders, _BATCH)):
-            entries = standing(store, namespace, [holder.owner for holder in batch])
+            entries = standing(store, namespace, [holder.owner for holder in batch], for_anyone=True)
             withheld = {each.id for each in entries if each.withheld and not each.pinned}
             useless = [h for h in batch if h.owner in withheld or fingerprint not in (None, h.fingerprint)]
             store.states.release(useless)
@@ -110,7 +110,7 @@ def _jobs(store: Store, namespace: str) -> Iterator[Callable[[], Entry | Part | 
     """Each is read when its turn comes, which may be hours later."""
 
     def entry(entry_id: str) -> Entry | None:
-        found = find_entry(store, namespace, entry_id)
+        found = find_entry(store, namespace, entry_id, for_anyone=True)
         return found if found and not found.withheld else None
 
     def part(number: int) -> Part | None:

@@ -4,7 +4,7 @@ import inspect
 import logging
 import reprlib
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib.metadata import entry_points
 from typing import Any, Literal
@@ -17,9 +17,6 @@ from .waiting import wait_for
 
 logger = logging.getLogger("kvmemory")
 
-# Around verifiers without versions, only its name tells a wrapper from a kind with brackets, such as "judge(small)".
-_WRAPPERS = ("program", "all-of", "any-of")
-
 
 @dataclass(frozen=True)
 class Verdict:
@@ -30,6 +27,8 @@ class Verdict:
     feedback: str = ""
     output: str | None = None
     depends_on: Mapping[str, str] | None = None
+    # Whether the check looked at the answer's form, and not at whether it is right.
+    form_only: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         if self.status not in ("pass", "fail", "undecided"):
@@ -57,6 +56,10 @@ class Identity:
     kind: str
     version: str = ""
     settings: str | None = None
+    # For one that `around` made: the wrapper, and every verifier inside it. Neither of these two is stored.
+    parts: tuple["Identity", ...] = field(default=(), compare=False, repr=False, kw_only=True)
+    # A higher version of a built-in verifier is known to be the later one.
+    is_built_in: bool = field(default=False, compare=False, repr=False, kw_only=True)
 
     @classmethod
     def of(cls, verifier: Verifier) -> "Identity":
@@ -83,45 +86,30 @@ class Identity:
     def declare(cls, verifier: object, owner: type, kind: str, version: str, *settings: object) -> "Identity":
         if type(verifier) is not owner:  # A subclass may have rules and settings of which its parent knows nothing.
             return cls(f"{type(verifier).__module__}.{type(verifier).__qualname__}")
-        return cls.from_settings(kind, version, *settings)
+        return replace(cls.from_settings(kind, version, *settings), is_built_in=True)
 
     def around(self, *inner: "Identity") -> "Identity":
         hashes = [each.settings for each in (self, *inner)]
         versions = ", ".join(each.version or "-" for each in inner)
         version = f"{self.version}({versions})" if any(each.version for each in inner) else self.version
         kind = f"{self.kind}({', '.join(each.kind for each in inner)})"
-        return Identity(kind, version, digest(*hashes) if all(hashes) else None)
+        parts = tuple(part for identity in (self, *inner) for part in identity.parts or [identity])
+        return Identity(kind, version, digest(*hashes) if all(hashes) else None, parts=parts)
 
     @property
     def stamps(self) -> dict[str, str]:
-        """Its own version, and those of the verifiers that `around` put into it, each under its kind."""
-        stamps = {f"{VERIFIER_KEY}{self.kind}": str(self.version)}
-        (kind, kinds), (version, versions) = _taken_apart(str(self.kind)), _taken_apart(str(self.version))
-        if kinds and (len(versions) == len(kinds) or (not versions and kind in _WRAPPERS)):
-            stamps[VERIFIER_KEY + kind] = version
-            for inner, each in zip(kinds, versions or ["-"] * len(kinds), strict=True):
-                stamps = Identity(inner, "" if each == "-" else each).stamps | stamps
-        return stamps
+        """Its version, or those of its parts, each under its kind."""
+        return {f"{VERIFIER_KEY}{part.kind}": str(part.version) for part in self.parts or [self]}
+
+    @property
+    def built_in_keys(self) -> set[str]:
+        return {key for part in self.parts or [self] if part.is_built_in for key in part.stamps}
 
     def vouches_for(self, other: "Identity") -> bool:
         return self.settings is not None and self == other
 
     def __str__(self) -> str:
         return f"{self.kind}, version {self.version}" if self.version else self.kind
-
-
-def _taken_apart(text: str) -> tuple[str, list[str]]:
-    """From "a(b(c, d), e)": "a", and ["b(c, d)", "e"]."""
-    head, bracket, rest = text.partition("(")
-    if not bracket or not rest.endswith(")") or head.endswith(" "):
-        return text, []
-    inner: list[str] = []
-    for piece in rest[:-1].split(", "):
-        if inner and inner[-1].count("(") > inner[-1].count(")"):
-            inner[-1] += f", {piece}"
-        else:
-            inner.append(piece)
-    return head, inner
 
 
 def require_verifier(verifier: object) -> None:

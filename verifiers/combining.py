@@ -40,7 +40,8 @@ class AllOf:
         for key, version in (pair for each in verdicts for pair in (each.depends_on or {}).items()):
             if stamps.setdefault(key, version) != version:
                 return Verdict("undecided", f"the verifiers found two versions of {key}", output=output)
-        return Verdict("pass", sentence(*(each.reason for each in verdicts)), "", output, stamps or None)
+        reason, form_only = sentence(*(each.reason for each in verdicts)), all(each.form_only for each in verdicts)
+        return Verdict("pass", reason, "", output, stamps or None, form_only=form_only)
 
 
 class AnyOf:

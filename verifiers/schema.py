@@ -52,7 +52,7 @@ class Schema:
         except Unfinished as error:
             return Verdict("undecided", f"the check {error}")
         if found is None:
-            return Verdict("pass", _PASSED)
+            return Verdict("pass", _PASSED, form_only=True)
         place, rule, message = (each.encode(errors="replace").decode()[:300] for each in found)
         # The message may quote a value that the schema expects, so the model hears only the rule.
         feedback = f"The JSON at {place} breaks the rule {rule}."

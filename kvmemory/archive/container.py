@@ -18,13 +18,13 @@ from ..errors import InputError
 from ..files import expand, staged
 from ..progress import working
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST = "manifest.json"
 VERSIONS, ENTRIES, DOCUMENTS, STATES = "versions.jsonl", "entries.jsonl", "documents.jsonl", "states.jsonl"
 FAMILIES = "families.jsonl"
 # What each format has besides blocks and its manifest.
-_RECORDS_OF = {1: (VERSIONS, ENTRIES, DOCUMENTS, STATES), 2: (VERSIONS, ENTRIES, DOCUMENTS, STATES, FAMILIES)}
-RECORDS = _RECORDS_OF[FORMAT]
+RECORDS = (VERSIONS, ENTRIES, DOCUMENTS, STATES, FAMILIES)
+_RECORDS_OF = {1: RECORDS[:-1], 2: RECORDS, 3: RECORDS}
 
 MAX_BYTES = 2**40
 MAX_MEMBERS = 2_000_000

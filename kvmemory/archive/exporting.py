@@ -4,12 +4,13 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..errors import InputError
 from ..files import expand
 from ..progress import working
 from ..store import Store
+from ..store.conversations import names_of
 from . import container
 from .container import Writer, block_member
 from .records import DocumentRecord, EntryRecord, StateRecord
@@ -53,14 +54,26 @@ def export(store: Store, namespace: str, path: str | os.PathLike[str], state: bo
 def _entries(store: Store, namespace: str, counts: Counter[str]) -> Iterator[EntryRecord]:
     """The oldest first, so that they keep their order."""
     ids = store.entries.ids(namespace)
+    conversations: dict[str, str] = {}
     with working("Exporting entries", len(ids)) as advance:
         for entry_id in reversed(ids):
             if (entry := store.entries.get(namespace, entry_id)) and entry.intact:
                 counts["entries"] += 1
-                yield EntryRecord(entry, store.repairs.of_entry(entry_id), store.trials.of_entry(entry_id))
+                record = EntryRecord(entry, store.repairs.of_entry(entry_id), store.trials.of_entry(entry_id))
+                yield _shortened(record, conversations) if len(entry.messages) > 1 else record
             else:
                 logger.warning("Entry %s is damaged, and was left out.", entry_id)
             advance(1)
+
+
+def _shortened(record: EntryRecord, conversations: dict[str, str]) -> EntryRecord:
+    """Without the messages of an earlier record that it goes on from. `conversations` has those by their names."""
+    entry = record.entry
+    names = names_of(entry.namespace, entry.messages)
+    shared = next((count for count in range(len(names) - 1, 0, -1) if names[count - 1] in conversations), 0)
+    conversations[names[-1]] = entry.id
+    follows = conversations[names[shared - 1]] if shared else None
+    return replace(record, entry=replace(entry, messages=entry.messages[shared:]), follows=follows)
 
 
 def _documents(store: Store, namespace: str, counts: Counter[str]) -> Iterator[DocumentRecord]:

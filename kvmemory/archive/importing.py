@@ -21,7 +21,7 @@ from ..documents.document import Document
 from ..entry import FAILED, Entry
 from ..errors import InputError, StoreError
 from ..families.family import Lifted
-from ..families.keeping import adopt
+from ..families.keeping import adopt, retire_alike
 from ..families.wording import certified_instance
 from ..keys import DOCUMENT_KEY, ENTRY_KEY
 from ..progress import working
@@ -100,7 +100,7 @@ class _Arrival:
         # The ids that `add_what_withholds` has dealt with.
         self._early: set[str] = set()
         self._kept_keys: list[str] = []
-        self._note = ""
+        self._note, self._began_at = "", 0.0
 
     def check(self) -> None:
         """Finds whatever refuses the archive, and writes nothing."""
@@ -111,7 +111,7 @@ class _Arrival:
             if block_member(name) not in archive or not is_readable(archive.read(block_member(name))):
                 raise archive.refusal(f"lacks the block {name!r}, or that is not one")
         keys = self._check_entries([lifted for lifted in self._check(Lifted) if lifted.retired and lifted.evidence])
-        self._store.expect_writes()
+        self._began_at = self._store.now()
         pairs = iter(keys.items())
         while batch := list(islice(pairs, _LOOKED_UP_AT_ONCE)):
             with self._store.reading():
@@ -124,8 +124,7 @@ class _Arrival:
         has_entries = self._withholds and entries.count(self._target) > 0
         with Turns(self._turn) as turns:
             for wording, lifted in self._retired.items():
-                if (own := store.families.get(wording)) and own.templates == lifted.templates:
-                    store.families.retire(wording, own.id, lifted.retired)
+                retire_alike(store, self._target, wording, lifted)
                 turns.offer()
             for record in self._read(EntryRecord) if has_entries else ():
                 entry = self._moved(record.entry) if record.entry.withheld else None
@@ -135,7 +134,8 @@ class _Arrival:
                 turns.offer()
             for history in self._read(History):
                 store.versions.adopt(self._target, history := replace(history, key=self._key(history.key)))
-                if store.versions.current(self._target, history.key) != history.current:
+                latest = store.versions.latest(self._target, history.key)
+                if not latest or latest.version != history.current:
                     self._kept_keys.append(history.key)
                 turns.offer()
 
@@ -208,7 +208,7 @@ class _Arrival:
     @contextmanager
     def _turn(self) -> Iterator[None]:
         """Every transaction that writes records."""
-        with self._store.writing(), self._store.shapes.batch():
+        with self._store.writing_unless_erased(self._began_at, self._target), self._store.shapes.batch():
             yield
 
     def _check(self, kind: type[Record]) -> Iterator[Record]:
@@ -286,6 +286,8 @@ class _Arrival:
         """False if the store has it already."""
         entries, entry = self._store.entries, self._moved(record.entry)
         key = self._require_own_id(entry.id, entry.key, _PARTLY)
+        if self._store.erasures.since(self._began_at, self._target, entry.key):
+            return False
         rivals = entries.rivals(entry)
         own = entries.get(self._target, entry.id) if key else None
         if not own and rivals and entry.id not in self._parents:

@@ -4,7 +4,8 @@ import json
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple, dataclass, field, replace
+from itertools import chain
 from typing import Any, TypeVar
 
 from .. import inputs
@@ -15,7 +16,7 @@ from ..entry import Entry, Repair
 from ..errors import InputError
 from ..families.family import Lifted
 from ..records import load
-from ..request import Request, checked_messages
+from ..request import Json, Request, checked_messages
 from ..store.trials import Tally
 from ..store.versions import History
 from .container import DOCUMENTS, ENTRIES, FAMILIES, STATES, VERSIONS, Reader
@@ -26,6 +27,8 @@ class EntryRecord:
     entry: Entry
     repairs: list[Repair]
     trials: list[Tally] = field(default_factory=list)
+    # The id of an earlier record, whose messages come before this one's.
+    follows: str | None = None
 
     def check(self) -> None:
         entry = self.entry
@@ -38,9 +41,12 @@ class EntryRecord:
         _require(
             len(request.messages) == len(entry.messages) and entry.request.key == entry.key, "its key is not its task's"
         )
-        counts = entry.cost_tokens, entry.passes, entry.failures, *(n for each in self.trials for n in astuple(each))
+        counts = [entry.cost_tokens, entry.bare_tokens or 0, entry.passes, entry.failures]
+        counts += [count for tally in self.trials for count in astuple(tally)]
         _require(all(0 <= each < 2**62 for each in counts), "a count is odd")
-        _require_finite(entry.certified_at, entry.expires_at or 0, entry.ttl or 0, entry.cost_seconds)
+        _require_finite(
+            entry.certified_at, entry.expires_at or 0, entry.ttl or 0, entry.cost_seconds, entry.bare_seconds
+        )
 
 
 @dataclass(frozen=True)
@@ -68,6 +74,14 @@ class StateRecord:
         _require_finite(*self.blocks.values())
 
 
+@dataclass(frozen=True)
+class _Run:
+    """A record's own messages."""
+
+    messages: tuple[Json, ...]
+    before: "_Run | None"
+
+
 KINDS: dict[Any, str] = {
     History: VERSIONS,
     EntryRecord: ENTRIES,
@@ -80,9 +94,12 @@ Record = TypeVar("Record", History, EntryRecord, DocumentRecord, StateRecord, Li
 
 
 def read(archive: Reader, kind: type[Record], *, check: bool = False) -> Iterator[Record]:
+    conversations: dict[str, _Run] = {}
     for line, values in archive.records(KINDS[kind]):
         try:
-            record = load(kind, values)
+            record: Any = load(kind, values)
+            if isinstance(record, EntryRecord) and (record.follows or len(record.entry.messages) > 1):
+                record = _whole(record, conversations)
             if check:
                 json.dumps(values, ensure_ascii=False).encode()
                 getattr(record, "check", lambda: None)()
@@ -90,6 +107,16 @@ def read(archive: Reader, kind: type[Record], *, check: bool = False) -> Iterato
             cause = " ".join(str(error).split("[type=")[0].split()).partition(". ")[0]
             raise archive.refusal(f"has a bad record at line {line} of {KINDS[kind]} ({cause[:300]})") from None
         yield record
+
+
+def _whole(record: EntryRecord, conversations: dict[str, _Run]) -> EntryRecord:
+    _require(record.follows is None or record.follows in conversations, "it follows no earlier record")
+    conversations[record.entry.id] = _Run(record.entry.messages, conversations.get(record.follows or ""))
+    run, runs = conversations.get(record.entry.id), []
+    while run:
+        runs.append(run.messages)
+        run = run.before
+    return replace(record, entry=replace(record.entry, messages=tuple(chain.from_iterable(reversed(runs)))))
 
 
 def _require(condition: object, cause: str) -> None:

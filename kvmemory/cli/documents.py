@@ -9,10 +9,10 @@ from typing import Any
 
 import click
 
-from ..documents.adding import MAX_CHARACTERS, add_document
+from ..documents.adding import add_document, text_of_file
 from ..documents.document import SUFFIXES, Added
 from ..errors import InputError
-from ..files import expand, read_saved
+from ..files import expand
 from ..memory import Memory
 from ..progress import working
 from . import display, options
@@ -118,10 +118,8 @@ def _why_skipped(path: Path) -> str | None:
 
 
 def _add(memory: Memory, file: Path, encoding: str | None) -> Added:
-    text = read_saved(file, encoding, 4 * MAX_CHARACTERS)
-    if text.startswith(("%PDF-", "{\\rtf")):
-        raise InputError(f"{file} is not plain text. Save it as text or Markdown.")
-    return add_document(memory._store, memory._namespace, _name(memory, file), text.rstrip("\x1a"), str(file))
+    text = text_of_file(file, encoding)
+    return add_document(memory._store, memory._namespace, _name(memory, file), text, str(file), encoding)
 
 
 def _name(memory: Memory, file: Path) -> str:

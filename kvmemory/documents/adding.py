@@ -2,10 +2,13 @@
 
 import unicodedata
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 from .. import inputs
 from ..digest import digest, sha256
-from ..files import plain_line_ends
+from ..errors import InputError
+from ..files import plain_line_ends, read_saved
 from ..keys import DOCUMENT_KEY
 from ..store import Store
 from ..store.editions import Prepared
@@ -30,13 +33,22 @@ def checked_text(name: str, text: object) -> str:
     )
 
 
-def add_document(store: Store, namespace: str, name: str, text: str, path: str | None = None) -> Added:
+def text_of_file(path: Path, encoding: str | None) -> str:
+    text = read_saved(path, encoding, 4 * MAX_CHARACTERS)
+    if text.startswith(("%PDF-", "{\\rtf")):
+        raise InputError(f"{path} is not plain text. Save it as text or Markdown.")
+    return text.rstrip("\x1a")
+
+
+def add_document(
+    store: Store, namespace: str, name: str, text: str, path: str | None = None, encoding: str | None = None
+) -> Added:
     name = checked_name(name)
     text = checked_text(name, text)
     store.expect_writes()
-    prepared = prepare(store, namespace, Document(name, sha256(text), len(text), 0, store.now(), path), text)
+    prepared = prepare(store, namespace, Document(name, sha256(text), len(text), 0, store.now(), path, encoding), text)
     document = prepared.document
-    with Turns(store.writing) as turns:
+    with Turns(partial(store.writing_unless_erased, document.added_at, namespace, DOCUMENT_KEY + name)) as turns:
         edition = store.edition(turns, namespace, name)
         edition.draft(prepared)
         if (old := store.documents.get(namespace, name)) and old.version == document.version:

@@ -17,6 +17,8 @@ class Document:
     added_at: float
     # The file that the command read it from.
     path: str | None = None
+    # That file's encoding, if one was given.
+    encoding: str | None = None
 
     @property
     def stamp(self) -> dict[str, str]:

@@ -7,6 +7,7 @@ from ..store import Store
 from ..store.documents import scope_of
 from .document import Document, Part, Passage
 from .terms import OFTEN, TITLED, terms_of
+from .watching import has_changed
 
 _MOST_TERMS = 48
 _QUESTION_CHARACTERS = 10_000
@@ -21,7 +22,7 @@ _CLOSE_SHARE, _ORDERED_SHARE = 0.25, 0.05
 def find_passages(
     store: Store, namespace: str, question: str, most: int = 3, stamps: Mapping[str, str] | None = None
 ) -> list[Passage]:
-    """The best first. A document that disagrees with `stamps` is left out."""
+    """The best first. A document that disagrees with `stamps`, or whose file has changed, is left out."""
     scope, index, found = scope_of(namespace), store.documents.index, []
     with store.reading():
         if not store.documents.any(namespace):
@@ -43,7 +44,8 @@ def find_passages(
         for number in index.heaviest(scope, searched, most, max(_CANDIDATES, 4 * most)):
             if stored := store.documents.part(namespace, number):
                 document, part, terms = stored
-                if all((stamps or {}).get(key, version) == version for key, version in document.stamp.items()):
+                agrees = all((stamps or {}).get(key, version) == version for key, version in document.stamp.items())
+                if agrees and not has_changed(document):
                     found.append(_passage(document, part, _score(asked, weights, terms) / total))
     return sorted(found, key=lambda each: -each.score)[:most]
 

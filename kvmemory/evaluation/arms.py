@@ -12,7 +12,7 @@ from ..entry import Entry
 from ..families.running import program_limits
 from ..journal import Journal
 from ..listed import Listed, going_on
-from ..recall import find_entry, find_examples, find_replay, stands_alone
+from ..recall import find_entry, find_examples, find_replay, why_no_example
 from ..request import Request
 from ..results import Usage, sentence
 from ..settings import Settings
@@ -54,7 +54,7 @@ class Arms:
     def score(self, task: Listed, number: int) -> Scored:
         request, store = task.request, self._store
         with store.reading():
-            own = next((each.id for each in store.entries.with_key(request.key)), None)
+            own = next((each.id for each in store.entries.with_key(request.key, request.stamps.get)), None)
             freshness = Freshness(store, request.namespace, request.stamps)
             is_replayed = find_replay(store, request, freshness)[0] is not None
             routed = [] if is_replayed else [each.id for each in find_examples(store, request, freshness)[0][:1]]
@@ -105,4 +105,4 @@ class Arms:
 
 
 def _could_serve(entry: Entry, request: Request) -> bool:
-    return stands_alone(entry) and not entry.withheld and entry.request.scope == request.scope
+    return not why_no_example(entry) and not entry.withheld and entry.request.scope == request.scope

@@ -1,12 +1,12 @@
 """The family route, and what a deposit does for it."""
 
 import logging
-import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from ..entry import Entry
 from ..errors import KVMemoryError, StoreError
+from ..receipt import Receipt
 from ..request import Request
 from ..results import sentence
 from ..scopes import nested
@@ -31,6 +31,7 @@ _OF_ANSWERS = {"answer-key", "math-check", "schema", "all-of", "any-of"}
 
 @dataclass(frozen=True)
 class Computed:
+    family_id: str
     text: str
     output: str
     verdict: Verdict | None
@@ -47,7 +48,8 @@ def consider(store: Store, entry: Entry, verifier: Verifier) -> str:
     if (instance := certified_instance(entry)) is None:
         return ""
     try:
-        keeper = Keeper(store, entry.namespace, instance.wording, Freshness(store, entry.namespace))
+        freshness = Freshness(store, entry.namespace, entry.stamps, verifier=Identity.of(verifier))
+        keeper = Keeper(store, entry.namespace, instance.wording, freshness)
         return keeper.update(now, limits_of(verifier)) if (now := keeper.standing()).unseen else ""
     except KVMemoryError as error:
         logger.warning("No family was looked for. %s", error)
@@ -63,7 +65,8 @@ def compute(
     if settings.verifier is None and policy.families != "always":
         lifted = store.families.get(instance.wording)
         return None, f"family {lifted.id} answers only a call with a verifier" if lifted and not lifted.retired else ""
-    keeper = Keeper(store, request.namespace, instance.wording, freshness)
+    has_verifier = settings.verifier is not None
+    keeper = Keeper(store, request.namespace, instance.wording, freshness, is_checked=has_verifier)
     try:
         if (now := keeper.standing()).unseen and store.families.has_instances(instance.wording, LEAST_INSTANCES):
             with suppress(ReadOnly):
@@ -71,7 +74,7 @@ def compute(
             now = keeper.standing()
         if (lifted := now.lifted) is None:
             return None, ""
-        if cause := _obstacle(now, lifted, request, instance):
+        if cause := _obstacle(now, lifted, request, instance, has_verifier):
             return None, f"family {lifted.id} {cause}"
         computed, cause = _run(now, lifted, request, settings, instance)
     except StoreError:
@@ -80,23 +83,63 @@ def compute(
         return None, f"no family could be run ({error})"
     if computed is None:
         return None, f"family {lifted.id} is passed over: {cause}"
-    if (verdict := computed.verdict) is None or verdict or policy.is_scored:
-        named = f"from the entries {', '.join(lifted.evidence)}"
-        return computed, sentence(
-            f"family {lifted.id} has this wording, {named}", "it is unchecked" * (verdict is None)
-        )
-    if verdict.status == "fail":
-        with suppress(ReadOnly):
-            store.families.retire(instance.wording, lifted.id, f"an answer failed its check by {freshness.verifier}")
-        return None, f"family {lifted.id} is now retired: the verdict on its answer is {verdict}"
-    return None, f"family {lifted.id} is passed over: the verdict on its answer is {verdict}"
+    verdict = computed.verdict
+    if verdict and verdict.form_only:
+        # That cannot tell a right number from a wrong one, so the answer counts as unchecked.
+        unchecked = Keeper(store, request.namespace, instance.wording, freshness).standing()
+        if policy.families != "always" or _obstacle(unchecked, lifted, request, instance, has_verifier=False):
+            return None, f"family {lifted.id} is passed over: the call's verifier checks only the form of its answer"
+    elif verdict is not None and freshness.verifier and not policy.is_scored:
+        if verdict.status == "fail" or (verdict and (lifted.retired or lifted.failed)):
+            with suppress(ReadOnly):
+                note_verdict(store, request, lifted.id, verdict, freshness.verifier)
+        if not verdict:
+            fate = "is now retired" if verdict.status == "fail" else "is passed over"
+            return None, f"family {lifted.id} {fate}: the verdict on its answer is {verdict}"
+    doubt = "it is unchecked" if verdict is None else "only its form is checked" if verdict.form_only else ""
+    return computed, sentence(
+        f"family {lifted.id} has this wording, from the entries {', '.join(lifted.evidence)}", doubt
+    )
 
 
-def _obstacle(now: Standing, lifted: Lifted, request: Request, instance: Instance) -> str:
-    if lifted.retired:
+def note_verdict(store: Store, request: Request, family_id: str, verdict: Verdict, verifier: Identity) -> bool:
+    """A fail retires the family, and a pass brings it back. False if it is gone or has been replaced."""
+    if (instance := instance_of(request)) is None:
+        return False
+    with store.writing():
+        lifted = store.families.get(instance.wording)
+        if lifted is None or lifted.id != family_id:
+            return False
+        if verdict:
+            lifted = lifted.after_passing(instance.numbers)
+        else:
+            lifted = lifted.after_failing(instance.numbers, f"an answer failed its check by {verifier}")
+        store.families.put(request.namespace, instance.wording, lifted)
+    return True
+
+
+def as_judged(receipt: Receipt, verifier: Verifier) -> str:
+    """The text of an answer that this verifier is given, and so certifies."""
+    return receipt.output.rstrip("\n") if receipt.family_id and _judges_answers(verifier) else receipt.solution
+
+
+def why_not_kept(store: Store, receipt: Receipt, verdict: Verdict) -> str:
+    """Why a family's answer that has passed a later check is not to become an entry, or ""."""
+    if verdict.form_only:
+        return "it is a family's answer, and only its form was checked"
+    instance = instance_of(receipt.request)
+    return "" if instance and store.families.get(instance.wording) else "the family that gave it has been erased"
+
+
+def _obstacle(now: Standing, lifted: Lifted, request: Request, instance: Instance, has_verifier: bool) -> str:
+    if lifted.is_refuted or (lifted.retired and not has_verifier):
         return f"is retired: {lifted.retired}"
+    if lifted.has_failed(instance.numbers) and not has_verifier:
+        return "has failed a check on these numbers"
     if now.withheld:
         return f"is withheld: {now.withheld}"
+    if own := [case.entry.id for case in now.evidence if case.entry.withheld and case.numbers == instance.numbers]:
+        return f"has these very numbers from entry {own[0]}, which is withheld"
     if now.unseen:
         return f"is still to be checked against entry {now.unseen[0].entry.id}"
     if missing := sorted(request.stamps.items() - now.stamps.items()):
@@ -117,7 +160,7 @@ def _run(
     if verifier is not None and not _judges_answers(verifier):
         with nested(settings, request.namespace):
             verdict = check(verifier, request.task, text)
-    computed = Computed(text, "", verdict, [each.entry for each in now.evidence], now.stamps)
+    computed = Computed(lifted.id, text, "", verdict, [each.entry for each in now.evidence], now.stamps)
     if verdict is not None and not verdict:
         return replace(computed, output=verdict.output or ""), ""
     output = verdict.output if verdict and program_limits(verifier) else None
@@ -131,4 +174,5 @@ def _run(
 
 
 def _judges_answers(verifier: Verifier) -> bool:
-    return set(re.findall(r"[^(), ]+", str(Identity.of(verifier).kind))) <= _OF_ANSWERS
+    identity = Identity.of(verifier)
+    return all(part.kind in _OF_ANSWERS for part in identity.parts or [identity])

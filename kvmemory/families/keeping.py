@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from .. import fences
+from ..entry import Entry
 from ..sandbox import Limits
 from ..stamps import Findings, Freshness
 from ..store import Store
@@ -38,8 +39,12 @@ class Standing:
 
 
 class Keeper:
-    def __init__(self, store: Store, namespace: str, wording: str, freshness: Freshness) -> None:
+    def __init__(
+        self, store: Store, namespace: str, wording: str, freshness: Freshness, *, is_checked: bool = False
+    ) -> None:
+        """Where the answer `is_checked` anew, entries count that lack only a new pass, as nobody has their keys now."""
         self._store, self._namespace, self._wording, self._freshness = store, namespace, wording, freshness
+        self._is_checked = is_checked
 
     def standing(self) -> Standing:
         store = self._store
@@ -48,7 +53,7 @@ class Keeper:
             findings: Findings = {}
             for entry_id in lifted.evidence if lifted else ():
                 case = self._case(entry_id)
-                cause = self._freshness.why_withheld(case.entry, findings) if case else "it is damaged"
+                cause = self._why_withheld(case.entry, findings) if case else "it is damaged"
                 withheld = withheld or (f"its entry {entry_id} is withheld: {cause}" if cause else "")
                 evidence += [case] if case else []
             unseen = store.entries.instances(self._wording, MAX_INSTANCES, only_unseen=True)
@@ -59,6 +64,8 @@ class Keeper:
         # What is known of a family, its retirement too, lapses with its entries.
         lifted = None if now.withheld else now.lifted
         if lifted and not lifted.is_refuted and reproduces(lifted.templates, now.unseen, limits):
+            for case in now.unseen:
+                lifted = lifted.after_passing(case.numbers) if lifted.has_failed(case.numbers) else lifted
             evidence = lifted.evidence if lifted.retired else _evidence(now.evidence, now.unseen)
             is_kept = self._commit(now, replace(lifted, evidence=evidence), now.unseen, is_new=False)
             return f"it agrees with family {lifted.id}" if is_kept and not lifted.retired else ""
@@ -106,7 +113,12 @@ class Keeper:
     def _fresh(self, unstale: Iterable[Outline]) -> list[Case]:
         findings: Findings = {}
         cases = filter(None, (self._case(each.id) for each in unstale))
-        return [each for each in cases if not self._freshness.why_withheld(each.entry, findings)]
+        return [each for each in cases if not self._why_withheld(each.entry, findings)]
+
+    def _why_withheld(self, entry: Entry, findings: Findings) -> str | None:
+        cause = self._freshness.why_withheld(entry, findings)
+        is_excused = cause and self._is_checked and self._freshness.awaits_verifier(entry)
+        return None if is_excused else cause
 
     def _case(self, entry_id: str) -> Case | None:
         entry = self._store.entries.get(self._namespace, entry_id)
@@ -124,12 +136,22 @@ def adopt(store: Store, namespace: str, lifted: Lifted) -> None:
     positions = {position for each in lifted.templates for position in each.positions}
     if not positions or not positions <= set(range(len(first.numbers))):
         return
-    if (own := store.families.get(first.wording)) is None:
+    if store.families.get(first.wording) is None:
         store.families.drop(first.wording)
         store.families.put(namespace, first.wording, lifted)
         store.families.mark_seen(lifted.evidence)
-    elif lifted.retired and own.templates == lifted.templates:
-        store.families.retire(first.wording, own.id, lifted.retired)
+    else:
+        retire_alike(store, namespace, first.wording, lifted)
+
+
+def retire_alike(store: Store, namespace: str, wording: str, other: Lifted) -> None:
+    """The wording's family, if another store has retired the same program."""
+    own = store.families.get(wording)
+    if own and other.retired and own.templates == other.templates:
+        failed, is_refuted = tuple(dict.fromkeys(own.failed + other.failed)), own.is_refuted or other.is_refuted
+        store.families.put(
+            namespace, wording, replace(own, retired=other.retired, failed=failed, is_refuted=is_refuted)
+        )
 
 
 def _evidence(known: Sequence[Case], new: Sequence[Case]) -> tuple[str, ...]:

@@ -16,6 +16,7 @@ from .documents import Documents
 from .editions import Edition
 from .entries import Entries, Glance
 from .erasing import Eraser
+from .erasures import Erasures
 from .families import Families
 from .folder import BLOCKS
 from .location import BLOCKS_VARIABLE, folder_at, is_fleet
@@ -53,9 +54,10 @@ class Store:
         self.families = Families(self._database)
         self.trials = Trials(self._database)
         self.documents = Documents(self._database)
-        self.versions = Versions(self._database)
+        self.erasures = Erasures(self._database)
+        self.versions = Versions(self._database, self.erasures)
         self.repairs = Repairs(self._database)
-        self.counters = Counters(self._database, paced=self.folder is None)
+        self.counters = Counters(self._database, self.erasures, paced=self.folder is None)
 
     def _open_folder(self, folder: Path, disk_budget: int | None) -> None:
         self._database = Database(folder)
@@ -114,6 +116,14 @@ class Store:
             if self.states.is_budget_new:
                 self.states.record_budget()
         self.states.is_budget_new = False
+
+    @contextmanager
+    def writing_unless_erased(self, began_at: float, namespace: str, key: str | None = None) -> Iterator[None]:
+        """One turn of a long write, which must not put back what has been erased since that began."""
+        with self.writing():
+            if self.erasures.since(began_at, namespace) or (key and self.erasures.since(began_at, namespace, key)):
+                raise StoreError("It was erased while it was being added. Add it again to keep it.")
+            yield
 
     def edition(self, turns: Turns, namespace: str, name: str) -> Edition:
         return Edition(self._database, self.documents, turns, namespace, name)

@@ -5,10 +5,11 @@ import time
 import weakref
 from collections import defaultdict
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 from ..errors import StoreError
 from ..forks import renew_in_children
+from .erasures import Erasures
 from .sql import BRIEFLY, Busy, ReadOnly, Records
 
 # What could not be written by then goes in with later counts.
@@ -18,8 +19,8 @@ _BURST = 10
 
 
 class Counters:
-    def __init__(self, database: Records, *, paced: bool) -> None:
-        self._database, self._is_paced = database, paced
+    def __init__(self, database: Records, erasures: Erasures, *, paced: bool) -> None:
+        self._database, self._erasures, self._is_paced = database, erasures, paced
         self.renew()
         renew_in_children(self)
         if paced:
@@ -27,13 +28,17 @@ class Counters:
 
     def renew(self) -> None:
         self._owed: defaultdict[tuple[str, str], float] = defaultdict(float)
+        # By namespace: when the earliest work that is owed began.
+        self._began: dict[str, float] = {}
         self._lock, self._flushing = threading.Lock(), threading.Lock()
         self._timer: threading.Timer | None = None
         # The moment at which every write so far would have had its second.
         self._paid_until = 0.0
 
-    def add(self, namespace: str, amounts: Mapping[str, float]) -> None:
+    def add(self, namespace: str, amounts: Mapping[str, float], began_at: float) -> None:
+        """Work that began before its namespace was erased is not counted, as that would bring the name back."""
         with self._lock:
+            self._began[namespace] = min(began_at, self._began.get(namespace, began_at))
             patience = 0 if self._owed else _PATIENCE_SECONDS
             for name, amount in amounts.items():
                 if amount:
@@ -80,13 +85,19 @@ class Counters:
     def _write(self, patience: float) -> None:
         with self._lock:
             owed, self._owed = self._owed, defaultdict(float)
+            began, self._began = self._began, {}
+        if not owed:
+            return
         try:
-            if owed:
-                self._database.count([(*key, amount) for key, amount in owed.items()], patience)
+            # A folder's count may wait for the very erasure. A fleet's takes no turn.
+            with nullcontext() if self._is_paced else self._database.writing(durable=False, patience=patience):
+                erased = {namespace for namespace in began if self._erasures.since(began[namespace], namespace)}
+                self._database.count([(*key, amount) for key, amount in owed.items() if key[0] not in erased], patience)
         except ReadOnly:
             pass
         except Busy:
             with self._lock:
+                self._began |= began
                 for key, amount in owed.items():
                     self._owed[key] += amount
 

@@ -12,7 +12,7 @@ from . import texts
 from .index import Index, Item
 from .sql import Records, Sql, marks
 
-FIELDS = "name, version, characters, parts, added_at, path"
+FIELDS = "name, version, characters, parts, added_at, path, encoding"
 # A part's line as readers see it, which is 0 if it is hidden. See `editions.py`.
 _LINE = "CASE WHEN parts.edition <= {} THEN line ELSE old_line END"
 LINE, LINE_IN_EDITION = _LINE.format("documents.edition"), _LINE.format("?")

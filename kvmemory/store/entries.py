@@ -1,19 +1,25 @@
-"""The entries and their stamps."""
+"""The entries and their stamps.
+
+All but a task's newest entries are filed under their stamps. Searches pass over those, and a replay looks up only the
+ones whose versions are current, so a long history of stale answers costs nothing.
+"""
 
 import json
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from .. import similarity
-from ..entry import DAMAGED, Entry
+from ..digest import digest
+from ..entry import DAMAGED, FAILED, REPLACED, Entry
 from ..families.wording import certified_instance
 from ..keys import ENTRY_KEY, VERIFIER_KEY
 from ..verdict import Identity
-from . import texts
+from . import conversations, texts
 from .shapes import Shapes
-from .sql import Records, marks
+from .sql import Records, Sql, marks
+from .versions import Latest
 
 # The fields that may hold users' text, with what stands in for them if it is damaged.
 _TEXT: dict[str, Any] = {
@@ -23,14 +29,28 @@ _TEXT: dict[str, Any] = {
     "form": {},
 }
 # An entry that is certified again keeps its origin, its pin and its record as an example.
-_LASTING = {"id", "source", "cost_tokens", "cost_seconds", "passes", "failures", "pinned"}
+_LASTING = {
+    "id",
+    "source",
+    "cost_tokens",
+    "cost_seconds",
+    "bare_tokens",
+    "bare_seconds",
+    "passes",
+    "failures",
+    "pinned",
+}
 # What `entry_of` takes, before the text.
 COLUMNS = """
     id, namespace, key, source, certified_at, expires_at, withheld, verifier_kind, verifier_version, verifier_settings,
-    verifier_stamps, task_sha256, solution_sha256, cost_tokens, cost_seconds, passes, failures, pinned, imported_from
+    verifier_stamps, task_sha256, solution_sha256, cost_tokens, cost_seconds, passes, failures, pinned, imported_from,
+    bare_tokens, bare_seconds
 """
 _NAMES = COLUMNS.replace(",", " ").split()
 _FIRST_PAGE = 4
+_UNFILED = 8
+_NEWEST_FIRST = "ORDER BY certified_at DESC, number DESC"
+_KEYS_DIGITS = 16
 
 T = TypeVar("T")
 
@@ -50,8 +70,8 @@ class Glance(NamedTuple):
     """A task's newest entry and what decides whether that is fresh, at one moment."""
 
     newest: Entry | None
-    # The current version of each of its stamps, and of verifiers. If it has those of all, no other has one.
-    versions: dict[str, str | None]
+    # The latest version of each of its stamps, and of verifiers. If it has those of all, no other has one.
+    versions: dict[str, Latest | None]
     has_all_verifiers: bool
     now: float
 
@@ -74,27 +94,37 @@ class Entries:
         return row[0] if row else None
 
     def rivals(self, entry: Entry) -> list[Outline]:
-        """The other entries for its task."""
-        return [each for each in self._outlines("key = ?", entry.key) if each.id != entry.id]
+        """The other entries for its task: the newest, and filed ones that have some or all of its stamps."""
+        with self._database.reading():
+            found = self._outlines("key = ? AND filed = ''", entry.key)
+            for filing in self._filings(entry.key, entry.stamps.get):
+                found += self._outlines(f"key = ? AND filed = ? {_NEWEST_FIRST} LIMIT ?", entry.key, filing, _UNFILED)
+        return [rival for rival in found if rival.id != entry.id]
 
-    def twins(self, entry: Entry) -> list[Entry]:
+    def twins(self, entry: Entry, *, however_old: bool = False) -> list[Entry]:
         """The same solution under the same stamps. Its id differs if either was certified again, or imported."""
+        where = "key = ? AND solution_sha256 = ? AND id != ?"
+        rivals = (
+            self._outlines(where, entry.key, entry.solution_sha256, entry.id) if however_old else self.rivals(entry)
+        )
         alike = (
-            each
-            for each in self.rivals(entry)
-            if (each.solution_sha256, each.stamps) == (entry.solution_sha256, entry.stamps)
+            each for each in rivals if (each.solution_sha256, each.stamps) == (entry.solution_sha256, entry.stamps)
         )
         found = filter(None, (self.get(entry.namespace, each.id) for each in alike))
         return [each for each in found if bool(each.no_replay) == bool(entry.no_replay)]
 
-    def with_key(self, key: str) -> Iterator[Entry]:
-        """The latest to be certified first. Read these inside a transaction."""
-        return _paged(partial(self._select, "key = ? ORDER BY certified_at DESC, number DESC LIMIT ? OFFSET ?", key))
+    def with_key(self, key: str, current: Callable[[str], str | None]) -> Iterator[Entry]:
+        """The newest, then filed ones whose stamps have the `current` versions. Read these inside a transaction."""
+        where = f"key = ? AND filed = ? {_NEWEST_FIRST} LIMIT ? OFFSET ?"
+        yield from _paged(partial(self._select, where, key, ""))
+        filings = self._filings(key, current)
+        filed = [entry for filing in filings for entry in self._select(where, key, filing, _UNFILED, 0)]
+        yield from sorted(filed, key=lambda entry: -entry.certified_at)
 
     def with_shape(self, shape: int, most: int) -> Iterator[Outline]:
         """The `most` newest supplied solutions, then as many of the model's. Read these inside a transaction."""
         for source in "supplied", "model":
-            where = "shape = ? AND source = ? ORDER BY number DESC LIMIT ? OFFSET ?"
+            where = "shape = ? AND source = ? AND filed = '' ORDER BY number DESC LIMIT ? OFFSET ?"
             yield from _paged(partial(self._outlines, where, shape, source), most)
 
     def instances(self, wording: str, most: int, *, only_unseen: bool = False) -> list[Outline]:
@@ -122,6 +152,15 @@ class Entries:
             found, every, tokens, seconds = db.execute(query, [namespace]).fetchone()
         return found, every - found, int(tokens or 0), seconds or 0.0
 
+    def has_stamp(self, namespace: str, key: str, version: str | None = None) -> bool:
+        """Whether any entry has this key, or has it at this version."""
+        query = f"""
+            SELECT 1 FROM stamps CROSS JOIN entries ON entries.id = stamps.entry_id AND entries.namespace == ?
+            WHERE stamps.key == ? {"" if version is None else "AND version == ?"} LIMIT 1
+        """
+        with self._database.reading() as db:
+            return db.execute(query, [namespace, key, *filter(None, [version])]).fetchone() is not None
+
     def derived_from(self, namespace: str, key: str) -> list[str]:
         """The entries with a stamp under this key, and those that derive from them."""
         query = """
@@ -143,11 +182,13 @@ class Entries:
         """An entry that is there already is certified again. `shape` is its task's, if the caller has that."""
         row = dict(vars(entry))
         stamps, verifier = row.pop("stamps"), row.pop("verifier")
-        row |= {f"verifier_{name}": value for name, value in vars(verifier).items()}
-        row["verifier_stamps"] = json.dumps(row["verifier_stamps"])
+        row |= {f"verifier_{name}": getattr(verifier, name) for name in ("kind", "version", "settings")}
+        row |= {"verifier_stamps": json.dumps(row["verifier_stamps"]), "filed": ""}
         with self._database.writing() as db:
-            before = db.execute("SELECT shape FROM entries WHERE id = ?", [entry.id]).fetchone() or ()
-            row["text"] = texts.put(db, {name: row.pop(name) for name in _TEXT} | {"seal": texts.seal(row, stamps)})
+            before = db.execute("SELECT shape, earlier FROM entries WHERE id = ?", [entry.id]).fetchone()
+            row["earlier"], row["messages"] = conversations.put(db, entry.namespace, entry.messages)
+            text = {name: row.pop(name) for name in _TEXT} | {"seal": texts.seal(row, stamps)}
+            row["text"] = texts.put(db, text | ({"earlier": row["earlier"]} if row["earlier"] else {}))
             row["shape"] = self._shapes.add(
                 entry.request.scope, similarity.shape(entry.task) if shape is None else shape
             )
@@ -168,7 +209,9 @@ class Entries:
                 db.execute("DELETE FROM stamps WHERE entry_id = ?", [entry.id])
             db.execute_many("INSERT INTO stamps VALUES (?, ?, ?)", [(entry.id, *each) for each in stamps.items()])
             if before:
-                self._shapes.drop_unused(before)
+                self._shapes.drop_unused(before[:1])
+                conversations.release(db, before[1])
+            self._file_oldest(db, entry.key)
 
     def reshape(self, namespace: str, entry_id: str) -> bool:
         """Makes an entry's search terms anew from its task. False if that is damaged too."""
@@ -179,15 +222,23 @@ class Entries:
             db.execute("UPDATE entries SET shape = ? WHERE id = ?", [shape, entry_id])
         return True
 
-    def withhold(self, entry_id: str, reason: str) -> None:
+    def mark_replaced(self, older: Entry, by: str) -> None:
+        reason = ", and ".join(filter(None, [older.withheld, f"entry {by} {REPLACED}"]))
         with self._database.writing() as db:
-            db.execute("UPDATE entries SET withheld = ? WHERE id = ?", [reason, entry_id])
+            db.execute("UPDATE entries SET withheld = ? WHERE id = ?", [reason, older.id])
 
-    def withhold_solution(self, entry: Entry, reason: str) -> None:
-        """Every entry that gives this solution to this task, whatever its stamps."""
-        query = "UPDATE entries SET withheld = ? WHERE key = ? AND solution_sha256 = ?"
-        with self._database.writing() as db:
-            db.execute(query, [reason, entry.key, entry.solution_sha256])
+    def mark_failed(self, key: str, solution_sha256: str, by: Identity) -> list[str]:
+        """Every entry that gives this solution to this task, whatever its stamps. Returns their ids."""
+        found = self._outlines("key = ? AND solution_sha256 = ?", key, solution_sha256)
+        reasons = [
+            (", and ".join(filter(None, [f"{FAILED} by {by}", outline.withheld])), outline.id)
+            for outline in found
+            if not (outline.withheld or "").startswith(FAILED)
+        ]
+        if reasons:
+            with self._database.writing() as db:
+                db.execute_many("UPDATE entries SET withheld = ? WHERE id = ?", reasons)
+        return [outline.id for outline in found]
 
     def pin(self, namespace: str, entry_id: str, pinned: bool) -> bool:
         """False if there is no such entry."""
@@ -199,11 +250,33 @@ class Entries:
     def erase(self, entry_ids: Sequence[str]) -> None:
         """With their text, their listings in the index and their hold on any state."""
         with self._database.writing() as db:
-            query = "SELECT shape FROM entries WHERE id = ?"
-            shapes = [shape for each in entry_ids for (shape,) in db.execute(query, [each])]
+            query = "SELECT shape, earlier FROM entries WHERE id = ?"
+            rows = [row for each in entry_ids for row in db.execute(query, [each])]
             db.execute_many("DELETE FROM entries WHERE id = ?", zip(entry_ids))
-            if self._shapes.drop_unused(shapes):
+            for _, earlier in rows:
+                conversations.release(db, earlier)
+            if self._shapes.drop_unused([shape for shape, _ in rows]):
                 self._shapes.index.purge()
+
+    def _file_oldest(self, db: Sql, key: str) -> None:
+        for old in self._outlines(f"key = ? AND filed = '' {_NEWEST_FIRST} LIMIT ? OFFSET ?", key, 2**31, _UNFILED):
+            db.execute("UPDATE entries SET filed = ? WHERE id = ?", [_filing(old.stamps), old.id])
+            unlist = (
+                "DELETE FROM instances WHERE number = (SELECT number FROM entries WHERE id = ?) AND is_evidence = 0"
+            )
+            db.execute(unlist, [old.id])
+
+    def _filings(self, key: str, version_of: Callable[[str], str | None]) -> Iterator[str]:
+        """For each set of keys that the task's filed entries have, where one with these versions would be filed."""
+        after = ""
+        while found := self._outlines("key = ? AND filed > ? ORDER BY filed LIMIT 1", key, after):
+            stamps = {name: version_of(name) for name in found[0].stamps}
+            filing = _filing(stamps)
+            if None not in stamps.values():
+                yield filing
+            if (following := filing[:_KEYS_DIGITS] + "g") <= after:  # Its stamps are damaged.
+                return
+            after = following
 
     def _outlines(self, where: str, *values: object) -> list[Outline]:
         query = f"""
@@ -218,19 +291,31 @@ class Entries:
         stamps = "SELECT key, version FROM stamps WHERE entry_id = ?"
         with self._database.reading() as db:
             rows = db.execute(f"SELECT {COLUMNS}, {texts.body_of('text')} FROM entries WHERE {where}", values)
-            return [entry_of(row, body, dict(db.execute(stamps, row[:1]).fetchall())) for *row, body in rows]
+            return [entry_of(row, body, dict(db.execute(stamps, row[:1]).fetchall()), db) for *row, body in rows]
 
 
-def entry_of(values: Sequence[Any], body: bytes | None, stamps: dict[str, str]) -> Entry:
+def entry_of(values: Sequence[Any], body: bytes | None, stamps: dict[str, str], db: Sql | None) -> Entry:
+    """`db` is needed for an entry that has earlier turns."""
     row, text = dict(zip(_NAMES, values, strict=True)), texts.parse(body)
-    if not isinstance(text, dict) or text.pop("seal", None) != texts.seal(row, stamps):
-        text = _TEXT | {"withheld": DAMAGED, "verifier_stamps": "{}"}
-    row |= text
+    if isinstance(text, dict) and text.pop("seal", None) == texts.seal(row, stamps):
+        if not (name := text.pop("earlier", None)):
+            return _entry(row | text, stamps)
+        if db and (earlier := conversations.get(db, row["namespace"], name)):
+            return _entry(row | text | {"messages": earlier + text["messages"]}, stamps)
+    return _entry(row | _TEXT | {"withheld": DAMAGED, "verifier_stamps": "{}"}, stamps)
+
+
+def _entry(row: dict[str, Any], stamps: dict[str, str]) -> Entry:
     for name in "tools", "messages", "steps":
         row[name] = tuple(row[name])
     row["verifier_stamps"], row["pinned"] = json.loads(row["verifier_stamps"]), bool(row["pinned"])
     verifier = Identity(row.pop("verifier_kind"), row.pop("verifier_version"), row.pop("verifier_settings"))
     return Entry(**row, verifier=verifier, stamps=stamps)
+
+
+def _filing(stamps: Mapping[str, str | None]) -> str:
+    """Those with the same keys lie side by side in the index."""
+    return digest(sorted(stamps))[:_KEYS_DIGITS] + digest(stamps)[:16]
 
 
 def _paged(page: Callable[[int, int], list[T]], most: int = sys.maxsize) -> Iterator[T]:

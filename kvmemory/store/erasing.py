@@ -1,7 +1,8 @@
 """Erases records, and then what traces of them can be reached."""
 
 import secrets
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -13,6 +14,13 @@ from .turns import Turns
 
 if TYPE_CHECKING:
     from . import Store
+
+_ERASED = "The records are erased, but traces may remain until `kvmemory gc` has run."
+_UNFINISHED = "What was dropped earlier could not be cleared away."
+_FORGOTTEN = f"""
+    SELECT namespace, key FROM versions
+    WHERE is_current = 1 AND version = 'forgotten' AND substr(key, 1, {len(DOCUMENT_KEY)}) = ?
+"""
 
 
 @dataclass(frozen=True)
@@ -32,9 +40,10 @@ class Eraser:
             return []
         with self._erasing():
             entry = self._store.entries.get(namespace, entry_id)
-            own = [each.id for each in [entry, *self._store.entries.twins(entry)]] if entry else []
+            own = [each.id for each in [entry, *self._store.entries.twins(entry, however_old=True)]] if entry else []
             derived = [found for each in own for found in self._store.entries.derived_from(namespace, ENTRY_KEY + each)]
-            self._store.entries.erase(erased := list(dict.fromkeys(own + derived)))
+            if self._erase_entries(namespace, erased := list(dict.fromkeys(own + derived))):
+                self._rewrite("stamps", "versions")
         return erased
 
     def forget_document(self, namespace: str, name: str) -> list[str] | None:
@@ -43,14 +52,16 @@ class Eraser:
             self.finish()
             return None
         with self._erasing():
-            self._store.entries.erase(erased := self._store.entries.derived_from(namespace, DOCUMENT_KEY + name))
             self._store.documents.erase(namespace, [name])
-            self._store.versions.publish(namespace, DOCUMENT_KEY + name, "forgotten")
+            self._erase_entries(namespace, erased := self._store.entries.derived_from(namespace, DOCUMENT_KEY + name))
+            self._erase_name(namespace, DOCUMENT_KEY + name)
+            self._rewrite("stamps", "versions", "documents")
         return erased
 
     def erase_namespace(self, namespace: str) -> Erased:
         self._store.counters.settle()
         if namespace not in self._store.namespaces():
+            self._store.erasures.note_namespace(namespace)  # Its first work may be in flight.
             self.finish()
             return Erased(namespace, 0, 0)
         # Its name and its stamps are in tables of which only rewriting the file leaves no trace.
@@ -61,17 +72,22 @@ class Eraser:
             for table in "versions", "vain_efforts":
                 db.execute(f"DELETE FROM {table} WHERE namespace == ?", [namespace])
             self._store.counters.erase(namespace)
+            self._store.erasures.note_namespace(namespace)
         return Erased(namespace, len(entries), documents)
 
     def compact(self) -> None:
         for namespace, name in self._store.documents.unfinished():
             with Turns(self._store.writing) as turns:
                 self._store.edition(turns, namespace, name).clear_up_if_abandoned()
-        with self._erasing(compact=True):
+        with self._erasing(compact=True, done="Nothing is lost, but the store was not compacted."):
+            with self._database.reading() as db:  # Format 4 kept the names of forgotten documents so.
+                names = db.execute(_FORGOTTEN, [DOCUMENT_KEY]).fetchall()
+            for namespace, key in names:
+                self._erase_name(namespace, key)
             self._store.shapes.index.purge()
             self._store.documents.index.purge()
 
-    def finish(self, compact: bool = False) -> None:
+    def finish(self, compact: bool = False, done: str = _UNFINISHED) -> None:
         """What is owed is noted in the database, so that an erasure which was interrupted can be finished."""
         with self._database.reading() as db:
             (owed,) = db.execute("SELECT owed FROM disk").fetchone()
@@ -84,16 +100,44 @@ class Eraser:
         except ReadOnly:
             return  # This worker has erased nothing.
         except StoreError as error:
-            raise StoreError(
-                f"The records are erased, but traces may remain until `kvmemory gc` has run. {error}"
-            ) from error
+            raise StoreError(f"{done} {error}") from error
+
+    def _erase_entries(self, namespace: str, entry_ids: Sequence[str]) -> bool:
+        """With every key and version that no other entry has. Returns whether there was any."""
+        store, stamped = self._store, defaultdict[str, set[str]](set)
+        entries = [entry for entry_id in entry_ids if (entry := store.entries.get(namespace, entry_id))]
+        for entry in entries:
+            for key, version in entry.stamps.items():
+                stamped[key].add(version)
+        store.entries.erase(entry_ids)
+        has_own_names = False
+        for key, versions in stamped.items():
+            unused = [version for version in versions if not store.entries.has_stamp(namespace, key, version)]
+            has_own_names |= bool(unused)
+            if store.entries.has_stamp(namespace, key) or store.documents.stamped(namespace, key):
+                store.versions.erase(namespace, key, only=unused)
+            else:
+                store.versions.erase(namespace, key)
+        store.erasures.note((namespace, key) for entry in entries for key in (entry.key, ENTRY_KEY + entry.id))
+        return has_own_names
+
+    def _rewrite(self, *tables: str) -> None:
+        with self._database.writing() as db:
+            for table in tables:
+                db.rewrite(table)
+
+    def _erase_name(self, namespace: str, key: str) -> None:
+        """A document's. None of its versions may be named again."""
+        self._store.versions.publish(namespace, key, "forgotten")
+        self._store.versions.erase(namespace, key)
+        self._store.erasures.note([(namespace, key)])
 
     @contextmanager
-    def _erasing(self, compact: bool = False) -> Iterator[None]:
+    def _erasing(self, compact: bool = False, done: str = _ERASED) -> Iterator[None]:
         # Rows go before files: a crash in between leaves a stray file, never a row that points at nothing.
         with self._store.writing(), self._database.writing() as db:
             yield
             # Each has a mark of its own, so that no process clears what another still owes.
             owed = f"{'compacting' if compact else 'emptying'} {secrets.token_hex(8)}"
             db.execute("UPDATE disk SET owed = ?", [owed])
-        self.finish(compact)
+        self.finish(compact, done)

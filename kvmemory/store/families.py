@@ -1,7 +1,6 @@
 """Each wording's family, and which entries it has been checked against. It is erased with any of its evidence."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from .. import records
 from ..entry import Entry
@@ -62,12 +61,6 @@ class Families:
         with self._database.writing() as db:
             db.execute("DELETE FROM families WHERE wording = ?", [wording])
             db.execute("UPDATE instances SET is_seen = 0, is_evidence = 0 WHERE wording = ?", [wording])
-
-    def retire(self, wording: str, family_id: str, reason: str) -> None:
-        with self._database.writing() as db:
-            if (lifted := self.get(wording)) and lifted.id == family_id:
-                (namespace,) = db.execute("SELECT namespace FROM families WHERE wording = ?", [wording]).fetchone()
-                self.put(namespace, wording, replace(lifted, retired=reason))
 
     def _set(self, column: str, entry_ids: Sequence[str]) -> None:
         query = f"UPDATE instances SET {column} = 1 WHERE number = (SELECT number FROM entries WHERE id = ?)"

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from ..verdict import Identity
 from . import texts
 from .index import Item, enter
 from .sqlite import Connection
@@ -133,7 +132,7 @@ def _copy_text(db: Connection) -> None:
         db.execute("INSERT INTO new_repairs (entry_id, error_key, text) VALUES (?, ?, ?)", values)
     declared: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
     for row in _rows(db, "SELECT * FROM entries ORDER BY number"):
-        own = Identity(row["verifier_kind"], row["verifier_version"]).stamps
+        own = _stamps(row["verifier_kind"], row["verifier_version"])
         for key, version in own.items():
             declared[row["namespace"], key].add(version)
         row["verifier_stamps"] = json.dumps(own)
@@ -148,6 +147,32 @@ def _copy_text(db: Connection) -> None:
         (*key, *versions, time.time()) for key, versions in declared.items() if len(versions) == 1 and all(versions)
     ]
     db.conn.executemany("INSERT OR IGNORE INTO versions VALUES (?, ?, ?, 1, ?)", single)
+
+
+def _stamps(whole_kind: str, whole_version: str) -> dict[str, str]:
+    """Earlier formats kept a wrapper's parts only in its display strings."""
+    stamps = {f"verifier/{whole_kind}": whole_version}
+    (kind, kinds), (version, versions) = _taken_apart(whole_kind), _taken_apart(whole_version)
+    # Around verifiers without versions, only its name tells a wrapper from a kind such as "judge(small)".
+    if kinds and (len(versions) == len(kinds) or (not versions and kind in ("program", "all-of", "any-of"))):
+        stamps[f"verifier/{kind}"] = version
+        for inner, inner_version in zip(kinds, versions or ["-"] * len(kinds), strict=True):
+            stamps = _stamps(inner, "" if inner_version == "-" else inner_version) | stamps
+    return stamps
+
+
+def _taken_apart(text: str) -> tuple[str, list[str]]:
+    """From "a(b(c, d), e)": "a", and ["b(c, d)", "e"]."""
+    head, bracket, rest = text.partition("(")
+    if not bracket or not rest.endswith(")") or head.endswith(" "):
+        return text, []
+    inner: list[str] = []
+    for piece in rest[:-1].split(", "):
+        if inner and inner[-1].count("(") > inner[-1].count(")"):
+            inner[-1] += f", {piece}"
+        else:
+            inner.append(piece)
+    return head, inner
 
 
 def _add_states(db: Connection) -> None:

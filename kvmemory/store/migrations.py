@@ -6,6 +6,7 @@ from pathlib import Path
 from ..errors import StoreError
 from .format_3 import add_documents_and_erasure
 from .format_4 import add_families
+from .format_5 import add_rivals_and_erasures
 from .sqlite import Connection
 
 _APPLICATION_ID = int.from_bytes(b"kvme")
@@ -113,23 +114,12 @@ def _add_tool_episodes(db: Connection) -> None:
     """)
 
 
-def _add_editions(db: Connection) -> None:
-    db.executescript("""
-        ALTER TABLE documents ADD COLUMN edition INTEGER NOT NULL DEFAULT 0;
-        ALTER TABLE documents ADD COLUMN draft INTEGER NOT NULL DEFAULT 0;
-        ALTER TABLE documents ADD COLUMN drafted_at REAL;
-        CREATE INDEX unfinished_documents ON documents (drafted_at) WHERE drafted_at IS NOT NULL;
-        ALTER TABLE parts ADD COLUMN edition INTEGER NOT NULL DEFAULT 0;
-        ALTER TABLE parts ADD COLUMN old_line INTEGER NOT NULL DEFAULT 0;
-    """)
-
-
 MIGRATIONS: list[Callable[[Connection], None]] = [
     _create_tables,
     _add_tool_episodes,
     add_documents_and_erasure,
     add_families,
-    _add_editions,
+    add_rivals_and_erasures,
 ]
 
 

@@ -75,6 +75,9 @@ class Sql(Protocol):
 
     def listings(self, table: str) -> Listings: ...
 
+    def rewrite(self, table: str) -> None:
+        """Leaves no trace of its deleted rows in its pages, where that can be done. It must have no trigger."""
+
 
 class Records(Protocol):
     """A database. A transaction that is opened inside another joins it."""

@@ -27,6 +27,16 @@ class Connection(sqlite_utils.Database):
     def listings(self, table: str) -> "Fts":
         return Fts(self, table)
 
+    def rewrite(self, table: str) -> None:
+        """Rebalancing leaves copies of rows in the unused parts of pages. Dropping the table wipes those."""
+        query = "SELECT sql FROM sqlite_master WHERE tbl_name = ? AND sql IS NOT NULL ORDER BY type DESC"
+        create, *indexes = [statement for (statement,) in self.execute(query, [table])]
+        self.execute("PRAGMA defer_foreign_keys = ON")
+        self.execute(f"CREATE TEMP TABLE kept AS SELECT * FROM {table}")
+        for statement in f"DROP TABLE {table}", create, f"INSERT INTO {table} SELECT * FROM kept", *indexes:
+            self.execute(statement)
+        self.execute("DROP TABLE temp.kept")
+
 
 def connect(target: str | Path, *, uri: bool = False, exclusive: bool = False) -> Connection:
     connection = sqlite3.connect(target, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=uri)

@@ -36,12 +36,14 @@ class Reading:
     # Why the same call could give another result although the stamps hold, or "".
     unrepeatable: str = ""
     raised: bool = False
+    # The shortest lifetime that was reported, which certifying again restarts.
+    ttl: float | None = None
 
     def absorb(self, other: "Reading") -> None:
         for key, version in other.stamps.items():
             if self.stamps.setdefault(key, version) != version:
                 self.barred = self.barred or f"{key} was read at two versions, {self.stamps[key]} and {version}"
-        self.expires_at = earliest(self.expires_at, other.expires_at)
+        self.expires_at, self.ttl = earliest(self.expires_at, other.expires_at), earliest(self.ttl, other.ttl)
         self.bar(other.barred)
         self.unrepeatable = self.unrepeatable or other.unrepeatable
 
@@ -100,7 +102,7 @@ def report(stamps: Mapping[str, str | int] | None = None, *, ttl: float | None =
     if barred:  # First, so that it holds even if the stamps are refused.
         unkept.overhear(is_heard=inside_tool())
         tell(Reading(barred=barred))
-    tell(Reading(inputs.stamps(stamps), expires_at))
+    tell(Reading(inputs.stamps(stamps), expires_at, ttl=ttl))
 
 
 def tell(reading: Reading) -> None:

@@ -1,13 +1,14 @@
 import re
 import time
+from functools import partial
 
 import pytest
-from kvmemory.verifiers import AllOf, AnswerKey, Program
+from kvmemory.verifiers import AllOf, AnswerKey, AnyOf, Program, Schema
 from shop import CERTIFIED, PROGRAM, WORDING, answer, certify, keep, keyed, order
 from stores import set_clock
 from support import ROOT, Scripted, accept, python, turns
 
-from kvmemory import Memory, Verdict, read_only
+from kvmemory import Identity, Memory, Verdict, read_only
 
 pytestmark = pytest.mark.conformance
 
@@ -91,7 +92,7 @@ def test_a_failure_retires_the_family_until_an_entry_shows_what_it_lacked(store,
     assert (result.route, result.verdict.status) == ("graft", "fail") and "is now retired" in result.reason
     certify(memory, 6, 11)
     assert [each.status for each in memory.families()] == ["retired"]
-    assert "is retired" in order(memory) and "is retired" in order(Memory(store, families="always"), verifier=None)
+    assert "is retired" in order(Memory(store, families="always"), verifier=None)
 
     keep(memory, WORDING.format(9, 100), discounted.format(9, 100), 900)
     assert order(memory, 8, 200, verifier=keyed(1600)).route == order(memory).route == "family"
@@ -149,6 +150,53 @@ def test_a_family_carries_the_stamps_of_all_its_entries(memory, ids):
     assert "verifier/answer-key" in order(memory)
 
 
+def test_a_new_version_of_its_verifier_checks_each_answer_and_does_not_lose_it(store, memory):
+    class Check:
+        def __init__(self, version):
+            self.identity = Identity.from_settings("check", version)
+
+        def __call__(self, task, solution):
+            return True
+
+    for row in CERTIFIED:
+        memory.deposit(WORDING.format(*row), PROGRAM.format(*row), verifier=Program(Check("1")))
+    assert order(memory, verifier=Program(Check("2"))).route == "family"
+    assert "verifier/check" in order(Memory(store, families="always"), verifier=None)
+
+
+def test_a_mistyped_key_binds_only_callers_with_it_or_with_none(store, memory, ids):
+    unchecked = partial(order, Memory(store, families="always"), verifier=None)
+    for _ in range(2):
+        assert "is now retired" in order(memory, verifier=keyed(290))
+        assert "is retired" in unchecked(6, 50)
+    assert order(memory, 6, 50).route == unchecked(6, 50).route == "family"
+    assert "failed a check on these numbers" in unchecked()
+    assert order(memory).route == unchecked().route == "family"
+
+    assert "no model" in order(memory, *CERTIFIED[0], verifier=keyed(1))
+    assert order(memory, *CERTIFIED[0]).route == "replay" and unchecked().route == "family"
+
+
+def test_a_later_fail_of_its_answer_retires_it(store, memory, ids):
+    receipt = order(memory).receipt
+    assert "is now retired" in memory.certify(receipt, verifier=AnswerKey("290")).reason
+    assert "is retired" in order(Memory(store, families="always"), verifier=None)
+    assert "only its form" in memory.certify(receipt, verifier=Schema({"type": "number"})).reason
+    entry_id = memory.certify(receipt, verifier=AnswerKey("209")).entry_id
+    assert (memory.entry(entry_id).solution, memory.families()[0].status) == ("209", "fresh")
+    memory.forget(ids[0])
+    assert "erased" in memory.certify(receipt, verifier=keyed(209)).reason
+
+
+@pytest.mark.folder_only
+def test_a_check_of_form_does_not_verify_its_answer(store, memory, ids):
+    number = Schema({"type": "number"})
+    for verifier in number, Program(number), AllOf(number, number), AnyOf(AnswerKey("1"), number):
+        assert "only the form" in order(memory, verifier=verifier)
+    assert order(memory, verifier=AllOf(number, AnswerKey("209"))).route == "family"
+    assert "only its form is checked" in order(Memory(store, families="always"), verifier=number).reason
+
+
 def test_a_new_version_gets_a_family_of_its_own_entries(memory):
     for version, fee in ("v1", 4), ("v2", 1000):
         memory.set_version("fees", version)
@@ -165,7 +213,8 @@ def test_a_ttl_or_a_failed_entry_withholds_it(memory, store, ids, monkeypatch):
     set_clock(store, monkeypatch, now)
     assert order(memory).route == "family"
     order(memory, *CERTIFIED[0], verifier=lambda *_: False)
-    assert "failed a later check" in order(memory)
+    assert "failed a later check" in order(Memory(store, families="always"), verifier=None)
+    assert order(memory).route == "family"
 
 
 def test_an_entry_that_it_gets_wrong_ends_it_however_that_arrived(store, memory, ids):

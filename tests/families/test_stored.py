@@ -54,7 +54,8 @@ def test_an_export_carries_families_and_their_retirement(memory, ids, tmp_path, 
         memory.export_archive(tmp_path / "export.zip")
         other.import_archive(tmp_path / "export.zip")
         assert [each.status for each in other.families()] == [status]
-        assert (getattr(order(other), "route", None) == "family") == (status == "fresh")
+        unchecked = Memory(tmp_path / "other", namespace=namespace, families="always")
+        assert (getattr(order(unchecked, verifier=None), "route", None) == "family") == (status == "fresh")
         order(memory, verifier=keyed(1))
 
 

@@ -56,6 +56,7 @@ def test_a_new_version_of_a_verifier_withholds_its_entries_until_it_has_passed_t
         memory.using("ann").deposit("1?", "one", verifier=Checker("1"))
         stricter = Checker("2", "one", "two")
         assert [memory.solve("1?", verifier=stricter).route for _ in range(2)] == ["replay"] * 2 and stricter.calls == 1
+        memory.set_version("verifier/checker", "2")
         assert withheld(memory).keys() == {"2?", "3?"} and "verifier/checker" in withheld(memory)["3?"]
         assert memory.solve("2?", verifier=stricter).text == "two"
         assert memory.using("ann").recall("1?").answer == "one"
@@ -67,15 +68,19 @@ def test_a_new_version_of_a_verifier_withholds_its_entries_until_it_has_passed_t
 
 
 def test_a_verifier_is_stamped_inside_others_too(memory):
-    verifier = AllOf(accept, AnyOf(Checker("7"), AnswerKey("4")))
+    odd = Checker("")
+    odd.identity = Identity.from_settings("judge (small), strict", "3, (beta")
+    verifier = AllOf(accept, AnyOf(Checker("7"), AnswerKey("4")), odd)
     entry = memory.entry(memory.deposit("2 + 2?", "4", verifier=verifier).entry_id)
     wanted = {
         "verifier/checker": "7",
-        "verifier/answer-key": "1",
+        "verifier/judge (small), strict": "3, (beta",
+        "verifier/answer-key": AnswerKey("4").identity.version,
+        "verifier/all-of": "1",
         "verifier/any-of": "1",
         "verifier/support.accept": "",
     }
-    assert entry.verifier_stamps.items() > wanted.items() and entry.stamps == {}
+    assert entry.verifier_stamps == wanted and entry.stamps == {}
     memory.set_version("verifier/checker", "8")
     assert "verifier/checker" in memory.recall("2 + 2?").reason
 
@@ -154,7 +159,3 @@ def test_one_solution_under_the_same_stamps_is_one_entry(memory):
     second = deposit("v3")
     memory.recertify(first, verifier=accept)
     assert memory.forget(second) == [second, first]
-
-
-def test_brackets_in_a_kind_do_not_make_it_a_wrapper():
-    assert Identity("judge(small)", 3).stamps == {"verifier/judge(small)": "3"}

@@ -5,7 +5,6 @@ from stores import set_clock
 from support import Scripted, accept, block_files
 
 from kvmemory import Memory, Verdict
-from kvmemory.stamps import Freshness
 
 pytestmark = pytest.mark.conformance
 
@@ -31,11 +30,7 @@ def test_naming_a_new_version_is_enough(store, tiny, call, task):
     with Memory(store, Scripted(tiny, "9")) as memory:
         memory.deposit("Price of tea?", "3", verifier=accept, depends_on={"prices": "v1"})
         assert "'3'" not in repr(getattr(memory, call)(task, depends_on={"prices": "v2"}))
-        assert (
-            served(memory, "Price of tea?")
-            == served(memory, "Price of tea?", depends_on={"prices": "v1"})
-            == (None, [])
-        )
+        assert served(memory, "Price of tea?") == (None, [])
 
 
 def test_a_late_caller_does_not_bring_an_old_version_back(memory):
@@ -46,23 +41,6 @@ def test_a_late_caller_does_not_bring_an_old_version_back(memory):
     late = memory.deposit("Price of tea?", "3", verifier=accept, depends_on={"prices": "v1"})
     assert late.entry_id and "stale on arrival" in late.reason
     assert memory.recall("Price of tea?").answer == "4"
-
-
-def test_a_version_published_during_a_call_wins(memory):
-    slow = Freshness(memory._store, "default", {"prices": "v2"})
-    memory.deposit("Price of tea?", "5", verifier=accept, depends_on={"prices": "v3"})
-    slow.publish()
-    memory.recall("Anything", depends_on={"prices": "v2"})
-    assert memory.recall("Price of tea?").answer == "5"
-
-
-@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
-def test_of_two_calls_that_name_new_versions_the_later_wins(memory, order):
-    memory.set_version("prices", "v1")
-    calls = [Freshness(memory._store, "default", {"prices": version}) for version in ("v2", "v3")]
-    for index in order:
-        calls[index].publish()
-    assert "stale" not in memory.deposit("Price?", "5", verifier=accept, depends_on={"prices": "v3"}).reason
 
 
 def test_an_example_that_goes_stale_between_attempts_is_dropped(store, tiny):

@@ -11,6 +11,7 @@ from kvmemory.adapters.agent import Agent
 from released import price
 from stores import found_in, sql
 from support import Scripted, accept, block_files
+from ways import Script, call
 
 from kvmemory import Memory, StoreError, Verdict
 from kvmemory.store import database
@@ -85,3 +86,73 @@ def test_a_namespace_is_erased_whole_and_alone(store, tiny):
         found = memory.recall("The same task")
         assert (found.answer, len(found.passages), memory.check().problems) == (word(0), 1, [])
         assert view.recall("The same task").passages == [] and view.stats().routes["replay"].calls == 0
+
+
+def test_forgetting_takes_names_and_stamps_along_but_brings_no_old_version_back(memory, store, tmp_path):
+    memory.deposit("Other", "Stays", verifier=accept, depends_on={"shared": "new"})
+    memory.set_version("shared", "new")
+    memory.set_version(word(1), word(2))
+    document = memory.add_document(word(3), "Some text.")
+    stamps = {word(1): word(2), "shared": word(4)}
+    entry_id = memory.deposit("Balance?", "5", verifier=accept, depends_on=stamps).entry_id
+    memory.set_version(word(1), word(5))
+    assert len(found_in(store, "qq[a-j]+zz")) == 5
+    memory.forget(entry_id)
+    memory.forget_document(word(3))
+    memory.export_archive(tmp_path / "export.zip")
+    assert found_in(store, "qq[a-j]+zz") == set() and b"qqa" not in (tmp_path / "export.zip").read_bytes()
+
+    assert memory.recall("Other").answer == "Stays"
+    assert "stale" in memory.deposit("Late", "5", verifier=accept, depends_on={word(1): word(2)}).reason
+    assert "forgotten" in memory.deposit("Derived", "5", verifier=accept, depends_on=document.stamp).reason
+    memory.add_document(word(3), "Some text.")
+    memory.deposit("Derived", "5", verifier=accept, depends_on=document.stamp)
+    assert memory.recall("Derived").answer == "5"
+
+
+@pytest.mark.folder_only
+def test_no_copy_of_a_name_stays_in_a_page_after_much_churn(memory, store):
+    """Unless the tables of names are rewritten, this leaves some."""
+    rng, live = random.Random(2), {}
+    with memory._store.writing():
+        for number in rng.sample(range(400), 400):
+            stamps = {word(number) + "x" * rng.choice([0, 300, 900]): "v1"}
+            live[number] = memory.deposit(f"Task {number}", "Done", verifier=accept, depends_on=stamps).entry_id
+            if rng.random() < 0.6:
+                memory._store.eraser._erase_entries("default", [live.pop(rng.choice([*live]))])
+    memory.forget(live.popitem()[1])
+    assert found_in(store, "qq[a-j]{4}zz") == set(map(word, live))
+
+
+@pytest.mark.parametrize("is_new", [False, True])
+def test_work_in_flight_puts_nothing_of_an_erased_namespace_back(store, roomy, is_new):
+    def erasing(prompt):
+        ann.erase_namespace()
+        return call("price", item="tea")
+
+    with Memory(store, Script(roomy, erasing, word(1))) as memory:
+        ann = memory.using(word(2))
+        (memory if is_new else ann).deposit("Hello", "Hi", verifier=accept)
+        assert "erased" in Agent(ann, [price], verifier=accept).run(word(3)).reason
+        assert (memory.namespaces(), found_in(store, "qq[a-j]+zz")) == (["default"] * is_new, set())
+        assert ann.deposit("Hello", "Hi", verifier=accept).entry_id
+
+
+def test_work_in_flight_puts_no_forgotten_document_or_task_back(store, roomy):
+    with Memory(store, Script(roomy, "At nine.")) as memory:
+        memory.add_document("hours", f"The library opens at {word(1)}.")
+        memory.ask("When does the library open?", verifier=lambda *_: memory.forget_document("hours") == [])
+        entry_id = memory.deposit(word(2), "5", verifier=accept).entry_id
+        memory.deposit(word(2), "6", verifier=lambda *_: bool(memory.forget(entry_id)))
+        assert (list(memory.entries()), found_in(store, "qq[a-j]+zz")) == ([], set())
+
+
+@pytest.mark.folder_only
+def test_a_gc_that_fails_does_not_say_that_it_erased_anything(memory, monkeypatch):
+    def full(self, compact):
+        raise StoreError("The disk is full.")
+
+    memory.deposit("Hello", "Hi", verifier=accept)
+    monkeypatch.setattr(database.Database, "scrub", full)
+    with pytest.raises(StoreError, match=r"^Nothing is lost.*disk is full"):
+        memory.gc()

@@ -97,7 +97,7 @@ def test_a_released_store_opens_whole(store, export, roomy):
         assert 'It then worked with {"item": "tea"}' in model.prompt_text(-1)
         assert block_files(store).items() < blocks.items()
 
-        memory.set_version("verifier/answer-key", "2")
+        memory.set_version("verifier/answer-key", "next")
         assert "verifier/answer-key" in memory.recall("And twice it?").reason
         (times,) = (each for each in memory.entries() if each.solution == "391")
         assert len(memory.forget(times.id)) == 2 and not found_in(store, "twice")

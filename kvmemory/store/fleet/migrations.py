@@ -9,7 +9,7 @@ from ...errors import StoreError
 from .address import Address
 from .connections import STALLED_SECONDS, Connection
 
-MIGRATIONS = [files(__package__).joinpath(name).read_text("utf-8") for name in ("format_1.sql", "editions.sql")]
+MIGRATIONS = [files(__package__).joinpath(f"format_{number}.sql").read_text("utf-8") for number in (1, 2)]
 # The first worker migrates, and the others wait for it.
 _MIGRATING_SECONDS = 600
 

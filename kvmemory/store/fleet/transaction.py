@@ -70,6 +70,9 @@ class Transaction:
     def listings(self, table: str) -> "Postings":
         return Postings(self, table)
 
+    def rewrite(self, table: str) -> None:
+        """Deleted rows are the server's to vacuum."""
+
     def commit(self) -> None:
         try:
             if self._connection is not None and (self.is_write or not self._failure):

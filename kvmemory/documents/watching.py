@@ -1,0 +1,35 @@
+"""Tells whether the file that a document was read from still has its text."""
+
+import logging
+from functools import lru_cache
+from pathlib import Path
+
+from ..digest import sha256
+from ..errors import InputError
+from ..files import settled_identity
+from .adding import checked_text, text_of_file
+from .document import Document
+
+logger = logging.getLogger("kvmemory")
+
+
+def has_changed(document: Document) -> bool:
+    """A file that is not there says nothing: it may have been temporary, or be on another machine."""
+    try:
+        if document.path is None or not (path := Path(document.path)).is_file():
+            return False
+        identity = settled_identity(path)
+        return (_differs if identity else _differs.__wrapped__)(document, path, identity)
+    except OSError:
+        return False
+
+
+@lru_cache(maxsize=10_000)
+def _differs(document: Document, path: Path, identity: object) -> bool:
+    try:
+        differs = sha256(checked_text(document.name, text_of_file(path, document.encoding))) != document.version
+    except InputError:  # It may be as it was: before format 5, a store did not note a file's encoding.
+        differs = path.stat().st_mtime > document.added_at
+    if differs:
+        logger.warning("%s has changed since it was added, so it is not used. Run `kvmemory docs add` on it.", path)
+    return differs

@@ -1,0 +1,49 @@
+"""When things were erased, so that work which began earlier does not put them back. It holds only short hashes."""
+
+from collections.abc import Iterable, Sequence
+
+from ..digest import digest
+from .sql import Records, now
+
+
+class Erasures:
+    """A subject is a namespace, alone or followed by a task's key, a stamp's key, or that and a version."""
+
+    def __init__(self, database: Records) -> None:
+        self._database = database
+
+    def note(self, subjects: Iterable[Sequence[str]]) -> None:
+        query = (
+            "INSERT INTO erasures VALUES (?, ?, ?) ON CONFLICT (subject) DO UPDATE SET erased_at = excluded.erased_at"
+        )
+        with self._database.writing() as db:
+            moment = now(self._database)
+            db.execute_many(query, [(_hashed(*subject), _hashed(subject[0]), moment) for subject in subjects])
+
+    def note_namespace(self, namespace: str) -> None:
+        """That says all that its other rows did."""
+        with self._database.writing() as db:
+            db.execute("DELETE FROM erasures WHERE owner = ?", [_hashed(namespace)])
+            self.note([[namespace]])
+
+    def clear(self, *subject: str) -> None:
+        with self._database.writing() as db:
+            db.execute("DELETE FROM erasures WHERE subject = ?", [_hashed(*subject)])
+
+    def has(self, *subject: str) -> bool:
+        return self._moment(subject) is not None
+
+    def since(self, began_at: float, *subject: str) -> bool:
+        """A moment that is still to come is from a clock that was wrong, and must not bar work until then."""
+        with self._database.reading():
+            moment = self._moment(subject)
+            return moment is not None and began_at < moment <= now(self._database)
+
+    def _moment(self, subject: Sequence[str]) -> float | None:
+        with self._database.reading() as db:
+            row = db.execute("SELECT erased_at FROM erasures WHERE subject = ?", [_hashed(*subject)]).fetchone()
+        return row[0] if row else None
+
+
+def _hashed(*subject: str) -> str:
+    return digest("erased", *subject)[:16]
