@@ -134,7 +134,7 @@ def test_a_wrong_replay_is_scored_too(command):
 def test_a_prompt_that_the_endpoint_refuses_is_undecided_and_any_other_error_names_its_line(command, endpoint):
     write(ROWS[1:3])
     flags = "eval", "tasks.jsonl", "--model", "m", "--base-url", endpoint.url, "--no-random", "--json"
-    endpoint.replies[:] = completion("35"), (400, {"error": "over the maximum context length"}), (401, {})
+    endpoint.replies[:] = completion("35"), *[(400, {"error": "over the maximum context length"})] * 2, (401, {})
     with pytest.raises(KVMemoryError, match="Stopped at line 2"):
         command(*flags)
     endpoint.replies[:] = completion("81"), completion("81")
