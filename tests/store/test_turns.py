@@ -188,6 +188,7 @@ def test_an_import_withholds_what_the_store_has_before_it_adds_anything(memory, 
     memory.import_archive(archives[1])
     assert states[0] == (3, {"Failed?", "Stale?", "Quoted?"})
     assert {count for count, wrong in states if wrong} == {3} and states[-1] == (9, set())
+    assert all("Stale?" in wrong for _, wrong in states if "Failed?" in wrong)  # Even before the versions.
 
 
 @pytest.mark.folder_only
