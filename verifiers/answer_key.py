@@ -5,6 +5,7 @@ import reprlib
 from collections.abc import Mapping
 from decimal import Decimal
 from fractions import Fraction
+from functools import partial
 
 from kvmemory import inputs
 from kvmemory.errors import InputError
@@ -47,21 +48,22 @@ class AnswerKey:
             if self._keys.setdefault(normalise(inputs.text("A task of the answer keys", task)), key).text != key.text:
                 raise InputError(f"The task {reprlib.repr(task)} has two different answer keys. Keep one.")
         table = sorted((task or "", key.text) for task, key in self._keys.items())
-        self.identity = Identity.declare(self, AnswerKey, "answer-key", "1", table, self._slack, literal)
+        self.identity = Identity.declare(self, AnswerKey, "answer-key", "2", table, self._slack, literal)
 
     def __call__(self, task: str, solution: str) -> Verdict:
         if (key := self._keys.get(None) or self._keys.get(normalise(task))) is None:
             return Verdict("undecided", "the table has no key for this task")
         is_exact = self._slack == ("0", "0") or key.is_text
         right = "equals the key" if is_exact else "is within the tolerance of the key"
-        if len(solution) <= 2 * MAX_KEY and key.text == (
-            solution.strip() if self._literal else " ".join(solution.split())
-        ):
-            return passed(right)
+        if key.is_text and len(solution) <= 2 * MAX_KEY:  # Such a key may be several sentences or lines.
+            whole = solution.strip() if self._literal else " ".join(solution.split())
+            if whole == key.text:
+                return passed(right)
         context = context_of(task, solution, self._slack, key.is_list) if isinstance(key, MathKey) else Context()
         question = Question(task, context, Solver(self._timeout))
+        judge = partial(key.judge, question=question)
         return final_answer_verdict(
-            task, solution, lambda text: key.judge(text, question), key.is_text, right, lambda: "is not the key"
+            task, solution, judge, question.solver, key.is_text, right, lambda: "is not the key"
         )
 
     def _read(self, what: str, expected: object) -> Key:

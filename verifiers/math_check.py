@@ -14,7 +14,7 @@ from kvmemory.verdict import Identity, Verdict
 
 from .answers import problems
 from .answers.errors import Undecided, Unreadable
-from .answers.restating import require_new
+from .answers.forms import require_form
 from .answers.solver import Solver
 from .answers.tidying import tidy
 from .answers.tokens import MAX_LENGTH
@@ -62,7 +62,7 @@ class MathCheck:
         text, names = (_pickled(predicate), []) if kind == "predicate" else _read(kind, given, variables)
         self._problem = problems.Problem(kind, text, names, inputs.flag("all_solutions", all_solutions), domain)
         self._certified = ("is every solution of {}" if all_solutions else _CERTIFIED[kind]).format(text[:200])
-        identity = Identity.declare(self, MathCheck, "math-check", "1", astuple(self._problem))
+        identity = Identity.declare(self, MathCheck, "math-check", "2", astuple(self._problem))
         # A function can depend on anything, so it is run again on every replay.
         self.identity = replace(identity, settings=None) if kind == "predicate" else identity
 
@@ -77,11 +77,11 @@ class MathCheck:
                 raise Unreadable("it is a word")
             if flaw := solver.ask("flaw", astuple(problem), text):
                 flaws.append(str(flaw))
-            elif problem.kind == "equals":
-                require_new(text, node, task)
+            elif problem.kind != "factorisation_of":
+                require_form(text, node, task)
             return not flaw
 
-        return final_answer_verdict(task, solution, judge, False, self._certified, lambda: flaws[-1])
+        return final_answer_verdict(task, solution, judge, solver, False, self._certified, lambda: flaws[-1])
 
 
 def _pickled(predicate: object) -> str:

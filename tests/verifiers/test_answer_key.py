@@ -8,7 +8,7 @@ from support import cases
 from kvmemory import InputError
 
 
-@pytest.mark.parametrize("case", cases("answers.jsonl"), ids=lambda case: case["id"])
+@pytest.mark.parametrize("case", cases("answers.jsonl") + cases("answers_refused.jsonl"), ids=lambda case: case["id"])
 def test_the_hard_cases(case):
     assert bool(AnswerKey(case["expected"])("", case["output"])) == (case["verdict"] == "accept")
 

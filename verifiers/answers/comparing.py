@@ -90,15 +90,13 @@ class Comparison:
         if PERCENT in (unit, other) and unit != other:
             if unit and other:
                 return False
-            if self._context.asks_for_percent and self._arithmetic.same(wanted, given):
-                return True
-            if self._context.asks_for_percent and other:
-                return False
+            if self._context.asks_for_percent:
+                return self._arithmetic.same(wanted, given)
             return self._arithmetic.same(*(_scaled(*each) for each in ((wanted, unit), (given, other))))
+        if other and other != unit and self._is_not_asked_for(other):
+            return False
         if unit and other:
             return _alike(unit, other) and self._arithmetic.same(wanted, ("mul", given, number(other.size / unit.size)))
-        if other and self._is_not_asked_for(other):
-            return False
         if DEGREES in (unit, other) and ("sym", "pi") in walk(wanted):
             return False
         return wanted == given or self._arithmetic.same(wanted, given)
@@ -152,6 +150,9 @@ class Comparison:
             asked, named = self._context.asked_names, variables(answer[2]) - variables(key)
             if len(asked) == 1 and named and {each.partition("_")[0] for each in named} != set(asked):
                 raise Undecided("the answer names another quantity than the task does")
+            measured = [side for side in answer[2:] if side[0] == answer[-1][0] == "unit"]
+            if not all(self.same(side, answer[-1]) for side in measured if _alike(side[2], answer[-1][2])):
+                return False
             if given or answer[1] == "∈":
                 return self.same(key, given[1] if given else answer[-1])
             if set(answer[1].split()) != {"="}:

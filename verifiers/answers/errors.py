@@ -9,6 +9,10 @@ class Unclear(Undecided):
     """The reply commits to no single answer."""
 
 
+class WrongForm(Undecided):
+    """The value is right. The message finishes the sentence "the answer is not ..."."""
+
+
 class Unreadable(Undecided):
     """The text is not in the grammar. It may be prose, or notation that is not known here."""
 

@@ -1,18 +1,18 @@
 """A key, read once, and how each sort of key judges a piece of text."""
 
 import re
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 
-from . import cues
-from .comparing import Comparison, Context, Fractions
+from .comparing import Context
 from .errors import Malformed, Unclear, Undecided, Unreadable
 from .expressions import FUNCTIONS, NAMED
+from .forms import asks_to_round, require_form
 from .grammar import parse
 from .nodes import Node, is_expression, variables, walk
-from .rational import NeedsAlgebra, require_defined
-from .restating import require_new
+from .rational import require_defined
 from .solver import Solver
 from .tidying import squeezed, tidy
+from .words import HEDGE, NEGATION, WRONG
 
 _CHOICE_KEY = re.compile(r"\(?([A-J])\)?|\(([a-j])\)")
 _CHOICE = re.compile(
@@ -25,7 +25,7 @@ _WORDS = re.compile(r"(?=.*?[^\W\d_]{2})(?:[^\W\d_]|[ ,.'&?!:-])++")
 _TRUTHS = {"yes", "no", "true", "false"}
 _APPROXIMATELY = re.compile(r"\\approx|≈|^~")
 _ASKS_FOR_CASE = re.compile(r"case\b|capitali[sz]|capital letter|\bcaps\b", re.IGNORECASE)
-_ASKS_TO_ROUND = re.compile(r"\b(?:round|nearest|approximate|estimate|decimal places?|significant)", re.IGNORECASE)
+_ROUGHLY = re.compile(r"(?:approximately|approx\.?|about|around|roughly|nearly|almost|close to) ", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class TextKey:
         if wanted.lower() in _TRUTHS:
             first, *rest = re.split(r"[,;:!]| - ", given.lower(), maxsplit=1)
             others = set(re.findall(r"\w+", "".join(rest))) & (_TRUTHS - {"no", first} | {"or", "but"})
-            wavers = others or cues.HEDGE.search(given) or cues.CORRECTION.search(given)
+            wavers = others or HEDGE.search(given) or WRONG.search(given)
             return first == wanted.lower() and not wavers
         # Case counts where the key or the task makes a point of it.
         is_usual = len(wanted) > 2 and all(
@@ -73,7 +73,7 @@ class ChoiceKey:
         if not (choice := _CHOICE.fullmatch(tidy(answer))):
             return False
         label = choice[2] or choice[4] or ""
-        if _OTHER_CHOICE.search(label) or cues.DOUBT.search(label) or re.match(r"(?:is|was)(?: not|n't)", label):
+        if _OTHER_CHOICE.search(label) or HEDGE.search(label) or WRONG.search(label) or NEGATION.match(label, 3):
             raise Unclear("the reply does not settle on one choice")
         return (choice[1] or choice[3]).upper() == self.text
 
@@ -89,36 +89,31 @@ class MathKey:
     def judge(self, answer: str, question: Question) -> bool:
         text = tidy(answer)
         exact, *rounded = _APPROXIMATELY.split(text)
-        if roughly := cues.ROUGHLY.match(text):
+        if roughly := _ROUGHLY.match(text):
             exact, rounded = "", [text[roughly.end() :]]
         if not rounded:
             return self._same(text, question)
         context = question.context
         may_round = "." in self.text or context.tolerance != "0" or context.relative_tolerance != "0"
-        if (may_round or _ASKS_TO_ROUND.search(question.task)) and self._same(rounded[-1].strip(), question):
+        if (may_round or asks_to_round(question.task)) and self._same(rounded[-1].strip(), question):
             return True
         if not re.search(r"\d|pi", exact):
             raise Unclear("the answer is only approximate, and the key is exact")
         return self._same(exact.strip(), question)
 
     def _same(self, text: str, question: Question) -> bool:
-        if text == self.text:
-            return True
-        node = parse(text, self._letters)
+        node = self._node if text == self.text else parse(text, self._letters)
         if node[:2] == ("rel", "=") and node[2][0] != "sym" and self._node[0] != "rel" and is_expression(node[2]):
             asked, _, value = text.partition("=")
             if squeezed(asked) in squeezed(question.task) and squeezed(text) not in squeezed(question.task):
                 return self._same(value.strip(), question)
         if len(text) < 4 and text.isalpha() and len(text) > 1 and not variables(self._node) and text not in NAMED:
             raise Unreadable("it is a word")
-        try:
-            same = Comparison(Fractions(question.context), question.context).same(self._node, node)
-        except NeedsAlgebra:
-            same = question.solver.ask("same", self.text, text, self._letters, astuple(question.context)) is True
+        same = node == self._node or question.solver.same(self.text, text, self._letters, question.context)
         if same and "\\log" in self.text and "ln" in text and "\\log_" not in self.text:
             raise Undecided("the key's \\log has no base: write \\ln or \\log_{10}")
-        if same and node != self._node:
-            require_new(text, node, question.task, self._node)
+        if same:
+            require_form(text, node, question.task, self.text, self._node)
         return same
 
 

@@ -58,6 +58,7 @@ def tidy(text: str) -> str:
         text = re.sub("[⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁺ⁿ]+", lambda found: f"^{{{found[0].translate(_SUPERSCRIPTS)}}}", text)
         text = re.sub("[¼-¾⅐-⅞]", _vulgar_fraction, text)
     text = _BOLD.sub(r"\1", " ".join(text.split()))
+    text = re.sub(r"(?<=\d) [xX] (?=\$?\d)", " * ", text)
     text = _MATHS_DOLLARS.sub(lambda found: f" {found[1] or found[2] or ''} ", text)
     if "\\" in text or "{" in text:
         for pattern, replacement in _REWRITES:

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from kvmemory.verdict import Verdict
 
 from ..common import too_long
-from .errors import Unclear, Undecided, Unreadable
+from .errors import Unclear, Undecided, Unreadable, WrongForm
 from .finding import Judge, Reply
+from .solver import Solver
 from .tidying import tidy
 from .tokens import MAX_LENGTH
 
@@ -15,7 +16,7 @@ _ASK_FOR_ONE = "End with one line of the form: The answer is ..."
 
 
 def final_answer_verdict(
-    task: str, solution: str, judge: Judge, is_text: bool, right: str, wrong: Callable[[], str]
+    task: str, solution: str, judge: Judge, solver: Solver, is_text: bool, right: str, wrong: Callable[[], str]
 ) -> Verdict:
     """`right` and `wrong` finish the sentence "the final answer ..."."""
     if (refusal := too_long(solution)) is not None:
@@ -27,9 +28,11 @@ def final_answer_verdict(
         return judge(text)
 
     try:
-        reply = Reply(solution, task, bounded, is_text)
+        reply = Reply(solution, task, bounded, solver, is_text)
         if reply.is_right():
             return passed(right)
+    except WrongForm as error:
+        return Verdict("undecided", f"the answer is not {error}", f"The answer is not {error}. Give it in that form.")
     except Unreadable as error:
         return Verdict("undecided", f"the reply's answer cannot be read: {error}", _ASK_FOR_ONE)
     except Undecided as error:
