@@ -78,7 +78,7 @@ class MathCheck:
             if flaw := solver.ask("flaw", astuple(problem), text):
                 flaws.append(str(flaw))
             elif problem.kind != "factorisation_of":
-                require_form(text, node, task)
+                require_form(text, node, task, may_quote=problem.kind != "equals")
             return not flaw
 
         return final_answer_verdict(task, solution, judge, solver, False, self._certified, lambda: flaws[-1])

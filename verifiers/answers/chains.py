@@ -36,9 +36,11 @@ _EXACT_CALLS = {"root", "factorial", "binom", "abs", "floor", "ceiling"}
 def require_true(statement: Statement, solver: Solver, may_round: bool) -> None:
     """Checks the chain of equalities in which the value stands, and any other in its sentence that ends on it."""
     text = f"{statement.before} {statement.value.replace('=', '=' + _HERE)}{_HERE} {statement.after}"
+    if not re.search(r"=|equals|\d is", text):
+        return
     text = _IGNORED.sub(" ", tidy(text.replace("$", " ")))
     text = _SUM_IS.sub(r"\1=", _SPELLED.sub(lambda word: _IN_WORDS[word[0]], text))
-    if "=" not in text or _OTHER_ARITHMETIC.search(text):
+    if _OTHER_ARITHMETIC.search(text):
         return
     nouns = set(re.findall(r"(?<=\d) ([a-z]{3,})(?= ?[-+*/=\0])|(?<=\0) ([a-z]{3,})", text))
     if len(set(map("".join, nouns))) == 1:  # As in "2 pears + 3 pears = 5 pears".

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import islice
+from typing import NamedTuple
 
 from kvmemory.thinking import after_thinking
 
@@ -12,34 +12,38 @@ from .errors import Unclear
 MAX_DECLARATIONS = 1_000
 
 _LONGEST = 25_000
-_NOISE = re.compile(r"<<[^<>\n]{1,200}>>|<\|\w{1,30}\|>|</s>")
-_DIAGRAM = re.compile(r"(?::\s{0,9})?\[asy\](?:(?!\[/?asy\]).)*+\[/asy\]", re.DOTALL)
+# What each pattern is replaced by, if the reply holds the text before it.
+_REWRITES = [
+    ("<", r"<<[^<>\n]{1,200}>>|<\|\w{1,30}\|>|</s>", ""),
+    ("```", r"(?m)^```\w*+$", ""),
+    ("[asy]", r":\s{0,9}(?=\[asy\])", " the one shown."),
+    ("[asy]", r"(?s)\[asy\](?:(?!\[/?asy\]).)*+\[/asy\]", "\n"),
+    ("<answer>", "<answer>", r"\\boxed{"),
+    ("</answer>", "</answer>", "}"),
+    ("\\boxed ", r"\\boxed (-?\d++(?:\.\d++)?)", r"\\boxed{\1}"),
+    ('"', r'(?i)"(?:final[_ ])?answer": ?"?((?<=")[^"\\]*+|[-\d.]++)"?\s*+\}', r"\nAnswer: \1"),
+]
 _DISPLAYED = re.compile(
-    r"\\\[(?:(?!\\\[).)*?\\\]|\$\$[^$]*+\$\$|\\begin\{(\w+\*?)\}(?:(?!\\begin\{\1).)*?\\end\{\1\}|\n(?= {0,40}&?=[^=])",
+    r"\\\[(?:(?!\\\[).)*?\\\]|\$\$[^$]*+\$\$|\\begin\{(\w+\*?)\}(?:(?!\\begin).)*?\\end\{\1\}|\n(?= {0,40}&?=[^=])",
     re.DOTALL,
 )
-_BOX = re.compile(r"\\(?:boxed|fbox|framebox) ?(?:\{|(?<= )(?P<bare>-?\d++(?:\.\d++)?))|<answer>")
-_BRACE = re.compile(r"\\.|[{}]")
+_BOX = re.compile(r"\\(?:boxed|fbox|framebox) ?\{")
 _MARKER = re.compile(
-    r"\b(?:answer|(?<=[Tt]he )answers|(?:correct|right) (?:option|choice))\b(?:[*_ \"]{0,3}[:=]"
-    r"|(?<!this answer)(?:(?!answer)[^\n.:=$\\]){0,80}?\b(?:is|are|(?:would|will|must|should) be)\b[*_]{0,2}:?)"
+    r"(?:\b(?:answer|(?<=the )answers|(?:correct|right) (?:option|choice))\b(?:[*_ ]{0,3}[:=]"
+    r"|(?<!this answer)(?:(?!answer)[^\n.:=$\\]){0,80}?\b(?:is|are|(?:would|will|must|should) be)\b)"
     r"|^[#*_ ]{0,8}(?:final )?(?:answer[*_ ]{0,3}$|result[*_]{0,2}:)|^A:"
-    r"|(?<!#)####(?= ?[-$]?[\d.,/]{1,9999} ?$|[^\n#]{1,9999}\Z)",
+    r"|(?<!#)####(?= ?[-$]?[\d.,/]{1,9999} ?$|[^\n#]{1,9999}\Z))(?:[\s:]|(?:\*\*|__)(?=[\s:]))*+",
     re.IGNORECASE | re.MULTILINE,
 )
-_MAY_MARK = ("answer", "correct ", "right ", "result", "a:", "####")
-_ABBREVIATIONS = "".join(rf"(?<!\b{word})" for word in ["St", "Mr", "Mrs", "Dr", "sq", "vs", r"\w\.\w", "approx"])
-SENTENCE_END = re.compile(
-    rf"(?<!\.)(?<!\\right)(?!(?:(?<=\n\d)|(?<=\n\d\d))\. +\S){_ABBREVIATIONS}\.(?:\*\*|[\"')]|\$\$?| ?\\[)\]]| ?\\end\{{\w+\*?\}})?(?=\s|\Z|[A-Z][a-z])"
-    r"|(?<=[!?])(?=\s++[A-Z#]|\Z)|[\n\u3002]|(?<=\\\])(?= ?[A-Z][a-z])|(?= ####)"
+_NOT_AFTER = "".join(rf"(?<!\b{word})" for word in ["St", "Mr", "Mrs", "Dr", "sq", "vs", r"\w\.\w", "approx"])
+_SENTENCE_END = re.compile(
+    rf"(?=\.)(?<!\.)(?<!\\right){_NOT_AFTER}(?!(?:(?<=\n\d)|(?<=\n\d\d))\. +\S)"
+    r"\.(?:\*\*|[\"')]|\$\$?| ?\\[)\]]| ?\\end\{\w+\*?\})?(?=\s|\Z|[A-Z][a-z])"
+    r"|(?<=[!?])(?= {1,9}[A-Z#]|\Z)|[\n\u3002]|(?<=\\\])(?= ?[A-Z][a-z])|(?= ####)"
 )
-_FENCED = re.compile(r"```\w*+\n([^`]*+)```")
-_MEMBER = re.compile(r'"?((?<=")[^"\\]*+|[-\d.]++)"?(?=\s*+\})')  # The last of a JSON object.
-_GAP = re.compile(r"(?:[\s:]|\*\*(?=\s)|__(?=\s))*+")
 
 
-@dataclass(frozen=True)
-class Declaration:
+class Declaration(NamedTuple):
     # From the marker or the box's opening, to the end of what it holds.
     start: int
     end: int
@@ -50,81 +54,52 @@ class Declaration:
 
 def cleaned(reply: str) -> str:
     """Without thinking, control tokens and diagrams. Each displayed formula comes back on one line."""
-    text = _NOISE.sub("", (after_thinking(reply) or "").replace("\r\n", "\n").replace("\u2019", "'"))
-    text = _DIAGRAM.sub(lambda found: " the one shown.\n" if found[0][0] == ":" else "\n", text).strip()
-    if not text:
+    text = (after_thinking(reply) or "").replace("\r\n", "\n").replace("\u2019", "'").replace("\0", "\ufffd")
+    for sign, pattern, replacement in _REWRITES:
+        text = re.sub(pattern, replacement, text) if sign in text else text
+    if not text.strip():
         raise Unclear("the reply ends before any answer")
-    return _DISPLAYED.sub(lambda found: found[0].replace("\n", " "), text)
+    return _DISPLAYED.sub(lambda formula: formula[0].replace("\n", " "), text.strip())
 
 
 def sentences(text: str) -> list[str]:
-    ends = [stop.end() for stop in SENTENCE_END.finditer(text)]
+    ends = [stop.end() for stop in _SENTENCE_END.finditer(text)]
     parts = (text[start:end].strip() for start, end in zip([0, *ends], [*ends, len(text)], strict=True))
-    return [part for part in parts if part.strip("-*_.`$ ")]
+    return [part for part in parts if part.strip("-*_.$} ")]
 
 
-def sentence_end(text: str, start: int) -> int:
-    stop = SENTENCE_END.search(text, start)
-    return stop.end() if stop else len(text)
+def rest_of_sentence(text: str, start: int) -> str:
+    rest = text[start : start + _LONGEST]
+    stop = _SENTENCE_END.search(rest)
+    return rest[: stop.end()] if stop else rest
 
 
 def declarations(reply: str) -> list[Declaration]:
     """In the order of the reply. A marker that only introduces a box is left out."""
     boxes = list(islice(_boxes(reply), MAX_DECLARATIONS + 1))
-    markers = list(islice(_markers(reply), MAX_DECLARATIONS + 1))
+    markers = list(islice(_MARKER.finditer(reply), MAX_DECLARATIONS + 1))
     if max(len(boxes), len(markers)) > MAX_DECLARATIONS:
         raise Unclear(f"the reply declares more than {MAX_DECLARATIONS:,} answers")
-    found, stop = boxes.copy(), 0
+    found = boxes.copy()
     for marker in markers:
-        start = gap.end() if (gap := _GAP.match(reply, marker.end())) else marker.end()
-        if stop <= start:  # Markers in one sentence share its end, or a reply that repeats itself would be slow.
-            stop = sentence_end(reply, start)
-        marked = _marked(reply, marker, start, min(stop, start + _LONGEST))
-        if not any(box.end > marked.start and box.start < marked.end for box in boxes):
-            found.append(marked)
-    return sorted(found, key=lambda declaration: declaration.start)
-
-
-def _markers(reply: str) -> Iterator[re.Match[str]]:
-    # A search that ignores case is slow, so it starts at the line of the first word that could begin a marker.
-    lowered = reply.encode("ascii", "replace").decode().lower()
-    places = [place for word in _MAY_MARK if (place := lowered.find(word)) >= 0]
-    return _MARKER.finditer(reply, reply.rfind("\n", 0, min(places)) + 1 if places else len(reply))
+        text = rest_of_sentence(reply, marker.end())
+        end = marker.end() + len(text)
+        if text.count("**") % 2:  # The marker and the answer are in bold together.
+            text = re.sub(r"\*\*(?=\.?$)", "", text)
+        if not any(box.end > marker.start() and box.start < end for box in boxes):
+            found.append(Declaration(marker.start(), end, text.strip(), marker[0]))
+    return sorted(found)
 
 
 def _boxes(reply: str) -> Iterator[Declaration]:
-    end = 0
-    while opening := _BOX.search(reply, end):
-        if opening["bare"]:
-            text, end = opening["bare"], opening.end()
-        elif opening[0] == "<answer>":
-            if (closing := reply.find("</answer>", opening.end())) < 0:
-                raise Unclear("the reply was cut off inside its answer")
-            text, end = reply[opening.end() : closing], closing + len("</answer>")
-            if inner := _BOX.search(text):
-                end = opening.end() + inner.start()
-                if inner[0] == "<answer>":
-                    raise Unclear("the reply opens its answer twice")
-                continue
-        else:
-            end = _closing_brace(reply, opening.end())
-            text = reply[opening.end() : end - 1]
-        yield Declaration(opening.start(), end, text.strip())
-
-
-def _closing_brace(reply: str, start: int) -> int:
-    depth = 1
-    for brace in _BRACE.finditer(reply, start):
-        depth += (brace[0] == "{") - (brace[0] == "}")
-        if not depth:
-            return brace.end()
-    raise Unclear("the reply was cut off inside its answer")
-
-
-def _marked(reply: str, marker: re.Match[str], start: int, end: int) -> Declaration:
-    if fenced := (_MEMBER if '"' in marker[0] else _FENCED).match(reply, start):
-        return Declaration(marker.start(), fenced.end(), fenced[1].strip(), marker[0])
-    text = reply[start:end].strip()
-    if text.count("**") % 2:  # The marker and the answer are in bold together.
-        text = re.sub(r"\*\*(?=\.?$)", "", text)
-    return Declaration(marker.start(), end, text, marker[0])
+    """Of boxes within boxes, the innermost."""
+    opening, depth = None, 0
+    for sign in re.finditer(rf"(?P<box>{_BOX.pattern})|\\.|[{{}}]", reply) if "box" in reply else ():
+        if sign["box"]:
+            opening, depth = sign, 0
+        depth += bool(sign["box"]) + (sign[0] == "{") - (sign[0] == "}")
+        if opening and not depth:
+            yield Declaration(opening.start(), sign.end(), reply[opening.end() : sign.start()].strip())
+            opening = None
+    if opening:
+        raise Unclear("the reply was cut off inside its answer")

@@ -1,16 +1,14 @@
 """Finds a reply's final answer. One that is declared stands unless the reply undoes it, and any other must be plain."""
 
 import re
-from collections import Counter
 from collections.abc import Callable
 from itertools import pairwise
 
-from . import chains
-from .declarations import Declaration, cleaned, declarations, sentence_end, sentences
+from . import chains, progress, standing
+from .declarations import Declaration, cleaned, declarations, rest_of_sentence, sentences
 from .errors import Malformed, Unclear, Undecided, Unreadable, WrongForm
 from .forms import asks_to_round
 from .solver import Solver
-from .standing import Standing, is_farewell
 from .statements import MAX_SENTENCE, NUMBER, Statement, readings, unit_in
 from .tidying import tidy
 from .words import FOREIGN_DENIAL, HEDGE, NEGATION, WRONG, Vocabulary, phrases, prose
@@ -27,11 +25,6 @@ _BETWEEN_BOXES = re.compile(rf"(?=.*?(?:(?<!\\)[,;]|and|or)){_SPACE}(and|or)?{_S
 _FINAL = phrases(r"(?:final|correct|overall) answer")
 # A bare yes or no, or a line of maths in bold, that opens the reply.
 _OPENING = re.compile(r"(?i:yes|no)\.(?=\s)|\*\*(?:[^*A-Za-z\n]|\\[a-z]+){1,200}\*\*\.?(?=\n)")
-_COUNTS = {"two": 2, "three": 3, "four": 4, "five": 5, "one": 1}
-_COUNT = rf"([1-9]|{'|'.join(_COUNTS)})"
-_ANNOUNCED = phrases(rf"{_COUNT}[ -](?:\w+ )?(?:step|stage)s?(?=[.:\n]| are| process| problem)|step \d of {_COUNT}")
-_PLAN = phrases(r"(?:first|will|'ll|must|need to|let's)\b[^.=\n]{0,200}\bthen\b[^.=\n]{0,200}(?=[.\n])|first(?=,)")
-_STEP = phrases(rf"step {_COUNT}|(?<![^\n])([1-9])(?=[.)] )")
 
 
 class Reply:
@@ -54,13 +47,17 @@ class Reply:
         if len(self._text) - last.end > MAX_TAIL or len(after) > MAX_SENTENCE:
             raise Unclear("the reply goes on for too long after its answer")
         end = last.end + len(after)
-        standing = Standing(self._vocabulary, self._agrees, self._is_text)
-        standing.require_asserted(statement)
-        standing.require_upheld(self._text[end:], statement.value)
+        standing.require_asserted(statement, self._vocabulary, self._agrees)
+        standing.require_upheld(self._text[end:], statement.value, self._vocabulary, self._agrees)
+        if not self._is_text:
+            standing.require_whole(statement, self._vocabulary, self._agrees)
         chains.require_true(statement, self._solver, asks_to_round(self._task))
+        # The sentence before may have given the answer already, and may have rounded it without saying so.
+        earlier = "; ".join(sentences(self._text[max(last.start - _NEAR, 0) : last.start] + "\0")[-2:-1])
+        chains.require_true(Statement(f"{earlier};", statement.value, ""), self._solver, may_round=True)
         if not _FINAL.search(before):
-            _require_every_step(self._text[max(end - MAX_TAIL, 0) : end], self._vocabulary, bool(declared))
-        self._require_new(f"{before}{last.text}{after}", bool(declared))
+            progress.require_every_step(self._text[max(end - MAX_TAIL, 0) : end], self._task, bool(declared))
+        progress.require_new(self._text if declared else last.text, self._task, not declared and not self._is_text)
         self._require_agreement(declared)
         return True
 
@@ -92,7 +89,7 @@ class Reply:
     def _undeclared(self) -> Declaration:
         """The last sentence that is no farewell, if the one before does not leave it in doubt."""
         parts = sentences(self._text[-2 * MAX_TAIL :])
-        while len(parts) > 1 and is_farewell(parts[-1]):
+        while len(parts) > 1 and standing.is_farewell(parts[-1]):
             parts.pop()
         if not parts or re.fullmatch(r"[\[{(][^A-Za-z]*+", self._text):  # A printed matrix takes several lines.
             return Declaration(0, len(self._text), self._text)
@@ -123,7 +120,7 @@ class Reply:
             before = f"{previous} {before}"
         if declaration.marker:
             return f"{'' if '####' in declaration.marker else before}{declaration.marker} ", ""
-        return before, self._text[declaration.end : sentence_end(self._text, declaration.end)]
+        return before, rest_of_sentence(self._text, declaration.end)
 
     def _read(self, whole: Statement, is_declared: bool) -> tuple[bool, Statement]:
         """The judgement on the first reading that is an answer. Any text can be one in words, so then on each."""
@@ -146,6 +143,8 @@ class Reply:
     def _is_value(self, value: str, unit: str) -> bool:
         if self._is_text:
             return self._judge(value) or self._judge(value.removesuffix("."))
+        if FOREIGN_DENIAL.search(value):
+            raise Unclear("the reply denies its answer")
         # A percent sign, or the scale that the task asks in, is no part of a key such as 25.
         is_percent = unit in ("%", "percent") and not value.startswith(("0", "."))
         is_asked = re.match(r"dozen|thousand|\w+illion", unit) and unit.split()[0] in self._vocabulary.task
@@ -170,20 +169,6 @@ class Reply:
         except Undecided as error:
             return isinstance(error, WrongForm)
 
-    def _require_new(self, sentence: str, is_declared: bool) -> None:
-        """The task's own words do not answer it, and nor does one of its facts in another order."""
-        said = _terms(sentence)
-        if len(said) < 3 or (is_declared and len(self._text) > 2 * len(self._task)):
-            return
-        is_quoted = " ".join(["", *(_terms(self._text) if is_declared else said), ""]) in " ".join(
-            ["", *_terms(self._task[-MAX_TAIL:]), ""]
-        )
-        facts = [] if is_declared or self._is_text or not prose(sentence) else sentences(self._task[-MAX_TAIL:])
-        if is_quoted or any(
-            Counter(said) <= Counter(_terms(fact)) for fact in facts if not re.search(r"\?| or ", fact)
-        ):
-            raise Unclear("the reply only repeats the task")
-
     def _require_agreement(self, declared: list[Declaration]) -> None:
         """Another answer may stand only before a correction, or before the one that is called final."""
         if len({declaration.text for declaration in declared}) > MAX_RIVALS + 1:
@@ -204,7 +189,7 @@ class Reply:
 
     def _differs(self, declaration: Declaration) -> bool:
         # "The answer is a + b" and "the answer is one of these" only lead up to it.
-        leads_up = r"(?:\S+ ){3}" if self._is_text else r"(?<![\w\\])[a-z]\b[^=]*$"
+        leads_up = r"(?:\S+ ){3}" if self._is_text else r"(?<![\w\\])[a-z]\b[^=]*$|\d times"
         if declaration.marker and re.search(leads_up, declaration.text[:_NEAR]):
             return False
         before, after = self._around(declaration)
@@ -214,28 +199,3 @@ class Reply:
             return isinstance(error, Unreadable) and not declaration.marker
         chains.require_true(statement, self._solver, asks_to_round(self._task))
         return not is_right
-
-
-def _require_every_step(text: str, vocabulary: Vocabulary, is_declared: bool) -> None:
-    """`text` ends with the answer's sentence. A step is one that is numbered, or else one that gives a number."""
-    announced = _ANNOUNCED.search(text) or (None if is_declared else _PLAN.search(text))
-    numbered = [_count(step) for step in _STEP.finditer(text)]
-    wanted = max(numbered, default=0) if not is_declared or len(numbered) == 1 else 0
-    if announced and announced[0].lower() not in vocabulary.task:
-        wanted = _count(announced)
-    elif not wanted:
-        return
-    rest = text[announced.end() if announced else 0 :]
-    results = max(rest.count("="), sum(bool(NUMBER.search(sentence)) for sentence in sentences(rest)))
-    if (numbered[-1] if numbered else results) < max(wanted, 2):
-        raise Unclear("the reply stops before its last step")
-
-
-def _count(found: re.Match[str]) -> int:
-    """A plan that gives no count has at least two steps."""
-    count = "".join(filter(None, found.groups())).lower() or "2"
-    return _COUNTS.get(count) or int(count)
-
-
-def _terms(text: str) -> list[str]:
-    return re.findall(r"\d+(?:[.,]\d+)*|[^\W\d]+|[-+*/=^]", re.sub(r"^(?:so|thus|therefore),? ", "", text.lower()))

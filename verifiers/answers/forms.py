@@ -15,14 +15,14 @@ _PROSE = re.compile(r"(?<![\\\w])(?!sqrt|sin\b|cos\b|tan\b|log\b)[A-Za-z]{2,}+(?
 _FRACTION = r"(?:\d+ ?/ ?\d+|\\frac ?\{-?\d+\} ?\{\d+\})"
 # How each is spelled. A whole number is a fraction and a decimal too.
 _NOTATIONS = {
-    "mixed number": rf"[\d,]+|\d+ ?{_FRACTION}",
+    "mixed number": rf"[\d,]+|\d+(?: |(?=\\)){_FRACTION}",
     "fraction": rf"[\d,]+|{_FRACTION}",
     "decimal": r"[\d,]*(?:\.\d*(?:\\overline ?\{?\d+\}?)?)?",
     "integer": r"[\d,]+(?:\.0*)?",
     "scientific notation": r"[1-9](?:\.\d+)? ?(?:\* ?10 ?(?:\^|\*\*) ?[{(]?[-+]?\d+[})]?|[eE][-+]?\d+)",
 }
 _NOTATION = re.compile(
-    r"\b(?:as|in|to|into|using|give) (?:an? )?(?:(?:common|simplified|reduced|improper|single|exact) )*"
+    r"\b(?:as|in|to|into|using|with|give) (?:an? )?(?:(?:common|simplified|reduced|improper|single|exact) )*"
     rf"({'|'.join(_NOTATIONS)})\b(?! place)"
 )
 _COMMAND = re.compile(r"\b(?:express|write|give|convert|enter|state|leave|answer|what is)\b(?:[^.?]|\.\d)*$")
@@ -31,38 +31,44 @@ _PRECISION = re.compile(r"nearest (\w+)|(\w+) decimal place")
 _FACTORISE = re.compile(r"(?:^|[.:?] |and |fully )factor(?:i[sz]e)?\b|factored|factori[sz]ation|as a product")
 _EXPAND = re.compile(r"\bexpand\b|expanded form|multiply out")
 _SIMPLIFY = re.compile(r"simplif|simplest|\breduce|irreducible|lowest terms|common fraction|rationali[sz]|like terms")
-_NAMES_FORM = re.compile(r"\bform\b|notation|rationali[sz]|exponents?\b|as a (?:power|single)|complet\w+ the square")
+_NAMES_FORM = re.compile(
+    rf"{_SIMPLIFY.pattern}|{_EXPAND.pattern}|\bform\b|notation|exponents?\b|as a (?:power|single)|complete the square"
+)
 
 
 def asks_to_round(task: str) -> bool:
     return bool(re.search(r"(?i)\b(?:round|nearest|approximate|estimate|decimal places?|significant)", task))
 
 
-def require_form(text: str, node: Node, task: str, key_text: str = "", key: Node = ()) -> None:
-    """Where there is a key, it shows what the task's words for a form mean."""
+def require_form(text: str, node: Node, task: str, key_text: str = "", key: Node = (), may_quote: bool = False) -> None:
+    """A key shows what the task's words for a form mean. With `may_quote`, the task may hold its own answer."""
     if not task:
         return
     task = task[-_OF_TASK:]
     asked = " ".join(task.lower().split()).replace("mixed fraction", "mixed number")
-    if key[:1] != ("rel",) or not variables(key[-1]) | (variables(key[2]) if key[2][0] != "sym" else set()):
+    if key[:1] != ("rel",) or (key[2][0] == "sym" and not variables(key[-1])):
         node, key = _value(node), _value(key)
     if is_expression(node) and _is_number(key or node):
         _require_notation(_figures(text), _figures(key_text), asked)
-    is_longer = bool(key) and _size(node) > _size(key) and not _is_number(node)
+    is_work = node[0] != "num" and (not _is_number(node) or _is_reducible(text, node))
+    is_quoted = is_work and not may_quote and _shape(node) in _quoted(task)
     if _FACTORISE.search(asked):
-        if _factors(node) < _factors(key) or (node[0] == "add" and _unordered(node) in _expressions(task)):
+        if _factors(node) < _factors(key) or (node[0] == "add" and is_quoted):
             raise WrongForm("fully factorised")
-    elif _EXPAND.search(asked) and (is_longer or not _is_expanded(node)):
+    elif _EXPAND.search(asked) and not _is_expanded(node):
         raise WrongForm("expanded")
-    if _SIMPLIFY.search(asked) and (node != key or _is_number(key)) and (is_longer or _is_reducible(text, node)):
+    elif _SIMPLIFY.search(asked) and (node != key or _is_number(key)) and _is_reducible(text, node):
         raise WrongForm("in its simplest form")
-    if _unordered(node) == _unordered(key):
-        return
-    names_shape = key and _NAMES_FORM.search(asked) and not _NOTATION.search(asked)
-    if names_shape and (is_longer or _outline(node) != _outline(key)):
+    elif key and _NAMES_FORM.search(asked) and not _NOTATION.search(asked) and _differs_in_shape(node, key, task):
         raise WrongForm("in the form that the task names")
-    if _is_unworked(node, key, task):
+    if _shape(node) != _shape(key) and (is_quoted or _is_unworked(node, key, asked)):
         raise WrongForm("worked out")
+
+
+def _differs_in_shape(node: Node, key: Node, task: str) -> bool:
+    """A key that is the task's own expression shows no form, and one plain number is as good as another."""
+    are_plain = all(_is_number(side) and all(part[0] != "pow" for part in walk(side)) for side in (node, key))
+    return _shape(node) != _shape(key) and not are_plain and _shape(key) not in _quoted(task)
 
 
 def _value(node: Node) -> Node:
@@ -101,11 +107,6 @@ def _require_notation(figures: str, key_figures: str, asked: str) -> None:
             raise WrongForm("rounded as the task asks")
 
 
-def _size(node: Node) -> int:
-    """How much is written. A variable counts double, so that x + x is more than 2x."""
-    return sum(2 if part[0] == "sym" else part[0] == "num" and part[1] != 1 for part in walk(node))
-
-
 def _factors(node: Node) -> int:
     if node[:1] in (("mul",), ("neg",)):
         return sum(map(_factors, node[1:]))
@@ -117,15 +118,6 @@ def _factors(node: Node) -> int:
 def _is_expanded(node: Node) -> bool:
     operands = (part[1:2] if part[0] == "pow" else part[1:] for part in walk(node) if part[0] in ("mul", "pow", "neg"))
     return not any(operand[0] == "add" for group in operands for operand in group)
-
-
-def _outline(node: Node) -> tuple[object, ...]:
-    """What tells vertex form from standard form, an interval from an inequality, or 1/√2 from √2/2."""
-    below = [inner for part in walk(node) if part[0] == "inv" for inner in walk(part)]
-    is_rational = not any(part[0] == "call" or part == ("sym", "i") for part in below)
-    powers = {part[2][0] == "neg" for part in walk(node) if part[0] == "pow" and part[2] != ("num", 2)}
-    sides = [(side[0] == "sym", not variables(side)) for side in node[2:]] if node[0] == "rel" else []
-    return sides, is_rational, powers, not variables(node) or _is_expanded(node)
 
 
 def _content(node: Node) -> int:
@@ -149,23 +141,27 @@ def _is_reducible(text: str, node: Node) -> bool:
     return False
 
 
-def _is_unworked(node: Node, key: Node, task: str) -> bool:
-    """Whether it is a sum that is still to be done, or the task's own expression."""
+def _is_unworked(node: Node, key: Node, asked: str) -> bool:
+    """Whether it is a sum that is still to be done. A count may be left as one power or factorial."""
     if _is_number(node):
         return key[:1] == ("num",) and key[1].denominator == 1 and any(part[0] == "inv" for part in walk(node))
-    # A count may be left as one power or factorial.
-    is_count = node[0] in ("pow", "call") and "how many" in task.lower()
-    if _is_number(key) and is_expression(node) and not is_count:
-        return True
-    return node[0] in ("add", "mul", "pow", "call", "neg") and _unordered(node) in _expressions(task)
+    is_sum = all(part[0] in ("num", "add", "neg", "mul", "inv") for part in walk(node))
+    return (_is_number(key) if key else is_sum) and is_expression(node) and not (node[0] in ("pow", "call") and "how many" in asked)
 
 
-def _expressions(task: str) -> Iterator[Node]:
+def _quoted(task: str) -> Iterator[Node]:
     for piece in _PROSE.split(tidy(task)):
         with suppress(Undecided):
-            yield _unordered(parse(piece.strip(" ,."), "never"))
+            yield _shape(parse(piece.strip(" ,."), "never"))
 
 
-def _unordered(node: Node) -> Node:
-    parts = [_unordered(part) if isinstance(part, tuple) else part for part in node]
-    return (parts[0], *sorted(parts[1:], key=hash)) if node[:1] in (("add",), ("mul",)) else tuple(parts)
+def _shape(node: Node) -> Node:
+    """What is left without signs, factors of 1, and the order of terms. It is for nodes that have the same value."""
+    parts = [_shape(part) if isinstance(part, tuple) else part for part in node[1:]]
+    if node[:1] == ("mul",):
+        factors = [factor for part in parts for factor in (part[1:] if part[0] == "mul" else [part])]
+        parts = [factor for factor in factors if factor != ("num", 1)] or factors[:1]
+    if node[:1] in (("neg",), ("mul",)) and len(parts) == 1:
+        return tuple(parts[0])
+    is_unordered = bool(node) and node[0] in ("add", "mul", "set", "list", "union")
+    return (*node[:1], *(sorted(parts, key=hash) if is_unordered else parts))

@@ -29,11 +29,13 @@ _PLAIN = _stems("""
     remainder value number count amount solution root output final cost pay paid spend spent earn save buy bought sell
     sold leave use weigh mean add plus minus times multiply multiplied divide subtract yield old long ago money sure
     return find combine such which who way possible different distinct positive integer minimum maximum satisfy see
-    one two three four five six seven eight nine ten largest smallest conclude conclusion since because when indeed tool
+    one two three four five six seven eight nine ten largest smallest conclude conclusion since because when indeed tool keep
 """)
 # Other languages have the words that are taken out.
 _ENGLISH = _PLAIN - _stems("a an as in on per also was will come plus minus total final ten")
-_ENGLISH |= _stems("where what how why but not than see let note check here thanks done about into first next step")
+_ENGLISH |= _stems(
+    "where what how why but not than see let note check here thanks done about into first next step desired"
+)
 _WORD = re.compile(r"(?<![\w\\+*/^-])(?<!begin\{)(?<!end\{)[^\W\d_]{2,}+(?! ?[=+^_]|\()|[\u0900-\u1fff\u3040-\ud7af]")
 _SYMBOLS = re.compile(r"[A-Z]{2,4}|[^aeiouAEIOU\x80-\uffff]+")
 
