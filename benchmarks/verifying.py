@@ -23,6 +23,12 @@ from wrong_edits import wrong_edits
 
 SECONDS = 5
 MEMORY_BYTES = 512 * 2**20
+ENDINGS = {
+    "as published": "\n#### KEY",
+    "with a box": "\nSo we get $\\boxed{KEY}$.",
+    "with a sentence": "\nThe answer is KEY.",
+    "with no answer declared": "",
+}
 
 
 @dataclass(frozen=True)
@@ -78,7 +84,20 @@ def rows(path: Path) -> list[dict[str, Any]]:
 
 
 def hard(path: Path, solution: str, expected: str) -> list[Case]:
-    return [Case(row["id"], "", row[solution], row[expected], row["verdict"] == "accept") for row in rows(path)]
+    return [
+        Case(row["id"], row.get("task", ""), row[solution], row[expected], row["verdict"] == "accept")
+        for row in rows(path)
+    ]
+
+
+def published(folder: Path, ending: str) -> list[Case]:
+    """GSM8K's own solutions, with this in place of the last line."""
+    found = []
+    for split in "train", "test":
+        for line, row in enumerate(rows(folder / f"gsm8k_{split}.jsonl"), 1):
+            working, key = row["answer"].rsplit("\n#### ", 1)
+            found.append(Case(f"{split} line {line}", row["question"], working + ending.replace("KEY", key), key, True))
+    return found
 
 
 def gsm8k(path: Path) -> list[Case]:
@@ -134,7 +153,8 @@ def compare(title: str, cases: list[Case], checkers: dict[str, Checker], turn: i
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="a folder with gsm8k_model_outputs.jsonl and humaneval.jsonl")
+    parser.add_argument("data", type=Path, help="the folder of the GSM8K and HumanEval files")
+    parser.add_argument("--only", choices=["AnswerKey", "UnitTests"], help="run the sets of one verifier")
     parser.add_argument("--cases", type=Path, default=Path(__file__).parent.parent / "tests" / "verifiers")
     parser.add_argument("--edits", type=int, default=3, help="wrong edits of each HumanEval solution")
     parser.add_argument("--turn", type=int, default=50, help="rows that one checker does before the other has its turn")
@@ -146,6 +166,13 @@ def main() -> None:
         written, edited = humaneval(options.data / "humaneval.jsonl", options.edits)
         sets = [
             ("hard answers", hard(options.cases / "answers.jsonl", "output", "expected"), answers),
+            (
+                "right answers with remarks",
+                hard(options.cases / "answers_refused.jsonl", "output", "expected"),
+                answers,
+            ),
+            ("answers by kind", hard(options.cases / "answers_by_kind.jsonl", "output", "expected"), answers),
+            *((f"GSM8K solutions, {name}", published(options.data, end), answers) for name, end in ENDINGS.items()),
             ("GSM8K replies", gsm8k(options.data / "gsm8k_model_outputs.jsonl"), answers),
             ("hard code", hard(options.cases / "code.jsonl", "code", "tests"), code),
             ("HumanEval", written, code),
@@ -158,7 +185,8 @@ def main() -> None:
     print(machine("math-verify", "sympy", "pytest"), end="\n\n")
     print("| set | checker | false accepts | false rejects | median ms | times as fast | seconds in all |")
     print("|---|---|---|---|---|---|---|")
-    disputed = [line for each in sets if each[1] for line in compare(*each, options.turn)]
+    chosen = [(title, cases, checkers) for title, cases, checkers in sets if options.only in (None, *checkers)]
+    disputed = [line for each in chosen if each[1] for line in compare(*each, options.turn)]
     print("\nWhere our verdict and the label differ, so that one of them is wrong:", *disputed or ["nowhere"], sep="\n")
 
 

@@ -82,7 +82,7 @@ def test_an_empty_reply_is_not_deposited(store, tiny):
 
 def test_an_entry_records_its_certifier_and_hashes(memory):
     entry = memory.entry(memory.deposit("2 + 2?", "print(4)", verifier=Program(AnswerKey("4"))).entry_id)
-    assert (entry.verifier.kind, entry.verifier.version, entry.output) == ("program(answer-key)", "1(1)", "4\n")
+    assert (entry.verifier.kind, entry.verifier.version, entry.output) == ("program(answer-key)", "1(2)", "4\n")
     assert entry.task_sha256 == hashlib.sha256(b"2 + 2?").hexdigest()
     assert entry.solution_sha256 == hashlib.sha256(b"print(4)").hexdigest()
     assert memory.entry(memory.deposit("3?", "3", verifier=accept).entry_id).verifier.kind == "support.accept"

@@ -71,7 +71,7 @@ def test_a_verifier_is_stamped_inside_others_too(memory):
     entry = memory.entry(memory.deposit("2 + 2?", "4", verifier=verifier).entry_id)
     wanted = {
         "verifier/checker": "7",
-        "verifier/answer-key": "1",
+        "verifier/answer-key": "2",
         "verifier/any-of": "1",
         "verifier/support.accept": "",
     }

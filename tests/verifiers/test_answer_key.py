@@ -1,3 +1,4 @@
+import random
 from decimal import Decimal
 from fractions import Fraction
 
@@ -7,10 +8,40 @@ from support import cases
 
 from kvmemory import InputError
 
+BY_KIND = cases("answers_by_kind.jsonl")
+
 
 @pytest.mark.parametrize("case", cases("answers.jsonl") + cases("answers_refused.jsonl"), ids=lambda case: case["id"])
 def test_the_hard_cases(case):
     assert bool(AnswerKey(case["expected"])("", case["output"])) == (case["verdict"] == "accept")
+
+
+@pytest.mark.parametrize("kind", sorted({case["category"] for case in BY_KIND}))
+def test_each_kind_of_reply_gets_its_verdict(kind):
+    of_kind = [case for case in BY_KIND if case["category"] == kind]
+    passed = [case["id"] for case in of_kind if AnswerKey(case["expected"])(case["task"], case["output"])]
+    assert passed == [case["id"] for case in of_kind if case["verdict"] == "accept"]
+
+
+@pytest.mark.parametrize(
+    "style", ["%s = %d", r"So $%s = \boxed{%d}$.", r"\boxed{%s = %d}", "The answer is %s = %d.", "#### %s = %d"]
+)
+def test_a_chain_passes_exactly_when_every_link_is_true(style):
+    chance = random.Random(style)
+    for _ in range(60):
+        total = chance.randint(20, 900)
+        errors = [chance.choice([0, 0, 0, 1, -2]) for _ in range(chance.randint(1, 3))]
+        terms = [chance.randint(1, 15) for _ in errors]
+        sides = [f"{total - term + error} + {term}" for term, error in zip(terms, errors, strict=True)]
+        sides.insert(0, "x")
+        reply = style % (" = ".join(sides), total)
+        assert bool(AnswerKey(total)("What is x?", reply)) == (not any(errors)), reply
+
+
+def test_an_answer_in_the_wrong_form_is_told_which_form_without_the_key():
+    verdict = AnswerKey("3/7")("Give the chance in lowest terms.", "The answer is 6/14.")
+    assert verdict.status == "undecided" and "simplest form" in verdict.feedback
+    assert "3/7" not in repr(verdict)
 
 
 @pytest.mark.parametrize(

@@ -31,10 +31,10 @@ def mutated(chance, seeds):
 def test_a_fuzz_finds_no_crash_or_hang(seed):
     chance, seeds = random.Random(seed), [each["output"] for each in cases("answers.jsonl")]
     verifiers = [*(AnswerKey(key, timeout=1) for key in KEYS), MathCheck(solves="x^2 = 4", timeout=1)]
-    statuses = set()
+    statuses, by_kind = set(), cases("answers_by_kind.jsonl")
     for _ in range(2000):
         text = mutated(chance, seeds)
-        verdict = chance.choice(verifiers)("", text)
+        verdict = chance.choice(verifiers)(chance.choice(by_kind)["task"], text)
         assert not verdict.reason.startswith("the check "), (text, verdict)  # A worker crashed.
         statuses.add(verdict.status)
         try:
@@ -75,6 +75,29 @@ def test_an_explosive_answer_is_refused_with_a_reason(answer):
         verdict = verifier("", rf"\boxed{{{answer}}}")
         assert verdict.status == "undecided" and ("bits" in verdict.reason or "nested" in verdict.reason)
         assert verifier("", "4")
+
+
+def test_a_fuzz_of_what_surrounds_a_right_answer_finds_no_crash():
+    chance, by_kind, statuses = random.Random(0), cases("answers_by_kind.jsonl"), set()
+    for case in by_kind:
+        task, text = chance.choice(by_kind)["task"], mutated(chance, [case["output"]])
+        statuses.add(AnswerKey(case["expected"], timeout=1)(task, text).status)
+    assert statuses == {"pass", "fail", "undecided"}
+
+
+@pytest.mark.parametrize(
+    ("reply", "reason"),
+    [
+        (r"\boxed{4} " * 1001, "more than 1,000 answers"),
+        ("The answer is 4. " + "It works. " * 2100, "too long"),
+        ("".join(rf"\boxed{{{number}}}. Wait. " for number in range(60, 3, -1)) + r"\boxed{4}", "more than 50"),
+        ("2 + 2 = " * 51 + r"\boxed{4}", "more than 50 equalities"),
+    ],
+    ids=["declarations", "tail", "rivals", "links"],
+)
+def test_a_reply_over_a_limit_is_undecided(reply, reason):
+    verdict = AnswerKey("4")("", reply)
+    assert verdict.status == "undecided" and reason in verdict.reason
 
 
 def test_a_huge_reply_is_refused_by_every_verifier():

@@ -65,6 +65,23 @@ def test_the_answer_is_found_in_prose_and_must_be_meant():
     assert "leaves out a solution" in verifier("", "The answer is 2.").reason
 
 
+@pytest.mark.parametrize(
+    ("problem", "task", "right", "wrong"),
+    [
+        ({"solves": "2x = 10"}, "Solve.", "x = 10/2 = 5", "x = 3 = 5"),
+        ({"solves": "2x = 10"}, "Solve.", r"Die Antwort ist \boxed{5}.", r"Die Antwort ist nicht \boxed{5}."),
+        ({"solves": "2x = 10"}, "Solve.", "Step 1: halve.\nStep 2: x = 5", "It takes two steps.\nStep 1: x = 5"),
+        ({"solves": "4x = 2"}, "Solve. Give a fraction in lowest terms.", "x = 1/2", "x = 2/4"),
+        ({"equals": "17 * 23"}, "What is 17 * 23?", "391", "340 + 51"),
+        ({"equals": "sqrt(72)"}, "Simplify sqrt(72).", "6 sqrt(2)", "2 sqrt(18)"),
+        ({"equals": "(x + 1)^2"}, "Expand (x + 1)^2.", "x^2 + 2x + 1", "x(x + 2) + 1"),
+        ({"derivative_of": "e^x"}, "Differentiate e^x.", "e^x", "Differentiate e^x."),
+    ],
+)
+def test_a_value_with_the_property_must_be_given_as_an_answer(problem, task, right, wrong):
+    assert [bool(MathCheck(**problem)(task, reply)) for reply in (right, wrong)] == [True, False]
+
+
 def test_what_sympy_cannot_settle_is_undecided():
     assert MathCheck(solves="cos(x) = x + 1", **ALL)("", "0").status == "undecided"
     assert MathCheck(predicate=lambda n: 1)("", "5").status == "undecided"

@@ -42,9 +42,10 @@ def require_true(statement: Statement, solver: Solver, may_round: bool) -> None:
     text = _SUM_IS.sub(r"\1=", _SPELLED.sub(lambda word: _IN_WORDS[word[0]], text))
     if _OTHER_ARITHMETIC.search(text):
         return
-    nouns = set(re.findall(r"(?<=\d) ([a-z]{3,})(?= ?[-+*/=\0])|(?<=\0) ([a-z]{3,})", text))
-    if len(set(map("".join, nouns))) == 1:  # As in "2 pears + 3 pears = 5 pears".
-        text = re.sub(rf" {''.join(nouns.pop())}\b(?= ?[-+=\0])", "", text)
+    noun = re.search(r"=[^=a-z]*( [a-z]{3,})\b[^=]*$", text)
+    # As in "2 pears + 3 pears = 5 pears".
+    if noun and set(re.findall(r"(?<=\d) [a-z]+(?= ?[-+=])", text)) == {noun[1]}:
+        text = re.sub(rf"{noun[1]}(?= ?[-+=])", "", text)
     scales = ["{}", "100*({})", "({})/100"] if re.search(r"%|cent|¢", text) else ["{}"]
     for chain in _chains(text):
         if _HERE not in "".join(chain) and chain[-1] != tidy(statement.value):

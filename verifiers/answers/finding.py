@@ -22,6 +22,7 @@ MAX_TAIL = 20_000
 _NEAR = 600
 _SPACE = r"(?:[\s$*,;}]|\\[][() ,]|\\q?quad|\\text\{)*+"
 _BETWEEN_BOXES = re.compile(rf"(?=.*?(?:(?<!\\)[,;]|and|or)){_SPACE}(and|or)?{_SPACE}(\w ?= ?)?", re.DOTALL)
+_NO_LABEL = re.compile(r"\b(?:or|and|if|that|because|since|which|whe\w+)\b|, |[<>≠≤≥!]|\\[lgn]e")
 _FINAL = phrases(r"(?:final|correct|overall) answer")
 # A bare yes or no, or a line of maths in bold, that opens the reply.
 _OPENING = re.compile(r"(?i:yes|no)\.(?=\s)|\*\*(?:[^*A-Za-z\n]|\\[a-z]+){1,200}\*\*\.?(?=\n)")
@@ -46,33 +47,44 @@ class Reply:
             return False
         if len(self._text) - last.end > MAX_TAIL or len(after) > MAX_SENTENCE:
             raise Unclear("the reply goes on for too long after its answer")
-        end = last.end + len(after)
+        self._require_standing(statement, last.end + len(after), bool(declared))
+        self._require_true(statement, last)
+        self._require_agreement(declared)
+        progress.require_new(self._text if declared else last.text, self._task, not declared and not self._is_text)
+        return True
+
+    def _require_standing(self, statement: Statement, end: int, is_declared: bool) -> None:
         standing.require_asserted(statement, self._vocabulary, self._agrees)
         standing.require_upheld(self._text[end:], statement.value, self._vocabulary, self._agrees)
         if not self._is_text:
             standing.require_whole(statement, self._vocabulary, self._agrees)
+        if not _FINAL.search(statement.before):
+            progress.require_every_step(self._text[max(end - MAX_TAIL, 0) : end], self._task, is_declared)
+
+    def _require_true(self, statement: Statement, declaration: Declaration) -> None:
         chains.require_true(statement, self._solver, asks_to_round(self._task))
         # The sentence before may have given the answer already, and may have rounded it without saying so.
-        earlier = "; ".join(sentences(self._text[max(last.start - _NEAR, 0) : last.start] + "\0")[-2:-1])
-        chains.require_true(Statement(f"{earlier};", statement.value, ""), self._solver, may_round=True)
-        if not _FINAL.search(before):
-            progress.require_every_step(self._text[max(end - MAX_TAIL, 0) : end], self._task, bool(declared))
-        progress.require_new(self._text if declared else last.text, self._task, not declared and not self._is_text)
-        self._require_agreement(declared)
-        return True
+        previous, _ = self._lead(declaration)
+        chains.require_true(Statement(f"{previous};", statement.value, ""), self._solver, may_round=True)
 
     def _declared(self) -> list[Declaration]:
         found: list[Declaration] = []
         for declaration in declarations(self._text):
-            text = declaration.text[:_NEAR]
-            # "The answer is the sum of both" declares nothing, and neither does an empty box.
-            is_prose = not self._is_text and len(prose(text)) > 2 and not re.search(r"\d|solution|real|empty", text)
-            if text and not (declaration.marker and is_prose):
+            if declaration.text and not (declaration.marker and self._is_prose(declaration.text[:_NEAR])):
                 found[-1:] = self._joined(found[-1], declaration) if found else [declaration]
         opening = _OPENING.match(self._text)
         if not found and opening and opening[0][0].isalpha() == self._is_text:
             return [Declaration(0, opening.end(), opening[0], marker=" ")]
         return found
+
+    def _is_prose(self, text: str) -> bool:
+        """To say that the answer is "the sum of both", or "correct", declares none."""
+        if not self._is_text and not NUMBER.search(text) and prose(text):
+            try:
+                self._read(Statement("", text, ""), is_declared=True)
+            except Undecided:
+                return True
+        return False
 
     def _joined(self, first: Declaration, second: Declaration) -> list[Declaration]:
         """Boxes with only "and", "or" or a comma between them are one list, unless each is the answer."""
@@ -109,17 +121,22 @@ class Reply:
         is_bare = self._is_text and len(previous.split()) <= 3 and previous[-1] not in ".:!"
         return (shapes[0] in (shapes[1], "") or are_items or is_bare) and not self._agrees(previous)
 
+    def _lead(self, declaration: Declaration) -> tuple[str, str]:
+        """The sentence before its own, and the start of its own."""
+        line_break = "\n" if declaration.marker.startswith("####") else ""
+        *earlier, own = sentences(f"{self._text[max(declaration.start - _NEAR, 0) : declaration.start]}{line_break}\0")
+        return "".join(earlier[-1:]), own.removesuffix("\0")
+
     def _around(self, declaration: Declaration) -> tuple[str, str]:
         """The rest of its sentence on either side."""
-        *earlier, own = sentences(f"{self._text[max(declaration.start - _NEAR, 0) : declaration.start]}\0")
-        before, previous = own.removesuffix("\0"), "".join(earlier[-1:])
-        # A box on a line of its own belongs to the words that lead to it. So does anything after a colon or a guess.
-        leads_in = previous.endswith(":") or (previous[-1:].isalpha() and not declaration.marker)
-        is_guess = self._vocabulary.finds(previous, HEDGE)
-        if (leads_in and not prose(before) and not NUMBER.search(previous[-20:])) or (is_guess and "=" not in previous):
-            before = f"{previous} {before}"
+        previous, before = self._lead(declaration)
+        # An answer on a line of its own belongs to the words that lead to it, and any answer to a guess before it.
+        is_open = previous.endswith(":") or previous[-1:].isalpha()
+        leads_in = is_open and not prose(before) and not NUMBER.search(previous)
+        is_guess = self._vocabulary.finds(previous, HEDGE) and not re.search("[=$]", previous)
+        before = f"{previous} {before}" if leads_in or is_guess else before
         if declaration.marker:
-            return f"{'' if '####' in declaration.marker else before}{declaration.marker} ", ""
+            return f"{before}{declaration.marker} ", ""
         return before, rest_of_sentence(self._text, declaration.end)
 
     def _read(self, whole: Statement, is_declared: bool) -> tuple[bool, Statement]:
@@ -154,10 +171,8 @@ class Reply:
         except Unreadable:
             label, _, last = tidy(value).rpartition("=")
             # A label names one thing, as in "Total cost = $2 + $3 = $5".
-            is_label = label and not re.search(
-                r"\b(?:or|and|if|that|because|since|which|whe\w+)\b|, |[<>≠≤≥!]|\\[lgn]e", label
-            )
-            if is_label and not NEGATION.search(label) and not self._vocabulary.is_foreign(label.rpartition(" ")[0]):
+            is_label = label and not _NO_LABEL.search(label) and not NEGATION.search(label)
+            if is_label and not self._vocabulary.is_foreign(label.rpartition(" ")[0]):
                 return self._is_value(last.strip(), unit)
             if unit:
                 return self._judge(value)
@@ -197,5 +212,5 @@ class Reply:
             is_right, statement = self._read(Statement(before, declaration.text, after[:MAX_SENTENCE]), True)
         except (Unreadable, WrongForm) as error:
             return isinstance(error, Unreadable) and not declaration.marker
-        chains.require_true(statement, self._solver, asks_to_round(self._task))
+        self._require_true(statement, declaration)
         return not is_right

@@ -16,7 +16,7 @@ _FRACTION = r"(?:\d+ ?/ ?\d+|\\frac ?\{-?\d+\} ?\{\d+\})"
 # How each is spelled. A whole number is a fraction and a decimal too.
 _NOTATIONS = {
     "mixed number": rf"[\d,]+|\d+(?: |(?=\\)){_FRACTION}",
-    "fraction": rf"[\d,]+|{_FRACTION}",
+    "fraction": rf"[\d,]+(?:\.0+)?|{_FRACTION}",
     "decimal": r"[\d,]*(?:\.\d*(?:\\overline ?\{?\d+\}?)?)?",
     "integer": r"[\d,]+(?:\.0*)?",
     "scientific notation": r"[1-9](?:\.\d+)? ?(?:\* ?10 ?(?:\^|\*\*) ?[{(]?[-+]?\d+[})]?|[eE][-+]?\d+)",
@@ -30,9 +30,12 @@ _PLACES = {"whole": 0, "integer": 0, "tenth": 1, "hundredth": 2, "thousandth": 3
 _PRECISION = re.compile(r"nearest (\w+)|(\w+) decimal place")
 _FACTORISE = re.compile(r"(?:^|[.:?] |and |fully )factor(?:i[sz]e)?\b|factored|factori[sz]ation|as a product")
 _EXPAND = re.compile(r"\bexpand\b|expanded form|multiply out")
-_SIMPLIFY = re.compile(r"simplif|simplest|\breduce|irreducible|lowest terms|common fraction|rationali[sz]|like terms")
+_SIMPLIFY = re.compile(
+    r"simplif|simplest|reduc(?:ible|ed?\b(?! by))|lowest terms|common fraction|rationali[sz]|like terms"
+)
 _NAMES_FORM = re.compile(
-    rf"{_SIMPLIFY.pattern}|{_EXPAND.pattern}|\bform\b|notation|exponents?\b|as a (?:power|single)|complete the square"
+    rf"{_SIMPLIFY.pattern}|{_EXPAND.pattern}|\b(?:in|of) (?:[\w-]+ ){{0,3}}form\b|notation|exponents?\b"
+    r"|as a (?:power|single)|complete the square"
 )
 
 
@@ -103,7 +106,7 @@ def _require_notation(figures: str, key_figures: str, asked: str) -> None:
     for precision in map("".join, _PRECISION.findall(asked)[-1:]):
         places = int(precision) if re.fullmatch(r"[0-9]", precision) else _PLACES.get(precision)
         is_rounded = re.fullmatch(rf"[\d,]*(?:\.\d{{0,{places}}}0*)?", figures)
-        if places is not None and not wanted and not is_rounded and figures != key_figures:
+        if places is not None and wanted in ("", "decimal") and not is_rounded and figures != key_figures:
             raise WrongForm("rounded as the task asks")
 
 
@@ -146,7 +149,8 @@ def _is_unworked(node: Node, key: Node, asked: str) -> bool:
     if _is_number(node):
         return key[:1] == ("num",) and key[1].denominator == 1 and any(part[0] == "inv" for part in walk(node))
     is_sum = all(part[0] in ("num", "add", "neg", "mul", "inv") for part in walk(node))
-    return (_is_number(key) if key else is_sum) and is_expression(node) and not (node[0] in ("pow", "call") and "how many" in asked)
+    is_count = node[0] in ("pow", "call") and "how many" in asked
+    return (_is_number(key) if key else is_sum) and is_expression(node) and not is_count
 
 
 def _quoted(task: str) -> Iterator[Node]:

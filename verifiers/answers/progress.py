@@ -11,16 +11,20 @@ _OF_TASK = 20_000
 _COUNTS = {"one": 1, "two": 2, "three": 3, "four": 4, "five": 5}
 _COUNT = rf"([1-9]|{'|'.join(_COUNTS)})"
 _ANNOUNCED = phrases(
-    rf"{_COUNT}[ -](?:simple |main |easy )?(?:step|stage|part(?=s[.:]\s+part)|thing(?=s:))s?(?=[.:\n]| are| pro)|step \d of {_COUNT}"
-    r"|(?:first|will|I'll|we'll|must|need to|let's)\b[^.=\n\d$]{0,200}\b(?:then|afterwards)\b[^.=\n\d$]{0,200}(?=[.\n])"
+    rf"{_COUNT}[ -](?:simple |main |easy )?(?:step|stage|part(?=s[.:]\s+part)|thing(?=s:))s?"
+    rf"(?=[.:\n]| are| pro)|step \d of {_COUNT}"
 )
+_THEN = r"\b[^.=\n]{0,200}\b(?:then|afterwards)\b[^.=\n]{0,200}(?=[.\n])"
+# A declared answer is doubted only after a promise. Any other is doubted after a mere plan too.
+_PROMISED = phrases(rf"I(?:'ll| will){_THEN}")
+_PLANNED = phrases(rf"(?:first|will|I'll|we'll|must|need to|let's){_THEN}|first(?=,)")
 _STEP = phrases(rf"step {_COUNT}")
 _ITEM = re.compile(r"^([1-9])[.)] (.*)", re.MULTILINE)
 
 
 def require_every_step(text: str, task: str, is_declared: bool) -> None:
     """`text` ends with the answer's sentence. A step is one that is numbered, or else one that gives a number."""
-    announced = _ANNOUNCED.search(text) or (None if is_declared else re.search(r"\bFirst,", text))
+    announced = _ANNOUNCED.search(text) or (_PROMISED if is_declared else _PLANNED).search(text)
     numbered = [_count(step) for step in _STEP.finditer(text)]
     listed = [item for item in _ITEM.finditer(text) if not re.search(r"\d", item[2])]
     if announced and announced[0].lower() not in task.lower():
@@ -31,7 +35,8 @@ def require_every_step(text: str, task: str, is_declared: bool) -> None:
         wanted, start = min(len(listed), 2), listed[-1].end()
     else:
         return
-    with_numbers = [sentence for sentence in sentences(text[start:]) if re.search(r"\d", sentence)]
+    later = sentences(text[start:])[text.startswith(":", start) :]  # What follows a colon is still the plan.
+    with_numbers = [sentence for sentence in later if re.search(r"\d", sentence)]
     if (numbered[-1] if numbered else max(text.count("=", start), len(with_numbers))) < wanted:
         raise Unclear("the reply stops before its last step")
 

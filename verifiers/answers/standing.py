@@ -14,29 +14,34 @@ Agrees = Callable[[str], bool]
 
 _MARKUP = re.compile(r"\\(?:begin|end)\{\w+\*?\}|\\(?:text|math[br]|b[mo])\w*\{(?![^{}]*\})|\*\*|(?<!\\)\$|&|^ ?[-*>] ")
 _DENIED = phrases(
-    rf"(?:{NEGATION.pattern}|longer|instead of|anything but|(?:differ\w*|far) from|than|exceeds?|between|minus|twice"
+    rf"(?:{NEGATION.pattern}|instead of|anything but|(?:differ\w*|far) from|than|exceeds?|between|minus|twice"
     r"|likely|(?:might|may|could) be|(?:half|square|root) of|rules? out|reject|exclude|would be \w+ to \w+)"
-    r"(?: (?:be|equal|to|exactly|just|simply|quite|really|the|answer|get|have|is|[a-z] ?=))*[\W_]*$"
+    r"(?: (?:be|longer|equal|to|exactly|just|simply|quite|really|the|answer|get|have|is|[a-z] ?=))*[\W_]*$"
     rf"|^(?:(?!the ).)*{NEGATION.pattern}.* (?:that|answer|it is|it's)|tempt\w+|naive\w*|so far|for now|myth"
     r"|(?:whether|if|suppose|assum\w+|says?|said|claim\w*|thinks|thought|deny)(?: that)? the answer|(?:would|might) say"
+    r"|(?:for|of|after) (?:the first step|step 1)"
 )
+_DESCRIBED = phrases(r"(?:multiple of|divisible by|factor of)(?=\W*$)")
 _OPERATOR_BEFORE = re.compile(
     r"(?:(?<![-=])[-+*/^<>±√≠≤≥]|\\(?:[lgn]eq?|not ?\\\w+|pm|sqrt|frac|sin|cos|tan|ln|log)|\} ?(?=\{))[ ({]*$"
 )
 _OPERATOR_AFTER = re.compile(
-    r"[ })]*(?:[-+*/^<>] ?[\d({\\]|[≠π√]|\.\.\.|(?:\\(?:pi|sqrt|frac|neq?)|squared|cubed|factorial|halves|thirds|(?:four|fif|ten)ths"
-    r"|(?:hundred|thousand|\w+illion)s|(?:plus|minus|times|over|divided by|to(?! 1\b)) \d+|and a half|or (?:more|less|so)"
-    r"|at (?:least|most)$)\b)"
+    r"[ })]*(?:[-+*/^<>] ?[\d({\\]|[≠π√]|\.\.\.|(?:\\(?:pi|sqrt|frac|neq?)|squared|cubed|factorial|halves|thirds"
+    r"|(?:four|fif|ten)ths|(?:hundred|thousand|\w+illion)s|(?:plus|minus|times|over|divided by|to(?! 1\b)) \d+"
+    r"|and a half|or (?:more|less|so)|at (?:least|most)$)\b)"
 )
 _ASKS_FOR_PART = phrases(r"coefficient|exponent|power|constant|(?:value of|find) \$?[a-df-w]")
 _ASKS_FOR_BOUND = phrases(r"least|greatest|smallest|largest|minimum|maximum|fewest|most")
-_OR_BEFORE = re.compile(r"(?:(\b[a-z]) ?= ?|(?<=[a-z] )|^)(-?\d[\d.]*) ?,? or ?(?(1)\1 ?= ?)$")
-_OR_AFTER = re.compile(r"(?i)\W*(?:[a-z]+ )?(or|not|alternatively)(?:,? equivalently)?,? ([-$]*\d[\d./]*+%?)(?! ?[a-z]{3})")
+_OR_BEFORE = re.compile(r"(?:(\b[a-z]) ?= ?|(?<=[a-z] )(?<!of )|^)(-?\d[\d.]*) ?,? or ?(?(1)\1 ?= ?)$")
+_OR_AFTER = re.compile(
+    r"(?i)\W*(?:[a-z]+ )?(or|not|alternatively)(?:,? equivalently)?,? ([-$]*\d[\d./]*+%?)(?! ?[a-z]{3})"
+)
 _DISMISSED = phrases(
     r"(?:that|this|it|which|answer|result|^)(?:'s| ?is| ?was| ?does| ?did| ?can| ?would)?(?: ?not|n?'t| never)"
     r" (?:\w+ )?(?:right|correct|true|it|valid|possible|final|answer|solution|work|hold|match|satisfy|check|fit|sense)"
     r"|(?:that|this|it|which|check|^)(?:(?:'s| ?is| ?seems) (?:too \w+|off|impossible|invalid)| fails| contradicts)"
-    r"|(?:^|(?<=, )|(?<=\())(?:no[,.!]|no it|actually|hmm+)|or not|disregard|kidding"
+    r"|(?:^|(?<=, )|(?<=\())(?:no[,.!]|no it|actually|hmm+)|or not|disregard|retract|withdraw|kidding"
+    r"|(?:real|actual) answer|answer is (?:something|different)"
     r"|(?:if|when) [^,]*, (?:and |but )?-?\d\S* (?:if|when|otherwise)|check.{0,200}(?:≠|\\neq?|!=) ?-?[1-9]\d*"
 )
 _ENDS_ON_VALUE = re.compile(
@@ -45,8 +50,8 @@ _ENDS_ON_VALUE = re.compile(
 )
 _CONCLUDES = phrases(r"so|therefore|thus|hence|finally|then|total|altogether|overall|again|but|however|instead")
 _EXPLAINS = phrases(
-    r"when|where|if|(?:at|for|that|and)(?= (?:[^A-Za-z=]|[a-z]\b){1,30}=)|namely|note|alternative\w*|equality|check\w*|verif\w+"
-    r"|confirm\w*|substitut\w+|plug\w*|because|since|indeed|explanation|proof|why|how"
+    r"when|where|if|(?:at|for|that|and)(?= (?:[^A-Za-z=]|[a-z]\b){1,30}=)|namely|note|alternative\w*|equality"
+    r"|check\w*|verif\w+|confirm\w*|substitut\w+|plug\w*|because|since|indeed|explanation|proof|why|how"
 )
 # A remark that is curt, personal, negative or foreign must have one of these. "Strike that." then needs no rule.
 _APPROVES = phrases(
@@ -71,7 +76,7 @@ def require_asserted(statement: Statement, vocabulary: Vocabulary, agrees: Agree
     """Judges the answer's own sentence."""
     before, after = _spoken(statement.before), _spoken(statement.after)
     clause = re.split(r"[,;] (?!that)|\b(?:so|therefore|thus|hence|but) ", before)[-1]
-    is_denied = FOREIGN_DENIAL.search(before) or _DENIED.search(clause) or vocabulary.finds(clause, WRONG)
+    is_denied = FOREIGN_DENIAL.search(before) or _DENIED.search(clause) or vocabulary.finds(clause, WRONG, _DESCRIBED)
     if is_denied or vocabulary.finds(before, HEDGE):
         raise Unclear("the reply denies, hedges or only bounds its answer")
     is_foreign = vocabulary.is_foreign(f"{before} {after}") or vocabulary.is_foreign(after, spare=True)
@@ -87,7 +92,7 @@ def require_whole(statement: Statement, vocabulary: Vocabulary, agrees: Agrees) 
     """In its own sentence a number must be no part of an expression, and have no rival."""
     before, after = _spoken(statement.before), _spoken(statement.after)
     is_bound = re.search(r"(?:[≤≥]|\\[lg]eq?)$", before) and _ASKS_FOR_BOUND.search(vocabulary.task)
-    is_factor = re.match(r"(?![ms]\b)[a-z]\b", statement.after)
+    is_factor = re.match(r"(?![gms]\b)[a-z]\b", statement.after)
     is_asked = (is_factor or before.endswith("^{")) and _ASKS_FOR_PART.search(vocabulary.task)
     is_part = (_OPERATOR_BEFORE.search(before) and not is_bound) or _OPERATOR_AFTER.match(after) or is_factor
     if is_part and not is_asked:
@@ -95,7 +100,8 @@ def require_whole(statement: Statement, vocabulary: Vocabulary, agrees: Agrees) 
     other = _OR_BEFORE.search(before)
     if other and not agrees(other[2]) and not re.search("%|cent", statement.value + after):
         raise Unclear("the reply gives several different answers")
-    if prose(after) and not re.search(r"^\d|:|\([^()]*=", after):
+    is_named = re.search(r"\b[A-Za-z] ?=$", before) and not _CONCLUDES.search(after)
+    if prose(after) and not is_named and not re.search(r"^\d|:|\([^()]*=", after):
         _require_no_other_value(after, statement.value, agrees, is_explained=False)
 
 
@@ -109,7 +115,7 @@ def require_upheld(tail: str, answer: str, vocabulary: Vocabulary, agrees: Agree
         _require_kept(sentence, vocabulary, agrees)
     for sentence in said[0], said[-1]:
         is_curt = len(sentence.split()) <= 5 and prose(sentence) and not re.search(r"[=:\\]", sentence)
-        is_personal = re.match(r"(?:I|My|Please|But|However|Do not|Don't|Ignore|Forget)\b", sentence)
+        is_personal = re.match(r"(?:I|My|Please|But|However|Yet|Unfortunately|Do not|Don't|Ignore|Forget)\b", sentence)
         is_harmless = _APPROVES.search(sentence) and not re.search(rf"(?i){NEGATION.pattern}(?! other)", sentence)
         is_suspect = is_curt or is_personal or (vocabulary.is_foreign(sentence) and not sentence.endswith(":"))
         if is_suspect and not is_harmless and not _restates(sentence, vocabulary, agrees):

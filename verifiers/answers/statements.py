@@ -8,7 +8,7 @@ from typing import NamedTuple
 from .expressions import FUNCTIONS, NAMED
 from .tidying import tidy
 from .units import SCALES, known
-from .words import NEGATION, Vocabulary, is_noun, phrases, prose
+from .words import NEGATION, Vocabulary, is_noun, phrases
 
 MAX_SENTENCE = 2_000
 NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
@@ -73,7 +73,7 @@ def readings(text: str, vocabulary: Vocabulary, is_text: bool, is_declared: bool
 
 
 def _of_words(sentence: str, vocabulary: Vocabulary) -> Iterator[Statement]:
-    for verb in re.finditer(rf" {_IS} |: |'s ", sentence):
+    for verb in list(re.finditer(rf" {_IS} |: |'s ", sentence))[-5:]:
         before, after = sentence[: verb.end()], sentence[verb.start() :]
         if _DESCRIPTION.fullmatch(before) or not vocabulary.unknown(before):
             yield Statement(before, sentence[verb.end() :], "")

@@ -29,7 +29,8 @@ _PLAIN = _stems("""
     remainder value number count amount solution root output final cost pay paid spend spent earn save buy bought sell
     sold leave use weigh mean add plus minus times multiply multiplied divide subtract yield old long ago money sure
     return find combine such which who way possible different distinct positive integer minimum maximum satisfy see
-    one two three four five six seven eight nine ten largest smallest conclude conclusion since because when indeed tool keep
+    one two three four five six seven eight nine ten largest smallest conclude conclusion since because when indeed keep
+    tool according calculate calculator calculation compute
 """)
 # Other languages have the words that are taken out.
 _ENGLISH = _PLAIN - _stems("a an as in on per also was will come plus minus total final ten")
@@ -37,7 +38,7 @@ _ENGLISH |= _stems(
     "where what how why but not than see let note check here thanks done about into first next step desired"
 )
 _WORD = re.compile(r"(?<![\w\\+*/^-])(?<!begin\{)(?<!end\{)[^\W\d_]{2,}+(?! ?[=+^_]|\()|[\u0900-\u1fff\u3040-\ud7af]")
-_SYMBOLS = re.compile(r"[A-Z]{2,4}|[^aeiouAEIOU\x80-\uffff]+")
+_SYMBOLS = re.compile(r"[A-Z]{2,4}|(?!by|why)[^aeiouAEIOU\x80-\uffff]+")
 
 HEDGE = phrases(
     r"maybe|perhaps|probably|possibly|presumably|supposedly|allegedly|tentative\w*|hunch|placeholder|no idea|doubt\w*"
@@ -46,8 +47,8 @@ HEDGE = phrases(
 )
 WRONG = phrases(
     r"(?:(?:that|this|it|which)(?:'s| is| was) )?(?:wrong|incorrect|false|nonsense)|(?<!common )(?:mistaken?|error)"
-    r"|wait|oops|sorry|second thoughts?|correction|hold on|scratch that|forgot|overlooked|mis(?:read|count|calculat)\w*"
-    r"|re-?(?:do|comput|calculat|consider)\w*"
+    r"|wait(?! for| until)|oops|sorry|second thoughts?|correction|hold on|scratch that|forgot|overlooked"
+    r"|mis(?:read|count|calculat)\w*|re-?(?:do|comput|calculat|consider)\w*"
 )
 NEGATION = phrases(r"not|no|never|cannot|\w+n't|n(?:obody|one|othing|either|or)|hardly|unless|except|instead|rather")
 # In another language a box must follow one of these, which lead to a result, and have none of the next near it.
@@ -60,7 +61,7 @@ FOREIGN_LEAD = re.compile(
 FOREIGN_DENIAL = re.compile(
     r"(?<![\w\\-])(?:nicht|nie(?:mals|mand)?|kein\w*|nein|falsch\w*|vielleicht|pas|jamais|faux|fausse|mauvaise|peut"
     r"|non(?! ?(?:neg|pos|zero))|no (?:es|son|hay)|nunca|tampoco|fals[oa]|incorrect[aeo]|quizás?|não|errad[oa]|talvez"
-    r"|sbagliat[oa]|errat[oa]|forse|niet|geen|nee|nooit|fout\w*|onjuist|inte|ikke|fel|değil\w*|yanlış|bukan|tidak|salah"
+    r"|sbagliat[oa]|errat[oa]|forse|niet|geen|nee|nooit|fout\w*|onjuist|inte|ikke|fel|değil\w*|yanl\u0131ş|bukan|tidak|salah"
     r"|không|sai|не|нет|неверн\w+|неправильн\w+)(?![\w-])|n'(?:est|y)|[不非没沒错錯误誤否違않틀]|ない|なく|ません|아[니닙닌]",
     re.IGNORECASE,
 )
@@ -98,6 +99,9 @@ class Vocabulary:
 
     def is_foreign(self, text: str, spare: bool = False) -> bool:
         """With `spare`, one odd word is let through, as in "5 feet tall"."""
-        is_english = any(_stem(word[:40]) in _ENGLISH or word.endswith(("ing", "ly")) for word in prose(text))
-        unknown = [] if is_english else self.unknown(text)
-        return not (is_noun(unknown) or (spare and len(unknown) == 1 and unknown[0].isascii()))
+        words = prose(text)
+        if any(_stem(word[:40]) in _ENGLISH or word.endswith(("ing", "ly")) for word in words):
+            return False
+        unknown = self.unknown(text)
+        is_stray = len(unknown) == 1 and unknown[0].isascii() and (spare or len(words) > 3)
+        return not is_noun(unknown) and not is_stray
