@@ -1,4 +1,4 @@
-"""A hosted model, certified later by its receipt. The key is read from OPENAI_API_KEY.
+"""A hosted model, certified later by its receipt. The key is read from KVMEMORY_API_KEY.
 
 python examples/hosted_model.py MODEL BASE_URL
 """

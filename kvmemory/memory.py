@@ -169,7 +169,6 @@ class Memory:
         """Checks a stored solution again. On a pass, its stamps move to the current versions and its ttl restarts."""
         require_verifier(verifier)
         named, ttl = inputs.stamps(depends_on), None if ttl is None else inputs.seconds("ttl", ttl)
-        self._store.expect_writes()
         if (entry := self.entry(entry_id)) is None:
             raise unknown_entry(entry_id)
         with nested(Settings(), entry.namespace):
@@ -190,7 +189,6 @@ class Memory:
     ) -> Result:
         """Has the model answer from the part of a document that fits best, which is the result's `sources`."""
         settings = Settings(verifier, None, None, None, attempts, seed, max_new_tokens)
-        self._store.expect_writes()
         sources = find_passages(self._store, self._here, inputs.text("The question", question), 1)
         if not sources:
             result = self.solve(
@@ -210,7 +208,6 @@ class Memory:
     def set_version(self, key: str, version: str) -> None:
         """Publishes a dependency's current version. Entries stamped with any other are withheld."""
         key, version = inputs.name("The key", key), inputs.name("The version", version)
-        self._store.expect_writes()
         if is_looked_up(key) or self._store.documents.stamped(self._here, key):
             raise InputError(f"The version of {key} is looked up on every read, so it cannot be set.")
         with self._store.writing():
@@ -237,14 +234,12 @@ class Memory:
     def pin(self, entry_id: str, pinned: bool = True) -> None:
         """Keeps an entry's state from being evicted, or lets it be again."""
         entry_id, pinned = inputs.name("The entry id", entry_id), inputs.flag("pinned", pinned)
-        self._store.expect_writes()
         if not self._store.entries.pin(self._here, entry_id, pinned):
             raise unknown_entry(entry_id)
         self._store.hold_budget()
 
     def warm(self, *, all_namespaces: bool = False) -> Warmed:
         """Builds the model's state for this namespace's entries and documents, as far as the disk budget allows."""
-        self._store.expect_writes()
         self._store.require_existing()
         namespaces = self.namespaces() if inputs.flag("all_namespaces", all_namespaces) else [self._here]
         engine = self._model.engine("State is built by a model")
@@ -252,7 +247,6 @@ class Memory:
 
     def gc(self, *, other_models: bool = False) -> Collected:
         """Reclaims space in the whole store. No entry or document is removed."""
-        self._store.expect_writes()
         if not inputs.flag("other_models", other_models):
             return collect(self._store, None)
         return collect(self._store, self._model.engine("One model's state is to be kept").fingerprint)
@@ -344,7 +338,6 @@ class Memory:
     def _run(self, settings: Settings, journal: Journal, tools: Sequence[Tool], **options: Any) -> Run:
         """How the adapters and the command enter the loop."""
         options.setdefault("policy", self._policy)
-        self._store.expect_writes()
         return Run(self._store, self._model, settings, journal, tools, **options)
 
     def _on(self, store: Store) -> Self:
@@ -365,6 +358,5 @@ class Memory:
 
     def _keep(self, receipt: Receipt, verifier: Verifier, verdict: Verdict, *, is_late: bool = False) -> Deposit:
         """With the state of this memory's own model, whoever found the solution."""
-        self._store.expect_writes()
         voice = self._model.voice(self._store, receipt.request) if verdict and self._model.is_local else None
         return keep(self._store, receipt, verifier, verdict, voice, self._policy, is_late=is_late)

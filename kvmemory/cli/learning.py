@@ -13,7 +13,7 @@ import click
 from .. import inputs
 from ..errors import InputError
 from ..files import expand
-from ..hosted import Hosted
+from ..hosted import KEY_VARIABLE, Hosted, same_origin
 from ..learning import Budget, Learner, Lesson, Status
 from ..listed import Listed
 from ..memory import Memory
@@ -81,7 +81,8 @@ def _teacher(name: str | None, url: str | None) -> LazyModel | None:
             raise InputError("--teacher-base-url says where a teacher is hosted. Add --teacher NAME.")
         return None
     if url := url or flags["base_url"]:
-        return LazyModel(name, Hosted(name, url, None))
+        variable = KEY_VARIABLE if same_origin(url, flags["base_url"] or "") else "KVMEMORY_TEACHER_API_KEY"
+        return LazyModel(name, Hosted(name, url, None, variable=variable))
     return LazyModel(name, None, {each: flags[each] for each in options.OF_ENGINE if flags[each]})
 
 

@@ -28,7 +28,7 @@ base_url = click.option(
     "--base-url",
     envvar="KVMEMORY_BASE_URL",
     show_envvar=True,
-    help="An OpenAI-compatible endpoint that serves --model. Its key is read from OPENAI_API_KEY.",
+    help="An OpenAI-compatible endpoint that serves --model. Its key is read from KVMEMORY_API_KEY.",
 )
 blocks = click.option("--blocks", metavar="S3_URL", help="Where a fleet keeps its state.  [env var: KVMEMORY_BLOCKS]")
 system = click.option("--system", help="The system prompt.")

@@ -45,7 +45,6 @@ def add_document(
 ) -> Added:
     name = checked_name(name)
     text = checked_text(name, text)
-    store.expect_writes()
     prepared = prepare(store, namespace, Document(name, sha256(text), len(text), 0, store.now(), path, encoding), text)
     document = prepared.document
     with Turns(partial(store.writing_unless_erased, document.added_at, namespace, DOCUMENT_KEY + name)) as turns:

@@ -132,7 +132,6 @@ class Store:
         """For a memory that was given a budget, and has written nothing."""
         with suppress(StoreError):
             if self.states.is_budget_new:
-                self.expect_writes()
                 self.require_existing()
                 self.require_writable()
 
@@ -145,10 +144,6 @@ class Store:
             self.blocks.sweep()
         except StoreError as error:
             logger.warning("No state could be evicted. %s", error)
-
-    def expect_writes(self) -> None:
-        """For a call that reads before it writes. An older fleet cannot be read until such a call has migrated it."""
-        self._database.expect_writes()
 
     def require_writable(self) -> None:
         if self.states.is_budget_new:
@@ -178,12 +173,9 @@ class Store:
 
     @property
     def eraser(self) -> Eraser:
-        self.expect_writes()
         return Eraser(self, self._database)
 
     def check(self, repair: bool) -> Check:
-        if repair:
-            self.expect_writes()
         self.require_existing()
         return check(self, self._database, repair)
 

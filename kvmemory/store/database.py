@@ -70,9 +70,6 @@ class Database:
         with self.writing(durable=False, patience=patience) as db:
             db.execute_many(query, counts)
 
-    def expect_writes(self) -> None:
-        """A folder is migrated by the write itself."""
-
     @contextmanager
     def surveying(self) -> Iterator[None]:
         with self.reading():

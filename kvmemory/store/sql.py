@@ -102,9 +102,6 @@ class Records(Protocol):
     def count(self, counts: Sequence[Count], patience: float) -> None:
         """Adds to the counters."""
 
-    def expect_writes(self) -> None:
-        """For a call that reads before it writes. An older fleet cannot be read until such a call has migrated it."""
-
     def surveying(self) -> AbstractContextManager[object]:
         """For many reads that serve nothing, and so may lag. An older folder is then copied once for them all."""
 

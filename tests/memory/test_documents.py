@@ -8,6 +8,7 @@ from stores import found_in, is_untouched
 from support import Scripted, accept, block_files, cold_hash
 
 from kvmemory import InputError, Memory
+from kvmemory.documents.adding import add_document
 from kvmemory.documents.cutting import PART_BYTES, cut
 
 pytestmark = pytest.mark.conformance
@@ -233,3 +234,20 @@ def test_a_bad_document_is_refused_and_nothing_is_made(memory, store, name, text
     with pytest.raises(InputError, match=message):
         memory.add_document(name, "x" * text if isinstance(text, int) else text)
     assert is_untouched(store)
+
+
+@pytest.mark.parametrize("encoding", [None, "cp1250"])
+def test_a_document_is_withheld_while_its_file_has_other_text(memory, tmp_path, caplog, encoding):
+    def served():
+        return len(memory.recall("Where do visitors park?").passages), memory.recall("Parking?").answer
+
+    (file := tmp_path / "handbook.md").write_text(text := "Visitors park behind the błąd.\n", encoding or "utf-8")
+    document = add_document(memory._store, "default", "handbook.md", text, str(file), encoding)
+    entry_id = memory.deposit("Parking?", "Behind.", verifier=accept, depends_on=document.stamp).entry_id
+    file.write_text("Visitors park in the garage.\n")
+    memory.recertify(entry_id, verifier=accept)
+    assert served() == (0, None) and "has changed" in caplog.text and "has changed" in memory.recall("Parking?").reason
+    file.write_text(text, encoding or "utf-8", newline="\r\n")
+    assert served() == (1, "Behind.")
+    file.unlink()
+    assert served() == (1, "Behind.")

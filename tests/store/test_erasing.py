@@ -14,6 +14,8 @@ from support import Scripted, accept, block_files
 from ways import Script, call
 
 from kvmemory import Memory, StoreError, Verdict
+from kvmemory.documents import adding
+from kvmemory.documents.cutting import cut
 from kvmemory.store import database
 
 pytestmark = pytest.mark.conformance
@@ -156,3 +158,18 @@ def test_a_gc_that_fails_does_not_say_that_it_erased_anything(memory, monkeypatc
     monkeypatch.setattr(database.Database, "scrub", full)
     with pytest.raises(StoreError, match=r"^Nothing is lost.*disk is full"):
         memory.gc()
+
+
+@pytest.mark.parametrize("job", ["document", "import"])
+def test_a_long_write_stops_when_its_namespace_is_erased(memory, store, tmp_path, monkeypatch, job):
+    def erasing(text):
+        memory.erase_namespace()
+        return cut(text)
+
+    (source := Memory(tmp_path / "source")).add_document("notes", word(1))
+    source.export_archive(tmp_path / "export.zip")
+    memory.deposit("Hello", "Hi", verifier=accept)
+    with monkeypatch.context() as patch, pytest.raises(StoreError, match="erased while"):
+        patch.setattr(adding, "cut", erasing)
+        memory.add_document("notes", word(1)) if job == "document" else memory.import_archive(tmp_path / "export.zip")
+    assert memory.namespaces() == []

@@ -83,8 +83,6 @@ def test_a_released_store_opens_whole(store, export, roomy):
     """Written by `released.py`. Format 2 is from commit 4eab05e, 3 from 661c31c, and 4 from fa6b301."""
     blocks, model = block_files(store), pinned_down(roomy, "144", call("TEA"), "No idea.")
     with Memory(store, model) as memory:
-        if isinstance(store, Fleet):  # An older one cannot be read.
-            assert memory.check().problems == []
         assert memory.check(repair=False).problems == [] and memory.gc(other_models=False).states == 1
         assert memory.stats().routes["replay"].calls == 1
         assert memory.solve("What is 17 * 23?").text == "391"

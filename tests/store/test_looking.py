@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -12,11 +13,10 @@ from contextlib import contextmanager
 import pytest
 import shop
 from stores import sql
-from support import ROOT, accept, block_files, linux
+from support import ROOT, accept, block_files, linux, turns
 
 from kvmemory import Memory, StoreError
 from kvmemory.store import migrations, view
-from kvmemory.store.fleet import migrations as fleet_migrations
 
 TASK = "What is 17 * 23?"
 
@@ -51,7 +51,6 @@ def looks(memory, export):
 
 def add_migration(monkeypatch):
     monkeypatch.setattr(migrations, "MIGRATIONS", [*migrations.MIGRATIONS, lambda db: db.execute("CREATE TABLE n (a)")])
-    monkeypatch.setattr(fleet_migrations, "MIGRATIONS", [*fleet_migrations.MIGRATIONS, "CREATE TABLE n ()"])
 
 
 @pytest.mark.parametrize("number", [1, 2, 3, 4])
@@ -112,33 +111,25 @@ def test_a_dry_run_makes_no_fleet(fleet):
     assert fleet.sql(f"SELECT 1 FROM pg_namespace WHERE nspname = '{fleet.schema}'") == []
 
 
-def test_an_older_fleet_is_migrated_only_by_a_call_that_writes_and_a_role_that_may(fleet, tmp_path, monkeypatch):
-    with Memory(fleet) as memory:
-        entry_id = memory.deposit(TASK, "391", verifier=accept).entry_id
-        memory.export_archive(tmp_path / "in.zip")
-    add_migration(monkeypatch)
-    before, reader = fleet.rows(), Memory(f"{fleet}%20-cdefault_transaction_read_only%3Don")
-    for look in looks(Memory(fleet), tmp_path / "out.zip"):
-        with pytest.raises(StoreError, match=r"only reads leaves it.*`kvmemory check`"):
-            look()
-    with pytest.raises(StoreError, match=r"role may not upgrade.*`kvmemory check`"):
-        reader.solve(TASK)
-    assert fleet.rows() == before
-    for write in (
-        lambda memory: memory.solve(TASK),
-        lambda memory: memory.deposit("Hi", "Hello", verifier=accept, ttl=60),
-        lambda memory: memory.recertify(entry_id, verifier=accept),
-        lambda memory: memory.add_document("notes", "Text."),
-        lambda memory: memory.set_version("document/none", "1"),
-        lambda memory: memory.import_archive(tmp_path / "in.zip"),
-        lambda memory: memory.pin(entry_id),
-        lambda memory: memory.forget(entry_id),
-        Memory.check,
-        Memory.gc,
-    ):
-        with Memory(fleet) as memory:
-            write(memory)
-        fleet.sql("DROP TABLE n; UPDATE kvmemory_store SET format = format - 1")
+def test_an_older_fleet_is_read_as_it_will_be_and_only_its_owners_write_migrates_it(fleet, tmp_path):
+    with tarfile.open(ROOT / "tests/store/fleet-1.tar.gz") as archive:
+        archive.extractall(tmp_path / "backup", filter="data")
+    fleet.restore(tmp_path / "backup")
+    role = f"{fleet.schema}_worker"
+    fleet.sql(f"""
+        CREATE ROLE {role} LOGIN PASSWORD 'p'; GRANT USAGE ON SCHEMA {fleet.schema} TO {role};
+        GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA {fleet.schema} TO {role}
+    """)
+    before = fleet.rows()
+    with Memory(fleet) as owner, Memory(re.sub("//[^@]*@", f"//{role}:p@", fleet)) as worker:
+        seen = [look() for look in looks(owner, tmp_path / "out.zip")]
+        assert (seen[0], seen[3]) == (True, "391") and owner.recall("When does the library open?").passages
+        with pytest.raises(StoreError, match=r"may only read.*`kvmemory check`"):
+            worker.set_version("row", "1")
+        assert fleet.rows() == before
+        assert owner.check().sound and fleet.sql("SELECT format FROM kvmemory_store") == [(2,)]
+        assert [look() for look in looks(worker, tmp_path / "out.zip")] == seen
+        assert worker.forget(worker.deposit(turns("Hi", "Hello", "Bye"), "Bye", verifier=accept).entry_id)
 
 
 # It evaluates each line that it is sent.

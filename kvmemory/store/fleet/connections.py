@@ -34,6 +34,8 @@ class Connection(psycopg.Connection[Any]):
     # TCP's own time-outs do not notice a server or a proxy that has stopped, while its machine still answers.
     patience = SILENT_SECONDS
     pool: ConnectionPool[Any]
+    # For the transaction in hand, if it found an older store. See `migrations.stand_ins`.
+    stand_ins = ""
 
     @cached_property
     def kept_cursor(self) -> psycopg.Cursor[Any]:

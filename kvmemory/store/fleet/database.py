@@ -17,7 +17,7 @@ from ..sql import Busy, Count, ReadOnly, Values
 from .address import Address
 from .connections import SILENT_SECONDS, STALLED_SECONDS, Connection, Connections
 from .dialect import statement, stored
-from .migrations import migrate, require_current
+from .migrations import is_older, open_store, require_current, stand_ins, upgrade
 from .transaction import Transaction
 
 _BUSY_SECONDS = 60
@@ -42,7 +42,7 @@ class FleetDatabase:
         self._settings = f"SET LOCAL search_path = {self.schema}; SET LOCAL join_collapse_limit = 1; " + "".join(
             f"SET LOCAL {each} = off; " for each in _PLANNING
         )
-        self.id, self._is_read_only, self._expects_writes = "", False, False
+        self.id, self._is_read_only, self._format = "", False, 0
         # The server's time, less this machine's monotonic clock.
         self._origin = 0.0
         self._purges: list[WeakMethod[Callable[[], None]]] = []
@@ -64,7 +64,6 @@ class FleetDatabase:
         if (outer := self._open.transaction) and outer.is_write:
             yield outer
             return
-        self.expect_writes()
         began, patience = time.monotonic(), _BUSY_SECONDS if patience is None else patience
         if not self._turn.acquire(timeout=patience):
             raise Busy(f"Cannot write to the store at {self._address.shown}: another thread holds it. Try again.")
@@ -88,11 +87,18 @@ class FleetDatabase:
     def alone(self, query: str, values: Values = ()) -> list[Any] | None:
         """The row of a statement that starts with the `heading`, without that. None inside a transaction.
 
-        It takes one round trip, and names its tables with their `schema`.
+        None on an older store, too. It takes one round trip, and names its tables with their `schema`.
         """
         if self._open.transaction:
             return None
-        row = self._connections.run(lambda each: each.kept_cursor.execute(*statement(query, values)).fetchall()[0])
+
+        def read(connection: Connection) -> Any:
+            if is_older(self._format):
+                return None
+            return connection.kept_cursor.execute(*statement(query, values)).fetchall()[0]
+
+        if (row := self._connections.run(read)) is None:
+            return None
         self._note(*row[:4])
         self._purge_if_due()
         return list(row[4:])
@@ -124,9 +130,6 @@ class FleetDatabase:
 
         self._connections.run(add)
 
-    def expect_writes(self) -> None:
-        self._expects_writes = True
-
     def surveying(self) -> AbstractContextManager[object]:
         return nullcontext()
 
@@ -134,10 +137,12 @@ class FleetDatabase:
         return self.reading()
 
     def require_writable(self) -> None:
-        self.expect_writes()
         with self.reading() as db:
             _ = db.connection
             self._refuse_if_read_only(db)
+        if is_older(self._format):
+            with self.writing():
+                pass
 
     def require_existing(self) -> None:
         self._open.must_exist = True
@@ -204,8 +209,7 @@ class FleetDatabase:
                 f"{shown} is PostgreSQL {int(version) // 10_000}, in {encoding}. Use 13 or later, and create the "
                 "database with ENCODING 'UTF8' TEMPLATE template0."
             )
-        may_make = self._expects_writes or not self._open.must_exist
-        migrate(connection, self._address, may_make=may_make, may_upgrade=self._expects_writes)
+        self._format = open_store(connection, self._address, may_make=not self._open.must_exist)
         self._is_read_only = self._may_only_read(connection)
         self._erasures = None
 
@@ -229,19 +233,26 @@ class FleetDatabase:
                 LOCK TABLE kvmemory_store IN EXCLUSIVE MODE; SET LOCAL lock_timeout = 0;
             """
             try:
-                return self._begin(connection, opening)
+                if not is_older(self._begin(connection, opening)):
+                    return
+                connection.rollback()
+                upgrade(connection, self._address)
             except LockNotAvailable:
                 if time.monotonic() >= deadline:
                     raise
                 connection.rollback()
 
-    def _begin(self, connection: Connection, opening: str) -> None:
+    def _begin(self, connection: Connection, opening: str) -> int:
+        """Returns the store's format."""
         cursor = connection.execute(f"{opening} SELECT {self.heading} FROM kvmemory_store", prepare=False)
-        self._note(*cursor.set_result(-1).fetchall()[0])
+        store_id, version, erasures, microseconds = cursor.set_result(-1).fetchall()[0]
+        self._note(store_id, version, erasures, microseconds)
+        connection.stand_ins = stand_ins(version, self._address)
+        return int(version)
 
     def _note(self, store_id: str, version: int, erasures: int, microseconds: int) -> None:
         require_current(version, self._address)
-        self.id, self._origin = store_id, microseconds / 1e6 - time.monotonic()
+        self.id, self._format, self._origin = store_id, version, microseconds / 1e6 - time.monotonic()
         if erasures != self._erasures:  # A restore sets it back.
             self._erasures, self._is_purge_due = erasures, True
 

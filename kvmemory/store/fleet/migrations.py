@@ -2,36 +2,47 @@
 
 from importlib.resources import files
 
-from psycopg.errors import InsufficientPrivilege, ReadOnlySqlTransaction
+from psycopg.errors import InsufficientPrivilege
 from xxhash import xxh3_64_intdigest
 
 from ...errors import StoreError
+from ..sql import ReadOnly
 from .address import Address
 from .connections import STALLED_SECONDS, Connection
 
 MIGRATIONS = [files(__package__).joinpath(f"format_{number}.sql").read_text("utf-8") for number in (1, 2)]
+_STAND_INS = {1: files(__package__).joinpath("format_1_as_2.sql").read_text("utf-8")}
 # The first worker migrates, and the others wait for it.
 _MIGRATING_SECONDS = 600
 
 
-def migrate(connection: Connection, address: Address, *, may_make: bool, may_upgrade: bool) -> None:
-    """Raises unless the store is then of this format."""
-    version = _version(connection, address)
-    if version == len(MIGRATIONS):
-        return
-    if not version:
-        if not may_make:
-            raise StoreError(f"There is no store at {address.shown}. Check the URL.")
-        _apply(connection, address)
-        return
-    older = f"The store at {address.shown} has format {version}, and this kvmemory needs {len(MIGRATIONS)}"
-    cure = "Stop the older release's workers, and upgrade it by running `kvmemory check` as the role that owns it."
-    if not may_upgrade:
-        raise StoreError(f"{older}. A call that only reads leaves it as it is. {cure}")
+def open_store(connection: Connection, address: Address, *, may_make: bool) -> int:
+    """Returns its format."""
+    if version := _version(connection, address):
+        return version
+    if not may_make:
+        raise StoreError(f"There is no store at {address.shown}. Check the URL.")
+    _apply(connection, address)
+    return len(MIGRATIONS)
+
+
+def upgrade(connection: Connection, address: Address) -> None:
     try:
         _apply(connection, address)
-    except (InsufficientPrivilege, ReadOnlySqlTransaction):
-        raise StoreError(f"{older}. This role may not upgrade it. {cure}") from None
+    except InsufficientPrivilege:
+        raise ReadOnly(
+            f"This role may only read the store at {address.shown} until that has format {len(MIGRATIONS)}. "
+            "Stop the older release's workers, and run `kvmemory check` as the role that owns it."
+        ) from None
+
+
+def is_older(version: int) -> bool:
+    return version < len(MIGRATIONS)
+
+
+def stand_ins(version: int, address: Address) -> str:
+    """The body of a WITH that shows an older store's tables as they would be, so that reading it migrates nothing."""
+    return _STAND_INS.get(version, "").format(schema=f'"{address.schema}"')
 
 
 def _apply(connection: Connection, address: Address) -> None:

@@ -41,7 +41,7 @@ class Transaction:
 
     def execute(self, query: str, values: Values = (), /) -> Cursor:
         try:
-            return self.connection.execute(*statement(query, values), binary=True)
+            return self.connection.execute(*statement(self._shown(query), values), binary=True)
         except psycopg.Error as error:
             raise self._failed(error) from None
 
@@ -61,8 +61,9 @@ class Transaction:
 
     def stream(self, query: str, values: Values = ()) -> Iterator[Any]:
         size = _ROWS_AT_ONCE if psycopg.capabilities.has_stream_chunked() else 1
+        asked = statement(self._shown(query), values)
         try:
-            with closing(rows := self.connection.cursor().stream(*statement(query, values), binary=True, size=size)):  # type: ignore[type-var]
+            with closing(rows := self.connection.cursor().stream(*asked, binary=True, size=size)):  # type: ignore[type-var]
                 yield from rows
         except psycopg.Error as error:
             raise self._failed(error) from None
@@ -87,6 +88,13 @@ class Transaction:
         self._failure = StoreError("The transaction has ended.")
         if connection is not None:
             self._connections.give_back(connection)
+
+    def _shown(self, query: str) -> str:
+        """On an older store, which is only read, it goes to stand-ins for the tables."""
+        if not (stand_ins := self.connection.stand_ins):
+            return query
+        before, recursive, rest = query.partition("WITH RECURSIVE")
+        return f"WITH RECURSIVE {stand_ins}, {rest}" if recursive else f"WITH {stand_ins} {before}"
 
     def _failed(self, error: psycopg.Error) -> StoreError:
         self._failure = self._connections.explain(error, self._connection)

@@ -1,0 +1,13 @@
+entries AS NOT MATERIALIZED (
+    SELECT *, NULL::text AS earlier, ''::text AS filed, NULL::bigint AS bare_tokens, 0::float8 AS bare_seconds
+    FROM {schema}.entries
+),
+versions AS NOT MATERIALIZED (
+    SELECT *, is_current * 4 AS standing, 0 AS first_turn, 0 AS last_turn FROM {schema}.versions
+),
+documents AS NOT MATERIALIZED (
+    SELECT *, NULL::text AS encoding, 0 AS edition, 0 AS draft, NULL::float8 AS drafted_at FROM {schema}.documents
+),
+parts AS NOT MATERIALIZED (SELECT *, 0 AS edition, 0 AS old_line FROM {schema}.parts),
+erasures AS (SELECT '' AS subject, '' AS owner, 0::float8 AS erased_at WHERE false),
+turns AS (SELECT '' AS name, '' AS namespace, '' AS parent, 0 AS text WHERE false)
