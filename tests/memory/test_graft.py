@@ -209,6 +209,7 @@ def test_stats_count_real_work(store, tiny):
         "cold": 1,
     }
     assert stats.routes["replay"].saved_tokens == found.usage.prefilled_tokens + found.usage.generated_tokens
-    assert stats.routes["graft"].saved_tokens == grafted.usage.grafted_tokens > 0
+    bare = len(tiny.chat.encode(turns(NEW)))
+    assert stats.routes["graft"].saved_tokens == bare - grafted.usage.prefilled_tokens
     assert stats.routes["cold"].seconds == found.usage.seconds
     assert (stats.routes["cold"].saved_tokens, stats.unmeasured_replays, stats.entries) == (0, 1, 2)
