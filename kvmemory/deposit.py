@@ -21,6 +21,8 @@ from .stats import Ledger
 from .store import Store
 from .store.sql import ReadOnly
 from .store.versions import PUBLISHED, counts_lower
+from .tools.declaring import NOT_KEPT
+from .tools.unkept import marks
 from .verdict import Identity, Verdict, Verifier, check
 
 
@@ -153,13 +155,15 @@ def _contradiction(named: Mapping[str, str], verdict: Verdict) -> str:
 
 
 def _erased(store: Store, entry: Entry, receipt: Receipt) -> str:
-    """Why storing it would put back something that has been erased, or ""."""
+    """Why storing it would put back something that has been erased or must not be kept, or ""."""
     namespace, erasures = entry.namespace, store.erasures
     if erasures.since(receipt.began_at, namespace):
         return "its namespace has been erased since the work began"
     is_gone = receipt.served_by and not store.entries.key_of(receipt.served_by)
     if erasures.since(0 if is_gone else receipt.began_at, namespace, entry.key):
         return "its task has been forgotten since the work began"
+    if erasures.has_any(namespace, marks(entry.messages)):
+        return NOT_KEPT
     for key in entry.stamps:
         if key.startswith((DOCUMENT_KEY, ENTRY_KEY)) and erasures.has(namespace, key):
             is_back = store.documents.stamped(namespace, key) or store.entries.key_of(key.removeprefix(ENTRY_KEY))

@@ -35,7 +35,7 @@ from .store.sql import ReadOnly
 from .tools.code import entry_points
 from .tools.declaring import NOT_KEPT, inside_tool, report
 from .tools.schemas import Tool
-from .tools.unkept import unkept
+from .tools.unkept import last_turn, marks, unkept
 from .tools.work import Issued, Made, Outcome
 from .unasked import answer_unasked
 from .verdict import Identity
@@ -307,13 +307,22 @@ class Run:
 
     def _follow_unkept(self, messages: Sequence[Json], heard: Sequence[str]) -> None:
         journal = self.journal
-        history = journal.request.messages if journal.recalled is None else ()
-        if unkept.arrived(self._place, messages, heard) or unkept.is_in(self._place, history):
+        if unkept.arrived(self._place, messages, heard):
             journal.bar(NOT_KEPT)
+        if journal.recalled is None and not journal.bypass and (history := marks(journal.request.messages)):
+            with self._storing():
+                if self._store.erasures.has_any(self._request.namespace, history):
+                    journal.bar(NOT_KEPT)
         if journal.is_unkept:
-            unkept.remember(self._place, messages)
+            self._mark_unkept(messages)
             if inside_tool() or is_nested():  # That tool's own result comes of it.
                 report(keep=False)
+
+    def _mark_unkept(self, messages: Sequence[Json]) -> None:
+        """Each turn is marked in its time, so a conversation may drop its oldest."""
+        if found := marks(last_turn(messages)):
+            with suppress(StoreError):
+                self._store.erasures.note((self._request.namespace, mark) for mark in found)
 
     def _unshown(self, text: str) -> str:
         """What a stream still lacks of this run's text."""
@@ -348,7 +357,7 @@ class Run:
         with self.nested():
             solution, flaw, verdict = judge(self._settings, transcript, reply.flaw)
         if self.journal.is_unkept:
-            unkept.remember(self._place, [*messages, {"role": "assistant", "content": reply.text}])
+            self._mark_unkept([*messages, {"role": "assistant", "content": reply.text}])
         doubt = doubt_about(self.journal, messages, reply, self._tools)
         return Answer(reply.text, solution, verdict, flaw, reply.route, reply.reason, reply.logits_sha256, doubt)
 

@@ -3,11 +3,16 @@
 from collections.abc import Iterable, Sequence
 
 from ..digest import digest
-from .sql import Records, now
+from .sql import Records, marks, now
+
+_NAMES_AT_ONCE = 500
 
 
 class Erasures:
-    """A subject is a namespace, alone or followed by a task's key, a stamp's key, or that and a version."""
+    """A subject is a namespace, alone or followed by a name in it.
+
+    That is a task's key, a stamp's key, that and a version, or the mark of a message that must not be kept.
+    """
 
     def __init__(self, database: Records) -> None:
         self._database = database
@@ -32,6 +37,14 @@ class Erasures:
 
     def has(self, *subject: str) -> bool:
         return self._moment(subject) is not None
+
+    def has_any(self, namespace: str, names: Sequence[str]) -> bool:
+        with self._database.reading() as db:
+            for start in range(0, len(names), _NAMES_AT_ONCE):
+                batch = [_hashed(namespace, name) for name in names[start : start + _NAMES_AT_ONCE]]
+                if db.execute(f"SELECT 1 FROM erasures WHERE subject IN ({marks(batch)}) LIMIT 1", batch).fetchone():
+                    return True
+        return False
 
     def since(self, began_at: float, *subject: str) -> bool:
         """A moment that is still to come is from a clock that was wrong, and must not bar work until then."""

@@ -1,7 +1,7 @@
 """Follows a result that must not be kept into the later steps and turns of its conversation.
 
 Plain messages carry no mark, and where the caller runs the tools nobody listens to them. So this process notes the
-calls whose results are awaited, and remembers the hashes of the messages that came of such a result.
+calls whose results are awaited, and the store keeps `marks` of the messages that came of such a result.
 """
 
 import inspect
@@ -17,7 +17,6 @@ from ..forks import renew_in_children
 Json = Mapping[str, Any]
 
 _MOST_AWAITED = 10_000
-_MOST_REMEMBERED = 100_000
 
 
 @dataclass
@@ -36,7 +35,6 @@ class _Unkept:
 
     def __init__(self) -> None:
         self._awaited: dict[str, _Awaited] = {}
-        self._remembered: dict[str, None] = {}
         self._reporters: set[CodeType] = set()
         self.renew()
         renew_in_children(self)
@@ -86,24 +84,18 @@ class _Unkept:
                     del self._awaited[key]
         return found
 
-    def remember(self, place: str, messages: Sequence[Json]) -> None:
-        """Those of the last turn. Each later turn is remembered in its time, so the oldest may be dropped."""
-        start = max((index for index, message in enumerate(messages) if message["role"] == "user"), default=0)
-        keys = list(_keys(place, messages[start:]))
-        with self._lock:
-            self._remembered.update(dict.fromkeys(keys))
-            while len(self._remembered) > _MOST_REMEMBERED:
-                del self._remembered[next(iter(self._remembered))]
 
-    def is_in(self, place: str, messages: Sequence[Json]) -> bool:
-        return bool(self._remembered) and any(key in self._remembered for key in _keys(place, messages))
+def marks(messages: Sequence[Json]) -> list[str]:
+    """Of each reply and result, by the user's message before it and its length. A hash of its text could be guessed."""
+    return [
+        digest(turn, message["role"], length)
+        for turn, message in _by_turn("", messages)
+        if (length := len(message["content"].strip()))
+    ]
 
 
-def _keys(place: str, messages: Sequence[Json]) -> Iterator[str]:
-    """With the user's message before it, since "Done." alone is in many conversations."""
-    for turn, message in _by_turn(place, messages):
-        if message["content"].strip():
-            yield digest(turn, message["content"].strip())
+def last_turn(messages: Sequence[Json]) -> Sequence[Json]:
+    return messages[max((index for index, message in enumerate(messages) if message["role"] == "user"), default=0) :]
 
 
 def _by_turn(place: str, messages: Sequence[Json]) -> Iterator[tuple[str, Json]]:

@@ -25,7 +25,6 @@ from support import accept, snapshot, turns
 from ways import AGENTS, ask, call, langchain_model, llamaindex_model
 
 from kvmemory import Memory, read_only, report
-from kvmemory.tools.unkept import unkept
 
 
 def secret() -> str:
@@ -37,11 +36,6 @@ def secret() -> str:
 def harmless() -> str:
     """Reads the time."""
     return "noon"
-
-
-@pytest.fixture
-def restart(monkeypatch):
-    return lambda: monkeypatch.setattr(unkept, "_remembered", {})
 
 
 @pytest.mark.parametrize("way", AGENTS)
