@@ -21,6 +21,7 @@ from llama_index.core.agent.workflow import FunctionAgent
 from llama_index.core.llms import ChatMessage
 from llama_index.core.memory import ChatMemoryBuffer
 from llama_index.core.tools import FunctionTool
+from stores import sql
 from support import accept, snapshot, turns
 from ways import AGENTS, ask, call, langchain_model, llamaindex_model
 
@@ -73,6 +74,7 @@ def test_a_later_turn_of_the_standalone_agent_is_not_kept_but_another_conversati
             result = Agent(reopened, tools=[secret], verifier=accept).run([*history, *turns(task)])
         history = turns(task, result.text)
     assert "hunter2" not in str(snapshot(store)) + str(result.receipt)
+    assert not memory.deposit([*history, *turns("More?")], "No.", verifier=accept).entry_id
     assert Agent(memory, verifier=accept).run(turns("Hello.", "Bye.", "Thanks.")).entry_id
 
 
@@ -95,7 +97,7 @@ def test_a_plain_loop_keeps_nothing_of_it(memory, script, store, tools):
 
 
 @pytest.mark.parametrize("has_middleware", [False, True])
-def test_langchains_messages_carry_it_into_another_process(memory, script, store, restart, has_middleware):
+def test_langchains_messages_carry_it_even_where_the_store_has_no_mark(memory, script, store, has_middleware):
     if has_middleware:
         agent = create_agent(
             langchain_model(script), [secret], middleware=[KVMemoryMiddleware(memory, verifier=accept)]
@@ -104,7 +106,7 @@ def test_langchains_messages_carry_it_into_another_process(memory, script, store
         agent = create_agent(ChatKVMemory(memory=memory, verifier=accept), [secret])
     script.replies = [call("secret"), "It is hunter2.", "Welcome."]
     first, *_, last = agent.invoke({"messages": [HumanMessage("Log in.")]})["messages"]
-    restart()
+    sql(store, "DELETE FROM erasures")
     history = messages_from_dict(json.loads(json.dumps(messages_to_dict([first, last]))))
     agent.invoke({"messages": [*history, HumanMessage("Thanks.")]})
     assert not script.replies and list(memory.entries()) == []
@@ -120,14 +122,14 @@ def test_a_thread_stays_unkept_after_a_summary(memory, script):
 
 
 @pytest.mark.parametrize("is_direct", [False, True])
-async def test_llamaindexs_messages_carry_it_into_another_process(memory, script, restart, is_direct):
+async def test_llamaindexs_messages_carry_it_even_where_the_store_has_no_mark(memory, script, store, is_direct):
     llm = KVMemoryLLM(memory=memory, llm=llamaindex_model(script), verifier=accept)
     agent = FunctionAgent(tools=[FunctionTool.from_defaults(secret, return_direct=is_direct)], llm=llm)
     history = ChatMemoryBuffer.from_defaults(tokenizer_fn=str.split)
     script.replies = [call("secret"), "Done.", "Welcome.", "Bye."]
     for task in "Log in.", "Thanks.":
         await agent.run(task, memory=history)
-    restart()
+    sql(store, "DELETE FROM erasures")
     history.set([ChatMessage.model_validate_json(message.model_dump_json()) for message in history.get_all()])
     await agent.run("Bye.", memory=history)
     assert list(memory.entries()) == []
