@@ -253,6 +253,11 @@ def test_the_task_says_what_counts_as_an_answer(task, key, right, wrong):
     assert [bool(AnswerKey(key)(task, rf"\boxed{{{each}}}")) for each in (right, wrong)] == [True, False]
 
 
+def test_a_form_that_is_asked_for_at_the_start_of_a_long_task_counts():
+    task = "Answer in lowest terms. " + "Some background. " * 1000 + "What is the chance?"
+    assert [bool(AnswerKey("1/2")(task, reply)) for reply in ("1/2", "2/4")] == [True, False]
+
+
 def test_a_question_at_the_end_of_a_long_task_is_not_answered_by_repeating_it():
     task = "Some background. " * 1000 + "What is 17 * 23?"
     assert [bool(AnswerKey("391")(task, f"The answer is {each}.")) for each in ("391", "17 * 23")] == [True, False]

@@ -22,7 +22,7 @@ MAX_TAIL = 20_000
 _NEAR = 600
 _SPACE = r"(?:[\s$*,;}]|\\[][() ,]|\\q?quad|\\text\{)*+"
 _BETWEEN_BOXES = re.compile(rf"(?=.*?(?:(?<!\\)[,;]|and|or)){_SPACE}(and|or)?{_SPACE}(\w ?= ?)?", re.DOTALL)
-_NO_LABEL = re.compile(r"\b(?:or|and|if|that|because|since|which|whe\w+)\b|, |[<>≠≤≥!]|\\[lgn]e")
+_NO_LABEL = re.compile(r"\b(?:or|and|if|that|because|since|which|whe\w+)\b|, (?![^()]*\))|[<>≠≤≥!]|\\[lgn]e")
 _FINAL = phrases(r"(?:final|correct|overall) answer")
 # A bare yes or no, or a line of maths in bold, that opens the reply.
 _OPENING = re.compile(r"(?i:yes|no)\.(?=\s)|\*\*(?:[^*A-Za-z\n]|\\[a-z]+){1,200}\*\*\.?(?=\n)")

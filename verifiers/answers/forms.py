@@ -10,7 +10,7 @@ from .grammar import parse
 from .nodes import Node, is_expression, variables, walk
 from .tidying import tidy
 
-_OF_TASK = 5_000
+_PARSED_OF_TASK = 5_000
 _PROSE = re.compile(r"(?<![\\\w])(?!sqrt|sin\b|cos\b|tan\b|log\b)[A-Za-z]{2,}+(?: an?\b)?|[?:=]|[.,] ")
 _FRACTION = r"(?:\d+ ?/ ?\d+|\\frac ?\{-?\d+\} ?\{\d+\})"
 # How each is spelled. A whole number is a fraction and a decimal too.
@@ -47,7 +47,6 @@ def require_form(text: str, node: Node, task: str, key_text: str = "", key: Node
     """A key shows what the task's words for a form mean. With `may_quote`, the task may hold its own answer."""
     if not task:
         return
-    task = task[-_OF_TASK:]
     asked = " ".join(task.lower().split()).replace("mixed fraction", "mixed number")
     if key[:1] != ("rel",) or (key[2][0] == "sym" and not variables(key[-1])):
         node, key = _value(node), _value(key)
@@ -95,7 +94,8 @@ def _require_notation(figures: str, key_figures: str, asked: str) -> None:
     wanted = ""
     for named in _NOTATION.finditer(asked):
         # A task may only speak of a notation. It asks for one if it gives an order, or if the key is in it.
-        if re.fullmatch(_NOTATIONS[named[1]], key_figures or "?") or _COMMAND.search(asked[: named.start() + 4]):
+        is_ordered = _COMMAND.search(asked, max(named.start() - 300, 0), named.start() + 4)
+        if is_ordered or re.fullmatch(_NOTATIONS[named[1]], key_figures or "?"):
             wanted = named[1]
     if not wanted and re.search("simplest|lowest terms|reduce", asked) and re.fullmatch(_FRACTION, key_figures):
         wanted = "fraction"
@@ -154,7 +154,7 @@ def _is_unworked(node: Node, key: Node, asked: str) -> bool:
 
 
 def _quoted(task: str) -> Iterator[Node]:
-    for piece in _PROSE.split(tidy(task)):
+    for piece in _PROSE.split(tidy(task[-_PARSED_OF_TASK:])):
         with suppress(Undecided):
             yield _shape(parse(piece.strip(" ,."), "never"))
 

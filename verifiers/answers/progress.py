@@ -14,7 +14,7 @@ _ANNOUNCED = phrases(
     rf"{_COUNT}[ -](?:simple |main |easy )?(?:step|stage|part(?=s[.:]\s+part)|thing(?=s:))s?"
     rf"(?=[.:\n]| are| pro)|step \d of {_COUNT}"
 )
-_THEN = r"\b[^.=\n]{0,200}\b(?:then|afterwards)\b[^.=\n]{0,200}(?=[.\n])"
+_THEN = r"\b[^.=\n]{0,200}\b(?:then|afterwards|after that)\b[^.=\n]{0,200}(?=[.\n])"
 # A declared answer is doubted only after a promise. Any other is doubted after a mere plan too.
 _PROMISED = phrases(rf"I(?:'ll| will){_THEN}")
 _PLANNED = phrases(rf"(?:first|will|I'll|we'll|must|need to|let's){_THEN}|first(?=,)")

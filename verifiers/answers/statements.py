@@ -30,7 +30,7 @@ _ROUGHLY = re.compile(r"(?:approximately|about|roughly|around) $")
 _OPERAND = phrases(r"(?:than|(?<!total )of|(?<!equal )(?<!comes )(?<!out )to|by|from|and|plus|times|least|most)(?= $)")
 _NOT_FINAL = phrases(
     r"question|ask\w*|says?|claim\w*|suppos\w+|assum\w+|bound|example|opposite|partial|candidate|rejected|excluded"
-    r"|plausible|(?:un|im|in|dis)\w+(?:ble|ed|ly|id)"
+    r"|plausible|first (?:step|part|stage)|(?:un|im|in|dis)\w+(?:ble|ed|ly|id)"
 )
 _NEGATED = re.compile(rf"{NEGATION.pattern}(?: \S+)?", re.IGNORECASE)
 _UNIT_WORDS = {*SCALES, "per", "/", "square", "sq", "cubic", "squared", "cubed", "mph", "^2", "^3", "C", "F"}

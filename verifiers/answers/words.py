@@ -35,7 +35,7 @@ _PLAIN = _stems("""
 # Other languages have the words that are taken out.
 _ENGLISH = _PLAIN - _stems("a an as in on per also was will come plus minus total final ten")
 _ENGLISH |= _stems(
-    "where what how why but not than see let note check here thanks done about into first next step desired"
+    "where what how why but not than see let note check here thanks done about into first next step desired shown"
 )
 _WORD = re.compile(r"(?<![\w\\+*/^-])(?<!begin\{)(?<!end\{)[^\W\d_]{2,}+(?! ?[=+^_]|\()|[\u0900-\u1fff\u3040-\ud7af]")
 _SYMBOLS = re.compile(r"[A-Z]{2,4}|(?!by|why)[^aeiouAEIOU\x80-\uffff]+")
@@ -98,10 +98,10 @@ class Vocabulary:
         return [word for word in words if _stem(word[:40]) not in self._of_task]
 
     def is_foreign(self, text: str, spare: bool = False) -> bool:
-        """With `spare`, one odd word is let through, as in "5 feet tall"."""
+        """With `spare`, one odd word is let through, as in "5 feet tall", and so is what follows a noun."""
         words = prose(text)
         if any(_stem(word[:40]) in _ENGLISH or word.endswith(("ing", "ly")) for word in words):
             return False
         unknown = self.unknown(text)
         is_stray = len(unknown) == 1 and unknown[0].isascii() and (spare or len(words) > 3)
-        return not is_noun(unknown) and not is_stray
+        return not (is_noun(unknown) or is_stray or (spare and (is_noun(words[:1]) or is_noun(words[:2]))))
