@@ -38,7 +38,8 @@ _OR_AFTER = re.compile(
 )
 _DISMISSED = phrases(
     r"(?:that|this|it|which|answer|result|^)(?:'s| ?is| ?was| ?does| ?did| ?can| ?would)?(?: ?not|n?'t| never)"
-    r" (?:\w+ )?(?:right|correct|true|it|valid|possible|final|answer|solution|work|hold|match|satisfy|check|fit|sense|so)"
+    r" (?:\w+ )?(?:right|correct|true|it|valid|possible|final|answer|solution|work|hold|match|satisfy|check|fit"
+    r"|sense|so)"
     r"|(?:that|this|it|which|check|^)(?:(?:'s| ?is| ?seems) (?:too \w+|off|impossible|invalid)| fails| contradicts)"
     r"|(?:^|(?<=, )|(?<=\())(?:no[,.!]|no it|actually|hmm+)|or not|disregard|retract|withdraw|kidding"
     r"|(?:real|actual) answer|answer is (?:something|different)"
