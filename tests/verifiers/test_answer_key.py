@@ -261,3 +261,12 @@ def test_a_form_that_is_asked_for_at_the_start_of_a_long_task_counts():
 def test_a_question_at_the_end_of_a_long_task_is_not_answered_by_repeating_it():
     task = "Some background. " * 1000 + "What is 17 * 23?"
     assert [bool(AnswerKey("391")(task, f"The answer is {each}.")) for each in ("391", "17 * 23")] == [True, False]
+
+
+@pytest.mark.parametrize(
+    "lead", ["Es ist ausgeschlossen, dass die Antwort ist", "Il est exclu que la réponse est", "如果答案是"]
+)
+def test_a_box_in_a_subordinate_clause_of_another_language_does_not_pass(lead):
+    assert not AnswerKey("7")("Find it.", f"{lead} \\boxed{{7}}.") and AnswerKey("7")(
+        "Find it.", "Die Antwort ist \\boxed{7}."
+    )

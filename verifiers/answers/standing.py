@@ -7,7 +7,7 @@ from .declarations import sentences
 from .errors import Unclear
 from .statements import NUMBER, Statement
 from .tidying import tidy
-from .words import FOREIGN_DENIAL, FOREIGN_LEAD, HEDGE, NEGATION, WRONG, Vocabulary, phrases, prose
+from .words import FOREIGN_CLAUSE, FOREIGN_DENIAL, FOREIGN_LEAD, HEDGE, NEGATION, WRONG, Vocabulary, phrases, prose
 
 # Says whether a text is the answer again.
 Agrees = Callable[[str], bool]
@@ -82,7 +82,7 @@ def require_asserted(statement: Statement, vocabulary: Vocabulary, agrees: Agree
         raise Unclear("the reply denies, hedges or only bounds its answer")
     is_foreign = vocabulary.is_foreign(f"{before} {after}") or vocabulary.is_foreign(after, spare=True)
     is_understood = FOREIGN_LEAD.search(before) and len(prose(after)) <= 3 and not NUMBER.search(after)
-    if is_foreign and (not is_understood or NEGATION.search(before)):
+    if is_foreign and (not is_understood or NEGATION.search(before) or FOREIGN_CLAUSE.search(before)):
         raise Unclear("the words around the answer are not understood")
     if _DANGLES.search(statement.after):
         raise Unclear("the reply was cut off")

@@ -58,6 +58,11 @@ FOREIGN_LEAD = re.compile(
     r"|равен|равно|будет|составляет|итак)|[是为為有得は은는]|答案|所以|因此|等于)\W*(?:[a-z] ?=\W*)?$",
     re.IGNORECASE,
 )
+# After one of these, what the lead says is only supposed or reported.
+FOREIGN_CLAUSE = re.compile(
+    r"\b(?:dass|daß|ob|wenn|falls|que|qu|si|che|se|dat|als|att|że|eğer|jika|что|если|ли)\b|如果|假如|假设|若|もし",
+    re.IGNORECASE,
+)
 FOREIGN_DENIAL = re.compile(
     r"(?<![\w\\-])(?:nicht|nie(?:mals|mand)?|kein\w*|nein|falsch\w*|vielleicht|pas|jamais|faux|fausse|mauvaise|peut"
     r"|non(?! ?(?:neg|pos|zero))|no (?:es|son|hay)|nunca|tampoco|fals[oa]|incorrect[aeo]|quizás?|não|errad[oa]|talvez"
