@@ -117,5 +117,4 @@ class Learner:
     def _effort(self, task: Listed) -> str:
         request, settings = task.request, self._settings
         choices = self._solver.name, settings.attempts, settings.seed, settings.max_new_tokens
-        verifier = {name: getattr(Identity.of(task.verifier), name) for name in ("kind", "version", "settings")}
-        return digest(request.key, request.stamps, verifier, choices)
+        return digest(request.key, request.stamps, Identity.of(task.verifier).stored, choices)

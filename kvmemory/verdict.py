@@ -105,6 +105,10 @@ class Identity:
     def built_in_keys(self) -> set[str]:
         return {key for part in self.parts or [self] if part.is_built_in for key in part.stamps}
 
+    @property
+    def stored(self) -> dict[str, str | None]:
+        return {"kind": self.kind, "version": self.version, "settings": self.settings}
+
     def vouches_for(self, other: "Identity") -> bool:
         return self.settings is not None and self == other
 

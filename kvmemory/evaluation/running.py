@@ -89,7 +89,7 @@ def _setting(memory: "Memory", tasks: Sequence[Listed], settings: Settings, arms
     return Setting(
         model=model.name,
         fingerprint=model.engine("").fingerprint if model.is_local else None,
-        tasks_sha256=digest([(each.request.task, vars(Identity.of(each.verifier))) for each in tasks]),
+        tasks_sha256=digest([(each.request.task, Identity.of(each.verifier).stored) for each in tasks]),
         memory_sha256=digest(sorted(store.entries.ids(sample.namespace)), versions),
         namespace=sample.namespace,
         system=sample.system,

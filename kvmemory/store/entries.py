@@ -182,7 +182,7 @@ class Entries:
         """An entry that is there already is certified again. `shape` is its task's, if the caller has that."""
         row = dict(vars(entry))
         stamps, verifier = row.pop("stamps"), row.pop("verifier")
-        row |= {f"verifier_{name}": getattr(verifier, name) for name in ("kind", "version", "settings")}
+        row |= {f"verifier_{name}": value for name, value in verifier.stored.items()}
         row |= {"verifier_stamps": json.dumps(row["verifier_stamps"]), "filed": ""}
         with self._database.writing() as db:
             before = db.execute("SELECT shape, earlier FROM entries WHERE id = ?", [entry.id]).fetchone()

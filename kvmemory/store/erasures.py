@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from ..digest import digest
-from .sql import Records, marks, now
+from .sql import Records, marks
 
 _NAMES_AT_ONCE = 500
 
@@ -22,7 +22,7 @@ class Erasures:
             "INSERT INTO erasures VALUES (?, ?, ?) ON CONFLICT (subject) DO UPDATE SET erased_at = excluded.erased_at"
         )
         with self._database.writing() as db:
-            moment = now(self._database)
+            moment = db.now()
             db.execute_many(query, [(_hashed(*subject), _hashed(subject[0]), moment) for subject in subjects])
 
     def note_namespace(self, namespace: str) -> None:
@@ -48,9 +48,9 @@ class Erasures:
 
     def since(self, began_at: float, *subject: str) -> bool:
         """A moment that is still to come is from a clock that was wrong, and must not bar work until then."""
-        with self._database.reading():
+        with self._database.reading() as db:
             moment = self._moment(subject)
-            return moment is not None and began_at < moment <= now(self._database)
+            return moment is not None and began_at < moment <= db.now()
 
     def _moment(self, subject: Sequence[str]) -> float | None:
         with self._database.reading() as db:

@@ -75,6 +75,9 @@ class Sql(Protocol):
 
     def listings(self, table: str) -> Listings: ...
 
+    def now(self) -> float:
+        """Read from the database's clock, and not reckoned. Work that begins after the commit has no earlier time."""
+
     def rewrite(self, table: str) -> None:
         """Leaves no trace of its deleted rows in its pages, where that can be done. It must have no trigger."""
 

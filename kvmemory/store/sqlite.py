@@ -1,6 +1,7 @@
 """SQLite's side of `sql.py`: its transactions' methods, and search lists in FTS5."""
 
 import sqlite3
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,9 @@ class Connection(sqlite_utils.Database):
 
     def listings(self, table: str) -> "Fts":
         return Fts(self, table)
+
+    def now(self) -> float:
+        return time.time()
 
     def rewrite(self, table: str) -> None:
         """Rebalancing leaves copies of rows in the unused parts of pages. Dropping the table wipes those."""

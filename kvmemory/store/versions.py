@@ -12,7 +12,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from .erasures import Erasures
-from .sql import Records, Sql, now
+from .sql import Records, Sql
 
 # A version's standing. These are stored. From OPEN on it is in use: beside others, alone, or alone and published.
 RETIRED, OUT, OPEN, ALONE, PUBLISHED = range(5)
@@ -85,7 +85,7 @@ class Versions:
             )
             db.execute(retire, [namespace, key])
             self._erasures.clear(namespace, key, version)
-            self._enter(db, namespace, key, _Row(version, PUBLISHED, now(self._database), 0, 0))
+            self._enter(db, namespace, key, _Row(version, PUBLISHED, db.now(), 0, 0))
             if latest and latest.version != version:
                 db.execute(_DEVALUE, [key, latest.version, namespace])
 
@@ -104,9 +104,7 @@ class Versions:
             demote = f"UPDATE versions SET is_current = 0, standing = {OPEN} WHERE {_OF_KEY} AND is_current = 1"
             db.execute(demote, [namespace, key])
             is_open = self._put_out(db, namespace, key, version, -1 if is_live and not is_overtaken else first_turn)
-            self._enter(
-                db, namespace, key, _Row(version, OPEN if is_open else ALONE, now(self._database), first_turn, turn)
-            )
+            self._enter(db, namespace, key, _Row(version, OPEN if is_open else ALONE, db.now(), first_turn, turn))
             if latest and not own:
                 db.execute(_DEVALUE, [key, latest.version, namespace])
 
@@ -123,7 +121,7 @@ class Versions:
 
     def adopt(self, namespace: str, history: History) -> None:
         """Only for a key that has no version here, or one that the history has left for a version that is new here."""
-        with self._database.writing():
+        with self._database.writing() as db:
             own, key = self.latest(namespace, history.key), history.key
             is_new = self.standing(namespace, key, history.current) is None
             if own is None or (own.version in history.earlier and is_new):
@@ -131,7 +129,7 @@ class Versions:
                 for version in *(each for each in history.earlier if each not in history.rivals), first:
                     self.publish(namespace, key, version)
                 for version in others:
-                    self.name(namespace, key, version, now(self._database))
+                    self.name(namespace, key, version, db.now())
 
     def erase(self, namespace: str, key: str, only: Collection[str] | None = None) -> None:
         """All its versions, or `only` those of these that are out of use. Those out of use stay so, by their hashes."""

@@ -52,12 +52,12 @@ def test_a_budget_stops_it_and_the_next_run_goes_on(learn):
 
 
 def test_an_endpoints_fault_neither_stops_the_file_nor_counts_as_an_effort(run, learn, tasks, endpoint):
-    silent = completion("Well, it must be 8")
+    silent = completion("The answer is 8.")
     del silent[1]["usage"]
     endpoint.replies[:] = (400, {"error": "the prompt is too long"}), completion("", "error"), silent
     found = run("learn", tasks, "--model", "m", "--base-url", endpoint.url, "--attempts", "1", "--json", status=1)
     assert [each["status"] for each in found["rows"]] == ["unsolved", "unsolved", "learned"]
-    assert found["rows"][2]["usage"]["generated_tokens"] == 5
+    assert found["rows"][2]["usage"]["generated_tokens"] == 4
     assert learn("42", "81", flags=["--attempts", "1"]) == ["learned", "learned", "known"]
 
 

@@ -1,13 +1,15 @@
 """What `stats` reports is what a bare agent would have spent, less what was spent."""
 
+from types import SimpleNamespace
+
 import pytest
 from kvmemory.adapters.agent import Agent
 from kvmemory.verifiers import AnswerKey
+from openai.types.chat import ChatCompletion
 from support import accept
 from ways import Script, call
 
 from kvmemory import Memory, read_only, report
-from kvmemory.hosted import Hosted
 
 TASKS = ["Add 1 and 2.", "Add 3 and 4.", "Add 3 and 4.", "Add 5 and 6."]
 
@@ -29,19 +31,17 @@ def test_savings_on_a_local_model_are_net_of_examples_retries_and_state(store, t
     assert stats.saved_tokens == bare - spent - stats.state_tokens and stats.state_tokens > 0
 
 
-def test_examples_that_never_pay_on_a_hosted_model_are_a_loss(store, monkeypatch):
-    from openai.types.chat import ChatCompletion
-
+def test_examples_that_never_pay_on_a_hosted_model_are_a_loss(store):
     used = []
 
-    def complete(self, body):
-        used.append(sum(len(message["content"]) for message in body["messages"]))
+    def create(messages, **_):
+        used.append(sum(len(message["content"]) for message in messages))
         choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": "Sum. " * 40}}
         usage = {"prompt_tokens": used[-1], "completion_tokens": 0, "total_tokens": used[-1]}
         return ChatCompletion(id="1", created=0, model="m", object="chat.completion", choices=[choice], usage=usage)
 
-    monkeypatch.setattr(Hosted, "_complete", complete)
-    with Memory(store, "m", base_url="http://127.0.0.1:9/v1") as memory:
+    client = SimpleNamespace(chat=SimpleNamespace(completions=SimpleNamespace(create=create)))
+    with Memory(store, "m", client=client) as memory:
         routes = [memory.solve(task, verifier=accept).route for task in TASKS]
         assert routes == ["cold", "text", "replay", "text"]
         assert memory.stats().saved_tokens == sum(map(len, TASKS)) - sum(used) < 0

@@ -85,7 +85,7 @@ def test_an_entry_with_a_damaged_row_is_reported_withheld_and_can_be_forgotten(s
     assert stocked.forget(entry.id) and stocked.check().problems == []
 
 
-@pytest.mark.parametrize(("name", "is_mended"), [("entries_by_key", True), ("texts", False)])
+@pytest.mark.parametrize(("name", "is_mended"), [("entries_by_filing", True), ("texts", False)])
 @pytest.mark.folder_only
 def test_a_damaged_page_is_mended_in_an_index_and_else_refused(stocked, store, name, is_mended):
     key = next(stocked.entries()).key.encode()

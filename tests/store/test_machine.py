@@ -37,7 +37,8 @@ class Space:
     """What one namespace should hold."""
 
     def __init__(self, machine):
-        self.machine, self.entries, self.versions, self.document = machine, {}, {}, None
+        self.machine, self.entries, self.document = machine, {}, None
+        self.versions = {"rows/a": "1", "rows/b": "1"}
 
     def current(self, key):
         return (self.versions | file_stamp(self.machine.file)).get(key)
@@ -77,6 +78,13 @@ class Machine(RuleBasedStateMachine):
         self.memory = Memory(self.store, engine, disk_budget=BUDGET)
         self.memory.set_version("begun", "yes")
         self.advance(0)
+        for name in self.spaces:
+            self.publish(name)
+
+    def publish(self, name):
+        """A key goes with its last entry. Versions that are only named have tests of their own."""
+        for key in "rows/a", "rows/b":
+            self.memory.using(name).set_version(key, self.spaces[name].versions[key])
 
     def advance(self, seconds):
         self.now += seconds
@@ -140,6 +148,7 @@ class Machine(RuleBasedStateMachine):
         self.memory.using(name).forget_document("birds")
         self.spaces[name].forget_all_with("document/birds")
         self.spaces[name].document = None
+        self.publish(name)
 
     @precondition(has_entries)
     @rule(name=spaces, pick=picks, passes=st.booleans())
@@ -162,11 +171,13 @@ class Machine(RuleBasedStateMachine):
         del space.entries[entry_id := space.pick(pick)]
         space.forget_all_with(f"entry/{entry_id}")
         assert {*memory.forget(entry_id)} == before - {*space.entries}
+        self.publish(memory._namespace)
 
     @rule(name=spaces)
     def erase(self, name):
         self.memory.using(name).erase_namespace()
         self.spaces[name] = Space(self)
+        self.publish(name)
 
     @rule(name=spaces, chore=st.sampled_from(["gc", "warm", "close"]))
     def change_nothing(self, name, chore):

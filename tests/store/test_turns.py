@@ -11,6 +11,7 @@ from stores import found_in, sql
 from support import accept
 
 from kvmemory import Memory, StoreError
+from kvmemory.settings import Policy
 from kvmemory.store import editions, turns
 from kvmemory.store.turns import Turns
 
@@ -170,7 +171,9 @@ def archives(tmp_path_factory):
 def wrong_answers(memory):
     tasks = "Failed?", "Stale?", "Quoted?", "Derived?", "Price?"
     wrong = {task for task in tasks if memory.recall(task).answer == "Wrong"}
-    return wrong if isinstance(shop.order(memory), str) else wrong | {"family"}
+    unchecked = memory.using("default")
+    unchecked._policy = Policy("always")
+    return wrong if isinstance(shop.order(unchecked, verifier=None), str) else wrong | {"family"}
 
 
 def test_an_import_serves_nothing_that_its_rest_withholds(memory, store, archives, between_turns):

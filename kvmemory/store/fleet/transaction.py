@@ -71,6 +71,9 @@ class Transaction:
     def listings(self, table: str) -> "Postings":
         return Postings(self, table)
 
+    def now(self) -> float:
+        return float(self.execute("SELECT clock()").fetchone()[0] / 1e6)
+
     def rewrite(self, table: str) -> None:
         """Deleted rows are the server's to vacuum."""
 
