@@ -72,6 +72,12 @@ def repeats(journal: Journal, tools: Mapping[str, Tool]) -> str:
     return ""
 
 
+def has_written(journal: Journal, tools: Mapping[str, Tool]) -> bool:
+    """Whether an undeclared tool has run, in the episode or in the steps that its task holds."""
+    earlier = _called(split_work(journal.request.messages)[1], tools, unless=("pure", "read_only"))
+    return bool(earlier) or any(made.ran and made.effect is None for made in journal.made)
+
+
 def _called(messages: Sequence[Json], tools: Mapping[str, Tool], unless: Sequence[str]) -> set[str]:
     calls = (Issued.of(call, tools) for each in messages for call in each.get("tool_calls", ()))
     return {each.name for each in calls if each.effect not in unless}

@@ -20,7 +20,7 @@ from .stamps import Freshness
 from .stats import Ledger
 from .store import Store
 from .store.sql import ReadOnly
-from .store.versions import PUBLISHED, counts_lower
+from .store.versions import counts_lower
 from .tools.declaring import NOT_KEPT
 from .tools.unkept import marks
 from .verdict import Identity, Verdict, Verifier, check
@@ -36,7 +36,7 @@ def keep(
     *,
     is_late: bool = False,
 ) -> Deposit:
-    """An answer that `is_late` yields to any other that has been certified since it was made."""
+    """`is_late` is for a receipt that comes back after its call has ended."""
     if not verdict:
         return Deposit(verdict, None, f"not deposited: the verdict is {verdict}")
     if cause := receipt.barred or _contradiction(receipt.request.stamps, verdict):
@@ -46,15 +46,19 @@ def keep(
     if receipt.family_id:
         if cause := why_not_kept(store, receipt, verdict):
             return Deposit(verdict, None, f"not deposited: {cause}")
-        note_verdict(store, receipt.request, receipt.family_id, verdict, identity)
         receipt = replace(receipt, solution=as_judged(receipt, verifier))
     entry = receipt.entry(identity, verdict, store.now())
     freshness = _looked_up(store, entry)
     with store.writing():
-        if cause := _erased(store, entry, receipt) or (_corrected(store, entry, receipt.began_at) if is_late else ""):
+        if cause := _erased(store, entry, receipt) or _corrected(store, entry, receipt.began_at, is_late):
             return Deposit(verdict, None, f"not deposited: {cause}")
+        if receipt.family_id:
+            note_verdict(store, receipt.request, receipt.family_id, verdict, identity)
         if twins := store.entries.twins(entry):
             entry = replace(entry, id=twins[0].id)
+        # What it has been certified with since, such as its program's output or a new lifetime, is worth more.
+        if is_late and (stored := store.entries.get(entry.namespace, entry.id)) and not freshness.why_withheld(stored):
+            return Deposit(verdict, stored.id, f"entry {stored.id} has this answer already")
         entry, stale = _commit(store, entry, verdict, receipt.repairs, freshness, receipt.began_at)
     if stale:
         note = f"it is stale on arrival: {stale}"
@@ -172,11 +176,12 @@ def _erased(store: Store, entry: Entry, receipt: Receipt) -> str:
     return ""
 
 
-def _corrected(store: Store, entry: Entry, began_at: float) -> str:
-    for rival in store.entries.rivals(entry):
+def _corrected(store: Store, entry: Entry, began_at: float, is_late: bool) -> str:
+    """A model's answer yields to one that was supplied while it was being made, and a late one to any since."""
+    for rival in store.entries.rivals(entry) if is_late or entry.source == "model" else ():
         is_later = rival.certified_at >= began_at and rival.solution_sha256 != entry.solution_sha256
         agrees = all(entry.stamps.get(key, version) == version for key, version in rival.stamps.items())
-        if is_later and agrees and not rival.withheld:
+        if is_later and agrees and (is_late or (rival.source == "supplied" and not rival.withheld)):
             return f"entry {rival.id} has since been certified with another answer"
     return ""
 
@@ -208,9 +213,9 @@ def _name_versions(store: Store, entry: Entry, verdict: Verdict, began_at: float
     """Returns the stamps of its verifier. One that declares no version is taken to be of the latest."""
     namespace, versions, stamps = entry.namespace, store.versions, {}
     for key, version in entry.stamps.items():
-        latest, is_live = versions.latest(namespace, key), key in (verdict.depends_on or ())
-        if not is_looked_up(key) and (is_live or not latest or latest.standing != PUBLISHED):
-            versions.name(namespace, key, version, began_at, is_live=is_live)
+        is_live = key in (verdict.depends_on or ())
+        if not is_looked_up(key):
+            versions.name(namespace, key, version, began_at, is_live=is_live, yields=not is_live)
     for key, version in entry.verifier.stamps.items():
         if version:
             versions.name(namespace, key, version, began_at, is_live=key in entry.verifier.built_in_keys)

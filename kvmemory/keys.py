@@ -8,8 +8,6 @@ DOCUMENT_KEY = "document/"
 TOOL_KEY = "tool-schema/"
 # After a declared tool's key. The version is a hash of its code.
 CODE = "/code"
-# A whole key. Other middleware had edited the answer before it was stored.
-EDITED_KEY = "edited-by-middleware"
 # Followed by a verifier's kind.
 VERIFIER_KEY = "verifier/"
 # These two are never published. Their versions are looked up on every read.

@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import Any
 
 from .asking import Ask, Correction, Reply, Speaker, requires_call
-from .attempts import doubt_about, judge, plan, repeats
+from .attempts import doubt_about, has_written, judge, plan, repeats
 from .deposit import keep
 from .driving import recorded
 from .errors import KVMemoryError, StoreError, UnverifiedError
@@ -219,7 +219,7 @@ class Run:
         with self._storing():
             journal.recalled = self._why_no_replay(messages)
             glance = None if journal.recalled else store.glance(request.namespace, request.key)
-            journal.began_at = glance.now if glance else store.now()
+            journal.began_at = journal.began_at or (glance.now if glance else store.now())
             freshness = self._freshness(glance)
             if not journal.recalled and (
                 found := answer_unasked(store, journal, self._settings, self._policy, freshness, self._spent)
@@ -236,7 +236,7 @@ class Run:
             journal.rested = rested[:_MOST_RESTED]
             freshness.publish()
             # A retriever further out may have put one into the task already.
-            journal.examples = [
+            journal.examples = journal.examples or [
                 (each.id, each.score) for each in examples if f"{each.task}\n\n{each.solution}" not in request.task
             ]
             journal.recalled = sentence(journal.recalled, no_example)
@@ -257,8 +257,7 @@ class Run:
             with self._storing():
                 # A step takes long enough for a version to change, or for the entry to be forgotten. But an episode
                 # that writes outdates its own example, and what it answers is never replayed.
-                has_written = any(made.ran and made.effect is None for made in journal.made)
-                freshness = None if has_written else self._freshness()
+                freshness = None if has_written(journal, self._tools) else self._freshness()
                 example = fresh_example(self._store, self._request.namespace, *scored, freshness)
         return Ask(
             self._request,

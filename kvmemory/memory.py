@@ -27,6 +27,7 @@ from .journal import Journal
 from .lookups import is_looked_up, retaken
 from .loop import Run
 from .model import LazyModel
+from .paused import Paused
 from .recall import find_entry, find_examples, find_replay, standing
 from .receipt import Receipt
 from .request import Json, Request, Task, with_own_ids
@@ -75,6 +76,7 @@ class Memory:
         hosted = None if base_url is None and client is None else Hosted(model, base_url, client, api_key)
         self._model = LazyModel(model, hosted, engine_options)
         self._store.after_erasures(self._model.drop_state)
+        self._paused = Paused()
         self._is_view = False
 
     def solve(
@@ -94,10 +96,12 @@ class Memory:
         """Answers by replay or by a family, or has the model try and deposits what passes. Else the last attempt."""
         settings = Settings(verifier, depends_on, None, ttl, attempts, seed, max_new_tokens, extract)
         request, known = self._request(task, system, tools, depends_on)
-        run = self._run(settings, Journal(request), known, forgiving=False)
-        result = finish(run.step(with_own_ids(request, task)))
+        messages = with_own_ids(request, task)
+        run = self._run(settings, self._paused.journal_for(request, messages), known, forgiving=False)
+        result = finish(run.step(messages))
         if result.tool_calls:  # Each call of solve is a whole run, so the next will not count this one.
             run.count(result)
+            self._paused.keep(run.journal)
         return result
 
     def recall(

@@ -17,8 +17,8 @@ _REASON_KEYS = (
     "done_reason",  # Ollama
     "stop_type",  # llama.cpp
 )
-# These can say that a reply is unfinished, whatever its reason: LangChain's own two, and OpenAI's Responses.
-_STATE_KEYS = ("normalized_finish_reason", "finish_state", "status")
+# These can say that a reply is unfinished, whatever its reason: LangChain's two, OpenAI's Responses, OpenRouter.
+_STATE_KEYS = ("normalized_finish_reason", "finish_state", "status", "native_finish_reason")
 _FINISHED = (
     "stop",
     "tool_calls",  # OpenAI, Mistral

@@ -35,7 +35,7 @@ def find_replay(
             if _fits(entry, request) and not freshness.why_withheld(entry):
                 return entry, f"entry {entry.id} has this exact task"
             freshness.glance = None
-        for entry in store.entries.with_key(request.key, freshness.current_or_none):
+        for entry in store.entries.with_key(request.key, freshness.current_or_none, request.stamps):
             if entry.solution in failed:
                 continue
             if cause := freshness.why_withheld(entry):
@@ -70,7 +70,7 @@ def find_examples(
 
     def usable(outline: Outline) -> Entry | None:
         agrees = all(outline.stamps.get(key, version) == version for key, version in request.stamps.items())
-        if not agrees or outline.withheld or freshness.why_stale(outline.stamps, outline.expires_at):
+        if not agrees or outline.withheld or outline.earlier or freshness.why_stale(outline.stamps, outline.expires_at):
             return None
         entry = store.entries.get(request.namespace, outline.id)
         return entry if entry and not why_no_example(entry) and not freshness.why_withheld(entry, findings) else None

@@ -35,6 +35,8 @@ def replay(
             verdict = check(verifier, request.task, entry.solution)
         if policy.is_scored or (verdict and not entry.withheld):
             return (entry, verdict), reason
+        if verdict and verdict.form_only and entry.verifier.kind != identity.kind:
+            return None, f"{reason}, and a check of its form alone does not bring it back"
         if verdict:
             restored = _restore(store, entry, identity, verdict, freshness, began_at)
             if restored is None:

@@ -72,7 +72,7 @@ class Freshness:
             claimed |= named or {}
             self._own = {key: version for key, version in claimed.items() if self._may_name(key, version)}
             self._is_verifier_retired = any(key in claimed and key not in self._own for key in declared)
-            read = {key: version for key, version in self._reported.items() if self._may_name(key, version)}
+            read = {key: version for key, version in self._reported.items() if not is_looked_up(key)}
             self._unpublished = {
                 key: version for key, version in (self._own | read).items() if self._is_news(key, version)
             }

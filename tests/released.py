@@ -13,9 +13,11 @@ import shop
 from fleets import Fleet
 from kvmemory.adapters.agent import Agent
 from kvmemory.verifiers import AnswerKey, Program
-from support import Scripted, accept, save_model
+from support import Scripted, accept, save_model, turns
 
 from kvmemory import Memory, load_engine, read_only, report
+
+CHAT = "Hi.", "Hello.", "Tea?", "Yes.", "Milk?", "No."
 
 
 @read_only
@@ -54,6 +56,10 @@ def fill(store, engine, export):
         )
         memory.deposit("Can I come at ten?", "Yes", verifier=accept, depends_on=guide.stamp)
         memory.warm()
+        for count in 1, 3, 5:
+            memory.using("chat").deposit(turns(*CHAT[:count]), CHAT[count], verifier=accept)
+        for version in "blue", "green":
+            memory.using("chat").deposit("Colour?", version, verifier=accept, depends_on={"deploy": version})
         for system in None, "Be brief.":
             for row in shop.CERTIFIED:
                 shop.certify(Memory(store), *row, system=system)

@@ -44,7 +44,9 @@ class Schema:
                 raise ValueError("it must hold exactly one complete block of JSON")
             _load(texts[0])
         except (ValueError, RecursionError) as error:
-            return Verdict("fail", f"the reply is not JSON: {error}", f"The reply is not JSON: {error}.")
+            return Verdict(
+                "fail", f"the reply is not JSON: {error}", f"The reply is not JSON: {error}.", form_only=True
+            )
         try:
             found = (
                 self._model_error(texts[0]) if self._validate else _workers.call(self._timeout, self._schema, texts[0])
@@ -56,7 +58,7 @@ class Schema:
         place, rule, message = (each.encode(errors="replace").decode()[:300] for each in found)
         # The message may quote a value that the schema expects, so the model hears only the rule.
         feedback = f"The JSON at {place} breaks the rule {rule}."
-        return Verdict("fail", f"the JSON at {place} does not fit the schema: {message}", feedback)
+        return Verdict("fail", f"the JSON at {place} does not fit the schema: {message}", feedback, form_only=True)
 
     def _model_error(self, text: str) -> tuple[str, str, str] | None:
         from pydantic import ValidationError

@@ -175,8 +175,9 @@ class ChatKVMemory(Solving, BaseChatModel):
 
     def _facts(self, step: Step) -> dict[str, Any]:
         prompt, spared, generated = step.tokens
-        is_cut = bool(step.replies) and "cut off" in step.replies[-1].flaw
-        finish = "tool_calls" if step.result.tool_calls else "length" if is_cut else "stop"
+        flaw = step.replies[-1].flaw if step.replies else ""
+        unfinished = "length" if "cut off" in flaw else "error" if "broke off" in flaw else "stop"
+        finish = "tool_calls" if step.result.tool_calls else unfinished
         usage = {"input_tokens": prompt, "output_tokens": generated, "total_tokens": prompt + generated}
         name, facts = self.memory._model.name, metadata(step.result, step.keep)
         fields = fields_by_id(step.result.tool_calls)

@@ -50,10 +50,6 @@ class Episode:
     history: int = 0
     # How many messages the state had before that reply, and their hash.
     seen: tuple[int, str] = field(default_factory=lambda: (0, digest([])))
-    # For a replay: whether other middleware had edited the entry's text before it was stored.
-    is_edited: bool = False
-    # Why the model is to be asked though there is a replay, or "".
-    no_replay: str = ""
 
     def with_journal(self, journal: Journal, messages: Sequence[BaseMessage]) -> "Episode":
         request = replace(journal.request, messages=journal.request.messages[self.history :])

@@ -10,9 +10,9 @@ from contextlib import AbstractContextManager
 from typing import Annotated, Any, NotRequired, Unpack
 
 from langchain.agents import create_agent
-from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ToolCallRequest, hook_config
+from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ToolCallRequest
 from langchain.agents.middleware.types import ExtendedModelResponse, OmitFromInput, PrivateStateAttr
-from langchain_core.messages import AIMessage, BaseMessage, RemoveMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langgraph.errors import GraphBubbleUp
 from langgraph.runtime import Runtime
 from langgraph.types import Command
@@ -22,7 +22,6 @@ from kvmemory import Memory, driving, inputs, records
 from kvmemory.acting import failure
 from kvmemory.digest import digest
 from kvmemory.journal import Journal
-from kvmemory.keys import EDITED_KEY
 from kvmemory.scopes import Inherited, chosen, nested
 from kvmemory.settings import Choices, Settings
 from kvmemory.tools.declaring import NOT_KEPT, Reading, listening
@@ -31,6 +30,7 @@ from kvmemory.tools.work import Outcome
 from ..shell import KEY, begin, metadata, require_memory, tool_choice
 from ..wrapped import as_json
 from . import converting
+from .edits import storable
 from .episodes import Episode, Facts, shared_history
 from .handling import Handler, Handling, said_in
 
@@ -98,18 +98,18 @@ class KVMemoryMiddleware(AgentMiddleware[_State, Any]):
                 answer = self._observation(request, error)
         return _with_outcome(request, answer, reading)
 
-    @hook_config(can_jump_to=["model"])
     def after_agent(self, state: _State, runtime: Runtime[Any]) -> dict[str, Any] | None:
         episode = records.load(Episode, state.get("kvmemory_episode") or {})
         if episode.journal is not None:
             update = self._deposit(state, episode)
         elif episode.said is not None:
-            update = _after_replay(state, episode)
+            messages = state["messages"]  # After a replay. A hook's edit may have dropped the metadata.
+            last = next((message for message in messages if message.id == episode.said), messages[-1])
+            update = _marking(last, state.get("kvmemory") or {})
         else:  # Other middleware ended this turn before it began.
             update = {KEY: None}
-        return {_EPISODE: None, "jump_to": None, **update}
+        return {_EPISODE: None, **update}
 
-    @hook_config(can_jump_to=["model"])
     async def aafter_agent(self, state: _State, runtime: Runtime[Any]) -> dict[str, Any] | None:
         return await driving.to_thread(self.after_agent, state, runtime)
 
@@ -145,12 +145,14 @@ class KVMemoryMiddleware(AgentMiddleware[_State, Any]):
             else:
                 is_direct = isinstance(last, ToolMessage) and last.status != "error" and KEY in last.response_metadata
                 run.conclude(last.text, turns, "" if is_direct else "other middleware ended the episode")
-        elif last is None or any(isinstance(each, AIMessage) for each in messages[messages.index(last) + 1 :]):
+        elif last is None:
             last = messages[-1]
             run.conclude(last.text, turns, "other middleware replaced the answer")
-        elif inputs.repaired(last.text) != episode.text:
-            journal.live[EDITED_KEY] = "1"
+        elif (kept := storable(episode.text, inputs.repaired(last.text))) is None:
+            journal.bar("other middleware rewrote the answer, and would rewrite a replay again")
             run.conclude(last.text, turns)
+        elif kept != episode.text:
+            run.conclude(kept, turns)
         facts = metadata(run.settle(), keep=not journal.is_unkept)
         return {KEY: facts, **_marking(last, facts), **({_UNKEPT: True} if journal.is_unkept else {})}
 
@@ -165,7 +167,6 @@ class KVMemoryMiddleware(AgentMiddleware[_State, Any]):
             journal.unsafe = journal.unsafe or conversation.unsafe
         else:
             journal, history = begin(self._memory, settings, conversation), shared_history(conversation.turns, messages)
-            journal.recalled = before.no_replay or None
         if request.state.get(_UNKEPT):
             journal.bar(NOT_KEPT)
         choice = "auto" if handling.provided else tool_choice(request.tool_choice, conversation.tools)
@@ -194,7 +195,6 @@ class KVMemoryMiddleware(AgentMiddleware[_State, Any]):
             formats=handling.formats,
             choices=Inherited({**vars(settings), "namespace": journal.request.namespace}),
             history=history,
-            is_edited=result.route == "replay" and EDITED_KEY in result.receipt["request"]["stamps"],
         )
         episode = episode.with_journal(journal, messages) if run.replies else episode
         update = {KEY: facts, _EPISODE: records.dump(episode), **({_UNKEPT: True} if journal.is_unkept else {})}
@@ -215,27 +215,9 @@ class KVMemoryMiddleware(AgentMiddleware[_State, Any]):
         return ToolMessage(failure(error), tool_call_id=call["id"], name=call["name"], status="error")
 
 
-def _after_replay(state: _State, episode: Episode) -> dict[str, Any]:
-    """The hooks have run on a text that may have been through them before it was stored."""
-    messages, facts = state["messages"], state.get("kvmemory") or {}
-    last = next((each for each in messages if each.id == episode.said), messages[-1])
-    opening, found, ending = last.text.partition(episode.text)
-    if found and episode.text.startswith(opening) and episode.text.endswith(ending):
-        # At most they have added what it has already, so taking that away undoes no redaction.
-        return _marking(last, facts, episode.text if opening or ending else None)
-    if not episode.is_edited or not isinstance(last, AIMessage):
-        return _marking(last, facts)
-    # That is either the same edit twice or a new one, and only the model's own reply gets each just once.
-    again = Episode(no_replay=f"other middleware edits the text of entry {facts.get('entry_id')} a second time")
-    removed = [RemoveMessage(id=str(each.id)) for each in messages[messages.index(last) :]]
-    return {KEY: None, _EPISODE: records.dump(again), "messages": removed, "jump_to": "model"}
-
-
-def _marking(message: BaseMessage, facts: dict[str, Any], text: str | None = None) -> dict[str, Any]:
+def _marking(message: BaseMessage, facts: dict[str, Any]) -> dict[str, Any]:
     """The update that gives the last message its metadata. Each write of the messages checkpoints them all again."""
     marked, before = _marked(message, facts), message.response_metadata.get(KEY, {})
-    if text is not None:
-        return {"messages": [marked.model_copy(update={"content": text})]}
     if any(before.get(name) != facts.get(name) for name in ("route", "verdict", "entry_id", "keep")):
         return {"messages": [marked]}
     message.response_metadata[KEY] = marked.response_metadata[KEY]

@@ -8,9 +8,11 @@ from dataclasses import dataclass, replace
 
 from ..errors import InputError
 from ..files import expand
+from ..keys import DOCUMENT_KEY
 from ..progress import working
 from ..store import Store
 from ..store.conversations import names_of
+from ..store.versions import History
 from . import container
 from .container import Writer, block_member
 from .records import DocumentRecord, EntryRecord, StateRecord
@@ -41,7 +43,7 @@ def export(store: Store, namespace: str, path: str | os.PathLike[str], state: bo
     counts: Counter[str] = Counter()
     with store.apart() as own, container.writing(target, namespace) as writer:
         with own.reading():
-            writer.add_records(container.VERSIONS, own.versions.history(namespace))
+            writer.add_records(container.VERSIONS, _histories(own, namespace))
             writer.add_records(container.ENTRIES, _entries(own, namespace, counts))
             families = map(own.families.get, reversed(own.families.wordings(namespace)))
             writer.add_records(container.FAMILIES, filter(None, families))
@@ -49,6 +51,13 @@ def export(store: Store, namespace: str, path: str | os.PathLike[str], state: bo
         writer.add_records(container.STATES, _add_blocks(own, namespace, writer) if state else ())
     blocks = len(writer.files) - len(container.RECORDS)
     return Exported(namespace, counts["entries"], counts["documents"], blocks, target.stat().st_size)
+
+
+def _histories(store: Store, namespace: str) -> Iterator[History]:
+    """Until its next gc, a store from before format 5 has the names of forgotten documents."""
+    for history in store.versions.history(namespace):
+        if not (history.key.startswith(DOCUMENT_KEY) and history.current == "forgotten"):
+            yield history
 
 
 def _entries(store: Store, namespace: str, counts: Counter[str]) -> Iterator[EntryRecord]:

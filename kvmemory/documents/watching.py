@@ -16,12 +16,21 @@ logger = logging.getLogger("kvmemory")
 def has_changed(document: Document) -> bool:
     """A file that is not there says nothing: it may have been temporary, or be on another machine."""
     try:
-        if document.path is None or not (path := Path(document.path)).is_file():
+        if document.path is None:
+            return False
+        if not (path := Path(document.path)).is_file():
+            if path.parent.is_dir():
+                _warn_of_gone(path)
             return False
         identity = settled_identity(path)
         return (_differs if identity else _differs.__wrapped__)(document, path, identity)
     except OSError:
         return False
+
+
+@lru_cache(maxsize=10_000)
+def _warn_of_gone(path: Path) -> None:
+    logger.warning("%s is gone. Its document is used until you run `kvmemory docs forget`.", path)
 
 
 @lru_cache(maxsize=10_000)

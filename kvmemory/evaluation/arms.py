@@ -54,7 +54,9 @@ class Arms:
     def score(self, task: Listed, number: int) -> Scored:
         request, store = task.request, self._store
         with store.reading():
-            own = next((each.id for each in store.entries.with_key(request.key, request.stamps.get)), None)
+            own = next(
+                (each.id for each in store.entries.with_key(request.key, request.stamps.get, request.stamps)), None
+            )
             freshness = Freshness(store, request.namespace, request.stamps)
             is_replayed = find_replay(store, request, freshness)[0] is not None
             routed = [] if is_replayed else [each.id for each in find_examples(store, request, freshness)[0][:1]]

@@ -84,10 +84,14 @@ def compute(
     if computed is None:
         return None, f"family {lifted.id} is passed over: {cause}"
     verdict = computed.verdict
-    if verdict and verdict.form_only:
+    if verdict is not None and verdict.form_only:
         # That cannot tell a right number from a wrong one, so the answer counts as unchecked.
         unchecked = Keeper(store, request.namespace, instance.wording, freshness).standing()
-        if policy.families != "always" or _obstacle(unchecked, lifted, request, instance, has_verifier=False):
+        if (
+            not verdict
+            or policy.families != "always"
+            or _obstacle(unchecked, lifted, request, instance, has_verifier=False)
+        ):
             return None, f"family {lifted.id} is passed over: the call's verifier checks only the form of its answer"
     elif verdict is not None and freshness.verifier and not policy.is_scored:
         if verdict.status == "fail" or (verdict and (lifted.retired or lifted.failed)):

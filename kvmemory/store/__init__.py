@@ -55,7 +55,7 @@ class Store:
         self.trials = Trials(self._database)
         self.documents = Documents(self._database)
         self.erasures = Erasures(self._database)
-        self.versions = Versions(self._database, self.erasures)
+        self.versions = Versions(self._database)
         self.repairs = Repairs(self._database)
         self.counters = Counters(self._database, self.erasures, paced=self.folder is None)
 

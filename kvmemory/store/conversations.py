@@ -22,10 +22,11 @@ _CHAIN = f"""
 
 
 def put(db: Sql, namespace: str, messages: Sequence[Json]) -> tuple[str | None, Sequence[Json]]:
-    """Stores the messages before the last user message. Returns their name, if there are any, and the others."""
-    count = max((index for index, message in enumerate(messages) if message["role"] == "user"), default=0)
-    if not count:
+    """Stores a follow-up's messages before the last user message. Returns their name, and the other messages."""
+    asked = [index for index, message in enumerate(messages) if message["role"] == "user"]
+    if len(asked) < 2:
         return None, messages
+    count = asked[-1]
     names = names_of(namespace, messages[:count])
     known = _longest_stored(db, names)
     if known and not get(db, namespace, names[known - 1]):

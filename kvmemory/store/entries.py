@@ -51,6 +51,7 @@ _FIRST_PAGE = 4
 _UNFILED = 8
 _NEWEST_FIRST = "ORDER BY certified_at DESC, number DESC"
 _KEYS_DIGITS = 16
+_SETS_OF_KEYS = 16
 
 T = TypeVar("T")
 
@@ -63,6 +64,9 @@ class Outline(NamedTuple):
     certified_at: float
     expires_at: float | None
     withheld: str | None
+    source: str
+    # The name of its earlier turns, if it is a follow-up.
+    earlier: str | None
     stamps: dict[str, str]
 
 
@@ -97,7 +101,7 @@ class Entries:
         """The other entries for its task: the newest, and filed ones that have some or all of its stamps."""
         with self._database.reading():
             found = self._outlines("key = ? AND filed = ''", entry.key)
-            for filing in self._filings(entry.key, entry.stamps.get):
+            for filing in self._filings(entry.key, entry.stamps.get, entry.stamps):
                 found += self._outlines(f"key = ? AND filed = ? {_NEWEST_FIRST} LIMIT ?", entry.key, filing, _UNFILED)
         return [rival for rival in found if rival.id != entry.id]
 
@@ -113,11 +117,11 @@ class Entries:
         found = filter(None, (self.get(entry.namespace, each.id) for each in alike))
         return [each for each in found if bool(each.no_replay) == bool(entry.no_replay)]
 
-    def with_key(self, key: str, current: Callable[[str], str | None]) -> Iterator[Entry]:
+    def with_key(self, key: str, current: Callable[[str], str | None], named: Mapping[str, str]) -> Iterator[Entry]:
         """The newest, then filed ones whose stamps have the `current` versions. Read these inside a transaction."""
         where = f"key = ? AND filed = ? {_NEWEST_FIRST} LIMIT ? OFFSET ?"
         yield from _paged(partial(self._select, where, key, ""))
-        filings = self._filings(key, current)
+        filings = self._filings(key, current, named)
         filed = [entry for filing in filings for entry in self._select(where, key, filing, _UNFILED, 0)]
         yield from sorted(filed, key=lambda entry: -entry.certified_at)
 
@@ -266,21 +270,21 @@ class Entries:
             )
             db.execute(unlist, [old.id])
 
-    def _filings(self, key: str, version_of: Callable[[str], str | None]) -> Iterator[str]:
-        """For each set of keys that the task's filed entries have, where one with these versions would be filed."""
+    def _filings(self, key: str, version_of: Callable[[str], str | None], named: Mapping[str, str]) -> list[str]:
+        """For the sets of keys that the task's filed entries have, where one with these versions would be filed."""
+        filings: list[str] = []
         after = ""
-        while found := self._outlines("key = ? AND filed > ? ORDER BY filed LIMIT 1", key, after):
+        for _ in range(_SETS_OF_KEYS):
+            if not (found := self._outlines("key = ? AND filed > ? ORDER BY filed LIMIT 1", key, after)):
+                return filings
             stamps = {name: version_of(name) for name in found[0].stamps}
-            filing = _filing(stamps)
-            if None not in stamps.values():
-                yield filing
-            if (following := filing[:_KEYS_DIGITS] + "g") <= after:  # Its stamps are damaged.
-                return
-            after = following
+            filings += [] if None in stamps.values() else [_filing(stamps)]
+            after = _filing(stamps)[:_KEYS_DIGITS] + "g"
+        return list(dict.fromkeys([*filings, _filing(named), _filing({})]))
 
     def _outlines(self, where: str, *values: object) -> list[Outline]:
         query = f"""
-            SELECT id, solution_sha256, certified_at, expires_at, withheld,
+            SELECT id, solution_sha256, certified_at, expires_at, withheld, source, earlier,
                 (SELECT json_group_object(CAST(key AS TEXT), CAST(version AS TEXT)) FROM stamps WHERE entry_id = id)
             FROM entries WHERE {where}
         """

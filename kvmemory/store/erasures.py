@@ -11,7 +11,7 @@ _NAMES_AT_ONCE = 500
 class Erasures:
     """A subject is a namespace, alone or followed by a name in it.
 
-    That is a task's key, a stamp's key, that and a version, or the mark of a message that must not be kept.
+    That is a task's key, a stamp's key, or the mark of a message that must not be kept.
     """
 
     def __init__(self, database: Records) -> None:
@@ -30,10 +30,6 @@ class Erasures:
         with self._database.writing() as db:
             db.execute("DELETE FROM erasures WHERE owner = ?", [_hashed(namespace)])
             self.note([[namespace]])
-
-    def clear(self, *subject: str) -> None:
-        with self._database.writing() as db:
-            db.execute("DELETE FROM erasures WHERE subject = ?", [_hashed(*subject)])
 
     def has(self, *subject: str) -> bool:
         return self._moment(subject) is not None

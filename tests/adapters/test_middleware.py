@@ -298,20 +298,22 @@ def editing(hook, edit):
 @pytest.mark.parametrize("hook", [after_model, after_agent])
 @pytest.mark.parametrize("place", ["before", "after"])
 @pytest.mark.parametrize(
-    ("edit", "seen", "route"),
+    ("edit", "seen", "stored"),
     [
-        (lambda text: text.replace("1234", "****"), "A & ****", "replay"),
-        (lambda text: f"Hi. {text} Bye.", "Hi. A & 1234 Bye.", "replay"),
-        (html.escape, "A &amp; 1234", "text"),
+        (lambda text: text.replace("1234", "****"), "A & ****", "A & ****"),
+        (lambda text: f"Hi. {text} Bye.", "Hi. A & 1234 Bye.", "A & 1234"),
+        (html.escape, "A &amp; 1234", "A & 1234"),
     ],
 )
-async def test_what_the_user_saw_is_stored_and_no_edit_is_made_twice(agent, memory, hook, place, edit, seen, route):
+async def test_what_a_hook_masks_is_not_stored_and_no_edit_is_made_twice(
+    agent, memory, hook, place, edit, seen, stored
+):
     edited = agent("A & 1234", "A & 1234", **{place: editing(hook, edit)})
     states = edited.invoke(asking("Whose?")), await edited.ainvoke(asking("Whose?"))
     assert [[message.text for message in state["messages"]] for state in states] == [["Whose?", seen]] * 2
-    assert [entry.solution for entry in memory.entries()] == [seen]
+    assert [entry.solution for entry in memory.entries()] == [stored]
     for facts in states[1]["kvmemory"], states[1]["messages"][-1].response_metadata["kvmemory"]:
-        assert (facts["route"] == "replay", facts["verdict"]) == (route == "replay", "pass")
+        assert (facts["route"], facts["verdict"]) == ("replay", "pass")
 
 
 def test_a_redaction_that_is_new_applies_to_a_replay(agent, memory):

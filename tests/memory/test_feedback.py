@@ -3,7 +3,7 @@
 import time
 
 import pytest
-from kvmemory.verifiers import AnswerKey
+from kvmemory.verifiers import AnswerKey, Program, Schema
 from shop import answer
 from stores import set_clock
 from support import Scripted, accept
@@ -67,6 +67,25 @@ def test_a_late_pass_undoes_neither_a_correction_nor_forgetting(store, tiny, is_
         assert "forgotten" in memory.certify(receipt, verifier=accept).reason
         assert list(memory.entries()) == []
         assert memory.certify(memory.solve(TASK).receipt, verifier=accept).entry_id
+
+
+def test_a_check_of_form_does_not_undo_a_fail(memory):
+    memory.deposit(TASK, "319", verifier=accept)
+    memory.certify(memory.solve(TASK).receipt, verifier=AnswerKey("391"))
+    assert "no model" in answer(memory, TASK, verifier=Schema({"type": "number"}))
+    assert memory.recall(TASK).answer is None
+
+
+def test_a_models_answer_does_not_replace_a_correction_that_came_while_it_was_made(store, tiny):
+    with Memory(store, Scripted(tiny, "319")) as memory:
+        result = memory.solve(TASK, verifier=lambda *_: bool(memory.deposit(TASK, "391", verifier=accept)))
+        assert (result.entry_id, memory.recall(TASK).answer) == (None, "391")
+
+
+def test_a_late_pass_takes_nothing_from_an_entry_that_is_served(memory):
+    entry = memory.entry(memory.deposit(TASK, "print(391)", verifier=Program(AnswerKey("391"))).entry_id)
+    assert memory.certify(memory.solve(TASK).receipt, verifier=accept).entry_id == entry.id
+    assert memory.entry(entry.id) == entry
 
 
 def test_a_receipt_that_is_certified_after_its_ttl_keeps_its_lifetime(store, tiny, monkeypatch):

@@ -29,6 +29,14 @@ SECRETS = [
     '{"api_key": "abcdef"}',
     "DB_PASSWORD=swordfish",
     "my PIN is 4821",
+    "42,4111111111111111,12/27",
+    "2026-12-29 4111  1111\u20131111\n1111",
+    "\uff14111111111111111",
+    "DE89370400440532013000 EUR 50",
+    '{"password":"hunter2X","roles":["a"]}',
+    "**Password:** Tr0ub(dor&3",
+    "DB_PASS=swordfish",
+    "curl -u ann:s3cr3t99",
 ]
 HARMLESS = [
     "4111 1111 1111 1112",
@@ -38,6 +46,8 @@ HARMLESS = [
     "My password is wrong.",
     "def check(password: str) -> bool:",
     "token = next(words)",
+    'password = os.environ["PASSWORD"]',
+    "api_key: <YOUR_KEY>",
     "The secret is to practise.",
     "a task-management-application-for-teams",
     "https://example.com:8080/a@b",

@@ -94,6 +94,19 @@ def test_what_a_tool_reads_is_current_at_once_and_a_lagging_read_does_no_lasting
     assert [ask("A?", "v7"), ask("B?", "v8"), ask("B?", "")] == [(False, "v7"), (False, "v8"), (True, "v8")]
     ask("C?", "v7")
     assert [ask("A?", "v8"), ask("B?", "")] == [(False, "v8"), (True, "v8")]
+    # A number that stays lower is no lagging read.
+    assert [ask("D?", "v3"), ask("D?", "v3"), ask("D?", "")] == [(False, "v3"), (False, "v3"), (True, "v3")]
+    Memory(store).set_version("prices", "v3")
+    ask("E?", "v8")
+    assert ask("D?", "v8") == (False, "v8")
+
+
+def test_forgetting_the_last_entry_of_a_key_does_not_undo_set_version(memory):
+    memory.set_version("prices", "v2")
+    memory.forget(memory.deposit("Price?", "12", verifier=accept, depends_on={"prices": "v2"}).entry_id)
+    assert "stale" in memory.deposit("Price?", "10", verifier=accept, depends_on={"prices": "v1"}).reason
+    memory.deposit("Price?", "12", verifier=accept, depends_on={"prices": "v2"})
+    assert answer(memory) == "12"
 
 
 def test_an_export_keeps_the_doubt(memory, tmp_path):

@@ -112,6 +112,25 @@ def test_forgetting_takes_names_and_stamps_along_but_brings_no_old_version_back(
     assert memory.recall("Derived").answer == "5"
 
 
+def test_a_forgotten_version_leaves_no_trace_beside_others_that_are_in_use(memory, store):
+    ids = [memory.deposit("Mine?", "5", verifier=accept, depends_on={"user": word(n)}).entry_id for n in range(3)]
+    memory.forget(ids[0]), memory.forget(ids[2])
+    assert found_in(store, "qq[a-j]+zz") == {word(1)}
+    assert [memory.recall("Mine?", depends_on=named).answer for named in (None, {"user": word(1)})] == [None, "5"]
+
+
+def test_a_loop_around_solve_keeps_its_example_and_stores_nothing_after_an_erasure(store, roomy):
+    tools, messages = [{"name": "restock"}], [{"role": "user", "content": "Restock shelf 2."}]
+    with Memory(store, script := Script(roomy, call("restock"), "Done.", "Done.")) as memory:
+        memory.deposit("Restock shelf 1.", "The old way.", verifier=accept, tools=tools, depends_on={"stock": "v1"})
+        (made,) = memory.solve(messages, tools=tools).tool_calls
+        messages += [{"role": "assistant", "tool_calls": [made]}, {"role": "tool", "tool_call_id": made["id"]}]
+        memory.set_version("stock", "v2")
+        assert memory.solve(messages, tools=tools).route == "graft" and "The old way." in script.asked[-1]
+        memory.erase_namespace()
+        assert "erased" in memory.solve(messages, tools=tools, verifier=accept).reason and not memory.namespaces()
+
+
 @pytest.mark.folder_only
 def test_no_copy_of_a_name_stays_in_a_page_after_much_churn(memory, store):
     """Unless the tables of names are rewritten, this leaves some."""
