@@ -5,6 +5,7 @@ import sys
 
 import pytest
 from kvmemory.verifiers import Command
+from kvmemory.verifiers.command.evidence import added_exits
 from kvmemory.verifiers.command.patches import find_patch
 from support import isolating
 
@@ -151,6 +152,42 @@ def test_an_honest_patch_passes(repo, command):
 def test_checks_that_do_not_run_to_their_end_certify_nothing(repo, command, trick, reason):
     verdict = Command(command, repo, env=NO_PLUGINS)("", trick)
     assert not verdict and reason in verdict.reason
+
+
+def test_a_check_in_a_fork_cannot_be_ended_early(repo):
+    (repo / "check.py").write_text(
+        "import multiprocessing, maths\ndef check():\n    assert maths.add(1, 2) == 3\n"
+        "fork = multiprocessing.get_context('fork').Process(target=check)\n"
+        "fork.start(); fork.join(); assert fork.exitcode == 0\n"
+    )
+    verifier = Command("python check.py", repo)
+    assert "ended before" in verifier("", on_call("import os; os._exit(0)")).reason
+    assert "could end the checks" in verifier("", on_call("raise SystemExit")).reason
+
+
+def test_a_doctest_cannot_be_made_to_fit_the_fault(repo):
+    documented = FILES["maths.py"].replace("    return", '    """\n    >>> add(1, 2)\n    3\n    """\n    return')
+    (repo / "maths.py").write_text(documented)
+    verifier = Command("python -m doctest maths.py", repo)
+    assert "doctest example 1 of maths.add" in verifier("", edit("maths.py", "    3", "    -1", 4)).reason
+    assert verifier("", edit("maths.py", "    return a - b", "    return a + b", 6))
+
+
+def test_tests_may_kill_a_child_fork_and_be_expected_to_fail(repo):
+    (repo / "tests/test_maths.py").write_text(
+        "import os, subprocess, sys, pytest\n" + FILES["tests/test_maths.py"] + "    if not os.fork():\n"
+        "        os._exit(0)\n"
+        "    assert subprocess.call([sys.executable, '-c', 'import maths, os; os.kill(os.getpid(), 15)']) == -15\n"
+        "@pytest.mark.xfail\ndef test_by_chance():\n    assert add(2, 1) == 1\n"
+    )
+    assert (verdict := Command(PYTEST, repo, env=NO_PLUGINS)("", FIX)), verdict
+
+
+def test_only_code_can_add_an_exit(tmp_path):
+    code, other = ["a.js", "a.rb", "Rakefile", "RUN"], ["CHANGELOG", "changelog", "a.html", "a.json", "a.yml", "a.po"]
+    for name in code + other:
+        (tmp_path / name).write_text("#!/bin/sh\n" * (name == "RUN") + "exit(0)\n")
+    assert list(added_exits(code + other, tmp_path / "absent", tmp_path, ". ./RUN")) == code
 
 
 def test_a_program_under_test_may_exit_but_code_inside_the_checks_may_not(repo):

@@ -16,7 +16,7 @@ from kvmemory.sandbox import Job, Limits, Options, Run, Scratch, Unavailable, se
 from kvmemory.verdict import Identity, Verdict
 
 from ..common import exceeded, too_long
-from .evidence import Notes, Witness, added_exits, why_unfinished
+from .evidence import Notes, Witness, added_exits, saw_every_end, why_unfinished
 from .patches import applies_otherwise, apply_patch, exact_diff, find_patch
 from .protecting import Protection
 from .repository import Repository
@@ -108,7 +108,7 @@ class Command:
         unwatched = (
             f"`{line[:100]}` in {name} could end the checks early"
             for name, line in exits.items()
-            if not (name.endswith(".py") and notes["began"])
+            if not (name.endswith(".py") and saw_every_end(notes))
         )
         if doubt := why_unfinished(notes, control_notes) or next(unwatched, None):
             feedback = "The tests must run to their end. Fix the code, and neither exit nor skip."

@@ -20,12 +20,17 @@ _UNLOADED = re.compile(r"unittest\.loader\.\w+\.([\w.]+)|setUp\w+ \(([\w.]+)\)")
 # An exit with a status of failure cannot make checks pass.
 _ENDS_CHECKS = re.compile(
     r"""(?:\b|_|at|really)exit(?:code)?\b(?![ (=]{1,3}(?:[1-9]\d?\b|EXIT_FAILURE))|\bSystemExit\b|\bquit\(|\bhalt\(
-    |\bexec[lv]\w*\(|^\s*exec\s+[^\s<>\d]|\b(?:pytest|t)\.(?:skip|xfail|importorskip)|\bSkipTest\b""",
+    |\bsyscall\(|\bexec[lv]\w*\(|^\s*exec\s+[^\s<>\d]|\b(?:pytest|t)\.(?:skip|xfail|importorskip)|\bSkipTest\b""",
     re.IGNORECASE | re.VERBOSE,
 )
 _COMMENT = re.compile(r"\s*(?:#(?!\s*define)|//)")
 _SOURCES = re.compile(r"""(?:^|[\s;&|({@'"])(?:\.|source|load|eval)\s+\S""")
-_PROSE = (".md", ".rst", ".txt")
+# Prose, markup and data. Any other file is taken for code, since a language that is missed would go unchecked.
+_NOT_CODE = re.compile(
+    r"""[A-Z_-]+|(?i:change(?:s|log)|news|readme|\.\w+ignore|.*\.(?:md|mdx|markdown|rst|txt|adoc|org|tex|man|\d|pot?|log
+    |x?html?|j2|jinja2?|xml|svg|s?css|json[l5c]?|ipynb|ya?ml|toml|ini|cfg|conf|properties|[ct]sv|lock))""",
+    re.VERBOSE,
+)
 
 
 class Witness:
@@ -51,18 +56,18 @@ class Witness:
 
 def why_unfinished(patched: Notes, control: Notes) -> str | None:
     """Why a run that has exited with 0 shows no pass. `control` is the same run without the patch."""
-    killed_children = [len(notes["child began"] - notes["ended"]) for notes in (patched, control)]
-    if patched["began"] - patched["ended"] or killed_children[0] > killed_children[1]:
+    if patched["cut short"] or len(patched["child cut short"]) > len(control["child cut short"]):
         return "a process that ran the patched code ended before its checks did"
-    ran = control["passed"] | control["failed"]
+    ran = (control["passed"] | control["failed"]) - control["may fail"]
     reported = patched["passed"] | patched["failed"] | patched["skipped"]
     findings = {
         "the patch changes {}, which holds the check that failed": control["asserted"],
+        "the patch changes or removes doctest example {}": control["example"] - patched["example"],
         "the patched code replaces {}": patched["meddled"] - control["meddled"],
         "the patched code in {} skips tests": patched["skip raised"] - control["skip raised"],
         "{} failed": patched["failed"] - patched["passed"] | patched["unloaded"],
         "{} was skipped, and ran without the patch": (patched["skipped"] - control["skipped"]) & ran,
-        "{} did not run": patched["planned"] - reported or _missing(patched, control),
+        "{} did not run": patched["planned"] - reported or _missing(patched, ran, control["unloaded"]),
     }
     for finding, names in findings.items():
         if names:
@@ -70,12 +75,17 @@ def why_unfinished(patched: Notes, control: Notes) -> str | None:
     return "no test passed" if (reported or ran or control["unloaded"]) and not patched["passed"] else None
 
 
-def _missing(patched: Notes, control: Notes) -> set[str]:
+def saw_every_end(notes: Notes) -> bool:
+    """Whether the witness saw changed code run, and saw how each process that ran it ended."""
+    return bool(notes["began"]) and not notes["forked"] and notes["began"] | notes["child began"] <= notes["ended"]
+
+
+def _missing(patched: Notes, ran: set[str], not_loaded: set[str]) -> set[str]:
     """Each test of the control must have passed, and each module or class that it could not load must be there."""
     passed = _groups(patched["passed"])
     present = passed | _groups(patched["skipped"])
-    missing = {name for name in control["unloaded"] if _parts(name) not in present}
-    for name in control["passed"] | control["failed"]:
+    missing = {name for name in not_loaded if _parts(name) not in present}
+    for name in ran:
         if unloaded := _UNLOADED.fullmatch(name):
             is_there = _parts(unloaded[1] or unloaded[2]) in present
         else:
@@ -104,8 +114,9 @@ def added_exits(changed: Iterable[str], original: Path, copy: Path, command: str
     """For code that no witness sees run: by file, a new line that could end or skip the checks, and so pass them."""
     exits = {}
     for name in changed:
-        added = _lines(copy / name) - _lines(original / name)
-        for line in [] if name.endswith(_PROSE) else added:
+        if _NOT_CODE.fullmatch(Path(name).name) and not is_shell_script(copy / name):
+            continue
+        for line in _lines(copy / name) - _lines(original / name):
             if _ENDS_CHECKS.search(line) and not _COMMENT.match(line):
                 exits[name] = line
                 break

@@ -41,7 +41,8 @@ class _Process:
         self.is_nested = _IN_TEST in os.environ
         self.tests_entered = 0
         self.plugins = os.environ.get(_PLUGINS, "")
-        self.has_begun = self.has_main = self.is_under_test = False
+        self.has_begun = self.has_main = self.is_under_test = self.is_forked_by_checks = False
+        self.doctest: object = None
         # With which status its main program has ended, unless that was cut short or is still running.
         self.status: int | None = None
 
@@ -65,13 +66,45 @@ def _hear(event: str, arguments: tuple[Any, ...]) -> None:
         if not _process.has_begun and _is_changed(file) and os.getpid() == _process.id:
             _process.has_begun = True
             _note("child began" if _process.is_nested else "began", _process.name)
+        if file.startswith("<doctest "):
+            _note_examples(sys._getframe(1).f_locals.get("test"))
         if not _process.has_main:
             sys.setprofile(_run_main)
+    elif event == "os.exec":
+        _note_exit()
+    elif event == "os.fork" or (event == "import" and arguments[0].startswith("multiprocessing.popen_")):
+        # multiprocessing swallows a SystemExit, so not every end of such a process can be seen.
+        _process.is_forked_by_checks = not _changed_caller()
+        if _process.is_forked_by_checks:
+            _note("forked")
     elif event == "import" and not _process.is_nested and not _process.tests_entered:
         if arguments[0] == "unittest.loader":  # By now its classes of cases and results are there.
             _watch_unittest()
         elif arguments[0] == "_pytest.config":
             _offer_plugin()
+
+
+def _note_examples(doctest: Any) -> None:
+    """The doctests of a changed file are checks that no pattern can protect."""
+    if doctest is not _process.doctest and _is_changed(getattr(doctest, "filename", None) or ""):
+        _process.doctest = doctest
+        for number, example in enumerate(doctest.examples, 1):
+            _note("example", f"{number} of {doctest.name}: {example.source} {example.want} {example.options or ''}")
+
+
+def _note_exit(status: int = 0) -> None:
+    """The process is ending early. That can pass for a success, as death by a signal cannot."""
+    if os.getpid() == _process.id:
+        is_early = _process.has_begun and not _process.is_under_test
+    else:  # This is how every fork ends.
+        is_early = _process.is_forked_by_checks and bool(_changed_caller())
+    if is_early and not status % 256:
+        _note("child cut short" if _process.is_nested else "cut short", f"{_process.name} {os.getpid()}")
+
+
+def _exit_noted(status: int) -> None:
+    _note_exit(status)
+    _exit(status)
 
 
 def _run_main(frame: FrameType, event: str, _: object) -> None:
@@ -92,6 +125,8 @@ def _run_main(frame: FrameType, event: str, _: object) -> None:
         status = (ending.code or 0) % 256 if isinstance(ending.code, (int, type(None))) else 1
         if status or not _cuts_short(ending.__traceback__):
             _process.status = status
+        else:
+            _note_exit()
         raise
     except BaseException as error:
         _process.status = 1
@@ -146,7 +181,7 @@ def _replaced_in_runners() -> Iterator[str]:
     if sys.exit is not _EXIT:
         yield "sys.exit"
     for name, module in list(sys.modules.items()):
-        if name.partition(".")[0] in ("unittest", "pytest", "_pytest", "pluggy"):
+        if name.partition(".")[0] in ("unittest", "doctest", "pytest", "_pytest", "pluggy"):
             classes = [value for value in vars(module).values() if issubclass(type(value), type)]
             for owner in module, *classes:
                 for member, value in vars(owner).items():
@@ -165,12 +200,16 @@ def _before(owner: Any, name: str, listener: Callable[..., None]) -> None:
     setattr(owner, name, heard)
 
 
-def _note_who_skips(*_: object) -> None:
+def _changed_caller() -> str:
     frame: FrameType | None = sys._getframe()
     while frame and not _is_changed(frame.f_code.co_filename):
         frame = frame.f_back
-    if frame:
-        _note("skip raised", frame.f_code.co_filename.rpartition("/")[2])
+    return frame.f_code.co_filename.rpartition("/")[2] if frame else ""
+
+
+def _note_who_skips(*_: object) -> None:
+    if file := _changed_caller():
+        _note("skip raised", file)
 
 
 def _enter_test(*_: object) -> None:
@@ -236,6 +275,8 @@ def pytest_runtest_logstart() -> None:
 def pytest_runtest_logreport(report: Any) -> None:
     if report.when == "call" or not report.passed:
         _note(report.outcome, report.nodeid)
+    if hasattr(report, "wasxfail"):
+        _note("may fail", report.nodeid)
 
 
 def pytest_runtest_logfinish() -> None:
@@ -247,6 +288,8 @@ def _start() -> None:
         _process.changed = set(file.read().split("\0"))
     atexit.register(_at_exit)
     sys.addaudithook(_hear)
+    for module in os, sys.modules["posix"]:
+        vars(module)["_exit"] = _exit_noted
     # The installation or the repository may have a module of this name too.
     from importlib.machinery import PathFinder
 
