@@ -18,7 +18,7 @@ MAX_BYTES = 2**30
 
 _SEPARATORS = ",;\t|"
 _LINES_BEFORE_HEADER = 100
-_BETWEEN_OBJECTS = re.compile(r"(?:[\s,\[\]\ufeff]|(?:#|//).*+)*+")
+_BETWEEN_OBJECTS = re.compile(r"(?:[\s,\ufeff]|(?:#|//).*+)*+")
 _QUOTING = 'Put a cell in quotes if it holds {separator!r}, a quote or a line break, and write each quote in it as "".'
 
 
@@ -86,12 +86,16 @@ def _broken(path: str | os.PathLike[str], line: int, fault: str, cure: str) -> I
 
 def _json_rows(text: str, path: str | os.PathLike[str], position: int) -> Iterator[Row]:
     decoder = json.JSONDecoder(parse_float=Decimal, parse_int=Decimal, object_pairs_hook=_members)
-    line, counted = 1, 0
+    line, counted, open_lists = 1, 0, 0
     while True:
         start = _BETWEEN_OBJECTS.match(text, position).end()  # type: ignore[union-attr]
         if start == len(text):
-            return
+            break
         line, counted = line + text.count("\n", counted, start), start
+        if text[start] == "[" or (text[start] == "]" and open_lists):
+            open_lists += 1 if text[start] == "[" else -1
+            position = start + 1
+            continue
         try:
             value, position = decoder.raw_decode(text, start)
             if not isinstance(value, dict):
@@ -100,6 +104,8 @@ def _json_rows(text: str, path: str | os.PathLike[str], position: int) -> Iterat
         except (ValueError, ArithmeticError, RecursionError) as error:
             raise _broken(path, line, f"the row is not valid JSON ({error})", "Correct or remove it.") from None
         yield Row(line, values)
+    if open_lists:
+        raise _broken(path, line, "the list is cut off here", "Add the rows that are missing, and its closing ].")
 
 
 def _members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -110,8 +116,8 @@ def _members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _csv_rows(text: str, path: str | os.PathLike[str], required: list[str], used: set[str]) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES))
-    lines, needed = io.StringIO(text), set(map(_folded, required))
-    header = _find_header(lines, needed)
+    lines = io.StringIO(text)
+    header = _find_header(lines, set(map(_folded, required)))
     if header is None:
         raise InputError(
             f"{os.fspath(path)} has no header with the columns {' and '.join(required)}. "
@@ -123,15 +129,16 @@ def _csv_rows(text: str, path: str | os.PathLike[str], required: list[str], used
     for name in used:
         if names.count(name) > 1:
             raise InputError(f"{os.fspath(path)} has two columns named {name!r}. Rename one.")
+    width = max(number for number, name in enumerate(names, 1) if name)
     for line, cells in records:
         is_rule = header.separator == "|" and re.fullmatch(r"[\s:]*-[\s:-]*", "".join(cells))  # As in Markdown.
         if is_rule or not "".join(cells).strip() or list(map(_folded, cells)) == names:
             continue
         # A cell that has lost its quotes falls into pieces, and a piece can look like a whole row.
-        is_piece = len(cells) < len(names) and (not needed <= set(names[: len(cells)]) or "".join(cells).count('"') % 2)
-        if is_piece or "".join(cells[len(names) :]).strip():
+        if len(cells) < width or "".join(cells[len(names) :]).strip():
             fault = f"the header has {len(names)} cells and this row has {len(cells)}"
-            raise _broken(path, line, fault, _QUOTING.format(separator=header.separator))
+            cure = f"Give each row every cell, even an empty one. {_QUOTING.format(separator=header.separator)}"
+            raise _broken(path, line, fault, cure)
         yield Row(line, dict(zip(names, cells, strict=False)), has_decimal_commas=header.separator == ";")
 
 

@@ -57,8 +57,9 @@ def test_an_unknown_encoding_is_named(read, name):
         json.dumps(ROWS).replace(', "solution"', ',\n "solution"').replace("}, ", "},\n"),
         json.dumps([each | {"more": [{"a": 1, "A": 2}, {}]} for each in ROWS], indent=1),
         "My tasks\n" + LINES,
-        CSV.replace("solution", "solution,notes,notes"),
-        CSV.replace("solution", 'solution,"notes\n(optional)"'),
+        CSV.replace("solution", "solution,"),
+        CSV.replace("solution", "solution,notes,notes").replace('."', '.",,').replace(",4", ",4,,"),
+        CSV.replace("solution", 'solution,"notes\n(optional)"').replace('."', '.",').replace(",4", ",4,"),
         json.dumps(ROWS, indent=2),
         "\n" + LINES.replace("}\n", "}\n\n"),
     ],
@@ -85,11 +86,22 @@ def test_a_row_without_a_value_is_named_and_the_rest_are_read(read):
         (LINES + '{"task": "Copy this:\n{"task": "inner", "solution": 1}\n", "solution": 2}', 3, "not valid JSON"),
         (LINES + '{"task": "a", "Task": "b", "solution": 1}', 3, "twice"),
         (LINES + "5", 3, "object"),
+        ("task,solution,expected\nMultiply 2 by 3, then\nadd 1.,7,7", 2, "this row has 2"),
+        ("task,solution,expected,notes\nTake 1, 2, 3\nand add them.,6,6,easy", 2, "this row has 3"),
+        ("[" + LINES.replace("}", "},") + "// ]", 2, "cut off"),
+        (LINES + "]", 3, "not valid JSON"),
     ],
 )
 def test_broken_syntax_refuses_the_whole_file_by_its_line(read, text, line, fault):
     with pytest.raises(InputError, match=f"line {line}: .*{fault}.*no row was used"):
         read(text)
+
+
+def test_a_list_that_is_cut_off_anywhere_is_refused(read):
+    text = json.dumps(ROWS, indent=1)
+    for length in range(len(text)):
+        with pytest.raises(InputError):
+            read(text[:length])
 
 
 def test_what_a_writer_wrote_is_read_back_with_its_lines(read):
