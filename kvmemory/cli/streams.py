@@ -4,7 +4,7 @@ import io
 import os
 import sys
 from collections.abc import Callable
-from typing import Any, TextIO
+from typing import Any, TextIO, cast
 
 ERROR = 2
 # What a shell reports for a program that SIGPIPE has ended.
@@ -36,7 +36,10 @@ def guard() -> None:
 
 def _guarded(stream: TextIO | None, on_failure: Callable[[OSError], None]) -> TextIO:
     """`stream` is None if the caller has closed it."""
-    descriptor = os.open(os.devnull, os.O_WRONLY) if stream is None else stream.fileno()
+    try:
+        descriptor = os.open(os.devnull, os.O_WRONLY) if stream is None else stream.fileno()
+    except io.UnsupportedOperation:  # A program that runs the command in its own process collects the output.
+        return cast(TextIO, stream)
     buffer = io.BufferedWriter(_Outlet(descriptor, on_failure))
     return io.TextIOWrapper(buffer, stream.encoding if stream else "utf-8", "backslashreplace", line_buffering=True)
 
