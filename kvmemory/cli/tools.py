@@ -22,7 +22,7 @@ def load_tools(sources: Iterable[str]) -> list[Any]:
     for source in sources:
         found = _import(source) if _PYTHON_NAME.fullmatch(source) else _read(source)
         tools += found if isinstance(found, list | tuple) else [found]
-    return [_as_its_adapter_keys_it(tool) for tool in tools]
+    return [_as_its_adapter_sees_it(tool) for tool in tools]
 
 
 def _read(path: str) -> object:
@@ -44,9 +44,9 @@ def _import(name: str) -> object:
         ) from None
 
 
-def _as_its_adapter_keys_it(tool: object) -> object:
+def _as_its_adapter_sees_it(tool: object) -> object:
     packages = {base.__module__.partition(".")[0] for base in type(tool).__mro__}
     for package, adapter in _ADAPTERS.items():
         if package in packages:
-            return pkgutil.resolve_name(f"kvmemory.adapters.{adapter}.converting:tool_of")(tool).schema
+            return pkgutil.resolve_name(f"kvmemory.adapters.{adapter}.converting:tool_of")(tool)
     return tool

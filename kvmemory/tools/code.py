@@ -1,43 +1,54 @@
-"""A version of a tool's code: its own, that of the user's helpers that it reaches, and the constants that they read.
+"""A version of a tool's code: its own, that of the user's helpers that it reaches, and the constants that they read."""
 
-It comes from the syntax tree, so that comments, layout, paths and Python's version do not count. Where the source is
-missing, or is no longer what was loaded, it comes from the bytecode.
-"""
-
-import ast
+import argparse
 import datetime
 import decimal
-import dis
 import enum
 import fractions
 import functools
+import importlib.util
 import inspect
-import linecache
 import os
 import re
 import site
+import string
 import sys
 import sysconfig
-import warnings
-from collections.abc import Callable, Iterator, Sequence
+import tempfile
+import uuid
+from collections import ChainMap, UserDict, UserList, deque
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from itertools import takewhile
-from types import CodeType, FunctionType, MethodType, ModuleType
-from typing import Any
+from itertools import islice
+from pathlib import PurePath
+from types import (
+    CodeType,
+    FunctionType,
+    MappingProxyType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
+from typing import Any, TypeVar, cast
 
 from ..digest import digest
+from .source import Body, Source, Statement, body_of, source_of
+
+T = TypeVar("T")
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range)
-_VALUES = (decimal.Decimal, fractions.Fraction, datetime.date, datetime.time, datetime.timedelta)
-# The parts of a syntax tree that do not run when the function is called. Defaults count by their values.
-_IDLE = ("annotation", "returns", "type_comment", "type_params", "kind", "ctx")
-_DEEPEST = 8
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+_VALUES = (decimal.Decimal, fractions.Fraction, datetime.date, datetime.time, datetime.timedelta, uuid.UUID, PurePath)
+_TABLES = (dict, MappingProxyType, list, tuple, set, frozenset, deque)
+_HOLDERS = (SimpleNamespace, argparse.Namespace, string.Template, ChainMap, UserDict, UserList)
+_FRAMEWORKS = {"kvmemory", "langchain_core", "llama_index"}
+_DEEPEST = 16
+# So that a large table of a read-only tool's data costs little.
+_MOST_SEARCHED = 1000
 
 
 def code_version(functions: Sequence[Callable[..., Any]], is_pure: bool) -> str:
-    """A pure tool's tables and its object's attributes are constants too. Another tool's are the data that it reads."""
+    """A pure tool's tables and its objects' attributes are constants too. Another tool's are the data that it reads."""
     return digest(_Walk(functions, is_pure).found)[:16]
 
 
@@ -47,117 +58,233 @@ def entry_points(functions: Sequence[Callable[..., Any]]) -> frozenset[CodeType]
     return frozenset(function.__code__ for function in inner if isinstance(function, FunctionType))
 
 
-@dataclass(frozen=True)
-class _Body:
-    version: str
-    global_names: tuple[str, ...]
-    attributes: tuple[str, ...]
-    # What it assigns to is state, such as a counter.
-    assigned: frozenset[str]
+def read_source(function: Callable[..., Any]) -> None:
+    """For later, when its file may no longer be what was loaded."""
+    for code in entry_points([function]):
+        _body(code)
 
 
 class _Walk:
     def __init__(self, functions: Sequence[Callable[..., Any]], is_pure: bool) -> None:
         self._is_pure = is_pure
         # An installed program's helpers are in its own package.
-        self._packages = {_package(_innermost(function)) for function in functions} - {"kvmemory"}
+        self._packages = {_package(_innermost(function)) for function in functions} - _FRAMEWORKS - {"builtins"}
         self._seen: dict[object, object] = {}
-        self._pending: list[FunctionType] = []
-        self._assigned: set[str] = set()
-        self._attributes: dict[str, None] = {}
-        self._holders: dict[int, object] = {}
-        self._constants: list[tuple[str, object]] = []
-        self.found: list[object] = [self._describe(function) for function in functions]
-        while self._pending:
-            while self._pending:
-                self._read(self._pending.pop())
-            self._read_attributes()
-        self.found += [constant for constant in self._constants if constant[0] not in self._assigned]
+        self._code: deque[FunctionType | type] = deque()
+        self._variables: deque[tuple[object, str, object, bool]] = deque()
+        self._modules: list[ModuleType] = []
+        self._named = {code.co_name for code in entry_points(functions)}
+        # By a variable's name: the methods that assign to it, and "" for any other code.
+        self._writers: dict[str, set[str]] = {}
+        self._transient: set[str] = set()
+        self.found: list[object] = []
+        self.found += [self._describe(function) for function in functions]
+        # Code comes first, since it tells which variables are state.
+        while self._code or self._variables:
+            if not self._code:
+                self._read_variable(*self._variables.popleft())
+            elif isinstance(code := self._code.popleft(), type):
+                self._read_class(code)
+            else:
+                self._read_function(code)
+            if not self._code and not self._variables:
+                self._read_modules()
 
-    def _describe(self, value: object) -> object:
-        """A constant as JSON, or None. The code that a value leads to is noted for reading."""
+    def _describe(self, value: object, label: str = "") -> object:
+        """As JSON. What a value leads to is noted for reading."""
         if (constant := _constant(value)) is not None:
-            return constant
-        if isinstance(value, tuple):
-            return [self._describe(item) for item in value]
-        if isinstance(value, frozenset):
-            return _contents(value, _DEEPEST)
-        if isinstance(value, functools.partial):
-            keywords = {name: self._describe(given) for name, given in sorted(value.keywords.items())}
+            self._describe(type(value))  # An enum has methods.
+            return None if label in self._transient else constant
+        if isinstance(value, functools.partial | functools.partialmethod):
             inner = self._describe(value.func)
-            return [inner, self._describe(value.args), keywords] if value.args or keywords else inner
+            given = [self._describe(argument) for argument in value.args]
+            given += [[name, self._describe(argument, name)] for name, argument in sorted(value.keywords.items())]
+            return [inner, given] if given else inner
         if isinstance(value, MethodType):
-            self._describe(value.__self__)
-            return self._describe(value.__func__)
+            return [self._describe(value.__func__), self._describe(value.__self__)]
         if isinstance(value, property):
-            return self._describe(value.fget)
-        if isinstance(value, FunctionType) and self._is_own(value):
-            if id(value) not in self._seen:
-                self._seen[id(value)] = value
-                self._pending.append(value)
+            return [self._describe(value.fget), self._describe(value.fset)]
+        if isinstance(value, staticmethod | classmethod):
+            return self._describe(value.__func__)
+        if isinstance(value, FunctionType | type) and self._is_own(value):
+            if self._is_new(value):
+                self._code.append(value)
+            if isinstance(value, type):
+                return value.__name__
+            self._add_source(_body(value.__code__).source)
             return _body(value.__code__).version
-        if (wrapped := _attribute(value, "__wrapped__")) is not None and not isinstance(value, type):
-            return self._describe(value.__func__ if isinstance(value, staticmethod | classmethod) else wrapped)
-        if isinstance(value, dict | list | set):
-            # A table of functions is code. It is known by its first item, so that a large one of data costs nothing.
-            items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-            functions = takewhile(lambda item: isinstance(item, FunctionType), items)
-            code = [self._describe(function) for function in functions]
-            return [_as_first_seen(_Same(value)), code] if self._is_pure else code or None
-        if self._is_own(value if isinstance(value, ModuleType | type) else type(value)):
-            self._holders.setdefault(id(value), value)
-        elif inspect.isroutine(value):
-            return getattr(value, "__name__", None)
-        return None
+        if isinstance(value, ModuleType | type):
+            if isinstance(value, ModuleType) and self._is_own(value) and self._is_new(value):
+                self._modules.append(value)
+            return value.__name__ if isinstance(value, type) else None
+        if isinstance(value, _TABLES):
+            version, code = _first(value, self._is_pure, lambda: self._read_table(value, label))
+            return [version, [self._describe(item) for item in code]]
+        if self._is_holder(value):
+            if self._is_new(value):
+                # An attribute that it gains later is state.
+                for name in _first(value, "names", lambda: sorted(_fields(value))):
+                    self._variables.append((value, name, _fields(value).get(name), True))
+            return self._describe(type(value))
+        # A library's wrapper leads to the user's functions in it.
+        held = _fields(value)
+        if "__wrapped__" in held:
+            inner = self._describe(held["__wrapped__"])
+            return [inner, self._describe(held["registry"])] if "registry" in held else inner
+        code = [item for item in held.values() if isinstance(item, FunctionType)]
+        name = getattr(value, "__name__", None) if inspect.isroutine(value) else None
+        return [name, [self._describe(item) for item in code if self._is_new(item, id(value))]]
 
-    def _read(self, function: FunctionType) -> None:
-        code, scope = function.__code__, function.__globals__
-        body = _body(code)
-        self.found.append(body.version)
-        self._assigned |= body.assigned
-        self._attributes |= dict.fromkeys(body.attributes)
-        self.found.append(self._describe(function.__defaults__ or ()))
-        self.found.append({name: self._describe(given) for name, given in (function.__kwdefaults__ or {}).items()})
+    def _read_table(self, table: object, label: str) -> tuple[str, list[object]]:
+        """Its version, and the code in it. What is put into it later is a cache or a log."""
+        code: dict[int, object] = {}
+        versions: dict[int, str | None] = {}
+
+        def contents(value: Any, label: str, depth: int, is_constant: bool) -> object:
+            if isinstance(value, enum.Enum):
+                code[id(type(value))] = type(value)
+            if (constant := _constant(value)) is not None:
+                return constant if is_constant and label not in self._transient else None
+            is_holder = not isinstance(value, type) and self._is_holder(value)
+            if is_holder or callable(value) or isinstance(value, ModuleType):
+                lead = type(value) if is_holder else value
+                code[id(lead)] = lead
+            if id(value) in versions:
+                return versions[id(value)]
+            if not depth or not (is_holder or isinstance(value, _TABLES)):
+                return _title(value)
+            versions[id(value)] = None
+            is_constant &= self._is_pure or isinstance(value, tuple | frozenset)
+            most = None if is_constant else _MOST_SEARCHED
+            pairs: list[tuple[object, object]] = []
+            if isinstance(value, set | frozenset):
+                pairs += [(None, item) for item in sorted(value, key=lambda item: ascii(_order(item)))[:most]]
+            elif isinstance(value, Mapping) and isinstance(value, _TABLES):
+                pairs += islice(value.items(), most)
+            elif isinstance(value, _TABLES):
+                pairs += [(None, item) for item in islice(value, most)]
+            if is_holder:
+                self._add_source(_module_source(sys.modules.get(type(value).__module__)))
+                pairs += sorted(_fields(value).items())
+            items = [
+                [contents(key, "", depth - 1, is_constant), contents(item, _text(key), depth - 1, is_constant)]
+                for key, item in pairs
+            ]
+            versions[id(value)] = digest(_title(value), items) if is_constant else None
+            return versions[id(value)]
+
+        return digest(contents(table, label, _DEEPEST, True)), list(code.values())
+
+    def _read_function(self, function: FunctionType) -> None:
+        code, body = function.__code__, _body(function.__code__)
+        is_method = code.co_varnames[:1] == ("self",) and not code.co_name.startswith("__")
+        for name in body.assigned:
+            self._writers.setdefault(name, set()).add(code.co_name if is_method else "")
+        self._read_statement(body, function.__globals__, body.source)
+        positional = reversed(code.co_varnames[: code.co_argcount])
+        defaults = dict(zip(positional, reversed(function.__defaults__ or ()), strict=False))
+        for name, given in (defaults | (function.__kwdefaults__ or {})).items():
+            self._variables.append((function, name, given, False))
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # The cell is still empty.
-                self._note(name, cell.cell_contents)
-        for name in body.global_names:
-            if name in scope and not name.startswith("__"):
-                self._note(name, scope[name])
+                self._variables.append((cell, name, cell.cell_contents, False))
 
-    def _read_attributes(self) -> None:
-        """Of the user's modules, classes and objects: those that the code names. Reading one may bring more."""
-        while todo := [
-            (holder, name)
-            for holder in self._holders.values()
-            for name in (*self._attributes, "__init__", "__post_init__", "__call__")
-            if (id(holder), name) not in self._seen
-        ]:
-            for holder, name in todo:
-                self._seen[id(holder), name] = holder
-                value, is_module = _attribute(holder, name), isinstance(holder, ModuleType)
-                is_data = not is_module and not isinstance(holder, type) and value is not _attribute(type(holder), name)
-                if value is None or (name.startswith("__") and not isinstance(value, FunctionType)):
-                    continue
-                if self._is_pure or not is_data or not isinstance(value, (*_PLAIN, *_VALUES, tuple, frozenset)):
-                    self._note(name, value)
+    def _read_class(self, kind: type) -> None:
+        """All of it, since operators, `super` and `getattr` call methods that no code names."""
+        self.found += [self._describe(base) for base in kind.__bases__]
+        module = sys.modules.get(kind.__module__)
+        source = _module_source(module)
+        self._add_source(source)
+        for statement in source.classes.get(kind.__name__, ()):
+            self._read_statement(statement, vars(module), source)
+        members = {**vars(kind), **vars(kind).get("_member_map_", {})}
+        # pydantic takes its fields' defaults out of the class.
+        members |= {name: field.default for name, field in members.get("__pydantic_fields__", {}).items()}
+        for name in _first(kind, "names", lambda: sorted(members)):
+            member = members.get(name)
+            if not (name.startswith("_") and name.endswith("_")):
+                if callable(member) or isinstance(member, property | classmethod):
+                    self.found.append([name, self._describe(member)])
+                else:
+                    self._variables.append((kind, name, member, False))
+            elif isinstance(member, FunctionType | staticmethod | classmethod):
+                # What `dataclass` and `Enum` add differs between versions of Python, and follows from the definition.
+                function = _innermost(member)
+                is_generated = isinstance(function, FunctionType) and function.__code__.co_filename == "<string>"
+                if self._is_own(function) and not (is_generated and kind.__name__ in source.classes):
+                    self.found.append([name, self._describe(member)])
 
-    def _note(self, name: str, value: object) -> None:
-        described = self._describe(value)
-        if described is not None:
-            self._constants.append((name, described))
+    def _read_statement(self, statement: Statement, scope: dict[str, Any], source: Source) -> None:
+        self.found.append(statement.version)
+        self._named.update(statement.attributes, {"getattr"}.intersection(statement.names))
+        # A script may go on to define more of them, with what its runs gave.
+        is_code = isinstance(statement, Body)
+        defined = scope if is_code else _first(scope, statement, lambda: scope.keys() & statement.names)
+        for name in statement.names:
+            if name in defined:
+                self._read_global(scope, name, source, is_live=is_code)
+
+    def _read_global(self, scope: dict[str, Any], name: str, source: Source, is_live: bool = True) -> None:
+        """Its value, and the statements that made it, which say what a library's object does not show."""
+        if name.startswith("__") or name not in scope:
+            return
+        value = scope[name] if is_live else _first(scope, ("value", name), lambda: scope[name])
+        if self._is_new(scope, (name, is_live)):
+            self._add_source(source)
+            if isinstance(value, FunctionType | type):
+                self.found.append([name, self._describe(value)])
+            else:
+                self._variables.append((scope, name, value, not is_live))
+        if not self._is_new(scope, name):
+            return
+        for statement in source.statements.get(name, ()):
+            self._read_statement(statement, scope, source)
+        if name in source.imports:
+            path, original = source.imports[name]
+            with suppress(ImportError):
+                module = sys.modules.get(importlib.util.resolve_name(path, scope.get("__package__")))
+                if module and self._is_own(module):
+                    self._read_global(vars(module), original, _module_source(module), is_live=False)
+
+    def _read_modules(self) -> None:
+        """Of the user's modules, the attributes that the code names."""
+        for module in self._modules:
+            for name in sorted(vars(module) if "getattr" in self._named else self._named & vars(module).keys()):
+                self._read_global(vars(module), name, _module_source(module))
+
+    def _read_variable(self, holder: object, name: str, value: object, is_data: bool) -> None:
+        writers = self._writers.get(name, set())
+        if "" in writers or writers & self._named or (writers and "getattr" in self._named):
+            value = _first(holder, ("value", name), lambda: value)
+        if self._is_pure or not is_data:
+            self.found.append([name, self._describe(value, name)])
+        elif _constant(value) is None:
+            # Of a read-only tool's data, only the code that it leads to counts.
+            self._describe(value, name)
+
+    def _add_source(self, source: Source) -> None:
+        if self._is_new(source):
+            self._transient |= source.transient
+
+    def _is_new(self, thing: object, part: object = None) -> bool:
+        is_new = (id(thing), part) not in self._seen
+        self._seen[id(thing), part] = thing
+        return is_new
+
+    def _is_holder(self, value: object) -> bool:
+        return isinstance(value, _HOLDERS) or self._is_own(type(value))
 
     def _is_own(self, thing: object) -> bool:
         package = _package(thing)
         if package in self._packages:
             return True
+        if package in sys.stdlib_module_names or package == "kvmemory":
+            return False
         if isinstance(thing, FunctionType):
             path = thing.__code__.co_filename
         else:
-            module = thing if isinstance(thing, ModuleType) else sys.modules.get(getattr(thing, "__module__", ""))
-            path = str(_attribute(module, "__file__") or "")
-        is_library = package in sys.stdlib_module_names or package == "kvmemory" or path.startswith(_libraries())
-        return bool(path) and not is_library
+            path = _file(thing if isinstance(thing, ModuleType) else sys.modules.get(getattr(thing, "__module__", "")))
+        return bool(path) and not path.startswith(_libraries())
 
 
 class _Same:
@@ -173,35 +300,76 @@ class _Same:
         return isinstance(other, _Same) and other.value is self.value
 
 
-@functools.lru_cache(1024)
-def _as_first_seen(table: _Same) -> str:
-    """What is put into it later is a cache or a log."""
-    return digest(_contents(table.value, _DEEPEST))
+@functools.lru_cache(4096)
+def _notes(holder: _Same) -> dict[object, Any]:
+    return {}
 
 
-def _contents(value: object, depth: int) -> object:
-    if not depth or not isinstance(value, dict | list | tuple | set | frozenset):
-        return _constant(value)
-    items = [_contents(item, depth - 1) for item in list(value.items() if isinstance(value, dict) else value)]
-    return sorted(items, key=ascii) if isinstance(value, set | frozenset) else items
+def _first(holder: object, aspect: object, find: Callable[[], T]) -> T:
+    """What was found when this was first asked of this very object."""
+    notes = _notes(_Same(holder))
+    if aspect not in notes:
+        notes[aspect] = find()
+    return cast(T, notes[aspect])
+
+
+def _body(code: CodeType) -> Body:
+    return _first(code, "body", lambda: body_of(code))
+
+
+def _module_source(module: ModuleType | None) -> Source:
+    # A module that is reloaded gets a new spec.
+    return _first(getattr(module, "__spec__", None) or module, "source", lambda: source_of(_file(module)))
+
+
+def _file(module: ModuleType | None) -> str:
+    return str(_fields(module).get("__file__") or "") if module else ""
+
+
+def _fields(holder: object) -> dict[str, Any]:
+    """Runs none of the user's code."""
+    kind, found = type(holder), {}
+    with suppress(AttributeError):
+        found = object.__getattribute__(holder, "__dict__")
+    for name, slot in _first(kind, "slots", lambda: _slots(kind)):
+        with suppress(AttributeError):  # The slot is empty.
+            found = {**found, name: slot.__get__(holder)}
+    return found
+
+
+def _slots(kind: type) -> list[tuple[str, MemberDescriptorType]]:
+    members = [member for base in kind.__mro__ if "__slots__" in vars(base) for member in vars(base).items()]
+    return [(name, member) for name, member in members if isinstance(member, MemberDescriptorType)]
 
 
 def _constant(value: object) -> object:
     """As JSON, or None if it is no simple value."""
     if isinstance(value, enum.Enum):
         return [value.name, _constant(value.value)]
-    if isinstance(value, str) and os.path.isabs(value) and os.path.exists(value):  # noqa: PTH110, PTH117
-        return None  # It differs from one machine to the next.
+    if isinstance(value, str | PurePath) and str(value).startswith(tempfile.gettempdir() + os.sep):
+        return "a temporary path"
     if isinstance(value, re.Pattern):
         return [ascii(value.pattern), int(value.flags)]
     if isinstance(value, _VALUES):
-        return str(value)
-    return hex(value) if type(value) is int else ascii(value) if type(value) in _PLAIN else None
+        return [str(value)]
+    if type(value) is int:
+        return hex(value)
+    return ascii(value) if isinstance(value, _PLAIN) else None
 
 
-def _attribute(holder: object, name: str) -> object:
-    """Runs none of the user's code."""
-    return inspect.getattr_static(holder, name, None)
+def _title(value: object) -> str:
+    return str(getattr(value if isinstance(value, type) or inspect.isroutine(value) else type(value), "__name__", ""))
+
+
+def _text(key: object) -> str:
+    return key if isinstance(key, str) else ""
+
+
+def _order(item: object) -> object:
+    """A set's own order differs from one process to the next."""
+    if isinstance(item, tuple):
+        return [_order(part) for part in item]
+    return _constant(item) or [_title(item), [_constant(value) for value in _fields(item).values()]]
 
 
 def _package(thing: object) -> str:
@@ -222,78 +390,3 @@ def _innermost(function: Any) -> Any:
 def _libraries() -> tuple[str, ...]:
     folders = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
     return tuple(folder + os.sep for folder in folders)
-
-
-@functools.lru_cache(4096)
-def _body(code: CodeType) -> _Body:
-    steps = [step for inner in _within(code) for step in dis.get_instructions(inner)]
-    own = {name for inner in _within(code) for name in inner.co_cellvars} - {*code.co_freevars}
-
-    def named(*operations: str) -> list[str]:
-        return sorted({step.argval for step in steps if step.opname in operations})
-
-    # `__init__` sets an object's attributes once, and other methods keep state in them.
-    stores = ["STORE_GLOBAL", "STORE_DEREF", *(() if code.co_name.endswith("_init__") else ("STORE_ATTR",))]
-    return _Body(
-        digest(_syntax(code) or _bytecode(code)),
-        tuple(named("LOAD_GLOBAL", "LOAD_NAME")),
-        tuple(named("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR")),
-        frozenset(named(*stores)) - own,
-    )
-
-
-def _within(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _within(constant)
-
-
-def _syntax(code: CodeType) -> list[object]:
-    tree, compiled = _parsed(_source(code.co_filename))
-    if code not in compiled:
-        return []
-    found: list[object] = []
-    for node in ast.walk(tree):
-        if isinstance(node, _FUNCTIONS) and getattr(node, "name", "<lambda>") == code.co_name:
-            first = min(part.lineno for part in [node, *getattr(node, "decorator_list", ())])
-            if first == code.co_firstlineno:
-                found.append([inspect.getargs(code), _plain(node.body)])
-    return found
-
-
-def _bytecode(code: CodeType) -> list[object]:
-    found: list[object] = [inspect.getargs(code)]
-    for step in dis.get_instructions(code):
-        if isinstance(step.argval, CodeType):
-            found.append(_bytecode(step.argval))
-        elif isinstance(step.argval, frozenset):  # Its order differs from one process to the next.
-            found.append(sorted(map(ascii, step.argval)))
-        else:
-            found.append([step.opname, ascii(step.argval)])
-    return found
-
-
-def _source(path: str) -> str:
-    linecache.checkcache(path)
-    return "".join(linecache.getlines(path))
-
-
-@functools.lru_cache(16)
-def _parsed(source: str) -> tuple[ast.Module, frozenset[CodeType]]:
-    try:
-        with warnings.catch_warnings(action="ignore"):  # They were shown when it was imported.
-            tree = ast.parse(source)
-            return tree, frozenset(_within(compile(tree, "", "exec", dont_inherit=True)))
-    except (SyntaxError, ValueError):
-        return ast.Module([], []), frozenset()
-
-
-def _plain(node: object) -> object:
-    """Unlike `ast.dump`, the same in each version of Python, and without docstrings."""
-    if isinstance(node, list):
-        return [_plain(part) for part in node if not (isinstance(part, ast.Expr) and type(part.value) is ast.Constant)]
-    if not isinstance(node, ast.AST):
-        return ascii(node)
-    parts = {name: part for name, part in ast.iter_fields(node) if name not in _IDLE and part not in (None, [])}
-    return [type(node).__name__, {name: _plain(part) for name, part in parts.items()}]

@@ -14,7 +14,7 @@ from typing import Any, Literal, TypeVar, cast, overload
 
 from .. import inputs
 from ..errors import InputError
-from .code import code_version
+from .code import code_version, read_source
 from .unkept import unkept
 
 T = TypeVar("T")
@@ -164,14 +164,18 @@ def _declare(tool: T, declaration: Declaration) -> T:
     elif isinstance(tool, type) or not hasattr(tool, "__dict__"):
         raise InputError(f"{reprlib.repr(tool)} is not a tool. Declare a function, or a framework's tool object.")
     vars(tool)[_MARK] = declaration
-    if inspect.isroutine(tool):  # Now, while its file is what was loaded and it has added nothing to its tables.
-        code_version([tool], declaration.effect == "pure")
     return tool
 
 
 def _overheard(function: Callable[..., Any], declaration: Declaration) -> Callable[..., Any]:
+    @functools.cache
+    def note_state() -> None:
+        """Before the first call adds to its counters and caches."""
+        code_version([function], declaration.effect == "pure")
+
     @contextmanager
     def calling(arguments: Mapping[str, Any]) -> Iterator[None]:
+        note_state()
         with listening() as reading:
             try:
                 yield
@@ -194,6 +198,7 @@ def _overheard(function: Callable[..., Any], declaration: Declaration) -> Callab
         with calling(named(args, kwargs)):
             return await function(*args, **kwargs)
 
+    read_source(function)
     names = list(inspect.signature(function).parameters)
     return call_async if inspect.iscoroutinefunction(function) else call
 

@@ -49,9 +49,11 @@ def tools_of(given: object) -> list[Tool]:
     """From functions and JSON schemas. A schema is keyed as it was given."""
     if given is None:
         return []
-    if not isinstance(given, list | tuple) or not all(isinstance(each, Mapping) or callable(each) for each in given):
+    if not isinstance(given, list | tuple) or not all(
+        isinstance(tool, Mapping | Tool) or callable(tool) for tool in given
+    ):
         raise InputError(f"tools is {reprlib.repr(given)}. Give a list of functions or JSON schemas.")
-    return [Tool(plain("tools", each), is_bare=True) if isinstance(each, Mapping) else _of(each) for each in given]
+    return [_of(tool) for tool in given]
 
 
 def canonical(name: str, description: str | None, parameters: Json | None) -> Json:
@@ -126,7 +128,11 @@ def _aliased(kind: Any, name: str) -> Any:
     return Annotated[kind, *described[:1], Field(alias=name)]
 
 
-def _of(function: Callable[..., Any]) -> Tool:
+def _of(function: Tool | Json | Callable[..., Any]) -> Tool:
+    if isinstance(function, Tool):
+        return function
+    if isinstance(function, Mapping):
+        return Tool(plain("tools", function), is_bare=True)
     inner = function.func if isinstance(function, functools.partial) else function
     schema = canonical(_name(function), inner.__doc__, arguments_model(function).model_json_schema())
     return Tool(plain("tools", schema), declaration_of(function), functions=(function,))

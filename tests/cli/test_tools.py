@@ -1,6 +1,7 @@
 """Entries of an agent with tools, as `show` and `recall` see them."""
 
 import json
+import pkgutil
 import runpy
 import sys
 
@@ -94,7 +95,20 @@ def test_a_frameworks_tools_are_keyed_as_its_adapter_keys_them(tools, monkeypatc
 
     wrapped = [tool(tools[0]), FunctionTool.from_defaults(tools[1])]
     monkeypatch.setattr(json, "wrapped", wrapped, raising=False)
-    assert load_tools(["json:wrapped"]) == [known.schema for known in tools_of(tools)]
+    seen = [(tool.schema, tool.stamp) for tool in load_tools(["json:wrapped"])]
+    assert seen == [(tool.schema, tool.stamp) for tool in tools_of(tools)]
+
+
+@pytest.mark.parametrize("wrap", ["langchain_core.tools:tool", "llama_index.core.tools:FunctionTool.from_defaults"])
+def test_recall_withholds_what_came_of_a_frameworks_tool_before_its_code_changed(
+    wrap, memory, endpoint, tools, invoke, tmp_path, monkeypatch
+):
+    endpoint.replies[:] = [call("halve", number=14), completion("7")]
+    Agent(memory, tools=tools[:1], verifier=accept).run("Half of 14?")
+    (tmp_path / "fixed.py").write_text(MODULE.replace("// 2", "/ 2"))
+    for halve, answer in (tools[0], "7"), (runpy.run_path("fixed.py")["halve"], None):
+        monkeypatch.setattr(json, "wrapped", pkgutil.resolve_name(wrap)(halve), raising=False)
+        assert invoke("recall", "Half of 14?", "--tools=json:wrapped", "--json")["answer"] == answer
 
 
 @pytest.mark.parametrize(
