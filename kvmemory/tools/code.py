@@ -17,7 +17,7 @@ import sysconfig
 import tempfile
 import uuid
 from collections import ChainMap, UserDict, UserList, deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import PurePath
@@ -119,7 +119,7 @@ class _Walk:
             return value.__name__ if isinstance(value, type) else None
         if isinstance(value, _TABLES):
             version, code = _first(value, self._is_pure, lambda: self._read_table(value, label))
-            return [version, [self._describe(item) for item in code]]
+            return [version, [self._describe(item) for item in code] if code and self._is_new(value, "code") else []]
         if self._is_holder(value):
             if self._is_new(value):
                 # An attribute that it gains later is state.
@@ -128,12 +128,14 @@ class _Walk:
             return self._describe(type(value))
         # A library's wrapper leads to the user's functions in it.
         held = _fields(value)
+        if isinstance(value, functools.singledispatchmethod):
+            return self._describe(value.dispatcher)
         if "__wrapped__" in held:
             inner = self._describe(held["__wrapped__"])
             return [inner, self._describe(held["registry"])] if "registry" in held else inner
-        code = [item for item in held.values() if isinstance(item, FunctionType)]
-        name = getattr(value, "__name__", None) if inspect.isroutine(value) else None
-        return [name, [self._describe(item) for item in code if self._is_new(item, id(value))]]
+        inside = [*held.values(), *(item for _, _, item in _closure(value))]
+        code = [item for item in inside if isinstance(item, FunctionType) and self._is_own(item)]
+        return [_title(value) if inspect.isroutine(value) else None, [self._describe(item) for item in code]]
 
     def _read_table(self, table: object, label: str) -> tuple[str, list[object]]:
         """Its version, and the code in it. What is put into it later is a cache or a log."""
@@ -159,7 +161,7 @@ class _Walk:
             pairs: list[tuple[object, object]] = []
             if isinstance(value, set | frozenset):
                 pairs += [(None, item) for item in sorted(value, key=lambda item: ascii(_order(item)))[:most]]
-            elif isinstance(value, Mapping) and isinstance(value, _TABLES):
+            elif isinstance(value, dict | MappingProxyType):
                 pairs += islice(value.items(), most)
             elif isinstance(value, _TABLES):
                 pairs += [(None, item) for item in islice(value, most)]
@@ -185,9 +187,7 @@ class _Walk:
         defaults = dict(zip(positional, reversed(function.__defaults__ or ()), strict=False))
         for name, given in (defaults | (function.__kwdefaults__ or {})).items():
             self._variables.append((function, name, given, False))
-        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            with suppress(ValueError):  # The cell is still empty.
-                self._variables.append((cell, name, cell.cell_contents, False))
+        self._variables += [(cell, name, value, False) for cell, name, value in _closure(function)]
 
     def _read_class(self, kind: type) -> None:
         """All of it, since operators, `super` and `getattr` call methods that no code names."""
@@ -256,11 +256,10 @@ class _Walk:
         writers = self._writers.get(name, set())
         if "" in writers or writers & self._named or (writers and "getattr" in self._named):
             value = _first(holder, ("value", name), lambda: value)
-        if self._is_pure or not is_data:
-            self.found.append([name, self._describe(value, name)])
-        elif _constant(value) is None:
-            # Of a read-only tool's data, only the code that it leads to counts.
-            self._describe(value, name)
+        described = self._describe(value, name)
+        # Of a read-only tool's data, only the code that it leads to counts.
+        if self._is_pure or not is_data or not (_constant(value) or isinstance(value, _TABLES)):
+            self.found.append([name, described])
 
     def _add_source(self, source: Source) -> None:
         if self._is_new(source):
@@ -335,6 +334,13 @@ def _fields(holder: object) -> dict[str, Any]:
         with suppress(AttributeError):  # The slot is empty.
             found = {**found, name: slot.__get__(holder)}
     return found
+
+
+def _closure(function: object) -> Iterator[tuple[object, str, object]]:
+    if isinstance(function, FunctionType):
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+            with suppress(ValueError):  # The cell is still empty.
+                yield cell, name, cell.cell_contents
 
 
 def _slots(kind: type) -> list[tuple[str, MemberDescriptorType]]:

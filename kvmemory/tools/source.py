@@ -171,7 +171,7 @@ def _bindings(node: ast.AST) -> list[tuple[str, ast.expr]]:
     if isinstance(node, ast.AnnAssign) and node.value:
         # A field's `default_factory=time.time` is a call of it.
         keywords = getattr(node.value, "keywords", ())
-        made = [ast.Call(given.value, [], []) for given in keywords if given.arg == "default_factory"]
+        made: list[ast.expr] = [ast.Call(word.value, [], []) for word in keywords if word.arg == "default_factory"]
         return [(_label(node.target), value) for value in made or [node.value]]
     if isinstance(node, ast.keyword):
         return [(node.arg or "", node.value)]

@@ -123,6 +123,7 @@ CHANGES = {
     "class in a dict": (VAT + "R = {1: Vat}", "R[1]().apply(net)"),
     "pairs after a builtin": ("def vat(net): return XX\nR = [(0, abs), (1, vat)]", "R[1][1](net)"),
     "registry": ("R = {}\ndef add(f): R[1] = f\n@add\ndef vat(net): return XX", "R[1](net)"),
+    "table in itself": ("def vat(table): return XX\nR = {}\nR[0], R[1] = R, functools.partial(vat, R)", "R[1]()"),
     "super": (VAT + "class Sub(Vat):\n def apply(self, net): return super().apply(net)", "Sub().apply(net)"),
     "operator": ("class Vat:\n def __getitem__(self, net): return XX\nR = Vat()", "R[net]"),
     "getattr": (VAT, "getattr(Vat(), 'app' + 'ly')(net)"),
@@ -193,7 +194,7 @@ def test_what_belongs_to_one_process_changes_nothing(load, monkeypatch, tmp_path
     for calls in 0, 2:
         monkeypatch.setenv("TOK", str(calls))
         monkeypatch.setenv("SHOP_API_KEY", str(calls))
-        monkeypatch.setattr("os.getpid", lambda pid=os.getpid() + calls: pid)
+        monkeypatch.setattr("os.getpid", functools.partial(int, os.getpid() + calls))
         gross = load(tool_source(setup, expression, declare))["gross"]
         for _ in range(calls):
             gross(1)
