@@ -68,6 +68,8 @@ def chosen(settings: Settings, namespace: str, *own: Mapping[str, Any] | None) -
 def namespace_in_scope() -> str:
     """For a memory that names none of its own. A framework's choices hold in its hooks too, and not only in tools."""
     handed = [Inherited(choices) for probe in CHOICE_PROBES for choices in probe()]
+    if not handed and not _scopes.get():
+        return "default"
     return chosen(_NO_CHOICES, "default", *handed).namespace or "default"
 
 

@@ -114,10 +114,8 @@ class Eraser:
         for key, versions in stamped.items():
             unused = [version for version in versions if not store.entries.has_stamp(namespace, key, version)]
             has_own_names |= bool(unused)
-            if store.entries.has_stamp(namespace, key) or store.documents.stamped(namespace, key):
-                store.versions.erase(namespace, key, only=unused)
-            else:
-                store.versions.erase(namespace, key)
+            if not store.documents.stamped(namespace, key):  # A document that stays keeps its name and versions.
+                store.versions.erase(namespace, key, only=unused if store.entries.has_stamp(namespace, key) else None)
         store.erasures.note((namespace, key) for entry in entries for key in (entry.key, ENTRY_KEY + entry.id))
         return has_own_names
 
