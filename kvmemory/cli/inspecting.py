@@ -166,7 +166,7 @@ def stats(memory: Memory, json: bool) -> None:
             for name, r in counted.routes.items()
         ],
     )
-    unmeasured = f"{counted.unmeasured_replays:,} replays of supplied solutions, on which no model was ever timed"
+    unmeasured = f"{counted.unmeasured_replays:,} replays of solutions on which no bare attempt was measured"
     display.facts(
         [
             ("entries", counted.entries),
