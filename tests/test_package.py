@@ -37,33 +37,31 @@ def call(*command, **options):
     return done.stdout
 
 
+def installed(site, wanted):
+    """Its files. Beside transformers, the dependencies would resolve to other versions than a user gets."""
+    call(sys.executable, "-m", "venv", "--without-pip", site)
+    call(sys.executable, "-m", "pip", "--python", site / "bin" / "python", "install", "--no-compile", *wanted)
+    (packages,) = site.glob("lib/*/site-packages")
+    assert not {path.name for path in packages.iterdir()} & {"torch", "verifiers", "adapters", "tests"}
+    files = (path for path in (packages / "kvmemory").rglob("*") if path.is_file())
+    return {path.relative_to(packages): path.read_bytes() for path in files}
+
+
 @pytest.mark.real_model
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_runs_the_demo(tmp_path, source):
+def test_an_installed_copy_runs_the_demo(tmp_path):
     copy, site = tmp_path / "copy", tmp_path / "site"
     shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "build", "dist", "*.egg-info", "__pycache__"))
-    if source == "wheel":
-        call(sys.executable, "-m", "build", copy)
-        (wanted,) = copy.glob("dist/*.whl")
-    else:
-        if not shutil.which("git"):
-            pytest.skip("git is not installed")
-        author = "-c", "user.name=kvmemory", "-c", "user.email=kvmemory@example.invalid", "-c", "commit.gpgsign=false"
-        for arguments in ["init"], ["add", "."], [*author, "commit", "-m", "Copy"]:
-            call("git", *arguments, cwd=copy)
-        wanted = f"git+{copy.as_uri()}"
-    # An environment of its own: beside transformers, the dependencies would resolve to other versions than a user gets.
-    call(sys.executable, "-m", "venv", "--without-pip", site)
-    call(sys.executable, "-m", "pip", "--python", site / "bin" / "python", "install", "--no-compile", wanted)
-    installed = {path.name for path in site.glob("lib/*/site-packages/*")}
-    assert "kvmemory" in installed and not installed & {"torch", "verifiers", "adapters", "tests"}
+    author = "-c", "user.name=kvmemory", "-c", "user.email=kvmemory@example.invalid", "-c", "commit.gpgsign=false"
+    for arguments in ["init"], ["add", "."], [*author, "commit", "-m", "Copy"]:
+        call("git", *arguments, cwd=copy)
+    call(sys.executable, "-m", "build", copy)
+    from_git = installed(tmp_path / "from-git", ["--no-deps", f"git+{copy.as_uri()}"])
+    assert installed(site, copy.glob("dist/*.whl")) == from_git and from_git
 
-    demo = site / "bin" / "kvmemory", "demo", "--model", SMOLLM, "--kinds", "2"
-    if source == "git":
-        shown = call(*demo, cwd=tmp_path)
-        assert "supplied with the demo" in shown and "Entries withheld: 1." in shown and "new instances" in shown
-        return
-    report = json.loads(call(*demo, "--json", cwd=tmp_path))
+    demo = site / "bin" / "kvmemory", "demo", "--model", SMOLLM, "--kinds"
+    shown = call(*demo, "1", cwd=tmp_path)
+    assert "supplied with the demo" in shown and "Entries withheld: 1." in shown and "new instances" in shown
+    report = json.loads(call(*demo, "2", "--json", cwd=tmp_path))
     second = report["second"]
     assert second["process"] != report["first"]["process"]
     assert [each["result"]["route"] for each in report["first"]["solved"]] == ["cold"] * 4

@@ -166,7 +166,7 @@ def stats(memory: Memory, json: bool) -> None:
             for name, r in counted.routes.items()
         ],
     )
-    unmeasured = f"{counted.unmeasured_replays:,} replays of solutions on which no bare attempt was measured"
+    unmeasured = f"{counted.unmeasured_replays:,} replays of supplied solutions, or of ones from an earlier release"
     display.facts(
         [
             ("entries", counted.entries),
