@@ -11,7 +11,7 @@ BUDGET = 150_000
 
 # Each writer is a fork, since starting Python 200 times would take minutes. It says what it has been promised.
 KILLER = """
-import itertools, json, os, random, signal, statistics, sys, time, kvmemory
+import itertools, json, os, random, select, signal, statistics, sys, time, kvmemory
 memory = kvmemory.Memory(sys.argv[1], kvmemory.load_engine(sys.argv[2], threads=1), disk_budget=int(sys.argv[3]))
 scratch = kvmemory.Memory(sys.argv[1] + "-scratch", memory._model.engine(""))
 rng, kept, forgotten, endings = random.Random(0), set(), set(), set()
@@ -43,6 +43,8 @@ for kill in range(200):
         finally:
             os._exit(1)
     os.close(writing)
+    if kill % 4 == 3:  # On a busy machine, opening the store alone can outlast the wait below.
+        select.select([reading], [], [], 60)
     time.sleep(rng.random() * 6 * pace)
     os.kill(child, signal.SIGKILL)
     endings.add(os.waitpid(child, 0)[1])
