@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from .digest import sha256
-from .entry import DAMAGED, REPLACED, Entry, Repair
+from .entry import DAMAGED, Entry, Repair, says_replaced
 from .errors import InputError
 from .families.answering import as_judged, consider, note_verdict, why_not_kept
 from .keys import DOCUMENT_KEY, ENTRY_KEY, TOOL_KEY
@@ -133,8 +133,7 @@ def supersede(store: Store, entry: Entry) -> None:
     """An older answer with fewer stamps, or one that has failed, could otherwise come back when this goes stale."""
     for older in store.entries.rivals(entry):
         is_older = not entry.imported_from or older.certified_at < entry.certified_at
-        is_replaced = (older.withheld or "").endswith(REPLACED)
-        if is_older and not is_replaced and older.stamps.items() <= entry.stamps.items():
+        if is_older and not says_replaced(older.withheld) and older.stamps.items() <= entry.stamps.items():
             whole = store.entries.get(entry.namespace, older.id)
             if whole and whole.intact and replaces(entry, whole):
                 store.entries.mark_replaced(whole, entry.id)

@@ -14,6 +14,14 @@ FAILED = "it failed a later check"
 REPLACED = "replaced it"
 
 
+def says_failed(withheld: str | None) -> bool:
+    return (withheld or "").startswith(FAILED)
+
+
+def says_replaced(withheld: str | None) -> bool:
+    return (withheld or "").endswith(REPLACED)
+
+
 @dataclass(frozen=True)
 class Entry:
     id: str
@@ -72,11 +80,11 @@ class Entry:
 
     @property
     def has_failed(self) -> bool:
-        return (self.withheld or "").startswith(FAILED)
+        return says_failed(self.withheld)
 
     @property
     def is_replaced(self) -> bool:
-        return (self.withheld or "").endswith(REPLACED)
+        return says_replaced(self.withheld)
 
     @property
     def parents(self) -> list[str]:

@@ -4,6 +4,8 @@
 ENTRY_KEY = "entry/"
 # The version is a hash of the document's text.
 DOCUMENT_KEY = "document/"
+# The last version of a document that has been forgotten.
+FORGOTTEN = "forgotten"
 # The version is a hash of the tool's schema and its declaration.
 TOOL_KEY = "tool-schema/"
 # After a declared tool's key. The version is a hash of its code.

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from .asking import Ask, Correction, Reply, Speaker, requires_call
@@ -23,7 +24,7 @@ from .model import LazyModel, Voice
 from .providers import is_too_long, refuses_prompt, unfinished_by
 from .recall import find_examples, find_repair, fresh_example
 from .reporting import prospect, receipt_of, result_of
-from .request import Json, last_asked
+from .request import Json, last_asked, last_turn_at
 from .results import AnswerStep, Result, Transcript, Usage, sentence, shown
 from .scopes import is_nested, nested
 from .settings import Policy, Settings
@@ -35,7 +36,7 @@ from .store.sql import ReadOnly
 from .tools.code import entry_points
 from .tools.declaring import NOT_KEPT, inside_tool, report
 from .tools.schemas import Tool
-from .tools.unkept import last_turn, marks, unkept
+from .tools.unkept import marks, unkept
 from .tools.work import Issued, Made, Outcome
 from .unasked import answer_unasked
 from .verdict import Identity
@@ -319,7 +320,7 @@ class Run:
 
     def _mark_unkept(self, messages: Sequence[Json]) -> None:
         """Each turn is marked in its time, so a conversation may drop its oldest."""
-        if found := marks(last_turn(messages)):
+        if found := marks(messages[last_turn_at(messages) :]):
             with suppress(StoreError):
                 self._store.erasures.note((self._request.namespace, mark) for mark in found)
 
@@ -373,15 +374,21 @@ class Run:
                 with self._storing(always=True):
                     self.journal.expires_at = self._store.expiry(ttl)
 
+    @cached_property
+    def _identity(self) -> Identity | None:
+        """Once for a run, since a verifier may hash a whole repository for it."""
+        verifier = self._settings.verifier
+        return None if verifier is None else Identity.of(verifier)
+
     def _freshness(self, glance: Glance | None = None, reported: Mapping[str, str] | None = None) -> Freshness:
-        journal, verifier = self.journal, self._settings.verifier
+        journal = self.journal
         return Freshness(
             self._store,
             self._request.namespace,
             self._request.stamps,
             journal.live,
             [*self._tools.values()],
-            None if verifier is None else Identity.of(verifier),
+            self._identity,
             glance,
             reported=reported,
             began_at=journal.began_at,

@@ -160,5 +160,10 @@ def plain(what: str, value: object) -> Any:
     return json.loads(inputs.text(what, encoded))
 
 
+def last_turn_at(messages: Sequence[Json]) -> int:
+    """The index of the last user message, or 0 if there is none."""
+    return max((index for index, message in enumerate(messages) if message["role"] == "user"), default=0)
+
+
 def last_asked(messages: Sequence[Json]) -> str | None:
     return next((each["content"] for each in reversed(messages) if each["role"] == "user"), None)

@@ -109,7 +109,7 @@ class Freshness:
         if (own := self._own.get(key)) and self._may_name(key, own):
             return own
         latest = self._latest(key)
-        return latest.version if latest and latest.standing != OPEN else None
+        return latest.current if latest else None
 
     def current_or_none(self, key: str) -> str | None:
         try:
@@ -180,7 +180,7 @@ class Freshness:
             return cause
         for key, version in entry.verifier_stamps.items():
             if latest := self._latest(key):
-                current = self._own.get(key) or (None if latest.standing == OPEN else latest.version)
+                current = self._own.get(key) or latest.current
                 if version != current and (cause := self._mismatch(key, version, current)):
                     return cause
         return None if entry.intact else DAMAGED

@@ -14,7 +14,7 @@ from langgraph.channels import UntrackedValue
 from kvmemory import InputError, records
 from kvmemory.digest import digest
 from kvmemory.journal import Journal
-from kvmemory.request import Json, checked_messages
+from kvmemory.request import Json, checked_messages, last_turn_at
 
 from ..shell import is_follow_up
 from ..wrapped import as_json
@@ -73,7 +73,7 @@ class Episode:
 
 def shared_history(turns: Sequence[Json], messages: Sequence[BaseMessage]) -> int:
     """How many turns come before the task, if the state has the same. Other middleware may show the model others."""
-    count = max((index for index, turn in enumerate(turns) if turn["role"] == "user"), default=0)
+    count = last_turn_at(turns)
     return count if converting.conversation(messages, (), {}).turns[:count] == turns[:count] else 0
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from ..errors import InputError
 from ..files import expand
-from ..keys import DOCUMENT_KEY
+from ..keys import DOCUMENT_KEY, FORGOTTEN
 from ..progress import working
 from ..store import Store
 from ..store.conversations import names_of
@@ -56,7 +56,7 @@ def export(store: Store, namespace: str, path: str | os.PathLike[str], state: bo
 def _histories(store: Store, namespace: str) -> Iterator[History]:
     """Until its next gc, a store from before format 5 has the names of forgotten documents."""
     for history in store.versions.history(namespace):
-        if not (history.key.startswith(DOCUMENT_KEY) and history.current == "forgotten"):
+        if not (history.key.startswith(DOCUMENT_KEY) and history.current == FORGOTTEN):
             yield history
 
 

@@ -18,7 +18,7 @@ from ..deposit import replaces, supersede
 from ..digest import digest
 from ..documents.adding import prepare
 from ..documents.document import Document
-from ..entry import FAILED, Entry
+from ..entry import REPLACED, Entry, says_failed
 from ..errors import InputError, StoreError
 from ..families.family import Lifted
 from ..families.keeping import adopt, retire_alike
@@ -321,10 +321,10 @@ class _Arrival:
         """Why an entry that was here before withholds one that arrives, if it does."""
         if rival.id in self._shapes or rival.id == entry.id:
             return None
-        if rival.solution_sha256 == entry.solution_sha256 and (rival.withheld or "").startswith(FAILED):
+        if rival.solution_sha256 == entry.solution_sha256 and says_failed(rival.withheld):
             return rival.withheld
         later = self._store.entries.get(self._target, rival.id) if rival.certified_at > entry.certified_at else None
-        return f"entry {rival.id} replaced it" if later and replaces(later, entry) else None
+        return f"entry {rival.id} {REPLACED}" if later and replaces(later, entry) else None
 
     def _moved(self, entry: Entry) -> Entry:
         if not self._source == self._target == entry.namespace:

@@ -12,7 +12,7 @@ from .. import inputs
 from ..audit import Comparison
 from ..errors import InputError, unknown_entry
 from ..memory import Memory
-from ..request import Json
+from ..request import Json, last_turn_at
 from . import display, options
 
 
@@ -58,7 +58,7 @@ def show(memory: Memory, json: bool, entry_id: str) -> None:
         display.as_json(entry)
         return
     # A damaged entry has no messages.
-    asked = max((index for index, turn in enumerate(entry.messages) if turn["role"] == "user"), default=0)
+    asked = last_turn_at(entry.messages)
     message = entry.messages[asked]["content"] if entry.messages else None
     display.facts(
         [

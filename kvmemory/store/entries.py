@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from .. import similarity
 from ..digest import digest
-from ..entry import DAMAGED, FAILED, REPLACED, Entry
+from ..entry import DAMAGED, FAILED, REPLACED, Entry, says_failed
 from ..families.wording import certified_instance
 from ..keys import ENTRY_KEY, VERIFIER_KEY
 from ..verdict import Identity
@@ -237,7 +237,7 @@ class Entries:
         reasons = [
             (", and ".join(filter(None, [f"{FAILED} by {by}", outline.withheld])), outline.id)
             for outline in found
-            if not (outline.withheld or "").startswith(FAILED)
+            if not says_failed(outline.withheld)
         ]
         if reasons:
             with self._database.writing() as db:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ..errors import StoreError
-from ..keys import DOCUMENT_KEY, ENTRY_KEY
+from ..keys import DOCUMENT_KEY, ENTRY_KEY, FORGOTTEN
 from .sql import ReadOnly, Records
 from .turns import Turns
 
@@ -17,9 +17,9 @@ if TYPE_CHECKING:
 
 _ERASED = "The records are erased, but traces may remain until `kvmemory gc` has run."
 _UNFINISHED = "What was dropped earlier could not be cleared away."
-_FORGOTTEN = f"""
+_FORGOTTEN_NAMES = f"""
     SELECT namespace, key FROM versions
-    WHERE is_current = 1 AND version = 'forgotten' AND substr(key, 1, {len(DOCUMENT_KEY)}) = ?
+    WHERE is_current = 1 AND version = '{FORGOTTEN}' AND substr(key, 1, {len(DOCUMENT_KEY)}) = ?
 """
 
 
@@ -81,7 +81,7 @@ class Eraser:
                 self._store.edition(turns, namespace, name).clear_up_if_abandoned()
         with self._erasing(compact=True, done="Nothing is lost, but the store was not compacted."):
             with self._database.reading() as db:  # Format 4 kept the names of forgotten documents so.
-                names = db.execute(_FORGOTTEN, [DOCUMENT_KEY]).fetchall()
+                names = db.execute(_FORGOTTEN_NAMES, [DOCUMENT_KEY]).fetchall()
             for namespace, key in names:
                 self._erase_name(namespace, key)
             self._store.shapes.index.purge()
@@ -126,7 +126,7 @@ class Eraser:
 
     def _erase_name(self, namespace: str, key: str) -> None:
         """A document's. None of its versions may be named again."""
-        self._store.versions.publish(namespace, key, "forgotten")
+        self._store.versions.publish(namespace, key, FORGOTTEN)
         self._store.versions.erase(namespace, key)
         self._store.erasures.note([(namespace, key)])
 

@@ -37,6 +37,10 @@ class Latest(NamedTuple):
     version: str
     standing: int
 
+    @property
+    def current(self) -> str | None:
+        return None if self.standing == OPEN else self.version
+
 
 class _Row(NamedTuple):
     version: str
@@ -77,7 +81,7 @@ class Versions:
     def current(self, namespace: str, key: str) -> str | None:
         """None while the key is open, too."""
         latest = self.latest(namespace, key)
-        return latest.version if latest and latest.standing != OPEN else None
+        return latest.current if latest else None
 
     def standing(self, namespace: str, key: str, version: str) -> int | None:
         """None for one that the key has never had."""

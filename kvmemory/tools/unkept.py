@@ -6,15 +6,13 @@ calls whose results are awaited, and the store keeps `marks` of the messages tha
 
 import inspect
 import threading
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from types import CodeType
-from typing import Any
 
 from ..digest import digest
 from ..forks import renew_in_children
-
-Json = Mapping[str, Any]
+from ..request import Json
 
 _MOST_AWAITED = 10_000
 
@@ -92,10 +90,6 @@ def marks(messages: Sequence[Json]) -> list[str]:
         for turn, message in _by_turn("", messages)
         if (length := len(message["content"].strip()))
     ]
-
-
-def last_turn(messages: Sequence[Json]) -> Sequence[Json]:
-    return messages[max((index for index, message in enumerate(messages) if message["role"] == "user"), default=0) :]
 
 
 def _by_turn(place: str, messages: Sequence[Json]) -> Iterator[tuple[str, Json]]:

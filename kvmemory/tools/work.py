@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from ..digest import digest
 from ..engine.calls import call_of
-from ..request import Json
+from ..request import Json, last_turn_at
 from ..results import ToolStep
 from .declaring import Effect, Reading
 from .schemas import Tool
@@ -66,7 +66,7 @@ class Made:
 
 def split_work(messages: Sequence[Json]) -> tuple[Sequence[Json], Sequence[Json]]:
     """The messages up to the first tool call after the last user message, and the rest."""
-    start = max((index for index, each in enumerate(messages) if each["role"] == "user"), default=0)
+    start = last_turn_at(messages)
     end = next((index for index in range(start, len(messages)) if messages[index].get("tool_calls")), len(messages))
     return messages[:end], messages[end:]
 
