@@ -1,5 +1,5 @@
 """kvmemory for LangChain (`.langchain`), LlamaIndex (`.llamaindex`) and on its own (`.agent`)."""
 
-from kvmemory.scopes import per_call
+from kvmemory.tools.scopes import per_call
 
 __all__ = ["per_call"]

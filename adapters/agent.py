@@ -3,14 +3,17 @@
 from collections.abc import AsyncIterator, Callable, Generator, Iterator, Sequence
 from typing import Any, Unpack
 
-from kvmemory import Memory, driving, inputs
-from kvmemory.acting import AgentResult, Toolbox, act
-from kvmemory.journal import Journal
-from kvmemory.request import Request, Task
-from kvmemory.results import AnswerStep, ToolStep
-from kvmemory.scopes import chosen
-from kvmemory.settings import Choices, Settings
+from kvmemory import Memory
+from kvmemory.domain import inputs
+from kvmemory.domain.request import Request, Task
+from kvmemory.domain.results import AnswerStep, ToolStep
+from kvmemory.domain.settings import Choices, Settings
+from kvmemory.loop.acting import AgentResult, Toolbox, act
+from kvmemory.loop.episode import Journal
+from kvmemory.text.normalising import repaired
 from kvmemory.tools.python import python_tool
+from kvmemory.tools.scopes import chosen
+from kvmemory.util import work as driving
 
 from .shell import require_memory
 
@@ -50,7 +53,7 @@ class Agent:
     def _work(self, task: Task, choices: Choices, live: bool) -> Generator[Any, Any, AgentResult]:
         settings, tools = chosen(self._settings, self._memory._namespace, choices), self._toolbox.tools
         namespace = settings.namespace or self._memory._namespace
-        task, system = inputs.repaired(task), inputs.repaired(self._system)
+        task, system = repaired(task), repaired(self._system)
         request = Request.of(namespace, task, system, [each.schema for each in tools], settings.depends_on)
         run = self._memory._run(settings, Journal(request), tools, live=live)
         return (yield from act(run, self._toolbox, self._max_steps, task))

@@ -7,8 +7,8 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from kvmemory import InputError, Memory
-from kvmemory.scopes import chosen
-from kvmemory.settings import NAMES, OnUnverified, Settings
+from kvmemory.domain.settings import NAMES, OnUnverified, Settings
+from kvmemory.tools.scopes import chosen
 
 
 class WithMemory(BaseModel):

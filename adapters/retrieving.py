@@ -3,17 +3,19 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from kvmemory import InputError, Memory, StoreError, inputs
-from kvmemory.documents.document import Passage
-from kvmemory.documents.routing import find_passages
-from kvmemory.lookups import retaken
-from kvmemory.recall import find_examples, find_replay
-from kvmemory.replay import pass_on
-from kvmemory.request import Request
-from kvmemory.results import Example
-from kvmemory.settings import Settings
-from kvmemory.stamps import Freshness
-from kvmemory.tools.declaring import Reading, tell
+from kvmemory import InputError, Memory, StoreError
+from kvmemory.documents.search import find_passages
+from kvmemory.domain import inputs
+from kvmemory.domain.document import Passage
+from kvmemory.domain.request import Request
+from kvmemory.domain.results import Example
+from kvmemory.domain.settings import Settings
+from kvmemory.knowledge.recall import find_examples, find_replay
+from kvmemory.knowledge.replay import pass_on
+from kvmemory.stamps.freshness import Freshness
+from kvmemory.stamps.lookups import retaken
+from kvmemory.text.normalising import repaired
+from kvmemory.tools.declarations import Reading, tell
 from kvmemory.tools.schemas import Tool
 
 from .shell import current_lease
@@ -39,7 +41,7 @@ def retrieve(
 ) -> list[Found]:
     """The best first. The entry for this very task has the route `replay`."""
     inputs.whole("The number of entries to retrieve", most, 1, 10_000)
-    task = inputs.repaired(task)
+    task = repaired(task)
     if current_lease() is not None:  # An adapter further out finds the entries.
         return passages_for(memory, settings, task, most) if with_passages else []
     store, namespace = memory._store, settings.namespace or memory._namespace
@@ -69,7 +71,7 @@ def retrieve(
 def passages_for(memory: Memory, settings: Settings, question: str, most: int) -> list[Found]:
     try:
         namespace = settings.namespace or memory._namespace
-        passages = find_passages(memory._store, namespace, inputs.repaired(question), most, settings.depends_on)
+        passages = find_passages(memory._store, namespace, repaired(question), most, settings.depends_on)
     except StoreError as error:
         memory._store.warn_once(error)
         return []

@@ -7,14 +7,15 @@ from contextvars import ContextVar
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, TypeVar
 
-from kvmemory import InputError, Memory, inputs
-from kvmemory.asking import Ask, Reply
-from kvmemory.journal import Journal
-from kvmemory.request import PROVIDER_FIELDS, Json, Request
-from kvmemory.results import Result
-from kvmemory.settings import Settings
+from kvmemory import InputError, Memory
+from kvmemory.domain import inputs
+from kvmemory.domain.messages import PROVIDER_FIELDS, Json, split_work
+from kvmemory.domain.request import Request
+from kvmemory.domain.results import Result
+from kvmemory.domain.settings import Settings
+from kvmemory.loop.episode import Journal
+from kvmemory.models.protocol import Ask, Reply
 from kvmemory.tools.schemas import Tool, tidy
-from kvmemory.tools.work import split_work
 
 T = TypeVar("T")
 

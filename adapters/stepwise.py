@@ -6,18 +6,18 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from kvmemory import InputError, Memory
-from kvmemory.asking import Ask, Reply, Speaker
-from kvmemory.digest import digest
-from kvmemory.driving import recorded
-from kvmemory.journal import Journal
-from kvmemory.request import checked_messages
-from kvmemory.results import Result
-from kvmemory.scopes import Inherited
-from kvmemory.settings import Settings
+from kvmemory.domain.messages import checked_messages, split_work
+from kvmemory.domain.results import Result
+from kvmemory.domain.settings import Settings
+from kvmemory.loop.episode import Journal
+from kvmemory.models.protocol import Ask, Reply, Speaker
+from kvmemory.tools.calls import Outcome
 from kvmemory.tools.code import entry_points
-from kvmemory.tools.declaring import NOT_KEPT, Watch
+from kvmemory.tools.declarations import NOT_KEPT, Watch
+from kvmemory.tools.scopes import Inherited
 from kvmemory.tools.unkept import unkept
-from kvmemory.tools.work import Outcome, split_work
+from kvmemory.util.digest import digest
+from kvmemory.util.work import recorded
 
 from .shell import Conversation, Lease, begin, current_lease
 

@@ -9,9 +9,9 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from kvmemory import inputs
-from kvmemory.digest import digest
-from kvmemory.request import Json
+from kvmemory.domain.messages import Json
+from kvmemory.text.normalising import repaired
+from kvmemory.util.digest import digest
 
 # Where integrations keep further settings, or another model.
 _NESTED = """bound kwargs runnable default _default_config llm model_kwargs additional_kwargs extra_body options params
@@ -54,7 +54,7 @@ class Wrapped:
                 settings.append((name, as_json(value)))
             elif name in _OF_FORM and (plain := as_json(value)) not in _AS_IF_UNSET:
                 settings.append((name, plain))
-        words = sorted(inputs.repaired(word) for word in stops if word)
+        words = sorted(repaired(word) for word in stops if word)
         # Only a hash is kept, since a tool's settings can hold a credential.
         hashed = {"settings": digest(sorted(map(digest, settings)))[:16]} if settings else {}
         return cls({"stop": words, **hashed} if words else hashed, provided)
@@ -93,7 +93,7 @@ def as_json(value: object) -> Any:
         return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(unknown))
 
     with suppress(ValueError, TypeError):
-        return to_jsonable_python(inputs.repaired(value), fallback=described, bytes_mode="base64")
+        return to_jsonable_python(repaired(value), fallback=described, bytes_mode="base64")
     return ascii(value)
 
 

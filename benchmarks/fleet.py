@@ -15,11 +15,11 @@ from common import machine, parser, timed
 from scaling import accept, sentences_in
 
 from kvmemory import Identity, Memory, Verdict, load_engine
-from kvmemory.digest import sha256
-from kvmemory.graft import Shelf
-from kvmemory.receipt import Receipt
-from kvmemory.request import Request
+from kvmemory.domain.receipt import Receipt
+from kvmemory.domain.request import Request
+from kvmemory.models.graft import StoredStates
 from kvmemory.store.fleet.disk_cache import FOLDER_VARIABLE
+from kvmemory.util.digest import sha256
 
 URL, NAMESPACE = os.environ.get("KVMEMORY_STORE", ""), "benchmark"
 ROWS, ROUNDS, SECONDS = 200, 5, 2.0
@@ -151,9 +151,9 @@ def state(model: str, threads: int) -> None:
                 entry_id = writer.deposit(str(tokens), "State.", verifier=accept).entry_id or ""
                 before = reader.stats().state_bytes
                 vars(writer._store._database)["_turn"] = turns = Turns()
-                times["store"].append(timed(Shelf(writer._store, engine, NAMESPACE).save, entry_id, made, 1.0))
+                times["store"].append(timed(StoredStates(writer._store, engine, NAMESPACE).save, entry_id, made, 1.0))
                 times["locked"].append(turns.seconds)
-                shelf, size = Shelf(reader._store, engine, NAMESPACE), reader.stats().state_bytes - before
+                shelf, size = StoredStates(reader._store, engine, NAMESPACE), reader.stats().state_bytes - before
                 for source in "fetch", "disk":
                     began, restored = time.perf_counter(), shelf.restore(tokens, from_disk=True)
                     times[source].append(time.perf_counter() - began)

@@ -26,7 +26,7 @@ from transformers import AutoModelForCausalLM, DynamicCache, LlamaConfig, loggin
 from kvmemory import Memory, load_engine
 from kvmemory.engine.base import Engine, logits_sha256
 from kvmemory.engine.grid import probe
-from kvmemory.graft import Shelf
+from kvmemory.models.graft import StoredStates
 from kvmemory.store import Store
 
 QUESTION, DECODE = 20, 64
@@ -98,7 +98,7 @@ def first_token(engine: Engine, stock: Stock, prompt: list[int], folder: Path, r
     with Memory(folder) as memory:
         entry_id = memory.deposit("A task.", "Its solution.", verifier=lambda task, solution: True).entry_id
     store, state, stored = Store(folder, 2**40), engine.new_state(), engine.storable(prefix)
-    shelf = Shelf(store, engine, "default")
+    shelf = StoredStates(store, engine, "default")
     engine.forward(prefix, state)
     engine.rewind(state, len(stored))
     assert entry_id and not shelf.save(entry_id, state, 0.0)

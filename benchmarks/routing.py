@@ -18,14 +18,15 @@ from learning import gsm8k
 from learning.pattern import MAX_NEW_TOKENS
 from learning.tuning import TUNING
 
-from kvmemory import Memory, load_engine, similarity
+from kvmemory import Memory, load_engine
 from kvmemory.demo.steps import verifier_for
 from kvmemory.demo.tasks import SYSTEM, Instance
-from kvmemory.driving import finish
+from kvmemory.domain.request import Request
+from kvmemory.domain.settings import Settings
 from kvmemory.engine.base import Engine
-from kvmemory.journal import Journal
-from kvmemory.request import Request
-from kvmemory.settings import Settings
+from kvmemory.loop.episode import Journal
+from kvmemory.text import similarity
+from kvmemory.util.work import finish
 
 EMBEDDERS = "sentence-transformers/all-MiniLM-L6-v2", "sentence-transformers/all-MiniLM-L12-v2", "intfloat/e5-small-v2"
 BANDS = 0.0, 0.25, 0.35, 0.45

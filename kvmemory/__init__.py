@@ -1,11 +1,11 @@
 """Agent memory that keeps only verified solutions and grafts their attention state, bit for bit."""
 
+from .domain.errors import InputError, KVMemoryError, ModelError, StoreError, UnverifiedError
+from .domain.verdict import Identity, Verdict
 from .engine import load_engine
-from .errors import InputError, KVMemoryError, ModelError, StoreError, UnverifiedError
-from .lookups import file_stamp, package_stamp
 from .memory import Memory
-from .tools.declaring import pure, read_only, report
-from .verdict import Identity, Verdict
+from .stamps.lookups import file_stamp, package_stamp
+from .tools.declarations import pure, read_only, report
 
 __all__ = [
     "Identity",

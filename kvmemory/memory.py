@@ -8,41 +8,44 @@ from dataclasses import replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Self
 
-from . import inputs
-from .archive.exporting import Exported, export
-from .archive.importing import Imported, import_archive
-from .audit import Audit, audit_entries, audit_tasks
-from .deposit import keep, recertify, reject
-from .documents.adding import add_document, checked_name
-from .documents.document import Added, Document
-from .documents.routing import find_passages
-from .driving import finish
-from .entry import Entry
-from .errors import InputError, unknown_entry
+from .documents.adding import add_document
+from .documents.search import find_passages
+from .domain import inputs
+from .domain.document import Added, Document, checked_name
+from .domain.entry import Entry
+from .domain.errors import InputError, unknown_entry
+from .domain.family import Family
+from .domain.messages import Json
+from .domain.receipt import Receipt
+from .domain.request import Request, Task, with_own_ids
+from .domain.results import Deposit, Recall, Result, sentence
+from .domain.settings import Extract, Policy, Settings
+from .domain.verdict import Verdict, Verifier
+from .domain.verifier import check, require_verifier
 from .families.answering import as_judged
-from .families.family import Family
 from .families.listing import list_families
-from .hosted import Hosted
-from .journal import Journal
-from .lookups import is_looked_up, retaken
-from .loop import Run
-from .model import LazyModel
-from .paused import Paused
-from .recall import find_entry, find_examples, find_replay, standing
-from .receipt import Receipt
-from .request import Json, Request, Task, with_own_ids
-from .results import Deposit, Recall, Result, sentence
-from .scopes import namespace_in_scope, nested
-from .settings import Extract, Policy, Settings
-from .stamps import Freshness
-from .stats import Ledger, Stats
+from .knowledge.deposit import keep, recertify, reject
+from .knowledge.recall import find_entry, find_examples, find_replay, standing
+from .knowledge.stats import Ledger, Stats
+from .loop.episode import Journal
+from .loop.run import Run
+from .loop.waiting import Paused
+from .maintenance.archive.exporting import Exported, export
+from .maintenance.archive.importing import Imported, import_archive
+from .maintenance.audit import Audit, audit_entries, audit_tasks
+from .maintenance.gc import Collected, collect
+from .maintenance.warm import Warmed, warm
+from .models.hosted import Hosted
+from .models.lazy import LazyModel
+from .stamps.freshness import Freshness
+from .stamps.lookups import is_looked_up, retaken
 from .store import Store
 from .store.checking import Check
 from .store.erasing import Erased
-from .tools.declaring import Reading, tell
+from .tools.declarations import Reading, tell
 from .tools.schemas import Tool, tools_of
-from .upkeep import Collected, Warmed, collect, warm
-from .verdict import Verdict, Verifier, check, require_verifier
+from .tools.scopes import namespace_in_scope, nested
+from .util.work import finish
 
 if TYPE_CHECKING:
     from .engine.base import Engine

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from support import STOP, Scripted
 
-from kvmemory.engine.calls import split_calls
+from kvmemory.text.tool_calls import split_calls
 
 # "own" runs the memory's model. The others are a framework's model, which reads the same script.
 AGENTS = ["agent", "middleware", "middleware-own", "langchain-own", "llamaindex", "llamaindex-own"]

@@ -7,10 +7,10 @@ from decimal import Decimal
 from fractions import Fraction
 from functools import partial
 
-from kvmemory import inputs
-from kvmemory.errors import InputError
-from kvmemory.request import normalise
-from kvmemory.verdict import Identity, Verdict
+from kvmemory.domain import inputs
+from kvmemory.domain.errors import InputError
+from kvmemory.domain.verdict import Identity, Verdict
+from kvmemory.text.normalising import normalise
 
 from .answers.asking import context_of
 from .answers.comparing import Context

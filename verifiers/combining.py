@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
-from kvmemory.errors import InputError
-from kvmemory.families.running import program_limits
-from kvmemory.results import sentence
-from kvmemory.verdict import Identity, Verdict, Verifier, check, require_verifier
+from kvmemory.domain.errors import InputError
+from kvmemory.domain.results import sentence
+from kvmemory.domain.verdict import Identity, Verdict, Verifier
+from kvmemory.domain.verifier import check, require_verifier
+from kvmemory.families.programs import program_limits
 
 
 def _parts(name: str, verifiers: tuple[Verifier, ...]) -> tuple[Verifier, ...]:

@@ -1,7 +1,7 @@
 """The verdicts that several verifiers give."""
 
+from kvmemory.domain.verdict import Verdict
 from kvmemory.sandbox import Limits
-from kvmemory.verdict import Verdict
 
 MAX_REPLY = 1_000_000
 NO_CODE = Verdict("fail", "the reply has no complete Python block", "Reply with one complete Python block.")

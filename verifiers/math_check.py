@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 import cloudpickle
 
-from kvmemory import inputs
-from kvmemory.errors import InputError
-from kvmemory.verdict import Identity, Verdict
+from kvmemory.domain import inputs
+from kvmemory.domain.errors import InputError
+from kvmemory.domain.verdict import Identity, Verdict
 
 from .answers import problems
 from .answers.errors import Undecided, Unreadable

@@ -3,9 +3,10 @@
 from dataclasses import replace
 from typing import Unpack
 
-from kvmemory.fences import program
+from kvmemory.domain.verdict import Identity, Verdict, Verifier
+from kvmemory.domain.verifier import check, require_verifier
 from kvmemory.sandbox import Limits, Options, Unavailable, run_python
-from kvmemory.verdict import Identity, Verdict, Verifier, check, require_verifier
+from kvmemory.text.code_blocks import program
 
 from .common import NO_CODE, exceeded, too_long
 

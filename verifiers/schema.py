@@ -7,11 +7,11 @@ from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
-from kvmemory import inputs
-from kvmemory.errors import InputError
-from kvmemory.fences import blocks
-from kvmemory.verdict import Identity, Verdict
-from kvmemory.workers import Unfinished, Workers
+from kvmemory.domain import inputs
+from kvmemory.domain.errors import InputError
+from kvmemory.domain.verdict import Identity, Verdict
+from kvmemory.sandbox.workers import Unfinished, Workers
+from kvmemory.text.code_blocks import blocks
 
 from .common import too_long
 

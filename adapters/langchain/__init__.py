@@ -1,6 +1,6 @@
 """kvmemory for LangChain: a middleware for `create_agent`, a chat model and a retriever."""
 
-from kvmemory.errors import missing_extra
+from kvmemory.domain.errors import missing_extra
 
 try:
     import langchain.agents.middleware  # noqa: F401

@@ -16,9 +16,10 @@ from langchain_core.utils.function_calling import convert_to_json_schema
 from langchain_core.utils.pydantic import is_basemodel_subclass
 from pydantic import AliasChoices, Field
 
-from kvmemory import InputError, driving
-from kvmemory.results import shown
-from kvmemory.scopes import Inherited
+from kvmemory import InputError
+from kvmemory.domain.results import shown
+from kvmemory.tools.scopes import Inherited
+from kvmemory.util import work as driving
 
 from ..fields import Solving, own_choices
 from ..shell import KEY, current_lease, fields_by_id, is_follow_up, metadata, response_format, stop_words, tool_choice

@@ -11,12 +11,12 @@ from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.runtime import get_runtime
 
-from kvmemory import inputs
-from kvmemory.engine.calls import call_of
-from kvmemory.request import Json
-from kvmemory.scopes import CHOICE_PROBES, TOOL_PROBES, Inherited, is_nested
-from kvmemory.tools.declaring import NOT_KEPT, declaration_of
+from kvmemory.domain.messages import Json
+from kvmemory.text.normalising import repaired
+from kvmemory.text.tool_calls import call_of
+from kvmemory.tools.declarations import NOT_KEPT, declaration_of
 from kvmemory.tools.schemas import Tool, canonical, tools_of
+from kvmemory.tools.scopes import CHOICE_PROBES, TOOL_PROBES, Inherited, is_nested
 
 from ..shell import KEY, Conversation, tool_call
 from ..stepwise import lent
@@ -52,7 +52,7 @@ def conversation(messages: Sequence[BaseMessage], tools: Sequence[Tool], form: J
     converted = [_message(each) for each in messages]
     unkeyed = next((f"message {number} {cause}" for number, (_, cause) in enumerate(converted, 1) if cause), "")
     barred = NOT_KEPT if any(map(_is_unkept, messages)) else ""
-    return Conversation([inputs.repaired(each) for each, _ in converted], tools, form, unkeyed, barred=barred)
+    return Conversation([repaired(each) for each, _ in converted], tools, form, unkeyed, barred=barred)
 
 
 def native(message: Json) -> AnyMessage:

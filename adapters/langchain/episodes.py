@@ -11,10 +11,11 @@ from typing import Any, Self
 from langchain_core.messages import AIMessage, BaseMessage
 from langgraph.channels import UntrackedValue
 
-from kvmemory import InputError, records
-from kvmemory.digest import digest
-from kvmemory.journal import Journal
-from kvmemory.request import Json, checked_messages, last_turn_at
+from kvmemory import InputError
+from kvmemory.domain.messages import Json, checked_messages, last_turn_at
+from kvmemory.loop.episode import Journal
+from kvmemory.util import records
+from kvmemory.util.digest import digest
 
 from ..shell import is_follow_up
 from ..wrapped import as_json

@@ -22,12 +22,13 @@ from langchain_core.runnables import ensure_config
 from langchain_core.runnables.config import merge_configs, var_child_runnable_config
 from langgraph.constants import TAG_NOSTREAM
 
-from kvmemory import inputs, providers
-from kvmemory.asking import Ask, Reply
-from kvmemory.driving import Wait
-from kvmemory.engine.calls import Call, call_of
-from kvmemory.results import Result, Usage, shown
+from kvmemory.domain.results import Result, Usage, shown
+from kvmemory.models import providers
+from kvmemory.models.protocol import Ask, Reply
+from kvmemory.text.normalising import repaired
+from kvmemory.text.tool_calls import Call, call_of
 from kvmemory.tools.schemas import tidy
+from kvmemory.util.work import Wait
 
 from ..shell import Lease, in_native_form, leased, with_lease
 from ..wrapped import Wrapped, provider_kind
@@ -116,7 +117,7 @@ class Handling:
         text, asked, facts = str(said.text), list(said.tool_calls), said.response_metadata
         if response.structured_response is not None and len(asked) == 1:
             text = json.dumps(asked.pop()["args"], ensure_ascii=False)
-        calls = [call_of(*inputs.repaired([each["name"], each["args"]])) for each in asked]
+        calls = [call_of(*repaired([each["name"], each["args"]])) for each in asked]
         ids = [each["id"] or "none" for each in asked]
         # Beside a sound call, LangChain answers a broken one itself. Alone, it would end the agent.
         for broken in [] if calls else said.invalid_tool_calls:

@@ -18,14 +18,18 @@ from langgraph.runtime import Runtime
 from langgraph.types import Command
 from pydantic_core import to_json
 
-from kvmemory import Memory, driving, inputs, records
-from kvmemory.acting import failure
-from kvmemory.digest import digest
-from kvmemory.journal import Journal
-from kvmemory.scopes import Inherited, chosen, nested
-from kvmemory.settings import Choices, Settings
-from kvmemory.tools.declaring import NOT_KEPT, Reading, listening
-from kvmemory.tools.work import Outcome
+from kvmemory import Memory
+from kvmemory.domain import inputs
+from kvmemory.domain.settings import Choices, Settings
+from kvmemory.loop.acting import failure
+from kvmemory.loop.episode import Journal
+from kvmemory.text.normalising import repaired
+from kvmemory.tools.calls import Outcome
+from kvmemory.tools.declarations import NOT_KEPT, Reading, listening
+from kvmemory.tools.scopes import Inherited, chosen, nested
+from kvmemory.util import records
+from kvmemory.util import work as driving
+from kvmemory.util.digest import digest
 
 from ..shell import KEY, begin, metadata, require_memory, tool_choice
 from ..wrapped import as_json
@@ -148,7 +152,7 @@ class KVMemoryMiddleware(AgentMiddleware[_State, Any]):
         elif last is None:
             last = messages[-1]
             run.conclude(last.text, turns, "other middleware replaced the answer")
-        elif (kept := storable(episode.text, inputs.repaired(last.text))) is None:
+        elif (kept := storable(episode.text, repaired(last.text))) is None:
             journal.bar("other middleware rewrote the answer, and would rewrite a replay again")
             run.conclude(last.text, turns)
         elif kept != episode.text:
@@ -189,7 +193,7 @@ class KVMemoryMiddleware(AgentMiddleware[_State, Any]):
         response.result = [_marked(each, facts) if each is said else each for each in response.result]
         episode = Episode(
             said=said.id,
-            text=inputs.repaired(str(said.text)),
+            text=repaired(str(said.text)),
             structured=_hashed(response.structured_response),
             calls=bool(result.tool_calls),
             formats=handling.formats,

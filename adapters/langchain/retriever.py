@@ -7,7 +7,7 @@ from langchain_core.documents import Document
 from langchain_core.retrievers import BaseRetriever
 from langchain_core.runnables import RunnableConfig
 
-from kvmemory.driving import to_thread
+from kvmemory.util.work import to_thread
 
 from ..fields import Recalling, own_choices
 from ..retrieving import retrieve

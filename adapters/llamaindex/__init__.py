@@ -1,6 +1,6 @@
 """kvmemory for LlamaIndex: an LLM for agents, a query engine, a retriever and a memory block."""
 
-from kvmemory.errors import missing_extra
+from kvmemory.domain.errors import missing_extra
 
 try:
     import llama_index.core  # noqa: F401

@@ -17,9 +17,9 @@ from llama_index.core.llms import LLM
 from llama_index.core.llms.function_calling import FunctionCallingLLM
 from llama_index.core.tools import BaseTool
 
-from kvmemory import inputs
-from kvmemory.request import Json
-from kvmemory.tools.declaring import NOT_KEPT, declaration_of
+from kvmemory.domain.messages import Json
+from kvmemory.text.normalising import repaired
+from kvmemory.tools.declarations import NOT_KEPT, declaration_of
 from kvmemory.tools.schemas import Tool, canonical, tools_of
 
 from ..shell import KEY, Conversation, tool_call
@@ -39,7 +39,7 @@ def conversation(messages: Sequence[ChatMessage], tools: Sequence[Tool], form: J
         for block in message.blocks
         if not isinstance(block, plain)
     )
-    converted = [inputs.repaired(_message(message, llm)) for message in messages]
+    converted = [repaired(_message(message, llm)) for message in messages]
     is_unkept = any(_marks(message).get("keep") is False for message in messages)
     return Conversation(converted, tools, form, next(others, ""), barred=NOT_KEPT if is_unkept else "")
 

@@ -19,10 +19,10 @@ from llama_index.core.llms.function_calling import FunctionCallingLLM
 from llama_index.core.llms.llm import ToolSelection
 from pydantic import Field
 
-from kvmemory import driving
-from kvmemory.engine.calls import Call, call_of
-from kvmemory.results import shown
-from kvmemory.settings import NAMES
+from kvmemory.domain.results import shown
+from kvmemory.domain.settings import NAMES
+from kvmemory.text.tool_calls import Call, call_of
+from kvmemory.util import work as driving
 
 from ..fields import Solving, own_choices
 from ..shell import KEY, current_lease, fields_by_id, metadata, response_format, stop_words, tool_choice

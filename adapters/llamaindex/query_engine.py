@@ -12,11 +12,12 @@ from llama_index.core.retrievers import BaseRetriever
 from llama_index.core.schema import ImageNode, MetadataMode, NodeWithScore, QueryBundle, QueryType
 from pydantic import Field
 
-from kvmemory import driving, inputs
-from kvmemory.digest import digest
-from kvmemory.request import normalise
-from kvmemory.results import shown
-from kvmemory.settings import Choices, Settings
+from kvmemory.domain import inputs
+from kvmemory.domain.results import shown
+from kvmemory.domain.settings import Choices, Settings
+from kvmemory.text.normalising import normalise, repaired
+from kvmemory.util import work as driving
+from kvmemory.util.digest import digest
 
 from ..fields import Solving
 from ..shell import KEY, Conversation, Lease, begin, leased, metadata
@@ -59,12 +60,12 @@ class KVMemoryQueryEngine(Solving, CustomQueryEngine):
     def _begin(self, query: QueryType, choices: Choices, streamed: Any) -> tuple[Any, Generator[Any, Any, Response]]:
         """A response, and the work that fills it in."""
         bundle = query if isinstance(query, QueryBundle) else QueryBundle(query)
-        inputs.text("The query", inputs.repaired(bundle.query_str))
+        inputs.text("The query", repaired(bundle.query_str))
         response = streamed(None, metadata={}) if self.streaming else Response(None, metadata={})
         return response, self._work(bundle, self._chosen(choices), response)
 
     def _work(self, bundle: QueryBundle, settings: Settings, response: Any) -> Generator[Any, Any, Any]:
-        question = asked = inputs.repaired(bundle.query_str)
+        question = asked = repaired(bundle.query_str)
         stamps: dict[str, str] = {}
         is_ours = isinstance(self.retriever, KVMemoryRetriever)
         if isinstance(self.retriever, KVMemoryRetriever):  # The loop itself finds the entries.
@@ -75,9 +76,7 @@ class KVMemoryQueryEngine(Solving, CustomQueryEngine):
         elif self.retriever is not None:
             response.source_nodes = yield driving.Wait(lambda: self._nodes(bundle), lambda: self._nodes_async(bundle))
         if response.source_nodes or (self.retriever is not None and not is_ours):
-            texts = inputs.repaired(
-                {each.node_id: each.get_content(MetadataMode.LLM) for each in response.source_nodes}
-            )
+            texts = repaired({each.node_id: each.get_content(MetadataMode.LLM) for each in response.source_nodes})
             # The texts are in the key, so other nodes never replay. The stamps also retire the entry as an example.
             asked = "\n\n".join(["Context:", *(texts.values() or ["(nothing was found)"]), f"Question: {question}"])
             stamps = {f"node/{node_id}": digest(text)[:16] for node_id, text in texts.items()}
@@ -85,7 +84,7 @@ class KVMemoryQueryEngine(Solving, CustomQueryEngine):
             for passage in (each.metadata for each in response.source_nodes if each.metadata.get("route") == "passage"):
                 settings = settings.but({"depends_on": passage.get("stamp")})
         prompt = self.system or (self.llm.system_prompt if self.llm else None)
-        system = [{"role": "system", "content": inputs.repaired(prompt)}] if prompt else []
+        system = [{"role": "system", "content": repaired(prompt)}] if prompt else []
         has_image = any(isinstance(each.node, ImageNode) for each in response.source_nodes)
         conversation = Conversation(
             [*system, {"role": "user", "content": asked}], unkeyed="a node is an image" * has_image

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from kvmemory.request import Json
+from kvmemory.domain.messages import Json
 
 from ..shell import Conversation
 

@@ -10,9 +10,9 @@ from llama_index.core.retrievers import BaseRetriever
 from llama_index.core.schema import NodeWithScore, QueryBundle, TextNode
 
 from kvmemory import Memory
-from kvmemory.driving import to_thread
-from kvmemory.scopes import chosen
-from kvmemory.settings import Settings
+from kvmemory.domain.settings import Settings
+from kvmemory.tools.scopes import chosen
+from kvmemory.util.work import to_thread
 
 from ..fields import Recalling, own_choices
 from ..retrieving import Found, passages_for, retrieve

@@ -13,8 +13,8 @@ from llama_index_instrumentation import get_dispatcher
 from llama_index_instrumentation.dispatcher import active_instrument_tags, instrument_tags
 
 from kvmemory import Memory
-from kvmemory.scopes import CHOICE_PROBES, TOOL_PROBES
-from kvmemory.settings import Settings
+from kvmemory.domain.settings import Settings
+from kvmemory.tools.scopes import CHOICE_PROBES, TOOL_PROBES
 
 from ..stepwise import lend, lent
 

@@ -9,13 +9,15 @@ from llama_index.core.llms import LLM, CustomLLM
 from llama_index.core.llms.function_calling import FunctionCallingLLM
 from llama_index.core.llms.structured_llm import StructuredLLM
 
-from kvmemory import InputError, inputs, providers
-from kvmemory.asking import Ask, Reply, Speaker
-from kvmemory.driving import Wait
-from kvmemory.engine.calls import call_of
-from kvmemory.providers import field
-from kvmemory.request import Json
-from kvmemory.results import Usage
+from kvmemory import InputError
+from kvmemory.domain.messages import Json
+from kvmemory.domain.results import Usage
+from kvmemory.models import providers
+from kvmemory.models.protocol import Ask, Reply, Speaker
+from kvmemory.models.providers import field
+from kvmemory.text.normalising import repaired
+from kvmemory.text.tool_calls import call_of
+from kvmemory.util.work import Wait
 
 from ..fields import Solving
 from ..shell import Conversation, Lease, in_native_form, leased, with_lease
@@ -82,7 +84,7 @@ def _reply(ask: Ask, response: ChatResponse, llm: LLM) -> Reply:
     return Reply.by_text(
         ask,
         response.message.content or "",
-        [call_of(*inputs.repaired([name, arguments])) for _, name, arguments in calls],
+        [call_of(*repaired([name, arguments])) for _, name, arguments in calls],
         providers.unfinished(*facts),
         usage=Usage(prefilled_tokens=prompt, generated_tokens=generated),
         prompt_tokens=prompt,

@@ -11,7 +11,7 @@ from statistics import median
 from kvmemory import Memory, ModelError, load_engine
 from kvmemory.demo.steps import verifier_for
 from kvmemory.demo.tasks import SYSTEM, Instance
-from kvmemory.results import Result
+from kvmemory.domain.results import Result
 
 from .pattern import CERTIFIED, MAX_NEW_TOKENS, Pattern
 from .scored import TRANSFER

@@ -8,7 +8,7 @@ from pathlib import Path
 from kvmemory import Memory, load_engine
 from kvmemory.demo.steps import verifier_for
 from kvmemory.demo.tasks import SYSTEM, Instance
-from kvmemory.results import Result, Usage
+from kvmemory.domain.results import Result, Usage
 
 from .pattern import MAX_NEW_TOKENS
 from .scored import STREAM, TRANSFER

@@ -10,11 +10,11 @@ import numpy as np
 
 from kvmemory import Memory, load_engine
 from kvmemory.demo.tasks import SYSTEM
+from kvmemory.domain.request import Request
 from kvmemory.engine.base import BLOCK_TOKENS, Engine, State, logits_sha256
 from kvmemory.engine.checkpoint import Checkpoint
-from kvmemory.graft import Shelf
-from kvmemory.prompts import Prompts
-from kvmemory.request import Request
+from kvmemory.models.graft import StoredStates
+from kvmemory.models.prompts import Prompts
 
 from .scored import TRANSFER
 
@@ -36,7 +36,7 @@ def _prompts(engine: Engine, folder: Path, paddings: list[int]) -> Iterator[tupl
             task, solution = pattern.instance(first).task, pattern.solution(first)
             entry = memory.entry(memory.deposit(task, solution, verifier=lambda *_: True, system=system).entry_id)
             prompts = Prompts(engine.chat, Request.of(str(number), pattern.instance(new).task, system, None, None))
-            restored = Shelf(memory._store, engine, str(number)).restore(prompts.prefix(entry), from_disk=True)
+            restored = StoredStates(memory._store, engine, str(number)).restore(prompts.prefix(entry), from_disk=True)
             assert len(restored.state) and not restored.gap, restored.gap
             yield restored.state, prompts.prompt(entry)
 

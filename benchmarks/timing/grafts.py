@@ -11,7 +11,7 @@ from common import timed
 
 from kvmemory import Memory
 from kvmemory.engine.base import State, logits_sha256
-from kvmemory.graft import Shelf
+from kvmemory.models.graft import StoredStates
 
 from . import processes
 from .figure import draw
@@ -32,7 +32,7 @@ class _Stored:
         with Memory(self.store) as plain:
             self._entry_id = plain.deposit(_TASK.format(500, 4), solution, verifier=lambda *_: True).entry_id
         self.memory = Memory(self.store, rig.engine)
-        self._shelf = Shelf(self.memory._store, rig.engine, "default")
+        self._shelf = StoredStates(self.memory._store, rig.engine, "default")
 
     def keep(self, state: State, stocks: Iterable[Stock]) -> None:
         """The next token's hash is taken from this state, and every graft must give it."""

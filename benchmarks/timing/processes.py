@@ -41,10 +41,10 @@ print(1024 * int(peak.split()[1]) - engine.new_state().growth(len(state)))
 """
 _FIRST_GRAFT = """
 import time
-from kvmemory.graft import Shelf
+from kvmemory.models.graft import StoredStates
 from kvmemory.store import Store
 folder, tokens = rest
-shelf = Shelf(Store(folder, None), engine, "default")
+shelf = StoredStates(Store(folder, None), engine, "default")
 began = time.perf_counter()
 state = shelf.restore(tokens).state
 engine.forward(tokens[-1:], state)

@@ -6,9 +6,9 @@ import sys
 
 import click
 
-from ..errors import KVMemoryError
-from ..progress import watching
-from . import chatting, demo, documents, inspecting, learning, solving, streams, upkeep, verifying
+from ..domain.errors import KVMemoryError
+from ..util.progress import watching
+from . import batch, chat, demo, documents, inspecting, maintenance, solving, streams, verifying
 from .display import note, progress_bars
 
 
@@ -27,12 +27,12 @@ class _Commands(click.Group):
     cls=_Commands,
     commands=[
         *solving.COMMANDS,
-        *learning.COMMANDS,
-        chatting.chat,
+        *batch.COMMANDS,
+        chat.chat,
         verifying.verify,
         *inspecting.COMMANDS,
         *documents.COMMANDS,
-        *upkeep.COMMANDS,
+        *maintenance.COMMANDS,
         demo.demo,
     ],
     context_settings={"help_option_names": ["-h", "--help"]},

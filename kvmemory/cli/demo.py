@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import click
 
-from ..audit import Audit
 from ..demo.steps import Deposited, Later, Solved, first_process, second_process
 from ..demo.tasks import KINDS
-from ..progress import working
+from ..maintenance.audit import Audit
+from ..util.progress import working
 from . import display, options
 from .inspecting import show_comparison
 

@@ -13,8 +13,8 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Table
 from rich.text import Text
 
-from ..invisible import spelled_out
-from ..progress import Advance, Watcher
+from ..text.invisible import spelled_out
+from ..util.progress import Advance, Watcher
 
 _PIPE_WIDTH = 120
 

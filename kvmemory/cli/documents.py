@@ -9,15 +9,15 @@ from typing import Any
 
 import click
 
-from ..documents.adding import add_document, text_of_file
-from ..documents.document import SUFFIXES, Added
-from ..errors import InputError
-from ..files import expand
+from ..documents.adding import add_document
+from ..domain.document import SUFFIXES, Added, text_of_file
+from ..domain.errors import InputError
 from ..memory import Memory
-from ..progress import working
+from ..util.files import expand
+from ..util.progress import working
 from . import display, options
-from .choosing import Choice, with_choice
 from .solving import show_result
+from .verifier_flags import Choice, with_choice
 
 _MOST_NAMED = 50
 

@@ -8,11 +8,11 @@ from itertools import count, islice
 
 import click
 
-from .. import inputs
-from ..audit import Comparison
-from ..errors import InputError, unknown_entry
+from ..domain import inputs
+from ..domain.errors import InputError, unknown_entry
+from ..domain.messages import Json, last_turn_at
+from ..maintenance.audit import Comparison
 from ..memory import Memory
-from ..request import Json, last_turn_at
 from . import display, options
 
 
@@ -230,7 +230,7 @@ def audit(
 
 
 def _audit_run(memory: Memory, given: str, limit: int | None, json: bool) -> int:
-    from ..evaluation.manifest import read_manifest, rerun
+    from ..batch.evaluation.manifest import read_manifest, rerun
     from .reports import show_rerun
 
     manifest, path = read_manifest(given)

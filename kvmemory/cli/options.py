@@ -9,11 +9,11 @@ from typing import Any
 
 import click
 
-from ..errors import InputError
-from ..files import decode
-from ..inputs import MAX_TEXT
-from ..lookups import file_stamp, package_stamp
+from ..domain.errors import InputError
+from ..domain.input_files import decode
+from ..domain.inputs import MAX_TEXT
 from ..memory import Memory
+from ..stamps.lookups import file_stamp, package_stamp
 
 Command = Callable[..., None]
 

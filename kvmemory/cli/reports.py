@@ -1,9 +1,9 @@
 """Shows an evaluation, and the audit of one, at the terminal."""
 
-from ..evaluation.manifest import Rerun
-from ..evaluation.phrases import ARMS, GROUPS, against_bare, counted, paid_back, percent
-from ..evaluation.report import Report
-from ..evaluation.summary import Group, Totals
+from ..batch.evaluation.manifest import Rerun
+from ..batch.evaluation.phrases import ARMS, GROUPS, against_bare, counted, paid_back, percent
+from ..batch.evaluation.report import Report
+from ..batch.evaluation.summary import Group, Totals
 from . import display
 
 _MOST_LINES = 30

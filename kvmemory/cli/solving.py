@@ -6,17 +6,18 @@ from typing import Any
 
 import click
 
-from ..errors import InputError, unknown_entry
+from ..batch.task_files import Row
+from ..domain.errors import InputError, unknown_entry
+from ..domain.request import Request
+from ..domain.results import Deposit, Result, sentence
+from ..domain.settings import Settings
+from ..domain.verdict import Verifier
 from ..memory import Memory
-from ..request import Request, normalise
-from ..results import Deposit, Result, sentence
-from ..settings import Settings
 from ..store.namesakes import ids_with_task
-from ..tables import Row
-from ..verdict import Verifier
+from ..text.normalising import normalise
 from . import display, options
-from .choosing import Choice, with_choice
 from .tools import load_tools
+from .verifier_flags import Choice, with_choice
 from .verifying import for_each_row, with_file
 
 _MOST_NAMESAKES = 3

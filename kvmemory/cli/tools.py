@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError
-from ..files import SAVE, read_saved
-from ..inputs import MAX_TEXT
+from ..domain.errors import InputError
+from ..domain.input_files import SAVE, read_saved
+from ..domain.inputs import MAX_TEXT
 
 _ADAPTERS = {"langchain_core": "langchain", "llama_index": "llamaindex"}
 _PYTHON_NAME = re.compile(r"\w+(?:\.\w+)*:\w+(?:\.\w+)*")

@@ -9,15 +9,16 @@ from typing import Any
 
 import click
 
-from .. import inputs
-from ..errors import InputError
-from ..listed import Listed, refuse
+from ..batch.task_files import Row, read_rows
+from ..batch.tasks import FileTask, refuse
+from ..domain import inputs
+from ..domain.errors import InputError
+from ..domain.verdict import Identity, Verifier
 from ..memory import Memory
-from ..progress import working
-from ..tables import Row, read_rows
-from ..verdict import Identity, Verifier, check
+from ..util.progress import working
 from . import display, options
-from .choosing import Choice, with_choice
+from .maintenance import check
+from .verifier_flags import Choice, with_choice
 
 COLUMNS = ("task", "solution", "expected", "tests", "entry_point")
 
@@ -69,13 +70,13 @@ def with_tasks(command: options.Command) -> options.Command:
     def given(*args: Any, file: str, choice: Choice, columns: dict[str, str], **rest: Any) -> None:
         system, stamps = rest.pop("system"), rest["depends_on"]
 
-        def read_tasks(memory: Memory) -> list[Listed]:
+        def read_tasks(memory: Memory) -> list[FileTask]:
             memory._request("What would refuse every row is said once.", system, None, stamps)
             tasks, problems = [], []
             for row in _read(file, columns, COLUMNS[:1]):
                 try:
                     request, _ = memory._request(_cell(row, "task"), system, None, stamps)
-                    tasks.append(Listed(row.line, request, choice.for_row(row)))
+                    tasks.append(FileTask(row.line, request, choice.for_row(row)))
                 except InputError as error:
                     problems.append((row.line, str(error)))
             refuse(problems)

@@ -5,12 +5,13 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ..audit import Comparison
+from ..domain.errors import InputError
+from ..domain.results import Result
+from ..domain.verdict import Verifier
+from ..domain.verifier import registered
 from ..engine import load_engine
-from ..errors import InputError
+from ..maintenance.audit import Comparison
 from ..memory import Memory
-from ..results import Result
-from ..verdict import Verifier, registered
 from .tasks import KINDS, SYSTEM, Instance
 
 _MAX_NEW_TOKENS = 256

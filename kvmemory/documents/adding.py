@@ -1,43 +1,16 @@
 """Adds a document, or replaces the one of that name."""
 
-import unicodedata
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
-from .. import inputs
-from ..digest import digest, sha256
-from ..errors import InputError
-from ..files import plain_line_ends, read_saved
-from ..keys import DOCUMENT_KEY
+from ..domain.document import Added, Document, Part, checked_name, checked_text
+from ..domain.stamp_keys import DOCUMENT_KEY
 from ..store import Store
 from ..store.editions import Prepared
+from ..store.part_terms import indexed
 from ..store.turns import Turns
+from ..util.digest import digest, sha256
 from .cutting import cut
-from .document import Added, Document, Part
-from .terms import indexed
-
-MAX_CHARACTERS = 50_000_000
-
-
-def checked_name(name: object) -> str:
-    limit = inputs.MAX_NAME - len(DOCUMENT_KEY)
-    return unicodedata.normalize("NFC", inputs.text("The document's name", name, limit=limit))
-
-
-def checked_text(name: str, text: object) -> str:
-    """How a text was saved is no part of it."""
-    text = inputs.text(f"The document {name!r}", text, limit=MAX_CHARACTERS).lstrip("\ufeff")
-    return inputs.text(
-        f"The document {name!r}", plain_line_ends(unicodedata.normalize("NFC", text)), limit=len(text) * 3
-    )
-
-
-def text_of_file(path: Path, encoding: str | None) -> str:
-    text = read_saved(path, encoding, 4 * MAX_CHARACTERS)
-    if text.startswith(("%PDF-", "{\\rtf")):
-        raise InputError(f"{path} is not plain text. Save it as text or Markdown.")
-    return text.rstrip("\x1a")
 
 
 def add_document(

@@ -4,7 +4,7 @@ import os
 import re
 from typing import TYPE_CHECKING
 
-from ..errors import InputError, ModelError
+from ..domain.errors import InputError, ModelError
 
 if TYPE_CHECKING:
     from .base import Engine
@@ -47,7 +47,7 @@ def load_engine(
     checkpoint = Checkpoint.find(model)
     need = f"{option or 'numerics=' + repr(numerics)} needs the grid engine"
     if not option and numerics != "grid":
-        from .ordered.spec import Unsupported
+        from .ordered.options import Unsupported
 
         try:
             return _ordered(checkpoint, threads)
@@ -66,7 +66,8 @@ def load_engine(
 
 
 def _ordered(checkpoint: "Checkpoint", threads: int | None) -> "Engine":
-    from .ordered.spec import Unsupported, read_spec
+    from .ordered.options import Unsupported
+    from .ordered.spec import read_spec
 
     spec = read_spec(checkpoint)
 

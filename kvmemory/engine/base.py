@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from ..digest import sha256
-from ..errors import InputError
+from ..domain.errors import InputError
+from ..util.digest import sha256
 from .chat import Chat
 from .guessing import Guesser
 from .sampling import choose

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 from tokenizers import AddedToken, Tokenizer
 from tokenizers.decoders import DecodeStream
 
-from ..digest import digest
-from ..errors import ModelError
+from ..domain.errors import ModelError
+from ..domain.messages import Json
+from ..util.digest import digest
 from .checkpoint import Checkpoint
-from .template import PLAIN, Json, Template
+from .template import PLAIN, Template
 
 if TYPE_CHECKING:
     from .guiding import Guide

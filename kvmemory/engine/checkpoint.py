@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError, ModelError
-from ..files import expand
+from ..domain.errors import InputError, ModelError
+from ..util.files import expand
 
 _INDEX = "model.safetensors.index.json"
 _SMALL_FILES = [

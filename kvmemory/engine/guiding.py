@@ -9,11 +9,10 @@ import numpy as np
 from llguidance import LLMatcher, LLTokenizer
 from numpy.typing import NDArray
 
-from ..errors import InputError, ModelError
-from .calls import CLOSING, OPENING
+from ..domain.errors import InputError, ModelError
+from ..domain.messages import Json
+from ..text.tool_calls import CLOSING, OPENING
 from .sampling import choose
-
-Json = Mapping[str, Any]
 
 # One spelling, as json.dumps has it: where white space is free, a small model can write it for ever.
 _SPELLING = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": ", "coerce_one_of": True}

@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 
 import psutil
 
-from ..errors import ModelError
+from ..domain.errors import ModelError
 
 _PROCESS = Path("/proc/self")
 

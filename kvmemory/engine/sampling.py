@@ -7,7 +7,7 @@ from itertools import accumulate
 import numpy as np
 from numpy.typing import NDArray
 
-from ..digest import digest
+from ..util.digest import digest
 
 TEMPERATURE = 0.7
 TOP_K = 40

@@ -11,10 +11,9 @@ from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from ..errors import InputError, ModelError
-from .calls import CLOSING, OPENING, call_of
-
-Json = Mapping[str, Any]
+from ..domain.errors import InputError, ModelError
+from ..domain.messages import Json
+from ..text.tool_calls import CLOSING, OPENING, call_of
 
 PLAIN = (
     "{{ bos_token }}{% for message in messages %}{{ message.role | capitalize }}:\n{{ message.content }}"

@@ -15,11 +15,11 @@ from numpy.typing import NDArray
 from platformdirs import user_cache_path
 from safetensors import SafetensorError, safe_open
 
-from ..digest import digest
-from ..errors import ModelError
-from ..files import write_whole
-from ..progress import working
-from ..tensors import TYPE_NAMES, dtype_of, read_header
+from ..domain.errors import ModelError
+from ..util.digest import digest
+from ..util.files import write_whole
+from ..util.progress import working
+from ..util.tensors import TYPE_NAMES, dtype_of, read_header
 from .checkpoint import Checkpoint
 from .limits import usable_cores
 

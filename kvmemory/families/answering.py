@@ -4,23 +4,24 @@ import logging
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from ..entry import Entry
-from ..errors import KVMemoryError, StoreError
-from ..receipt import Receipt
-from ..request import Request
-from ..results import sentence
-from ..scopes import nested
-from ..settings import Policy, Settings
-from ..stamps import Freshness
+from ..domain.entry import Entry
+from ..domain.errors import KVMemoryError, StoreError
+from ..domain.family import StoredFamily
+from ..domain.receipt import Receipt
+from ..domain.request import Request
+from ..domain.results import sentence
+from ..domain.settings import Policy, Settings
+from ..domain.verdict import Identity, Verdict, Verifier
+from ..domain.verifier import check
+from ..stamps.freshness import Freshness
 from ..store import Store
 from ..store.sql import ReadOnly
-from ..tools.declaring import earliest
-from ..verdict import Identity, Verdict, Verifier, check
-from .family import Lifted
+from ..tools.declarations import earliest
+from ..tools.scopes import nested
 from .guards import Guards
-from .keeping import Keeper, Standing
+from .keeper import Keeper, Standing
 from .lifting import LEAST_INSTANCES
-from .running import limits_of, printed, program_limits, run
+from .programs import limits_of, printed, program_limits, run
 from .wording import Instance, certified_instance, instance_of
 
 logger = logging.getLogger("kvmemory")
@@ -135,7 +136,7 @@ def why_not_kept(store: Store, receipt: Receipt, verdict: Verdict) -> str:
     return "" if instance and store.families.get(instance.wording) else "the family that gave it has been erased"
 
 
-def _obstacle(now: Standing, lifted: Lifted, request: Request, instance: Instance, has_verifier: bool) -> str:
+def _obstacle(now: Standing, lifted: StoredFamily, request: Request, instance: Instance, has_verifier: bool) -> str:
     if lifted.is_refuted or (lifted.retired and not has_verifier):
         return f"is retired: {lifted.retired}"
     if lifted.has_failed(instance.numbers) and not has_verifier:
@@ -153,7 +154,7 @@ def _obstacle(now: Standing, lifted: Lifted, request: Request, instance: Instanc
 
 
 def _run(
-    now: Standing, lifted: Lifted, request: Request, settings: Settings, instance: Instance
+    now: Standing, lifted: StoredFamily, request: Request, settings: Settings, instance: Instance
 ) -> tuple[Computed | None, str]:
     """A verifier that runs the program itself spares a second run."""
     verifier, text, limits = settings.verifier, lifted.solution(instance.numbers), limits_of(settings.verifier)

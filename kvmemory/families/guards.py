@@ -5,14 +5,10 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import combinations
 
-from .wording import Number
+from ..domain.template import Number, slot_name
 
 # The strictest first, so that a refusal names the first that held.
 _ORDERS = {"=": operator.eq, "<": operator.lt, ">": operator.gt, "<=": operator.le, ">=": operator.ge}
-
-
-def slot_name(position: int) -> str:
-    return f"{{{position + 1}}}"
 
 
 class Guards:

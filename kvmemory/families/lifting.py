@@ -8,13 +8,12 @@ from dataclasses import dataclass
 from decimal import Decimal
 from itertools import islice, product
 
-from ..entry import Entry
+from ..domain.entry import Entry
+from ..domain.template import Number, Slot, Template
 from ..sandbox import Limits
 from .guards import Guards
-from .running import printed, run
+from .programs import printed, run
 from .source import Source
-from .template import Slot, Template
-from .wording import Number
 
 LEAST_INSTANCES = 3
 MAX_BINDINGS = 256

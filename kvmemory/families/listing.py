@@ -1,10 +1,11 @@
 """Describes the families of a namespace. Runs nothing."""
 
-from ..stamps import Freshness
+from ..domain.family import Evidence, Family
+from ..domain.template import slot_name
+from ..stamps.freshness import Freshness
 from ..store import Store
-from .family import Evidence, Family
-from .guards import Guards, slot_name
-from .keeping import Keeper
+from .guards import Guards
+from .keeper import Keeper
 from .lifting import Case
 from .wording import certified_instance
 

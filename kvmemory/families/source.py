@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
-from .. import fences
-from .template import Slot, Template
-from .wording import MAX_DIGITS, Number
+from ..domain.template import Number, Slot, Template
+from ..text import code_blocks
+from .wording import MAX_DIGITS
 
 MAX_PROGRAM = 100_000
 
@@ -40,7 +40,11 @@ class Source:
 
     @classmethod
     def of(cls, solution: str) -> "Source | None":
-        if len(solution) > 10 * MAX_PROGRAM or (code := fences.program(solution)) is None or len(code) > MAX_PROGRAM:
+        if (
+            len(solution) > 10 * MAX_PROGRAM
+            or (code := code_blocks.program(solution)) is None
+            or len(code) > MAX_PROGRAM
+        ):
             return None
         code = _without_remarks(code, r"\d")  # Such as "# prints 55", which would be wrong for other numbers.
         literals = tuple(_LITERAL.findall(code))

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from decimal import Decimal
 from itertools import islice
 
-from ..digest import digest
-from ..entry import Entry
-from ..keys import VERIFIER_KEY
-from ..request import Request, normalise
+from ..domain.entry import Entry
+from ..domain.request import Request
+from ..domain.stamp_keys import VERIFIER_KEY
+from ..domain.template import Number
+from ..text.normalising import normalise
+from ..util.digest import digest
 
 MAX_NUMBERS = 200
 MAX_DIGITS = 1000
@@ -21,26 +22,6 @@ _PLAIN = re.compile(rf"{_WHOLE}(?:\.[0-9]++)?")
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}(?:,[0-9]{3})++(?:\.[0-9]++)?")
 # After a word or a closing bracket, it is a hyphen or a subtraction.
 _MINUS = re.compile(r"(?<![\w)\]}%-])[-\u2212]")
-
-
-@dataclass(frozen=True)
-class Number:
-    # As it was typed.
-    text: str
-
-    @property
-    def literal(self) -> str:
-        return self.text.replace(",", "").replace("\u2212", "-")
-
-    @property
-    def value(self) -> Decimal:
-        return Decimal(self.literal)
-
-    @property
-    def kind(self) -> str:
-        """A comma makes a kind of its own, since "(1,200)" may be two numbers."""
-        sign = "a negative" if self.value < 0 else "a positive" if self.value else "a zero"
-        return f"{sign} {'decimal' if '.' in self.text else 'whole number'}{' with commas' * (',' in self.text)}"
 
 
 @dataclass(frozen=True)
@@ -82,3 +63,8 @@ def _spans(text: str) -> Iterator[tuple[int, int]]:
                 is_negative = start > 0 and _MINUS.match(text, start - 1) is not None
                 yield start - is_negative, start + len(part)
             start += len(part) + 1
+
+
+def certified_wording(entry: Entry) -> str | None:
+    instance = certified_instance(entry)
+    return instance.wording if instance else None

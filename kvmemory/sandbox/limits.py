@@ -12,10 +12,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TypedDict
 
-from .. import inputs
-from ..errors import InputError, KVMemoryError
-from ..files import expand
-from ..workers import require_posix
+from ..domain import inputs
+from ..domain.errors import InputError, KVMemoryError
+from ..util.files import expand
+from .workers import require_posix
 
 OPT_IN = "KVMEMORY_ALLOW_UNISOLATED"
 

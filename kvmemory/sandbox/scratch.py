@@ -10,10 +10,10 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Self
 
-from ..errors import KVMemoryError
-from ..files import remove_tree
-from ..workers import Unfinished, Workers, bare_environment
+from ..domain.errors import KVMemoryError
+from ..util.files import remove_tree
 from .limits import Limits
+from .workers import Unfinished, Workers, bare_environment
 
 _ENTRY = str(Path(__file__).with_name("entry.py").resolve())
 _KEPT_ERRORS = 4096

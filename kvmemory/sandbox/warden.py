@@ -15,7 +15,7 @@ from typing import Any
 
 import psutil
 
-from ..files import remove_tree
+from ..util.files import remove_tree
 
 Plan = dict[str, Any]
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 
-from ..errors import InputError, StoreError, missing_extra
+from ..domain.errors import InputError, StoreError, missing_extra
 from .block_rows import Blocks
 from .blocks import FolderBlocks
 from .checking import Check, check

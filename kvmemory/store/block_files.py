@@ -12,8 +12,8 @@ import safetensors
 from numpy.typing import NDArray
 from xxhash import xxh3_128, xxh3_128_hexdigest
 
-from ..buffers import borrow
-from ..tensors import dtype_of, read_header
+from ..util.buffers import borrow
+from ..util.tensors import dtype_of, read_header
 
 Tensors = Mapping[str, NDArray[Any]]
 

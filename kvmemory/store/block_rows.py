@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import safetensors.numpy
 
-from ..errors import StoreError
+from ..domain.errors import StoreError
 from .block_files import Tensors
 from .cache import Cache
 from .sql import Records, marks

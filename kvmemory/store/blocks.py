@@ -12,8 +12,8 @@ from pathlib import Path
 
 from xxhash import xxh3_128_hexdigest as checksum
 
-from ..errors import StoreError
-from ..files import settled_identity, staged, write_whole
+from ..domain.errors import StoreError
+from ..util.files import settled_identity, staged, write_whole
 from .block_files import DamagedBlock, read_bytes, read_tensors
 from .block_rows import Block, Blocks, Row
 from .sql import Records

@@ -6,8 +6,8 @@ from collections import OrderedDict
 from collections.abc import Hashable
 from typing import Generic, TypeVar
 
-from ..errors import InputError
-from ..forks import renew_in_children
+from ..domain.errors import InputError
+from ..util.forks import renew_in_children
 
 CAP_VARIABLE = "KVMEMORY_CACHE_BYTES"
 _DEFAULT_CAP = 256 * 2**20

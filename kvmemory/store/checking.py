@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ..progress import working
+from ..util.progress import working
 from . import texts
 from .documents import LINE
 from .sql import ReadOnly, Records

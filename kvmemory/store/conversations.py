@@ -6,8 +6,8 @@ A row is named by the hash of its namespace and of every message up to its last.
 from collections.abc import Sequence
 from itertools import accumulate
 
-from ..digest import digest
-from ..request import Json
+from ..domain.messages import Json
+from ..util.digest import digest
 from . import texts
 from .sql import Sql, marks
 

@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import nullcontext, suppress
 
-from ..errors import StoreError
-from ..forks import renew_in_children
+from ..domain.errors import StoreError
+from ..util.forks import renew_in_children
 from .erasures import Erasures
 from .sql import BRIEFLY, Busy, ReadOnly, Records
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 
-from ..errors import StoreError
+from ..domain.errors import StoreError
 from .folder import DATABASE, being_made, holds_store, keep_private, may_write
 from .migrations import is_current, migrate
 from .sql import Busy, Count, ReadOnly

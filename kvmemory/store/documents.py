@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from ..digest import digest
-from ..documents.document import Document, Part
-from ..keys import DOCUMENT_KEY
+from ..domain.document import Document, Part
+from ..domain.stamp_keys import DOCUMENT_KEY
+from ..util.digest import digest
 from . import texts
 from .index import Index, Item
 from .sql import Records, Sql, marks

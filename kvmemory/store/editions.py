@@ -11,12 +11,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..documents.document import Document, Part
-from ..documents.terms import indexed
-from ..errors import StoreError
+from ..domain.document import Document, Part
+from ..domain.errors import StoreError
 from . import texts
 from .documents import FIELDS, LINE_IN_EDITION, Documents, scope_of
 from .index import Item
+from .part_terms import indexed
 from .sql import Records, now
 from .turns import Turns
 

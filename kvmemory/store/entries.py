@@ -10,12 +10,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from .. import similarity
-from ..digest import digest
-from ..entry import DAMAGED, FAILED, REPLACED, Entry, says_failed
-from ..families.wording import certified_instance
-from ..keys import ENTRY_KEY, VERIFIER_KEY
-from ..verdict import Identity
+from ..domain.entry import DAMAGED, FAILED, REPLACED, Entry, says_failed
+from ..domain.stamp_keys import ENTRY_KEY, VERIFIER_KEY
+from ..domain.verdict import Identity
+from ..text import similarity
+from ..util.digest import digest
 from . import conversations, texts
 from .shapes import Shapes
 from .sql import Records, Sql, marks
@@ -182,8 +181,11 @@ class Entries:
         with self._database.reading() as db:
             return [found for (found,) in db.execute(query, {"key": key, "namespace": namespace, "prefix": ENTRY_KEY})]
 
-    def put(self, entry: Entry, shape: str | None = None) -> None:
-        """An entry that is there already is certified again. `shape` is its task's, if the caller has that."""
+    def put(self, entry: Entry, *, shape: str | None = None, wording: str | None = None) -> None:
+        """An entry that is there already is certified again.
+
+        `shape` is its task's, if the caller has that. With a `wording`, it is listed as an instance of that.
+        """
         row = dict(vars(entry))
         stamps, verifier = row.pop("stamps"), row.pop("verifier")
         row |= {f"verifier_{name}": value for name, value in verifier.stored.items()}
@@ -201,11 +203,11 @@ class Entries:
                 f"DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in row if name not in _LASTING)}",
                 list(row.values()),
             )
-            if instance := certified_instance(entry):
+            if wording:
                 db.execute(
                     "INSERT INTO instances (number, wording) SELECT number, ? FROM entries WHERE id = ? "
                     "ON CONFLICT (number) DO UPDATE SET is_seen = 0",
-                    [instance.wording, entry.id],
+                    [wording, entry.id],
                 )
             elif before:
                 db.execute("DELETE FROM instances WHERE number = (SELECT number FROM entries WHERE id = ?)", [entry.id])

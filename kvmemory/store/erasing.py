@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ..errors import StoreError
-from ..keys import DOCUMENT_KEY, ENTRY_KEY, FORGOTTEN
+from ..domain.errors import StoreError
+from ..domain.stamp_keys import DOCUMENT_KEY, ENTRY_KEY, FORGOTTEN
 from .sql import ReadOnly, Records
 from .turns import Turns
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from ..digest import digest
+from ..util.digest import digest
 from .sql import Records, marks
 
 _NAMES_AT_ONCE = 500

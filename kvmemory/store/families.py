@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from .. import records
-from ..entry import Entry
-from ..families.family import Lifted
+from ..domain.entry import Entry
+from ..domain.family import StoredFamily
+from ..util import records
 from . import texts
 from .sql import Records
 
@@ -13,12 +13,12 @@ class Families:
     def __init__(self, database: Records) -> None:
         self._database = database
 
-    def get(self, wording: str) -> Lifted | None:
+    def get(self, wording: str) -> StoredFamily | None:
         """None if it is damaged, too."""
         with self._database.reading() as db:
             row = db.execute("SELECT text FROM families WHERE wording = ?", [wording]).fetchone()
             body = row and texts.get(db, row[0])
-        return records.load(Lifted, body) if isinstance(body, dict) and body.get("wording") == wording else None
+        return records.load(StoredFamily, body) if isinstance(body, dict) and body.get("wording") == wording else None
 
     def wordings(self, namespace: str) -> list[str]:
         """The newest first."""
@@ -43,7 +43,7 @@ class Families:
         with self._database.reading() as db:
             return db.execute(query, [entry.id, entry.certified_at]).fetchone() is not None
 
-    def put(self, namespace: str, wording: str, lifted: Lifted) -> None:
+    def put(self, namespace: str, wording: str, lifted: StoredFamily) -> None:
         query = """
             INSERT INTO families (namespace, wording, text) VALUES (?, ?, ?)
             ON CONFLICT (wording) DO UPDATE SET text = excluded.text

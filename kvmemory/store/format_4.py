@@ -1,7 +1,7 @@
 """The fourth migration: families, the examples' records, and what `learn` has tried in vain."""
 
+from ..domain.request import Request
 from ..families.wording import instance_of
-from ..request import Request
 from . import texts
 from .sqlite import Connection
 

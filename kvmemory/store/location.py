@@ -4,8 +4,8 @@ import os
 import re
 from pathlib import Path
 
-from ..errors import InputError
-from ..files import expand
+from ..domain.errors import InputError
+from ..util.files import expand
 
 BLOCKS_VARIABLE = "KVMEMORY_BLOCKS"
 _ADVICE = "Give the path of a folder, or a URL such as postgresql://user:password@host/database as a string."

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from ..digest import sha256
+from ..util.digest import sha256
 from . import Store
 from .sql import marks
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from ..entry import Repair
+from ..domain.entry import Repair
 from . import texts
 from .sql import Records
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from itertools import islice
 from threading import get_ident
 
-from ..digest import digest
+from ..util.digest import digest
 from . import texts
 from .index import Index, Item
 from .sql import Records, marks

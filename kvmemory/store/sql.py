@@ -13,7 +13,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import StoreError
+from ..domain.errors import StoreError
 
 Values = Sequence[Any] | dict[str, Any]
 # A namespace, a counter's name, and what to add to it.

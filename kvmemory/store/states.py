@@ -8,7 +8,7 @@ drop a block with its last holder, and list its file or object for removal.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..errors import StoreError
+from ..domain.errors import StoreError
 from .sql import BRIEFLY, Records, Sql, now
 
 DEFAULT_BUDGET = 10 * 2**30

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
 
-from ..digest import digest
-from ..keys import VERIFIER_KEY
+from ..domain.stamp_keys import VERIFIER_KEY
+from ..util.digest import digest
 from .sql import Records, Sql
 
 # A version's standing. These are stored. From OPEN on it is in use: beside others, alone, or alone and published.

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-from ..errors import StoreError
-from ..files import settled_identity
+from ..domain.errors import StoreError
+from ..util.files import settled_identity
 from .folder import DATABASE, LOG, LOG_INDEX, holds_store, may_write
 from .migrations import is_current, migrate
 from .sqlite import Connection, connect

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from xxhash import xxh3_128_hexdigest as checksum
 
-from ..errors import StoreError
+from ..domain.errors import StoreError
 from . import Store
 from .block_files import tensors_in
 from .block_rows import Block, Blocks, Row

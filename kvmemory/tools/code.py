@@ -32,7 +32,7 @@ from types import (
 )
 from typing import Any, TypeVar, cast
 
-from ..digest import digest
+from ..util.digest import digest
 from .source import Body, Source, Statement, body_of, source_of
 
 T = TypeVar("T")

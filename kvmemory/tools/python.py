@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Unpack
 
 from ..sandbox import Limits, Options, run_python
-from .declaring import Reading, pure, tell
+from .declarations import Reading, pure, tell
 
 _STEADY = frozenset(
     """__future__ abc array base64 binascii bisect calendar cmath collections copy csv dataclasses decimal difflib enum

@@ -7,12 +7,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from ..digest import digest
-from ..errors import InputError
-from ..keys import CODE, TOOL_KEY
-from ..request import Json, plain
+from ..domain.errors import InputError
+from ..domain.messages import Json, plain
+from ..domain.stamp_keys import CODE, TOOL_KEY
+from ..util.digest import digest
 from .code import code_version
-from .declaring import Declaration, declaration_of
+from .declarations import Declaration, declaration_of
 
 _NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
 _VALUES = ("default", "enum", "const", "examples")

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from types import CodeType
 
-from ..digest import digest
+from ..util.digest import digest
 
 # The parts of a syntax tree that do not run when the function is called. Defaults count by their values.
 _IDLE = ("annotation", "returns", "type_comment", "type_params", "kind", "ctx")

@@ -10,9 +10,9 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from types import CodeType
 
-from ..digest import digest
-from ..forks import renew_in_children
-from ..request import Json
+from ..domain.messages import Json
+from ..util.digest import digest
+from ..util.forks import renew_in_children
 
 _MOST_AWAITED = 10_000
 

@@ -6,11 +6,13 @@ from datetime import date
 
 import pytest
 from kvmemory.adapters import per_call
-from kvmemory.adapters.agent import Agent, AnswerStep, ToolStep, python_tool
+from kvmemory.adapters.agent import Agent
 from support import accept, isolating, turns
 from ways import call
 
 from kvmemory import InputError, UnverifiedError, Verdict, pure
+from kvmemory.domain.results import AnswerStep, ToolStep
+from kvmemory.tools.python import python_tool
 
 pytestmark = pytest.mark.conformance
 

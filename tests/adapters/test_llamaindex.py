@@ -21,7 +21,7 @@ from ways import ask_async, call, llamaindex_model
 from kvmemory import read_only, report
 
 
-class Shelf(BaseRetriever):
+class StoredStates(BaseRetriever):
     def __init__(self, **texts):
         super().__init__()
         self.texts, self.retrievals = texts, 0
@@ -37,7 +37,7 @@ def facts(response):
 
 @pytest.mark.parametrize("change", [{"tea": "Tea costs 4."}, {"jam": "Tea is half price today."}])
 async def test_a_query_replays_only_if_it_gets_the_same_nodes(memory, script, change):
-    shelf, tasks = Shelf(tea="Tea costs 3 {query_str} {{ 7 * 7 }}."), []
+    shelf, tasks = StoredStates(tea="Tea costs 3 {query_str} {{ 7 * 7 }}."), []
     engine = KVMemoryQueryEngine(memory=memory, retriever=shelf, verifier=lambda task, text: tasks.append(task) is None)
     script.replies = ["Three.", "Other.", "Unknown."]
     first, again = engine.query("What does tea cost?"), await engine.aquery("What does tea cost?")
@@ -56,7 +56,7 @@ async def test_a_query_replays_only_if_it_gets_the_same_nodes(memory, script, ch
 
 
 def test_a_similar_query_is_grafted_with_its_own_context(memory, script):
-    shelf = Shelf(tea="Item 1 costs 3.")
+    shelf = StoredStates(tea="Item 1 costs 3.")
     engine = KVMemoryQueryEngine(memory=memory, retriever=shelf, verifier=accept)
     script.replies = ["Three.", "Five."]
     engine.query("What does item 1 cost?")

@@ -18,7 +18,7 @@ from support import accept, snapshot
 from ways import AGENTS, WAYS, ask, call
 
 from kvmemory import InputError, Memory, pure
-from kvmemory.providers import unfinished
+from kvmemory.models.providers import unfinished
 
 Reason = enum.IntEnum("Reason", ["STOP", "MAX_TOKENS"])
 wrapping = pytest.mark.parametrize("way", ["middleware", "llm", "query"])

@@ -11,8 +11,9 @@ from endpoint import completion
 from stores import is_untouched, sql
 from support import Scripted, save_model
 
-from kvmemory import InputError, Memory, load_engine, model
+from kvmemory import InputError, Memory, load_engine
 from kvmemory.cli import cli
+from kvmemory.models import lazy
 
 TASKS = {"What is 6 * 7?": 42, "Name the square of nine.": 81, "How many legs have two cats?": 8}
 
@@ -103,7 +104,7 @@ def test_the_model_grafts_its_own_state_of_a_teachers_solutions(store, tasks, ti
         Scripted(load_engine(save_model(tmp_path / "large", seed=1)), "42", "1", "35"),
         Scripted(tiny, "63"),
     )
-    monkeypatch.setattr(model, "load_engine", lambda name: {"large": teacher, "small": pupil}[name], raising=True)
+    monkeypatch.setattr(lazy, "load_engine", lambda name: {"large": teacher, "small": pupil}[name], raising=True)
     found = invoke("learn", tasks, "--store", store, "--model", "small", "--teacher", "large")
     assert [(each["status"], each["attempts"]) for each in found["rows"]] == [("learned", 1), ("learned", 2)]
     assert set(sql(store, "SELECT fingerprint FROM states")) == {(tiny.fingerprint,)} and not pupil.prompts

@@ -12,7 +12,8 @@ from transformers import AutoConfig
 from kvmemory import Memory, load_engine
 from kvmemory.engine.base import BLOCK_TOKENS, logits_sha256
 from kvmemory.engine.checkpoint import Checkpoint
-from kvmemory.engine.ordered.spec import Unsupported, read_spec
+from kvmemory.engine.ordered.options import Unsupported
+from kvmemory.engine.ordered.spec import read_spec
 
 WINDOW, LENGTH = 40, 300
 FULL, SLIDING = "full_attention", "sliding_attention"

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kvmemory.engine.calls import Call, split_calls, surely_content
+from kvmemory.text.tool_calls import Call, split_calls, surely_content
 
 ADD = '{"name": "add", "arguments": {"a": 1}}'
 CALL = Call("add", {"a": 1})

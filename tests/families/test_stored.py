@@ -5,7 +5,7 @@ from shop import CERTIFIED, WORDING, certify, keep, keyed, order
 from stores import alter_text, found_in, sql
 
 from kvmemory import Memory
-from kvmemory.families import keeping
+from kvmemory.families import keeper
 
 pytestmark = pytest.mark.conformance
 
@@ -31,7 +31,7 @@ def test_a_family_is_erased_with_the_entry_that_its_program_came_from(store, mem
 
 
 def test_after_a_forget_the_next_deposit_finds_the_family_again(memory, ids, monkeypatch):
-    monkeypatch.setattr(keeping, "_ALWAYS_TRIED", 3)
+    monkeypatch.setattr(keeper, "_ALWAYS_TRIED", 3)
     for count in 5, 6, 7:
         certify(memory, count, 19)
     memory.forget(ids[0])
@@ -60,11 +60,11 @@ def test_an_export_carries_families_and_their_retirement(memory, ids, tmp_path, 
 
 
 def test_an_entry_that_is_forgotten_while_its_program_is_tried_makes_no_family(store, memory, monkeypatch):
-    def lift(cases, limits, lift=keeping.lift):
+    def lift(cases, limits, lift=keeper.lift):
         Memory(store).forget(cases[0].entry.id)
         return lift(cases, limits)
 
-    monkeypatch.setattr(keeping, "lift", lift)
+    monkeypatch.setattr(keeper, "lift", lift)
     for row in CERTIFIED:
         certify(memory, *row)
     assert sql(store, "SELECT * FROM families") == []

@@ -7,11 +7,11 @@ import pytest
 from support import accept, block_files, cold_hash, python, random_tokens, save_model, turns
 
 from kvmemory import InputError, Memory, load_engine
-from kvmemory.buffers import borrow
 from kvmemory.engine.base import logits_sha256
-from kvmemory.graft import Shelf
+from kvmemory.models.graft import StoredStates
 from kvmemory.store import blocks
 from kvmemory.store.cache import CAP_VARIABLE
+from kvmemory.util.buffers import borrow
 
 TASK, SOLUTION = "Add 1 and 2.", "One and two make three. " * 9
 
@@ -21,7 +21,7 @@ class Stocked:
         self.memory = Memory(store, engine)
         self.entry_id = self.memory.deposit(TASK, SOLUTION, verifier=accept).entry_id
         self.tokens = engine.chat.encode(turns(TASK, SOLUTION), reply=False)
-        self.shelf, self.cache = Shelf(self.memory._store, engine, "default"), self.memory._store.blocks.cache
+        self.shelf, self.cache = StoredStates(self.memory._store, engine, "default"), self.memory._store.blocks.cache
         self.read, read = [], blocks.read_tensors
         monkeypatch.setattr(blocks, "read_tensors", lambda path, *rest: self.read.append(path) or read(path, *rest))
         time.sleep(0.03)  # A file is not cached in the tick in which it was written.

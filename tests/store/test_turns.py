@@ -11,7 +11,7 @@ from stores import found_in, sql
 from support import accept
 
 from kvmemory import Memory, StoreError
-from kvmemory.settings import Policy
+from kvmemory.domain.settings import Policy
 from kvmemory.store import editions, turns
 from kvmemory.store.turns import Turns
 

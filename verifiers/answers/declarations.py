@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from kvmemory.thinking import after_thinking
+from kvmemory.text.thinking import after_thinking
 
 from .errors import Unclear
 

@@ -3,7 +3,7 @@
 import time
 from dataclasses import astuple
 
-from kvmemory.workers import Unfinished, Workers
+from kvmemory.sandbox.workers import Unfinished, Workers
 
 from .comparing import Comparison, Context, Fractions
 from .errors import Undecided

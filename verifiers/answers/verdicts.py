@@ -3,7 +3,7 @@
 import reprlib
 from collections.abc import Callable
 
-from kvmemory.verdict import Verdict
+from kvmemory.domain.verdict import Verdict
 
 from ..common import too_long
 from .errors import Unclear, Undecided, Unreadable, WrongForm

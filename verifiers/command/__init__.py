@@ -9,11 +9,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Unpack
 
-from kvmemory import inputs
-from kvmemory.errors import InputError, KVMemoryError
-from kvmemory.files import expand
+from kvmemory.domain import inputs
+from kvmemory.domain.errors import InputError, KVMemoryError
+from kvmemory.domain.verdict import Identity, Verdict
 from kvmemory.sandbox import Job, Limits, Options, Run, Scratch, Unavailable, search_path
-from kvmemory.verdict import Identity, Verdict
+from kvmemory.util.files import expand
 
 from ..common import exceeded, too_long
 from .evidence import Notes, Witness, added_exits, saw_every_end, why_unfinished

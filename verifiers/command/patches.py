@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from kvmemory import inputs
-from kvmemory.fences import Block, blocks
+from kvmemory.domain import inputs
 from kvmemory.sandbox import Job, Run, Scratch
-from kvmemory.thinking import after_thinking
+from kvmemory.text.code_blocks import Block, blocks
+from kvmemory.text.thinking import after_thinking
 
 from .repository import copy_file, fingerprints
 

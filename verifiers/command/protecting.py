@@ -11,7 +11,7 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-from kvmemory.errors import InputError
+from kvmemory.domain.errors import InputError
 
 _RECIPES = ("Makefile", "makefile", "GNUmakefile", "package.json")
 _PROTECTED = [

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-from kvmemory.errors import InputError
+from kvmemory.domain.errors import InputError
 from kvmemory.sandbox import Limits
 
 # Each file's path, and a hash of its mode and contents or its link's target.

@@ -9,12 +9,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
-from kvmemory import inputs
-from kvmemory.errors import InputError
-from kvmemory.fences import defined, definitions
-from kvmemory.files import SAVE, plain_line_ends, read_saved
+from kvmemory.domain import inputs
+from kvmemory.domain.errors import InputError
+from kvmemory.domain.input_files import SAVE, read_saved
+from kvmemory.domain.verdict import Identity, Verdict
 from kvmemory.sandbox import Job, Limits, Options, Scratch, Unavailable
-from kvmemory.verdict import Identity, Verdict
+from kvmemory.text.code_blocks import defined, definitions
+from kvmemory.text.normalising import plain_line_ends
 
 from ..common import NO_CODE, exceeded, too_long
 from .inside.runner import FILE

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import TypeGuard
 
-from kvmemory.errors import InputError
+from kvmemory.domain.errors import InputError
 from kvmemory.sandbox import Limits
 
 from .checks import Function, counting_checks, has_check, is_main_guard

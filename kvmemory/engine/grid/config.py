@@ -6,7 +6,7 @@ from typing import Any
 import transformers
 from transformers.models.auto import modeling_auto
 
-from ...errors import ModelError
+from ...domain.errors import ModelError
 from ..checkpoint import Checkpoint, headline
 
 # For models without a limit of their own, such as those with ALiBi or a recurrent state.

@@ -5,7 +5,7 @@ from importlib.metadata import PackageNotFoundError, version
 
 import torch
 
-from ...errors import ModelError
+from ...domain.errors import ModelError
 from ..limits import free_memory
 
 # transformers calls these in place of its own code, where they are installed.

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 import torch
 
-from ...digest import digest
-from ...errors import InputError, KVMemoryError, ModelError
-from ...progress import working
+from ...domain.errors import InputError, KVMemoryError, ModelError
+from ...util.digest import digest
+from ...util.progress import working
 from ..base import Engine, Logits, State, logits_sha256
 from ..chat import Chat
 from ..checkpoint import Checkpoint, headline

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from transformers.utils import logging
 
-from ...errors import ModelError
+from ...domain.errors import ModelError
 from ..checkpoint import Checkpoint, headline
 from .config import Config
 from .device import free_bytes, is_out_of_memory

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import torch
 from torch import _C
 
-from ...errors import ModelError
+from ...domain.errors import ModelError
 from .turns import in_turn
 
 T = TypeVar("T")

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Sequence
 from typing import Any
 
-from ...errors import InputError
+from ...domain.errors import InputError
 from ..base import BLOCK_TOKENS, Tensors
 from .buffers import Buffers, Layout
 from .turns import in_turn

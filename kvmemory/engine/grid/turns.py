@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from ...forks import renew_in_children
+from ...util.forks import renew_in_children
 
 T = TypeVar("T")
 _Job = tuple[Callable[[], Any], Future[Any]]

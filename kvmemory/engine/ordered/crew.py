@@ -17,7 +17,7 @@ import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
-from ...forks import renew_in_children
+from ...util.forks import renew_in_children
 from .lanes import I32, I64, call, instruction, kernel, pointer
 
 # A thread's place in a pass: the address of the shared counts, the jobs of earlier steps, the job in hand or -1, and

@@ -8,7 +8,7 @@ import numpy as np
 from numba import njit, typeof
 from numpy.typing import NDArray
 
-from ...digest import digest
+from ...util.digest import digest
 from ..base import BLOCK_TOKENS
 from .attention import Pages, attend, rotate_and_keep
 from .crew import Place

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from ...buffers import spare_bytes
-from ...digest import digest
-from ...errors import InputError, ModelError
-from ...progress import working
+from ...domain.errors import InputError, ModelError
+from ...util.buffers import spare_bytes
+from ...util.digest import digest
+from ...util.progress import working
 from ..base import Engine, Logits, State
 from ..chat import Chat, read_chat
 from ..checkpoint import Checkpoint

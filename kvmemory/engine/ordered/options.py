@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ...errors import ModelError
+from ...domain.errors import ModelError
 from ..checkpoint import Checkpoint
 
 # Options that cannot change the logits: provenance, training, and how transformers runs or samples a model.

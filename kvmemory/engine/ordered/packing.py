@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...progress import working
+from ...util.progress import working
 from ..weights import Weights
 from .layout import HEAD, KINDS, LAYER, STRIP, Floats, line_inputs, padded, widened
 from .names import MATRIX_PARTS, find_names, gain_names

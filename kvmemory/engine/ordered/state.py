@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from ...buffers import borrow
-from ...errors import InputError
+from ...domain.errors import InputError
+from ...util.buffers import borrow
 from ..base import BLOCK_TOKENS, Tensors
 from .layout import padded
 from .spec import Spec

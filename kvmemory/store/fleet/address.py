@@ -9,7 +9,7 @@ from typing import Any
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from ...errors import InputError
+from ...domain.errors import InputError
 
 CONNECT_SECONDS = 5
 

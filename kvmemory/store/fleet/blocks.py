@@ -13,7 +13,7 @@ from io import BytesIO
 
 from xxhash import xxh3_128_hexdigest as checksum
 
-from ...errors import StoreError
+from ...domain.errors import StoreError
 from ..block_files import DamagedBlock, Tensors, tensors_in
 from ..block_rows import Block, Blocks, Row, Unreachable
 from ..sql import ReadOnly, now

@@ -10,8 +10,8 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any, TypeVar
 
-from ...errors import InputError, StoreError, missing_extra
-from ...forks import renew_in_children
+from ...domain.errors import InputError, StoreError, missing_extra
+from ...util.forks import renew_in_children
 from ..block_rows import Unreachable
 
 REQUEST_SECONDS = 10.0

@@ -15,8 +15,8 @@ from psycopg import errors
 from psycopg.pq import TransactionStatus
 from psycopg_pool import ConnectionPool
 
-from ...errors import StoreError
-from ...forks import renew_in_children
+from ...domain.errors import StoreError
+from ...util.forks import renew_in_children
 from ..sql import Busy
 from .address import CONNECT_SECONDS, Address
 from .dialect import ADAPTERS

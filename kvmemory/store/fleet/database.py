@@ -11,8 +11,8 @@ from weakref import WeakMethod
 
 from psycopg.errors import LockNotAvailable
 
-from ...errors import StoreError
-from ...forks import renew_in_children
+from ...domain.errors import StoreError
+from ...util.forks import renew_in_children
 from ..sql import Busy, Count, ReadOnly, Values
 from .address import Address
 from .connections import SILENT_SECONDS, STALLED_SECONDS, Connection, Connections

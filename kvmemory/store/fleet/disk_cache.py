@@ -8,8 +8,8 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from ...errors import StoreError
-from ...files import expand
+from ...domain.errors import StoreError
+from ...util.files import expand
 from ..block_files import Tensors, read_bytes, read_tensors
 from ..block_rows import Row
 from ..cache import cap_of

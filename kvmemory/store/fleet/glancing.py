@@ -2,7 +2,7 @@
 
 import json
 
-from ...keys import VERIFIER_KEY
+from ...domain.stamp_keys import VERIFIER_KEY
 from ..entries import COLUMNS, Glance, entry_of
 from ..versions import Latest
 from .database import FleetDatabase

@@ -5,7 +5,7 @@ from importlib.resources import files
 from psycopg.errors import InsufficientPrivilege
 from xxhash import xxh3_64_intdigest
 
-from ...errors import StoreError
+from ...domain.errors import StoreError
 from ..sql import ReadOnly
 from .address import Address
 from .connections import STALLED_SECONDS, Connection

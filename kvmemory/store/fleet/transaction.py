@@ -9,7 +9,7 @@ import numpy as np
 import psycopg
 from numpy.typing import NDArray
 
-from ...errors import StoreError
+from ...domain.errors import StoreError
 from ..sql import Cursor, Values
 from .connections import Connection, Connections
 from .dialect import statement

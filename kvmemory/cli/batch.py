@@ -1,0 +1,147 @@
+"""The commands that spend the model's time on a file of tasks: to learn them, and to measure what the memory does."""
+
+import signal
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from threading import current_thread, main_thread
+from typing import Any, get_args
+
+import click
+
+from ..batch.learning import Budget, Learner, Lesson, Status
+from ..batch.tasks import FileTask
+from ..domain import inputs
+from ..domain.errors import InputError
+from ..domain.results import Usage
+from ..domain.settings import Settings
+from ..memory import Memory
+from ..models.hosted import KEY_VARIABLE, Hosted, same_origin
+from ..models.lazy import LazyModel
+from ..util.files import expand
+from ..util.progress import working
+from . import display, options
+from .verifying import with_tasks
+
+ReadTasks = Callable[[Memory], list[FileTask]]
+
+
+@click.command()
+@options.model
+@options.base_url
+@click.option("--teacher", metavar="MODEL", help="A stronger model that makes the attempts in place of --model.")
+@click.option("--teacher-base-url", metavar="URL", help="Where --teacher is hosted. The default is --base-url.")
+@with_tasks
+@options.ttl
+@options.effort
+@click.option("--budget", type=int, metavar="TOKENS", help="Begin no task once this many tokens have been generated.")
+@click.option("--budget-seconds", type=float, metavar="SECONDS", help="Begin no task after this long.")
+@click.option("--retry", is_flag=True, help="Try again the tasks that the same attempts have failed before.")
+@options.families
+@options.disk_budget
+@options.with_memory
+def learn(
+    memory: Memory,
+    json: bool,
+    read_tasks: ReadTasks,
+    teacher: str | None,
+    teacher_base_url: str | None,
+    budget: int | None,
+    budget_seconds: float | None,
+    retry: bool,
+    **choices: Any,
+) -> None:
+    """Have the model, or a teacher, try each task of FILE, and deposit what passes. Run it again to resume."""
+    settings = Settings(**choices)
+    limits = Budget(
+        None if budget is None else inputs.whole("--budget", budget, 0),
+        None if budget_seconds is None else inputs.seconds("--budget-seconds", budget_seconds),
+    )
+    tasks, lessons = read_tasks(memory), list[Lesson]()
+    with ExitStack() as stack:
+        if solver := _teacher(teacher, teacher_base_url):
+            stack.callback(solver.unload)
+        stack.callback(lambda: _show_lessons(lessons, tasks, json) if lessons else None)
+        advance = stack.enter_context(working("Learning", len(tasks)))
+        for lesson in Learner(memory, solver, settings).learn(tasks, limits, retry=retry):
+            lessons.append(lesson)
+            if lesson.status in ("learned", "unsolved"):
+                how = "by its family" if lesson.route == "family" else f"at attempt {lesson.attempts}"
+                said = f"learned {how}" if lesson.entry_id else f"unsolved: {display.brief(lesson.reason, 100)}"
+                display.note(f"[{len(lessons):,}/{len(tasks):,}] line {lesson.line}: {said}")
+            advance(1)
+    sys.exit(int(not all(each.entry_id for each in lessons)))
+
+
+def _teacher(name: str | None, url: str | None) -> LazyModel | None:
+    flags = click.get_current_context().params
+    if name is None:
+        if url:
+            raise InputError("--teacher-base-url says where a teacher is hosted. Add --teacher NAME.")
+        return None
+    if url := url or flags["base_url"]:
+        variable = KEY_VARIABLE if same_origin(url, flags["base_url"] or "") else "KVMEMORY_TEACHER_API_KEY"
+        return LazyModel(name, Hosted(name, url, None, variable=variable))
+    return LazyModel(name, None, {each: flags[each] for each in options.OF_ENGINE if flags[each]})
+
+
+def _show_lessons(lessons: list[Lesson], tasks: list[FileTask], json: bool) -> None:
+    lessons = lessons + [Lesson(each.line, "left") for each in tasks[len(lessons) :]]
+    tally, usage = Counter(each.status for each in lessons), sum((each.usage for each in lessons), Usage())
+    if json:
+        display.as_json({"counts": {each: tally[each] for each in get_args(Status)}, "usage": usage, "rows": lessons})
+        return
+    counts = ", ".join(f"{tally[each]:,} {each}" for each in get_args(Status) if tally[each] or each == "learned")
+    display.say(f"{counts}. {usage.generated_tokens:,} tokens were generated, in {usage.seconds:,.1f} seconds.")
+    if tally["left"]:
+        display.say("Run the same command again to go on.")
+    elif tally["unsolved"] or tally["unsolved before"]:
+        display.say("The unsolved tasks are tried again with more --attempts, another --seed, a --teacher, or --retry.")
+
+
+@click.command("eval")
+@options.model
+@options.base_url
+@with_tasks
+@options.families
+@click.option("--out", default="kvmemory-eval", show_default=True, metavar="FOLDER", help="Where the report goes.")
+@click.option("--random/--no-random", "with_random", default=True, help="Whether to run the arm with a random example.")
+@click.option("--seed", default=0, show_default=True, help="Seeds the choice of random examples.")
+@options.longest_reply
+@options.with_memory
+def evaluate(memory: Memory, json: bool, read_tasks: ReadTasks, out: str, with_random: bool, **choices: Any) -> None:
+    """Score the tasks of FILE bare, with a random example and with memory. The store is left unchanged."""
+    from ..batch.evaluation import running
+    from ..batch.evaluation.manifest import MANIFEST, REPORT
+    from .reports import show_report
+
+    settings, folder = Settings(**choices), expand(inputs.path("--out", out))
+    arms: Any = ["bare", *["random"] * with_random, "memory"]
+    try:
+        with _ending_tidily():
+            base_url = click.get_current_context().params["base_url"]
+            report = running.evaluate(memory, read_tasks(memory), settings, arms, folder, base_url)
+    except KeyboardInterrupt:
+        display.note("Run the same command again to go on.")
+        raise
+    if json:
+        display.as_json(report)
+    else:
+        show_report(report)
+        display.say(f"\nThe page is {folder / running.PAGE}, beside {REPORT} and {MANIFEST}.")
+
+
+@contextmanager
+def _ending_tidily() -> Iterator[None]:
+    """Being told to end, or losing the terminal, is as Ctrl-C, so that the sandbox's folders are removed."""
+    endings = [signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)] if current_thread() is main_thread() else []
+    with ExitStack() as stack:
+        for ending in endings:
+            if signal.getsignal(ending) == signal.SIG_DFL:  # Under nohup it is ignored, and stays so.
+                signal.signal(ending, signal.default_int_handler)
+                stack.callback(signal.signal, ending, signal.SIG_DFL)
+        yield
+
+
+COMMANDS = [learn, evaluate]

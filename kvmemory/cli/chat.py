@@ -1,0 +1,102 @@
+"""A conversation in the terminal, with every turn going through the memory."""
+
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from ..domain import inputs
+from ..domain.errors import KVMemoryError
+from ..domain.messages import Json
+from ..domain.results import ToolStep, shown
+from ..domain.settings import Settings
+from ..loop.acting import AgentResult, Toolbox, act
+from ..loop.episode import Journal
+from ..memory import Memory
+from ..text.normalising import plain_line_ends
+from ..util import work as driving
+from ..util.progress import watching
+from . import display, options
+from .verifier_flags import Choice, with_choice
+
+_NEW, _QUIT = "/new", ("/quit", "/exit")
+
+
+@click.command()
+@options.model
+@options.base_url
+@with_choice
+@options.system
+@options.depends_on
+@options.ttl
+@options.effort
+@options.families
+@options.encoding
+@click.option("--python", is_flag=True, help="Let the model run Python in the sandbox.")
+@click.option("--max-steps", default=10, show_default=True, help="The most replies of the model in one turn.")
+@options.with_memory
+def chat(
+    memory: Memory, json: bool, choice: Choice, system: str | None, python: bool, max_steps: int, **choices: Any
+) -> None:
+    """Talk to the model, a line a turn. /new starts again, and /quit or the end of input ends."""
+    settings, toolbox = Settings(choice.verifier, **choices), Toolbox(_python() if python else [])
+    inputs.whole("--max-steps", max_steps, 1)
+    history: list[Json] = []
+    results, errors = [], 0
+    for line in _lines():
+        if line in _QUIT:
+            break
+        if line == _NEW:
+            history = []
+            continue
+        asked = [*history, {"role": "user", "content": line}]
+        try:
+            request, _ = memory._request(asked, system, [each.schema for each in toolbox.tools], settings.depends_on)
+            run = memory._run(settings, Journal(request), toolbox.tools, live=not json)
+            result = _shown(driving.stream(act(run, toolbox, max_steps)), quiet=json)
+        except KVMemoryError as error:  # The conversation so far is worth keeping.
+            display.note(f"Error: {error}")
+            errors += 1
+            continue
+        history = [*asked, {"role": "assistant", "content": shown(result)}]
+        results.append(result)
+    if json:
+        display.as_json(results)
+    if not options.has_keyboard():
+        sys.exit(2 if errors else int(any(each.verdict is not None and not each.verdict for each in results)))
+
+
+def _python() -> list[Any]:
+    from ..tools.python import python_tool
+
+    return [python_tool()]
+
+
+def _lines() -> Iterator[str]:
+    if not options.has_keyboard():
+        lines = plain_line_ends(options.read_stdin()).split("\n")
+        yield from filter(None, map(str.strip, lines))
+        return
+    while True:
+        try:
+            if line := click.prompt("", "", prompt_suffix="> ", show_default=False, err=True).strip():
+                yield line
+        except click.Abort:
+            return
+
+
+def _shown(events: Iterator[Any], quiet: bool) -> AgentResult:
+    with watching(None):  # A bar would be drawn over the reply.
+        for event in events:
+            if isinstance(event, str):
+                display.answer(event, end="")
+            elif isinstance(event, ToolStep) and not quiet:
+                display.note(f"[{event.tool} {display.brief(str(event.arguments))}: {display.brief(event.result)}]")
+    result: AgentResult = event.value
+    if not quiet:
+        display.answer("")
+        entry = result.entry_id and f"entry {result.entry_id}"
+        verdict = "unverified" if result.verdict is None else str(result.verdict)
+        display.note(f"[{', '.join(filter(None, [result.route, verdict, entry]))}]")
+    return result

@@ -1,0 +1,120 @@
+"""A certified solution, as it is stored."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from ..util.digest import sha256
+from .messages import Json
+from .request import Request
+from .stamp_keys import ENTRY_KEY
+from .verdict import Identity
+
+DAMAGED = "its text no longer has the hash that was certified"
+FAILED = "it failed a later check"
+REPLACED = "replaced it"
+
+
+def says_failed(withheld: str | None) -> bool:
+    return (withheld or "").startswith(FAILED)
+
+
+def says_replaced(withheld: str | None) -> bool:
+    return (withheld or "").endswith(REPLACED)
+
+
+@dataclass(frozen=True)
+class Entry:
+    id: str
+    namespace: str
+    key: str
+    system: str | None
+    tools: tuple[Json, ...]
+    messages: tuple[Json, ...]
+    task: str
+    solution: str
+    task_sha256: str
+    solution_sha256: str
+    output: str | None
+    verifier: Identity
+    # What the verifier said that it had checked.
+    checked: str
+    certified_at: float
+    expires_at: float | None
+    stamps: Mapping[str, str]
+    source: Literal["supplied", "model"] = "supplied"
+    # What the model spent on finding it. Nothing was measured for a supplied solution.
+    cost_tokens: int = 0
+    cost_seconds: float = 0.0
+    # How attempts ended that had this entry as their example.
+    passes: int = 0
+    failures: int = 0
+    # Why it is not served, or None.
+    withheld: str | None = None
+    # The response format and the stop words, which are part of its key.
+    form: Json = field(default_factory=dict)
+    # The tool calls that led to the solution, and their results, as messages.
+    steps: tuple[Json, ...] = ()
+    # Why it serves only as an example, or None.
+    no_replay: str | None = None
+    # The version of each kind of verifier that had a part in certifying it. "" where none was declared or published.
+    verifier_stamps: Mapping[str, str] = field(default_factory=dict)
+    # The lifetime that certifying it again restarts, where that is not the time from `certified_at` to `expires_at`.
+    ttl: float | None = None
+    # Whether its state is never evicted.
+    pinned: bool = False
+    # The SHA-256 of the manifest of the archive that it came in, until it is certified here.
+    imported_from: str | None = field(default=None, compare=False)
+    # What its first attempt took without the example, and so what a replay saves. None if that was not measured.
+    bare_tokens: int | None = None
+    bare_seconds: float = 0.0
+
+    @property
+    def request(self) -> Request:
+        return Request(self.namespace, self.system, self.tools, self.messages, self.stamps, self.form)
+
+    @property
+    def lifetime(self) -> float | None:
+        """None if it has none, or if it had run out on arrival and no `ttl` says how long it was."""
+        seconds = self.ttl or (self.expires_at and self.expires_at - self.certified_at)
+        return seconds if seconds and seconds > 0 else None
+
+    @property
+    def has_failed(self) -> bool:
+        return says_failed(self.withheld)
+
+    @property
+    def is_replaced(self) -> bool:
+        return says_replaced(self.withheld)
+
+    @property
+    def parents(self) -> list[str]:
+        """The ids of the entries that it derives from."""
+        return [key.removeprefix(ENTRY_KEY) for key in self.stamps if key.startswith(ENTRY_KEY)]
+
+    @property
+    def turns(self) -> tuple[Json, ...]:
+        """The messages that show it to a model, from its task on."""
+        start = max(index for index, each in enumerate(self.messages) if each["role"] == "user")
+        asked = {"role": "user", "content": self.messages[start]["content"]}
+        work = (*(self.messages[start + 1 :] if self.messages[-1]["role"] == "tool" else ()), *self.steps)
+        # The steps of extracted work hold the solution, and end with an answer of their own.
+        is_closed = bool(work) and work[-1]["role"] == "assistant"
+        return asked, *work, *([] if is_closed else [{"role": "assistant", "content": self.solution}])
+
+    @property
+    def intact(self) -> bool:
+        return sha256(self.task) == self.task_sha256 and sha256(self.solution) == self.solution_sha256
+
+
+@dataclass(frozen=True)
+class Repair:
+    """A tool call that failed in a certified episode, and the one that then worked."""
+
+    error_key: str
+    tool: str
+    # The arguments of each, as JSON.
+    failed: str
+    fixed: str
+    stamps: dict[str, str]
+    expires_at: float | None

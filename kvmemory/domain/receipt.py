@@ -1,0 +1,124 @@
+"""All that an entry is made from except its verdict, so that it can be certified later and elsewhere."""
+
+import json
+import reprlib
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from ..util import records
+from ..util.digest import digest, sha256
+from . import inputs
+from .entry import Entry, Repair
+from .errors import InputError
+from .messages import Json, checked_messages
+from .request import Request
+from .verdict import Identity, Verdict
+
+_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Receipt:
+    # Its stamps are all that the episode read, at the versions that it read.
+    request: Request
+    solution: str
+    expires_at: float | None = None
+    steps: tuple[Json, ...] = ()
+    repairs: tuple[Repair, ...] = ()
+    # Why it can serve only as an example, or "".
+    no_replay: str = ""
+    # Why it cannot be stored at all, or "".
+    barred: str = ""
+    source: Literal["supplied", "model"] = "supplied"
+    cost_tokens: int = 0
+    cost_seconds: float = 0.0
+    bare_tokens: int | None = None
+    bare_seconds: float = 0.0
+    # When the work began, by the store's clock. What has been erased or corrected since then stays so.
+    began_at: float = 0.0
+    # The lifetime that ends at `expires_at`.
+    ttl: float | None = None
+    # The entry that was replayed, or the family that answered.
+    served_by: str | None = None
+    family_id: str | None = None
+    # What that family's program printed.
+    output: str = ""
+
+    @classmethod
+    def of_entry(cls, request: Request, entry: Entry, began_at: float) -> "Receipt":
+        return cls(
+            replace(request, stamps=entry.stamps),
+            entry.solution,
+            entry.expires_at,
+            entry.steps,
+            source=entry.source,
+            cost_tokens=entry.cost_tokens,
+            cost_seconds=entry.cost_seconds,
+            bare_tokens=entry.bare_tokens,
+            bare_seconds=entry.bare_seconds,
+            began_at=began_at,
+            ttl=entry.lifetime,
+            served_by=entry.id,
+        )
+
+    @classmethod
+    def read(cls, given: object) -> "Receipt":
+        """From what `dumped` gave, or that as JSON text."""
+        advice = "Give a result's receipt as it was, or as JSON."
+        try:
+            values = json.loads(given) if isinstance(given, str | bytes) else given
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"The receipt is not JSON ({error}). {advice}") from None
+        if not isinstance(values, Mapping) or "kvmemory_receipt" not in values:
+            raise InputError(f"{reprlib.repr(given)} is not a receipt. {advice}")
+        if values["kvmemory_receipt"] != _FORMAT:
+            raise InputError(f"The receipt has format {values['kvmemory_receipt']!r}, not {_FORMAT}. Upgrade kvmemory.")
+        try:
+            receipt = records.load(cls, values)
+        except ValueError as error:
+            raise InputError(f"The receipt is damaged at {str(error).splitlines()[1]}. {advice}") from None
+        if receipt.barred:
+            return receipt
+        inputs.text("The receipt's solution", receipt.solution)
+        return replace(receipt, request=receipt.request.checked(), steps=tuple(checked_messages(receipt.steps)))
+
+    def dumped(self) -> Json:
+        return {"kvmemory_receipt": _FORMAT, **records.dump(self)}
+
+    def entry_id(self, verdict: Verdict) -> str:
+        kind = ["example"] if self.no_replay else []
+        return digest(self.request.key, self.solution, self._stamps(verdict), *kind)[:16]
+
+    def _stamps(self, verdict: Verdict) -> dict[str, str]:
+        return {**(verdict.depends_on or {}), **self.request.stamps}
+
+    def entry(self, verifier: Identity, verdict: Verdict, now: float) -> Entry:
+        request = self.request
+        return Entry(
+            id=self.entry_id(verdict),
+            namespace=request.namespace,
+            key=request.key,
+            system=request.system,
+            tools=request.tools,
+            messages=request.messages,
+            task=request.task,
+            solution=self.solution,
+            task_sha256=sha256(request.task),
+            solution_sha256=sha256(self.solution),
+            output=verdict.output,
+            verifier=verifier,
+            checked=verdict.reason,
+            certified_at=now,
+            expires_at=self.expires_at,
+            stamps=self._stamps(verdict),
+            source=self.source,
+            cost_tokens=self.cost_tokens,
+            cost_seconds=self.cost_seconds,
+            bare_tokens=self.bare_tokens,
+            bare_seconds=self.bare_seconds,
+            ttl=self.ttl,
+            form=request.form,
+            steps=self.steps,
+            no_replay=self.no_replay or None,
+        )

@@ -1,0 +1,93 @@
+"""A task as the memory sees it: checked, and keyed."""
+
+import reprlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from ..text.normalising import normalise
+from ..util.digest import digest
+from . import inputs
+from .errors import InputError
+from .messages import Json, call_number, checked_messages, last_asked, plain, provider_fields
+
+Task = str | Sequence[Json]
+
+
+@dataclass(frozen=True)
+class Request:
+    namespace: str
+    system: str | None
+    tools: tuple[Json, ...]
+    messages: tuple[Json, ...]
+    stamps: Mapping[str, str]
+    # What shapes the answer: a JSON `schema`, `stop` words, and the `settings` of a framework's model.
+    form: Json = field(default_factory=dict)
+    # The task, where the last user message holds more than that, such as retrieved text.
+    question: str | None = None
+
+    @classmethod
+    def of(cls, namespace: str, task: Task, system: str | None, tools: object, depends_on: object) -> "Request":
+        messages = _messages(task)
+        systems = [] if system is None else [inputs.text("The system prompt", system, blank=True)]
+        while messages[0]["role"] == "system":
+            systems.append(messages.pop(0)["content"])
+        if tools is not None and not (isinstance(tools, list | tuple) and all(isinstance(t, Mapping) for t in tools)):
+            raise InputError(f"tools is {reprlib.repr(tools)}. Give a list of JSON schemas.")
+        system, schemas = normalise("\n\n".join(systems)) or None, plain("tools", tools) if tools else ()
+        return cls(namespace, system, tuple(schemas), tuple(messages), inputs.stamps(depends_on))
+
+    def checked(self) -> "Request":
+        """One that was made without `of`, after the same checks."""
+        namespace = inputs.name("The namespace", self.namespace)
+        plain("The response format", self.form)
+        checked = Request.of(namespace, self.messages, self.system, self.tools, self.stamps)
+        return replace(checked, form=self.form, question=self.question)
+
+    @property
+    def task(self) -> str:
+        """The last user message, which is what a verifier sees."""
+        return self.question or str(last_asked(self.messages) or "")
+
+    @cached_property
+    def scope(self) -> str:
+        """Entries can serve as each other's examples only within one scope."""
+        return digest(self.namespace, self.system, self.tools, *([self.form] if self.form else []))
+
+    @cached_property
+    def key(self) -> str:
+        return digest(self.scope, [{**each, "content": normalise(each["content"])} for each in self.messages])
+
+
+def with_own_ids(request: Request, task: Task) -> list[Json]:
+    """The request's messages with the caller's ids for their tool calls, and with the providers' fields."""
+    if isinstance(task, str):
+        return list(request.messages)
+    calls = [call for message in task for call in message.get("tool_calls") or ()]
+    ids = [call.get("id") for call in calls]
+    own = {call_number(number): each for number, each in enumerate(ids) if isinstance(each, str) and each.strip()}
+    fields = {call_number(number): provider_fields(call) for number, call in enumerate(calls)}
+    messages: list[Any] = [dict(each) for each in request.messages]
+    for message in messages:
+        if "tool_calls" in message:
+            message["tool_calls"] = [
+                {**call, "id": own.get(call["id"], call["id"]), **fields[call["id"]]} for call in message["tool_calls"]
+            ]
+        if "tool_call_id" in message:
+            message["tool_call_id"] = own.get(message["tool_call_id"], message["tool_call_id"])
+    return messages
+
+
+def _messages(task: Task) -> list[Json]:
+    if isinstance(task, str):
+        return [{"role": "user", "content": inputs.text("The task", task)}]
+    if not isinstance(task, list | tuple):
+        raise InputError(f"The task is {reprlib.repr(task)}. Give a string or a list of messages.")
+    messages = checked_messages(task)
+    asked = [message["content"] for message in messages if message["role"] == "user"]
+    if not asked or not asked[-1].strip():
+        raise InputError("The task is empty. Give a user message with some text.")
+    if (size := sum(len(message["content"]) for message in messages)) > inputs.MAX_TEXT:
+        raise InputError(f"The task has {size:,} characters. Shorten it to at most {inputs.MAX_TEXT:,}.")
+    return messages

@@ -1,0 +1,88 @@
+"""The choices that one call of the loop is made with."""
+
+import reprlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal, TypedDict
+
+from . import inputs
+from .errors import InputError
+from .results import Transcript
+from .verdict import Verifier
+from .verifier import require_verifier
+
+Extract = Callable[[Transcript], str | None]
+OnUnverified = Literal["return", "raise"]
+
+
+class Choices(TypedDict, total=False):
+    """The keywords of every adapter, and of each of its calls."""
+
+    verifier: Verifier | None
+    depends_on: Mapping[str, str] | None
+    namespace: str | None
+    ttl: float | None
+    attempts: int
+    seed: int
+    max_new_tokens: int
+    extract: Extract | None
+    on_unverified: OnUnverified
+
+
+@dataclass(frozen=True)
+class Settings:
+    verifier: Verifier | None = None
+    depends_on: Mapping[str, str] | None = None
+    # None is the memory's own.
+    namespace: str | None = None
+    ttl: float | None = None
+    attempts: int = 3
+    seed: int = 0
+    max_new_tokens: int = 512
+    extract: Extract | None = None
+    on_unverified: OnUnverified = "return"
+
+    def __post_init__(self) -> None:
+        inputs.stamps(self.depends_on)
+        inputs.whole("attempts", self.attempts, 1)
+        inputs.whole("seed", self.seed, 0)
+        inputs.whole("max_new_tokens", self.max_new_tokens, 1)
+        if self.namespace is not None:
+            inputs.name("The namespace", self.namespace)
+        if self.ttl is not None:
+            inputs.seconds("ttl", self.ttl)
+        if self.verifier is not None:
+            require_verifier(self.verifier)
+        if self.extract is not None and not callable(self.extract):
+            raise InputError(f"extract is {reprlib.repr(self.extract)}. Give a function from a transcript to text.")
+        if self.on_unverified not in ("return", "raise"):
+            raise InputError(f"on_unverified is {reprlib.repr(self.on_unverified)}. Use 'return' or 'raise'.")
+
+    def but(self, choices: Mapping[str, Any] | None) -> "Settings":
+        """With a call's own choices. None leaves one as it is, and stamps add to those that are there."""
+        if not isinstance(choices, Mapping | None):
+            raise InputError(f"The choices for kvmemory are {reprlib.repr(choices)}. Give a dict.")
+        if unknown := (choices or {}).keys() - set(NAMES):
+            raise InputError(f"There is no choice {min(map(str, unknown))!r}. The choices are {', '.join(NAMES)}.")
+        given = {name: value for name, value in (choices or {}).items() if value is not None}
+        if "depends_on" in given:
+            given["depends_on"] = {**(self.depends_on or {}), **inputs.stamps(given["depends_on"])}
+        return replace(self, **given) if given else self
+
+
+@dataclass(frozen=True)
+class Policy:
+    """What the memory itself may do in a call. No adapter's caller chooses these."""
+
+    families: str = "verified"
+    # Whether a verdict goes on the record of its example.
+    judges_examples: bool = True
+    # For scoring: a replay or a family's answer stands whatever its verdict, and is neither withheld nor retired.
+    is_scored: bool = False
+
+    def __post_init__(self) -> None:
+        if self.families not in ("verified", "always", "off"):
+            raise InputError(f"families is {self.families!r}. Use 'verified', 'always' or 'off'.")
+
+
+NAMES = tuple(each.name for each in fields(Settings))

@@ -1,0 +1,1 @@
+"""Work on a store as a whole: audits, building state ahead, reclaiming space, and archives."""

@@ -1,0 +1,100 @@
+"""Proves a graft: the same prompt from stored state and from nothing, with both hashes."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from ..domain.entry import Entry
+from ..domain.request import Request
+from ..domain.results import Example
+from ..knowledge.recall import find_examples
+from ..models.prompts import Prompts, reusable
+from ..stamps.freshness import Freshness
+from ..store import Store
+from ..util.progress import working
+
+if TYPE_CHECKING:
+    from ..engine.base import Engine
+
+_UNSHARED = "the model's chat template does not begin the prompt with the example's stored tokens"
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The hashes are None, and `reason` says why, when there was nothing to graft."""
+
+    task: str
+    entry_id: str | None
+    prompt_tokens: int = 0
+    grafted_tokens: int = 0
+    graft_sha256: str | None = None
+    cold_sha256: str | None = None
+    reason: str = ""
+
+    @property
+    def equal(self) -> bool:
+        return self.graft_sha256 == self.cold_sha256
+
+
+@dataclass(frozen=True)
+class Audit:
+    comparisons: list[Comparison]
+
+    @property
+    def grafted(self) -> int:
+        return sum(each.grafted_tokens > 0 for each in self.comparisons)
+
+    @property
+    def different(self) -> int:
+        return sum(not each.equal for each in self.comparisons)
+
+    @property
+    def passed(self) -> bool:
+        return self.grafted > 0 and not self.different
+
+
+def audit_tasks(engine: "Engine", store: Store, requests: list[Request]) -> Audit:
+    """Asks each task after its best example."""
+    comparisons = []
+    with working("Auditing", len(requests)) as advance:
+        for request in requests:
+            examples, reason = find_examples(store, request, Freshness(store, request.namespace))
+            skipped = Comparison(request.task, None, reason=reason)
+            comparisons.append(_compare(engine, store, request, examples[0]) if examples else skipped)
+            advance(1)
+    return Audit(comparisons)
+
+
+def audit_entries(engine: "Engine", store: Store, entries: Iterable[Entry]) -> Audit:
+    """Asks each entry's own task after it."""
+    comparisons, entries = [], list(entries)
+    with working("Auditing", len(entries)) as advance:
+        for entry in entries:
+            request = Request.of(entry.namespace, entry.task, entry.system, entry.tools, None)
+            comparisons.append(_compare(engine, store, request, entry))
+            advance(1)
+    return Audit(comparisons)
+
+
+def _compare(engine: "Engine", store: Store, request: Request, example: Entry | Example) -> Comparison:
+    """Never builds or repairs state, since that would compare a cold run with itself."""
+    from ..engine.base import logits_sha256
+    from ..models.graft import StoredStates
+
+    prompts = Prompts(engine.chat, request)
+    prefix, prompt = engine.storable(prompts.prefix(example)), prompts.prompt(example)
+    if not prefix:
+        reason = engine.inexact or f"the example is shorter than the {engine.grain} tokens stored at a time"
+        return Comparison(request.task, example.id, len(prompt), reason=reason)
+    if len(prompt) > engine.context_length:
+        return Comparison(request.task, example.id, len(prompt), reason="the prompt is longer than the model's context")
+    restored = StoredStates(store, engine, request.namespace).restore(prefix, from_disk=True)
+    state = restored.state
+    engine.rewind(state, reusable(state.tokens, prompt))
+    if not (grafted := len(state)):
+        return Comparison(request.task, example.id, len(prompt), reason=restored.gap or _UNSHARED)
+    warm = engine.forward(prompt[grafted:], state)
+    cold = engine.forward(prompt, engine.new_state())
+    return Comparison(
+        request.task, example.id, len(prompt), grafted, logits_sha256(warm), logits_sha256(cold), restored.gap
+    )

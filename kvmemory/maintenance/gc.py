@@ -1,0 +1,40 @@
+"""Reclaims the space of what is of no more use."""
+
+from dataclasses import dataclass
+from itertools import islice
+
+from ..knowledge.recall import standing
+from ..store import Store
+
+_BATCH = 500
+
+
+@dataclass(frozen=True)
+class Collected:
+    freed_bytes: int
+    # The states of entries and parts that were dropped, and files that no row knew of.
+    states: int
+    stray_files: int
+    # What is stored now, and what may be.
+    state_bytes: int
+    disk_budget: int
+
+
+def collect(store: Store, fingerprint: str | None) -> Collected:
+    """In every namespace. With a `fingerprint`, the state of every other model goes too."""
+    store.require_existing()
+    before, states = store.size(), store.states.count()
+    strays = store.blocks.remove_strays()
+    for namespace in store.namespaces():
+        holders = iter(store.states.holders(namespace))
+        while batch := list(islice(holders, _BATCH)):
+            entries = standing(store, namespace, [holder.owner for holder in batch], for_anyone=True)
+            withheld = {each.id for each in entries if each.withheld and not each.pinned}
+            useless = [h for h in batch if h.owner in withheld or fingerprint not in (None, h.fingerprint)]
+            store.states.release(useless)
+    with store.writing():
+        store.states.trim()
+    store.eraser.compact()
+    return Collected(
+        max(before - store.size(), 0), max(states - store.states.count(), 0), strays, *store.states.usage()
+    )

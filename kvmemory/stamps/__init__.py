@@ -1,0 +1,1 @@
+"""Whether what an entry rests on still holds."""

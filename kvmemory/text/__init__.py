@@ -1,0 +1,1 @@
+"""Reading and comparing text. It knows nothing of the product."""
