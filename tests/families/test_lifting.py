@@ -7,7 +7,6 @@ from kvmemory import Memory
 from kvmemory.domain.request import Request
 from kvmemory.domain.template import Number
 from kvmemory.families import keeper
-from kvmemory.families import programs
 from kvmemory.families.guards import Guards
 from kvmemory.families.wording import instance_of
 
@@ -160,16 +159,16 @@ def test_bindings_that_agreed_on_every_probe_must_agree_on_the_new_instance_too(
 
 
 def test_a_wrong_binding_that_never_ends_is_cut_short(memory, monkeypatch):
-    allowed, run = [], programs.run_python
-    monkeypatch.setattr(programs, "run_python", lambda code, limits: allowed.append(limits.timeout) or run(code, limits))
+    allowed, run = [], running.run_python
+    monkeypatch.setattr(running, "run_python", lambda code, limits: allowed.append(limits.timeout) or run(code, limits))
     programs = [f"{first}n = {{0}}\nwhile n != {{0}}: pass\nprint(n * 2)" for first in UNLIKE]
     teach(memory, "Take {}.", programs, [(3,), (11,), (25,)])
     assert answer(memory, "Take 8.").output == "16\n" and allowed[3] < allowed[0]
 
 
 def test_runs_grow_no_faster_than_the_entries_and_the_evidence_stays_small(memory, monkeypatch):
-    runs, run = [], programs.run_python
-    monkeypatch.setattr(programs, "run_python", lambda *arguments: runs.append(1) or run(*arguments))
+    runs, run = [], running.run_python
+    monkeypatch.setattr(running, "run_python", lambda *arguments: runs.append(1) or run(*arguments))
     monkeypatch.setattr(keeper, "_ENOUGH_EVIDENCE", 4)
     monkeypatch.setattr(keeper, "_ALWAYS_TRIED", 3)
     for count in range(5, 15):
