@@ -1,5 +1,8 @@
-"""kvmemory for LangChain (`.langchain`), LlamaIndex (`.llamaindex`) and on its own (`.agent`)."""
+"""kvmemory for LangChain (`.langchain`), LlamaIndex (`.llamaindex`) and on its own (`.agent`).
 
-from kvmemory.tools.scopes import per_call
+They use only the names of `kvmemory` and `kvmemory.loop`, as an adapter of your own would.
+"""
+
+from kvmemory.loop import per_call
 
 __all__ = ["per_call"]

@@ -37,13 +37,15 @@ def fill(tasks: list[str]) -> None:
             sys.exit("The store is in use. Give the benchmark a database of its own.")
         if memory.stats().entries >= len(tasks):
             return
-        store, began = memory._store, time.perf_counter()
+        store, began = memory.resources.store, time.perf_counter()
         with store.writing(), store.shapes.batch():
             for row in range(ROWS):
                 memory.set_version(f"rows/{row}", "v1")
             for number, task in enumerate(tasks):
                 request = Request.of(NAMESPACE, task, None, None, {f"rows/{number % ROWS}": "v1"})
-                store.entries.put(Receipt(request, solution(number)).entry(Identity.of(accept), Verdict("pass"), 0))
+                store.entries.put(
+                    Receipt(request=request, solution=solution(number)).entry(Identity.of(accept), Verdict("pass"), 0)
+                )
         db.execute("CREATE TABLE IF NOT EXISTS bare (key text PRIMARY KEY, solution text)")
         with db.cursor().copy("COPY bare FROM STDIN") as copy:
             for number, task in enumerate(tasks):
@@ -171,8 +173,8 @@ def worker(cache: str) -> Memory:
     """With an empty cache, and connected to both servers."""
     os.environ[FOLDER_VARIABLE] = cache
     memory = Memory(URL, namespace=NAMESPACE)
-    memory._store.require_existing()
-    memory._store.blocks.require_reachable()
+    memory.resources.store.require_existing()
+    memory.resources.store.blocks.require_reachable()
     return memory
 
 

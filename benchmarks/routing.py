@@ -24,9 +24,12 @@ from kvmemory.demo.tasks import SYSTEM, Instance
 from kvmemory.domain.request import Request
 from kvmemory.domain.settings import Settings
 from kvmemory.engine.base import Engine
-from kvmemory.loop.episode import Journal
+from kvmemory.knowledge.harm import Candidate
+from kvmemory.loop.context import Context
+from kvmemory.loop.episode import Episode
+from kvmemory.loop.run import Run
+from kvmemory.loop.steps import Recalled
 from kvmemory.text import similarity
-from kvmemory.util.work import finish
 
 EMBEDDERS = "sentence-transformers/all-MiniLM-L6-v2", "sentence-transformers/all-MiniLM-L12-v2", "intfloat/e5-small-v2"
 BANDS = 0.0, 0.25, 0.35, 0.45
@@ -92,11 +95,14 @@ class Tally:
     ) -> bool:
         """One attempt, in a store that holds nothing but the example."""
         with tempfile.TemporaryDirectory() as store, Memory(store, self.engine) as memory:
-            journal = Journal(Request.of("default", task, system, None, None), recalled="")
+            examples = ()
             if example:
-                journal.examples = [(memory.deposit(*example, verifier=lambda *_: True, system=system).entry_id, 1.0)]
-            run = memory._run(Settings(verifier, attempts=1, max_new_tokens=max_new_tokens), journal, ())
-            result = finish(run.step(journal.request.messages, settle=False))
+                kept = memory.deposit(*example, verifier=lambda *_: True, system=system)
+                examples = (Candidate(kept.entry_id, 1.0),)
+            request = Request.of("default", task, system, None, None)
+            episode = Episode(request=request, steps=[Recalled(examples=examples)])
+            settings = Settings(verifier=verifier, attempts=1, max_new_tokens=max_new_tokens)
+            result = Run(Context(memory.resources, settings, episode)).step(request.messages, settle=False).finish()
         assert result.route == ("graft" if example else "cold"), result.reason
         return bool(result.verdict)
 

@@ -43,7 +43,7 @@ def decode_step(model: str, threads: int) -> float:
 def filled(folder: Path, tasks: list[str]) -> Memory:
     memory = Memory(folder)
     for start in range(0, len(tasks), 1000):
-        with memory._store.writing():  # One sync for each thousand. The timed deposits each have their own.
+        with memory.resources.store.writing():  # One sync for each thousand. The timed deposits each have their own.
             for number, task in enumerate(tasks[start : start + 1000], start):
                 memory.deposit(task, f"It is {number}.", verifier=accept, depends_on={f"rows/{number % 200}": "v1"})
     return memory
@@ -74,7 +74,7 @@ def compare(name: str, draw: Callable[[], str], sizes: list[int], step: float, r
                 found[size] += bool(examples) and (name == "one wording" or examples[0].task == source)
                 times["miss"][size].append(timed(memory.recall, draw()))
         for size, memory in memories.items():
-            ids = rng.sample(memory._store.entries.ids("default"), 5)
+            ids = rng.sample(memory.resources.store.entries.ids("default"), 5)
             times["forget"][size] = [timed(memory.forget, each) for each in ids]
         for measure, by_size in times.items():
             small, large = (median(by_size[size]) for size in sizes)

@@ -1,11 +1,9 @@
-"""The memory's public face. The way of one task is in loop.py."""
+"""The memory's public face. Each method checks its arguments and hands over to a floor below."""
 
 import copy
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from itertools import islice
 from typing import TYPE_CHECKING, Any, Self
 
 from .documents.adding import add_document
@@ -17,40 +15,39 @@ from .domain.errors import InputError, unknown_entry
 from .domain.family import Family
 from .domain.messages import Json
 from .domain.receipt import Receipt
-from .domain.request import Request, Task, with_own_ids
-from .domain.results import Deposit, Recall, Result, sentence
-from .domain.settings import Extract, Policy, Settings
-from .domain.verdict import Verdict, Verifier
-from .domain.verifier import check, require_verifier
-from .families.answering import as_judged
+from .domain.request import Request, Task
+from .domain.results import Deposit, Recall, Result
+from .domain.settings import ATTEMPTS, MAX_NEW_TOKENS, Extract, Policy, Settings
+from .domain.verdict import Verifier
+from .domain.verifier import require_verifier
 from .families.listing import list_families
-from .knowledge.deposit import keep, recertify, reject
-from .knowledge.recall import find_entry, find_examples, find_replay, standing
+from .knowledge.deposit import deposit_supplied
+from .knowledge.entries import all_entries, find_entry
+from .knowledge.later_checks import certify, recertify
+from .knowledge.recall import recall
+from .knowledge.resources import Resources
 from .knowledge.stats import Ledger, Stats
-from .loop.episode import Journal
-from .loop.run import Run
-from .loop.waiting import Paused
+from .loop.runtime import Runtime
+from .loop.solving import ask, solve
+from .loop.waiting import Waiting
 from .maintenance.archive.exporting import Exported, export
 from .maintenance.archive.importing import Imported, import_archive
 from .maintenance.audit import Audit, audit_entries, audit_tasks
 from .maintenance.gc import Collected, collect
 from .maintenance.warm import Warmed, warm
+from .models.endpoint import Endpoint
 from .models.hosted import Hosted
 from .models.lazy import LazyModel
-from .stamps.freshness import Freshness
-from .stamps.lookups import is_looked_up, retaken
+from .stamps.lookups import retaken
+from .stamps.versions import set_version
 from .store import Store
 from .store.checking import Check
 from .store.erasing import Erased
-from .tools.declarations import Reading, tell
-from .tools.schemas import Tool, tools_of
-from .tools.scopes import namespace_in_scope, nested
-from .util.work import finish
+from .tools.scopes import namespace_in_scope
+from .tools.tool import Tool, tools_of
 
 if TYPE_CHECKING:
     from .engine.base import Engine
-
-_BATCH = 50
 
 
 class Memory:
@@ -70,16 +67,16 @@ class Memory:
         api_key: str | None = None,
         engine_options: Mapping[str, Any] | None = None,
     ) -> None:
-        self._policy = Policy(families)
+        self._policy = Policy(families=families)
         self._namespace = inputs.name("The namespace", namespace)
         budget = None if disk_budget is None else min(inputs.whole("disk_budget", disk_budget, 0), 2**62)
         self._store = Store(store, budget, blocks)
         if api_key is not None and base_url is None:
             raise InputError("api_key is the key for base_url. Give that too, or leave api_key out.")
-        hosted = None if base_url is None and client is None else Hosted(model, base_url, client, api_key)
+        hosted = None if base_url is None and client is None else Hosted(Endpoint(model, base_url, client, api_key))
         self._model = LazyModel(model, hosted, engine_options)
         self._store.after_erasures(self._model.drop_state)
-        self._paused = Paused()
+        self._waiting = Waiting()
         self._is_view = False
 
     def solve(
@@ -91,21 +88,23 @@ class Memory:
         tools: Sequence[Json | Callable[..., Any]] | None = None,
         depends_on: Mapping[str, str] | None = None,
         ttl: float | None = None,
-        attempts: int = 3,
+        attempts: int = ATTEMPTS,
         seed: int = 0,
-        max_new_tokens: int = 512,
+        max_new_tokens: int = MAX_NEW_TOKENS,
         extract: Extract | None = None,
     ) -> Result:
         """Answers by replay or by a family, or has the model try and deposits what passes. Else the last attempt."""
-        settings = Settings(verifier, depends_on, None, ttl, attempts, seed, max_new_tokens, extract)
+        settings = Settings(
+            verifier=verifier,
+            depends_on=depends_on,
+            ttl=ttl,
+            attempts=attempts,
+            seed=seed,
+            max_new_tokens=max_new_tokens,
+            extract=extract,
+        )
         request, known = self._request(task, system, tools, depends_on)
-        messages = with_own_ids(request, task)
-        run = self._run(settings, self._paused.journal_for(request, messages), known, forgiving=False)
-        result = finish(run.step(messages))
-        if result.tool_calls:  # Each call of solve is a whole run, so the next will not count this one.
-            run.count(result)
-            self._paused.keep(run.journal)
-        return result
+        return solve(self.resources, self._waiting, request, task, known, settings)
 
     def recall(
         self,
@@ -117,14 +116,13 @@ class Memory:
     ) -> Recall:
         """What the memory has for a task. Never calls the model."""
         request, known = self._request(task, system, tools, depends_on)
-        request = replace(request, stamps=retaken(request.stamps))
-        freshness = Freshness(self._store, self._here, request.stamps, tools=known)
-        freshness.publish()
-        entry, reason = find_replay(self._store, request, freshness)
-        examples, no_example = find_examples(self._store, request, freshness)
-        freshness.publish()
-        passages = find_passages(self._store, self._here, request.task, stamps=request.stamps)
-        return Recall(entry.solution if entry else None, examples, sentence(reason, no_example), passages)
+        found = recall(self._store, request, known)
+        return Recall(
+            answer=found.entry.solution if found.entry else None,
+            examples=found.examples,
+            passages=find_passages(self._store, self._here, request.task, stamps=retaken(request.stamps)),
+            causes=found.causes,
+        )
 
     def deposit(
         self,
@@ -138,13 +136,11 @@ class Memory:
         ttl: float | None = None,
     ) -> Deposit:
         """Certifies a solution, then stores it. With a model, it also builds the solution's state."""
-        request, solution = self._request(task, system, tools, depends_on)[0], inputs.text("The solution", solution)
+        request, _ = self._request(task, system, tools, depends_on)
+        solution = inputs.text("The solution", solution)
         ttl = None if ttl is None else inputs.seconds("ttl", ttl)
         require_verifier(verifier)
-        receipt = Receipt(request, solution, began_at=self._store.now(), ttl=ttl)
-        with nested(Settings(), request.namespace):
-            verdict = check(verifier, request.task, solution)
-        return self._keep(replace(receipt, expires_at=self._store.expiry(ttl)), verifier, verdict)
+        return deposit_supplied(self.resources, request, solution, verifier, ttl)
 
     def certify(self, receipt: Json | str, *, verifier: Verifier) -> Deposit:
         """Certifies a result by its receipt, and stores it with its stamps as they were read, in its own namespace.
@@ -157,13 +153,7 @@ class Memory:
                 f"The receipt is from another namespace than {self._namespace!r}. Certify it in the one that made it."
             )
         require_verifier(verifier)
-        if read.barred:
-            return Deposit(Verdict("undecided", read.barred), None, f"not deposited: {read.barred}")
-        with nested(Settings(), read.request.namespace):
-            verdict = check(verifier, read.request.task, as_judged(read, verifier))
-        if verdict.status == "fail":
-            return reject(self._store, read, verifier, verdict)
-        return self._keep(read, verifier, verdict, is_late=True)
+        return certify(self.resources, read, verifier)
 
     def recertify(
         self,
@@ -175,11 +165,12 @@ class Memory:
     ) -> Deposit:
         """Checks a stored solution again. On a pass, its stamps move to the current versions and its ttl restarts."""
         require_verifier(verifier)
-        named, ttl = inputs.stamps(depends_on), None if ttl is None else inputs.seconds("ttl", ttl)
-        if (entry := self.entry(entry_id)) is None:
+        named = inputs.stamps(depends_on)
+        ttl = None if ttl is None else inputs.seconds("ttl", ttl)
+        entry = self.entry(entry_id)
+        if entry is None:
             raise unknown_entry(entry_id)
-        with nested(Settings(), entry.namespace):
-            return recertify(self._store, entry, verifier, named, ttl)
+        return recertify(self._store, entry, verifier, named, ttl)
 
     def add_document(self, name: str, text: str) -> Added:
         """Keeps a text to ask questions of. It replaces one of the same name, and withholds what derives from that."""
@@ -190,38 +181,19 @@ class Memory:
         question: str,
         *,
         verifier: Verifier | None = None,
-        attempts: int = 3,
+        attempts: int = ATTEMPTS,
         seed: int = 0,
-        max_new_tokens: int = 512,
+        max_new_tokens: int = MAX_NEW_TOKENS,
     ) -> Result:
         """Has the model answer from the part of a document that fits best, which is the result's `sources`."""
-        settings = Settings(verifier, None, None, None, attempts, seed, max_new_tokens)
-        sources = find_passages(self._store, self._here, inputs.text("The question", question), 1)
-        if not sources:
-            result = self.solve(
-                question, verifier=verifier, attempts=attempts, seed=seed, max_new_tokens=max_new_tokens
-            )
-            return replace(
-                result, reason=sentence("no document has any of the question's telling words", result.reason)
-            )
-        (source,) = sources
-        request = Request.of(self._here, question, source.part.prompt, None, source.stamp)
-        tell(Reading(dict(source.stamp)))  # A tool that asks has read the document.
-        run = self._run(settings, Journal(request), (), forgiving=False, part=source.id)
-        result = finish(run.step(request.messages))
-        found = f"the source is {source.name!r} from line {source.line} (score {source.score:.2f})"
-        return replace(result, reason=sentence(found, result.reason), sources=sources)
+        settings = Settings(verifier=verifier, attempts=attempts, seed=seed, max_new_tokens=max_new_tokens)
+        return ask(self.resources, self._here, inputs.text("The question", question), settings)
 
     def set_version(self, key: str, version: str) -> None:
         """Publishes a dependency's current version. Entries stamped with any other are withheld."""
-        key, version = inputs.name("The key", key), inputs.name("The version", version)
-        if is_looked_up(key) or self._store.documents.stamped(self._here, key):
-            raise InputError(f"The version of {key} is looked up on every read, so it cannot be set.")
-        with self._store.writing():
-            self._store.versions.publish(self._here, key, version)
-            # A tenant's tool that changes what the shared entries rest on must retire those too.
-            if self._here != self._namespace and self._store.versions.latest(self._namespace, key):
-                self._store.versions.publish(self._namespace, key, version)
+        key = inputs.name("The key", key)
+        version = inputs.name("The version", version)
+        set_version(self._store, self._here, key, version, shared=self._namespace)
 
     def forget(self, entry_id: str) -> list[str]:
         """Erases an entry, its state and the entries derived from it. Returns their ids: none if it is unknown."""
@@ -250,7 +222,7 @@ class Memory:
         self._store.require_existing()
         namespaces = self.namespaces() if inputs.flag("all_namespaces", all_namespaces) else [self._here]
         engine = self._model.engine("State is built by a model")
-        return sum((warm(engine, self._store, each) for each in namespaces), Warmed())
+        return sum((warm(engine, self._store, namespace) for namespace in namespaces), Warmed())
 
     def gc(self, *, other_models: bool = False) -> Collected:
         """Reclaims space in the whole store. No entry or document is removed."""
@@ -278,7 +250,7 @@ class Memory:
     def using(self, namespace: str) -> Self:
         """The same memory under another namespace, sharing its engine and its connection."""
         view = copy.copy(self)
-        view._namespace, view._is_view = inputs.name("The namespace", namespace), True
+        vars(view).update(_namespace=inputs.name("The namespace", namespace), _is_view=True)
         return view
 
     def entry(self, entry_id: str) -> Entry | None:
@@ -286,7 +258,7 @@ class Memory:
 
     def entries(self) -> Iterator[Entry]:
         """Every entry of the namespace, newest first, withheld ones included."""
-        return self._entries(for_anyone=False)
+        return all_entries(self._store, self._here)
 
     def families(self) -> list[Family]:
         """Every family of the namespace, newest first, withheld and retired ones included."""
@@ -299,7 +271,7 @@ class Memory:
         return self._store.namespaces()
 
     def stats(self) -> Stats:
-        return self._ledger.read()
+        return Ledger(self._store, self._here).read()
 
     def audit(self, tasks: Sequence[Task] = (), *, system: str | None = None, limit: int = 20) -> Audit:
         """Runs prompts from stored state and cold, and compares their logits. Writes nothing.
@@ -312,8 +284,21 @@ class Memory:
         engine = self._model.engine("An audit runs the model")
         if requests:
             return audit_tasks(engine, self._store, requests)
-        fresh = (entry for entry in self._entries(for_anyone=True) if not entry.withheld)
-        return audit_entries(engine, self._store, islice(fresh, limit))
+        return audit_entries(engine, self._store, self._here, limit)
+
+    @property
+    def namespace(self) -> str:
+        return self._namespace
+
+    @property
+    def runtime(self) -> Runtime:
+        """What an adapter runs episodes on."""
+        return Runtime(self.resources, self._namespace, self._waiting)
+
+    @property
+    def resources(self) -> Resources:
+        """Its store and its model, for the command, batch jobs and benchmarks. They may change in any release."""
+        return Resources(store=self._store, model=self._model, policy=self._policy)
 
     def close(self) -> None:
         """Releases the connection and the model. A later call opens them again. A view from `using` owns neither."""
@@ -338,32 +323,6 @@ class Memory:
         """Inside another namespace's tool, verifier or `per_call`, a memory that names none of its own is in that."""
         return self._namespace if self._is_view or self._namespace != "default" else namespace_in_scope()
 
-    @property
-    def _ledger(self) -> Ledger:
-        return Ledger(self._store, self._here)
-
-    def _run(self, settings: Settings, journal: Journal, tools: Sequence[Tool], **options: Any) -> Run:
-        """How the adapters and the command enter the loop."""
-        options.setdefault("policy", self._policy)
-        return Run(self._store, self._model, settings, journal, tools, **options)
-
-    def _on(self, store: Store) -> Self:
-        """The same model and choices on another store, which is the caller's to close."""
-        view = self.using(self._here)
-        view._store = store
-        return view
-
     def _request(self, task: Task, system: str | None, tools: object, depends_on: object) -> tuple[Request, list[Tool]]:
         known = tools_of(tools)
-        return Request.of(self._here, task, system, [each.schema for each in known], depends_on), known
-
-    def _entries(self, for_anyone: bool) -> Iterator[Entry]:
-        store, namespace = self._store, self._here
-        ids = store.entries.ids(namespace)
-        batches = (ids[start : start + _BATCH] for start in range(0, len(ids), _BATCH))
-        return (entry for batch in batches for entry in standing(store, namespace, batch, for_anyone=for_anyone))
-
-    def _keep(self, receipt: Receipt, verifier: Verifier, verdict: Verdict, *, is_late: bool = False) -> Deposit:
-        """With the state of this memory's own model, whoever found the solution."""
-        voice = self._model.voice(self._store, receipt.request) if verdict and self._model.is_local else None
-        return keep(self._store, receipt, verifier, verdict, voice, self._policy, is_late=is_late)
+        return Request.of(self._here, task, system, [tool.schema for tool in known], depends_on), known

@@ -143,7 +143,7 @@ class Scripted(Engine):
         self.computed += len(token_ids)
         return self.engine.score(token_ids, state, last)
 
-    def generate(self, logits, state, max_new_tokens, *, seed=None, guess=True):
+    def generate(self, logits, state, max_new_tokens, *, seed=None, guess=True, guide=None):
         self.prompts.append(list(state.tokens))
         self.seeds.append(seed)
         tokens = self.chat._tokenizer.encode(self.replies.pop(0)).ids

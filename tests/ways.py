@@ -35,7 +35,7 @@ class Script(Scripted):
         reply = self.replies.pop(0)
         return reply(prompt) if callable(reply) else reply
 
-    def generate(self, logits, state, max_new_tokens, *, seed=None, guess=True):
+    def generate(self, logits, state, max_new_tokens, *, seed=None, guess=True, guide=None):
         self.prompts.append(list(state.tokens))
         reply = self.next(self.chat.decode(state.tokens))
         tokens = [*self.chat._tokenizer.encode(reply).ids, STOP][:max_new_tokens]
@@ -143,7 +143,6 @@ async def ask_async(way, memory, task, *, mode="async", tools=(), system=None, *
 
 async def _agent(kind, memory, script, task, mode, tools, system, choices):
     from kvmemory.adapters.agent import Agent
-    from kvmemory.adapters.shell import metadata
 
     agent, pieces = Agent(memory, tools=tools, system=system), []
     if mode == "sync":
@@ -154,7 +153,7 @@ async def _agent(kind, memory, script, task, mode, tools, system, choices):
         *pieces, result = agent.stream(task, **choices)
     else:
         *pieces, result = [each async for each in agent.astream(task, **choices)]
-    return Answered(result.text, metadata(result), "".join(each for each in pieces if isinstance(each, str)), result)
+    return Answered(result.text, result.metadata(), "".join(each for each in pieces if isinstance(each, str)), result)
 
 
 async def _langchain(kind, memory, script, task, mode, tools, system, choices):

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from kvmemory.domain.causes import sentence
 from kvmemory.domain.errors import InputError
-from kvmemory.domain.results import sentence
 from kvmemory.domain.verdict import Identity, Verdict, Verifier
 from kvmemory.domain.verifier import check, require_verifier
 from kvmemory.families.programs import program_limits

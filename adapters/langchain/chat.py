@@ -1,7 +1,7 @@
 """A chat model on the memory's own model."""
 
 import json
-from collections.abc import AsyncIterator, Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
@@ -17,21 +17,22 @@ from langchain_core.utils.pydantic import is_basemodel_subclass
 from pydantic import AliasChoices, Field
 
 from kvmemory import InputError
-from kvmemory.domain.results import shown
-from kvmemory.tools.scopes import Inherited
-from kvmemory.util import work as driving
+from kvmemory.loop import Inherited, Settings, Steps, Turn, Work
 
-from ..fields import Solving, own_choices
-from ..shell import KEY, current_lease, fields_by_id, is_follow_up, metadata, response_format, stop_words, tool_choice
-from ..stepwise import Step, lend, take_step
-from ..wrapped import provider_kind
-from . import converting
+from ..arguments import own_choices, schema_in
+from ..fields import SolverFields
+from ..lent_choices import lend
+from ..marks import KEY, is_follow_up, provider_marks
+from . import conversion
+from .config import configured, is_side_job
 
 
-class ChatKVMemory(Solving, BaseChatModel):
+class ChatKVMemory(SolverFields, BaseChatModel):
     """Replays, grafts an example, verifies and deposits. Under another adapter it only grafts and generates."""
 
-    max_new_tokens: int = Field(default=512, validation_alias=AliasChoices("max_new_tokens", "max_tokens"))
+    max_new_tokens: int = Field(
+        default=Settings.max_new_tokens, validation_alias=AliasChoices("max_new_tokens", "max_tokens")
+    )
     stop: list[str] | None = None
     # LangChain's cache knows nothing of verdicts, stamps or namespaces.
     cache: Any = Field(default=False, exclude=True)
@@ -42,8 +43,8 @@ class ChatKVMemory(Solving, BaseChatModel):
     def bind_tools(
         self, tools: Sequence[Any], *, tool_choice: Any = None, **kwargs: Any
     ) -> Runnable[LanguageModelInput, AIMessage]:
-        known = [converting.tool_of(each) for each in tools]
-        schemas = [each.schema for each in known]
+        known = [conversion.tool_of(tool) for tool in tools]
+        schemas = [tool.schema for tool in known]
         return self.bind(tools=schemas, tool_choice=tool_choice, declared_tools=known, **kwargs)
 
     def with_structured_output(
@@ -94,102 +95,115 @@ class ChatKVMemory(Solving, BaseChatModel):
 
     @property
     def _identifying_params(self) -> Mapping[str, Any]:
-        return {"model_name": self.memory._model.name, "max_new_tokens": self.max_new_tokens}
+        return {"model_name": self.memory.runtime.model_name, "max_new_tokens": self.max_new_tokens}
 
     def _get_invocation_params(self, stop: list[str] | None = None, **kwargs: Any) -> dict[str, Any]:
         """What a tracer is shown, and so no verifier: that can hold an answer key."""
         hidden = ("configured_choices", "side_job", "declared_tools", "verifier", "extract")
-        return super()._get_invocation_params(stop, **{k: v for k, v in kwargs.items() if k not in hidden})
+        return super()._get_invocation_params(
+            stop, **{name: value for name, value in kwargs.items() if name not in hidden}
+        )
 
     def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> Any:
-        known = {"ls_model_name": self.memory._model.name, "ls_max_tokens": self.max_new_tokens}
+        known = {"ls_model_name": self.memory.runtime.model_name, "ls_max_tokens": self.max_new_tokens}
         named = {"ls_model_name": kwargs["model"]} if kwargs.get("model") else {}
         return {**super()._get_ls_params(stop, **kwargs), "ls_provider": "kvmemory", **known, **named}
 
     def _generate(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
     ) -> ChatResult:
-        return self._result(driving.finish(self._step(messages, stop, kwargs, live=False)))
+        return self._result(Work(self._turn(messages, stop, kwargs, live=False)).finish())
 
     async def _agenerate(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
     ) -> ChatResult:
-        return self._result(await driving.finish_async(self._step(messages, stop, kwargs, live=False)))
+        return self._result(await Work(self._turn(messages, stop, kwargs, live=False)).finish_async())
 
     def _stream(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
     ) -> Iterator[ChatGenerationChunk]:
-        for event in driving.stream(self._step(messages, stop, kwargs, live=True)):
+        for event in Work(self._turn(messages, stop, kwargs, live=True)).stream():
             yield self._chunk(event)
 
     async def _astream(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
     ) -> AsyncIterator[ChatGenerationChunk]:
-        async for event in driving.stream_async(self._step(messages, stop, kwargs, live=True)):
+        async for event in Work(self._turn(messages, stop, kwargs, live=True)).stream_async():
             yield self._chunk(event)
 
-    def _step(
+    def _turn(
         self, messages: list[BaseMessage], stop: list[str] | None, options: dict[str, Any], live: bool
-    ) -> Generator[Any, Any, Step]:
-        if options.get("model") not in (None, self.memory._model.name):
+    ) -> Steps[Turn]:
+        runtime = self.memory.runtime
+        if options.get("model") not in (None, runtime.model_name):
             raise InputError(f"A call cannot name the model {options['model']!r}. Open a Memory with that model.")
+        settings = self._settings_for(options)
+        tools = [conversion.tool_of(tool) for tool in options.get("declared_tools") or options.get("tools") or ()]
+        for tool in tools:
+            if tool.provider_kind:
+                raise InputError(
+                    f"The memory's model cannot run a provider's tool such as {tool.provider_kind}. "
+                    "Use KVMemoryMiddleware with that provider's model."
+                )
+        conversation = conversion.conversation(
+            messages,
+            tools=tools,
+            tool_choice=options.get("tool_choice"),
+            stop=self.stop if stop is None else stop,
+            schema=schema_in(options.get("response_format"), convert_to_json_schema),
+        )
+        results = [message for message in messages if isinstance(message, ToolMessage)]
+        failed = {result.tool_call_id for result in results if result.status == "error"}
+        turn = yield from runtime.turn(conversation, settings, failed=failed, live=live)
+        if not runtime.is_inner:
+            for call in turn.result.tool_calls:
+                lend(call["id"], runtime.inherited(settings))
+        return turn
+
+    def _settings_for(self, options: dict[str, Any]) -> Settings:
         options = options if "side_job" in options else _with_choices(None, options)
         settings = self._chosen(*options["configured_choices"])
-        if options.get("side_job"):
+        if options["side_job"]:
             settings = self._settings().but(Inherited(vars(settings)))
-        settings = settings.but({"max_new_tokens": options.get("max_tokens")}).but(own_choices(options))
-        tools = [converting.tool_of(each) for each in options.get("declared_tools") or options.get("tools") or ()]
-        form = stop_words(stop, self.stop) | response_format(options.get("response_format"), convert_to_json_schema)
-        if provided := next(filter(None, (provider_kind(tool.schema) for tool in tools)), ""):
-            raise InputError(
-                f"The memory's model cannot run a provider's tool such as {provided}. "
-                "Use KVMemoryMiddleware with that provider's model."
-            )
-        step = yield from take_step(
-            self.memory,
-            settings,
-            converting.conversation(messages, tools, form),
-            failed={each.tool_call_id for each in messages if isinstance(each, ToolMessage) and each.status == "error"},
-            tool_choice=tool_choice(options.get("tool_choice"), tools),
-            live=live,
-        )
-        for call in step.result.tool_calls if current_lease() is None else ():
-            lend(call["id"], self.memory, settings)
-        return step
+        return settings.but({"max_new_tokens": options.get("max_tokens")}).but(own_choices(options))
 
-    def _result(self, step: Step) -> ChatResult:
-        valid, invalid = converting.calls(step.result.tool_calls)
-        message = AIMessage(shown(step.result), tool_calls=valid, invalid_tool_calls=invalid, **self._facts(step))
+    def _result(self, turn: Turn) -> ChatResult:
+        valid, invalid = conversion.calls(turn.result.tool_calls)
+        message = AIMessage(turn.result.shown, tool_calls=valid, invalid_tool_calls=invalid, **self._facts(turn))
         return ChatResult(generations=[ChatGeneration(message=message)])
 
-    def _chunk(self, event: str | driving.Done[Step]) -> ChatGenerationChunk:
+    def _chunk(self, event: str | Turn) -> ChatGenerationChunk:
         if isinstance(event, str):
             return ChatGenerationChunk(message=AIMessageChunk(content=event))
-        valid, invalid = converting.calls(event.value.result.tool_calls)
-        spelled: list[tuple[Any, Callable[[Any], str]]] = [(each, json.dumps) for each in valid]
-        calls: list[Any] = [
-            {"id": call["id"], "name": call["name"], "args": spell(call["args"]), "index": index}
-            for index, (call, spell) in enumerate([*spelled, *((each, repr) for each in invalid)])
-        ]
-        last = AIMessageChunk(content="", tool_call_chunks=calls, chunk_position="last", **self._facts(event.value))
+        valid, invalid = conversion.calls(event.result.tool_calls)
+        chunks: list[Any] = []
+        for call in *valid, *invalid:
+            arguments = repr(call["args"]) if "error" in call else json.dumps(call["args"])
+            chunks.append({"id": call["id"], "name": call["name"], "args": arguments, "index": len(chunks)})
+        last = AIMessageChunk(content="", tool_call_chunks=chunks, chunk_position="last", **self._facts(event))
         return ChatGenerationChunk(message=last)
 
-    def _facts(self, step: Step) -> dict[str, Any]:
-        prompt, spared, generated = step.tokens
-        flaw = step.replies[-1].flaw if step.replies else ""
-        unfinished = "length" if "cut off" in flaw else "error" if "broke off" in flaw else "stop"
-        finish = "tool_calls" if step.result.tool_calls else unfinished
-        usage = {"input_tokens": prompt, "output_tokens": generated, "total_tokens": prompt + generated}
-        name, facts = self.memory._model.name, metadata(step.result, step.keep)
-        fields = fields_by_id(step.result.tool_calls)
+    def _facts(self, turn: Turn) -> dict[str, Any]:
+        result = turn.result
+        ending = turn.replies[-1].finish_reason if turn.replies else "stop"
+        marks = provider_marks(result.tool_calls)
         return {
-            "additional_kwargs": {KEY: fields} if fields else {},
-            "usage_metadata": {**usage, "input_token_details": {"cache_read": spared}},
-            "response_metadata": {"model_name": name, "finish_reason": finish, KEY: _Aside.of(facts)},
+            "additional_kwargs": {KEY: marks} if marks else {},
+            "usage_metadata": {
+                "input_tokens": turn.prompt_tokens,
+                "output_tokens": turn.generated_tokens,
+                "total_tokens": turn.prompt_tokens + turn.generated_tokens,
+                "input_token_details": {"cache_read": turn.cached_tokens},
+            },
+            "response_metadata": {
+                "model_name": self.memory.runtime.model_name,
+                "finish_reason": "tool_calls" if result.tool_calls else ending,
+                KEY: _LazyReceipt.of(result.metadata(keep=turn.keep)),
+            },
         }
 
 
-class _Aside(dict[str, Any]):
+class _LazyReceipt(dict[str, Any]):
     """Metadata that gives its receipt when asked for it by name, and is serialised without it.
 
     A follow-up's receipt repeats the conversation, and a thread that kept each would grow as its square.
@@ -215,7 +229,7 @@ class _Aside(dict[str, Any]):
 
 
 def _with_choices(config: RunnableConfig | None, options: dict[str, Any]) -> dict[str, Any]:
-    return {"configured_choices": converting.configured(config), "side_job": converting.is_side_job(config), **options}
+    return {"configured_choices": configured(config), "side_job": is_side_job(config), **options}
 
 
 def _whole(message: AIMessage) -> str:

@@ -1,6 +1,6 @@
 """An LLM with the memory in it, for `FunctionAgent` and for anything else that takes one."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from llama_index.core.base.llms.types import (
@@ -19,23 +19,20 @@ from llama_index.core.llms.function_calling import FunctionCallingLLM
 from llama_index.core.llms.llm import ToolSelection
 from pydantic import Field
 
-from kvmemory.domain.results import shown
-from kvmemory.domain.settings import NAMES
-from kvmemory.text.tool_calls import Call, call_of
-from kvmemory.util import work as driving
+from kvmemory.loop import Call, Turn, Work
 
-from ..fields import Solving, own_choices
-from ..shell import KEY, current_lease, fields_by_id, metadata, response_format, stop_words, tool_choice
-from ..stepwise import Step, take_step
-from . import converting, reacting
+from ..arguments import CHOICES, own_choices, schema_in
+from ..fields import SolverFields
+from ..marks import KEY, provider_marks
+from . import conversion, react
 from .spans import as_one_run, lend_to_tools
-from .speaking import as_asked_of, speaker
+from .wrapped_llm import WrappedLLM, settings_of
 
 # Said of a model that has not been loaded yet, since a replay must not load it.
 _CONTEXT_WINDOW = 8192
 
 
-class KVMemoryLLM(Solving, FunctionCallingLLM):
+class KVMemoryLLM(SolverFields, FunctionCallingLLM):
     """Replays, supplies an example, verifies, retries and deposits. Without `llm`, it runs the memory's own model."""
 
     llm: LLM | None = Field(default=None, exclude=True, repr=False)
@@ -59,30 +56,30 @@ class KVMemoryLLM(Solving, FunctionCallingLLM):
         if self.llm is not None:
             return self.llm.metadata.model_copy(update={"is_chat_model": True})
         return LLMMetadata(
-            context_window=self.context_window or self.memory._model.context_length or _CONTEXT_WINDOW,
+            context_window=self.context_window or self.memory.runtime.context_length or _CONTEXT_WINDOW,
             num_output=self.max_new_tokens,
             is_chat_model=True,
             is_function_calling_model=True,
-            model_name=self.memory._model.name,
+            model_name=self.memory.runtime.model_name,
         )
 
     @llm_chat_callback()
     def chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponse:
-        return _response(driving.finish(self._step(messages, kwargs, live=False)))
+        return _response(self._turn(messages, kwargs, live=False).finish())
 
     @llm_chat_callback()
     async def achat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponse:
-        return _response(await driving.finish_async(self._step(messages, kwargs, live=False)))
+        return _response(await self._turn(messages, kwargs, live=False).finish_async())
 
     @llm_chat_callback()
     def stream_chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponseGen:
         growing = _Growing()
-        return (growing(event) for event in driving.stream(self._step(messages, kwargs, live=True)))
+        return (growing(event) for event in self._turn(messages, kwargs, live=True).stream())
 
     @llm_chat_callback()
     async def astream_chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponseAsyncGen:
         growing = _Growing()
-        return (growing(event) async for event in driving.stream_async(self._step(messages, kwargs, live=True)))
+        return (growing(event) async for event in self._turn(messages, kwargs, live=True).stream_async())
 
     def complete(self, prompt: str, formatted: bool = False, **kwargs: Any) -> CompletionResponse:
         return _completion(self.chat([ChatMessage(prompt)], **kwargs))
@@ -91,10 +88,10 @@ class KVMemoryLLM(Solving, FunctionCallingLLM):
         return _completion(await self.achat([ChatMessage(prompt)], **kwargs))
 
     def stream_complete(self, prompt: str, formatted: bool = False, **kwargs: Any) -> CompletionResponseGen:
-        return (_completion(each) for each in self.stream_chat([ChatMessage(prompt)], **kwargs))
+        return (_completion(response) for response in self.stream_chat([ChatMessage(prompt)], **kwargs))
 
     async def astream_complete(self, prompt: str, formatted: bool = False, **kwargs: Any) -> CompletionResponseAsyncGen:
-        return (_completion(each) async for each in await self.astream_chat([ChatMessage(prompt)], **kwargs))
+        return (_completion(response) async for response in await self.astream_chat([ChatMessage(prompt)], **kwargs))
 
     # LlamaIndex would ask for these as a tool call, which is a step. As JSON they are an answer, and so are verified.
 
@@ -132,16 +129,16 @@ class KVMemoryLLM(Solving, FunctionCallingLLM):
     def get_tool_calls_from_response(
         self, response: ChatResponse, error_on_no_tool_call: bool = True, **kwargs: Any
     ) -> list[ToolSelection]:
-        made = converting.calls_in(response.message, self.llm)
-        # A wrapped LLM's arguments reach the tool as they are.
-        found = [
-            (call_id, Call(name, arguments) if name and isinstance(arguments, dict) else call_of(name, arguments))
-            for call_id, name, arguments in made
-        ]
-        if not found and error_on_no_tool_call:
+        made = conversion.calls_in(response.message, self.llm)
+        if not made and error_on_no_tool_call:
             raise ValueError("Expected at least one tool call, but the model made none.")
-        sound = [(each, call.name, call.arguments) for each, call in found if isinstance(call.arguments, dict)]
-        return [ToolSelection(tool_id=each, tool_name=name, tool_kwargs=arguments) for each, name, arguments in sound]
+        selections = []
+        for call_id, name, arguments in made:
+            # A wrapped LLM's arguments reach the tool as they are.
+            call = Call(name, arguments) if name and isinstance(arguments, dict) else Call.of(name, arguments)
+            if isinstance(call.arguments, dict):
+                selections.append(ToolSelection(tool_id=call_id, tool_name=call.name, tool_kwargs=call.arguments))
+        return selections
 
     def _prepare_chat_with_tools(
         self,
@@ -157,24 +154,30 @@ class KVMemoryLLM(Solving, FunctionCallingLLM):
         options = {"allow_parallel_tool_calls": allow_parallel_tool_calls, "tool_required": tool_required}
         return {"messages": [*(chat_history or ()), *asked], **({"tools": tools, **options} if tools else {}), **kwargs}
 
-    def _step(self, given: Sequence[ChatMessage], kwargs: dict[str, Any], live: bool) -> Generator[Any, Any, Step]:
-        # Not a generator itself: a stream may be read after the `per_call` that it was asked in has ended.
-        settings = self._chosen(own_choices(kwargs))
-        options = {name: value for name, value in kwargs.items() if name not in (*NAMES, "tools", "output_cls")}
-        messages = [each for each in given if not isinstance(each, converting.ExampleMessage)]
-        tools, output_cls = [converting.tool_of(each) for each in kwargs.get("tools") or ()], kwargs.get("output_cls")
-        form = stop_words(kwargs.get("stop")) | response_format(output_cls or kwargs.get("response_format"), _schema)
-        conversation = converting.conversation(messages, tools, form, self.llm)
-        is_action = reacting.is_action if reacting.is_reacting(conversation) else None
-        conversation = as_asked_of(self.llm, reacting.as_episode(conversation) if is_action else conversation, options)
-        choice = tool_choice(kwargs.get("tool_choice") or kwargs.get("tool_required"), tools)
-        llm = self.llm.as_structured_llm(output_cls) if self.llm and output_cls else self.llm
-        speaks = speaker(llm, conversation.turns, messages, kwargs.get("tools") or (), options) if llm else None
-        if current_lease() is None:  # Else an adapter further out has the episode.
-            lend_to_tools(self.memory, settings)
-        return take_step(
-            self.memory, settings, conversation, speaker=speaks, tool_choice=choice, live=live, is_action=is_action
+    def _turn(self, given: Sequence[ChatMessage], kwargs: dict[str, Any], live: bool) -> Work[Turn]:
+        # Not a generator: a stream may be read after the `per_call` that it was asked in has ended.
+        runtime, settings = self.memory.runtime, self._chosen(own_choices(kwargs))
+        options = {name: value for name, value in kwargs.items() if name not in (*CHOICES, "tools", "output_cls")}
+        messages = [message for message in given if not isinstance(message, conversion.ExampleMessage)]
+        tools, output_cls = kwargs.get("tools") or (), kwargs.get("output_cls")
+        conversation = conversion.conversation(
+            messages,
+            self.llm,
+            tools=[conversion.tool_of(tool) for tool in tools],
+            tool_choice=kwargs.get("tool_choice") or kwargs.get("tool_required"),
+            stop=kwargs.get("stop"),
+            schema=schema_in(output_cls or kwargs.get("response_format"), _schema),
+            model_settings=settings_of(self.llm, options),
         )
+        if react.is_reacting(conversation):
+            conversation = react.as_episode(conversation)
+        model = None
+        if self.llm is not None:
+            llm = self.llm.as_structured_llm(output_cls) if output_cls else self.llm
+            model = WrappedLLM(llm, conversation, messages, tools, options).model
+        if not runtime.is_inner:
+            lend_to_tools(runtime.inherited(settings))
+        return runtime.turn(conversation, settings, model, live=live)
 
 
 def _schema(given: Any) -> Any:
@@ -186,27 +189,35 @@ class _Growing:
 
     text = ""
 
-    def __call__(self, event: str | driving.Done[Step]) -> ChatResponse:
+    def __call__(self, event: str | Turn) -> ChatResponse:
         if not isinstance(event, str):
-            return _response(event.value)
+            return _response(event)
         self.text += event
         return ChatResponse(message=ChatMessage(self.text, role="assistant"), delta=event)
 
 
-def _response(step: Step) -> ChatResponse:
-    result, (prompt, _, generated) = step.result, step.tokens
-    own: ChatResponse | None = step.replies[-1].native if step.replies else None
-    said = {"role": "assistant", "content": shown(result), "tool_calls": result.tool_calls}
-    usage = {"prompt_tokens": prompt, "completion_tokens": generated, "total_tokens": prompt + generated}
-    is_usable = own is not None and (result.tool_calls or not step.replies[-1].calls)
-    facts, marks = metadata(result, step.keep), fields_by_id(result.tool_calls) | ({} if step.keep else {"keep": False})
-    message = own.message if own and is_usable else converting.native(said)
+def _response(turn: Turn) -> ChatResponse:
+    result = turn.result
+    own: ChatResponse | None = turn.replies[-1].native if turn.replies else None
+    if own is not None and (result.tool_calls or not turn.replies[-1].calls):
+        message = own.message
+    else:
+        message = conversion.native({"role": "assistant", "content": result.shown, "tool_calls": result.tool_calls})
+    marks = {**message.additional_kwargs.get(KEY, {}), **provider_marks(result.tool_calls)}
+    if not turn.keep:
+        marks["keep"] = False
+    metadata = result.metadata(keep=turn.keep)
+    usage = {
+        "prompt_tokens": turn.prompt_tokens,
+        "completion_tokens": turn.generated_tokens,
+        "total_tokens": turn.prompt_tokens + turn.generated_tokens,
+    }
     return ChatResponse(
-        message=converting.marked(message, {**message.additional_kwargs.get(KEY, {}), **marks}),
+        message=conversion.marked(message, marks),
         # An agent hands on `raw` alone.
-        raw={KEY: facts, "usage": usage, "llm": own.raw if own else None},
+        raw={KEY: metadata, "usage": usage, "llm": own.raw if own else None},
         delta="",
-        additional_kwargs={**(own.additional_kwargs if own else {}), KEY: facts, **usage},
+        additional_kwargs={**(own.additional_kwargs if own else {}), KEY: metadata, **usage},
     )
 
 

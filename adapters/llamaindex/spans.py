@@ -12,11 +12,9 @@ from llama_index.core.tools import BaseTool
 from llama_index_instrumentation import get_dispatcher
 from llama_index_instrumentation.dispatcher import active_instrument_tags, instrument_tags
 
-from kvmemory import Memory
-from kvmemory.domain.settings import Settings
-from kvmemory.tools.scopes import CHOICE_PROBES, TOOL_PROBES
+from kvmemory.loop import Inherited, watch_tools
 
-from ..stepwise import lend, lent
+from ..lent_choices import lend, lent
 
 # The steps of one run of a workflow share the first, and `as_one_run` sets the second.
 _RUN_TAGS = "llamaindex.run_id", "kvmemory.run_id"
@@ -38,11 +36,11 @@ class _ToolSpans(NullSpanHandler):
         self.span_exit(id_)
 
 
-def lend_to_tools(memory: Memory, settings: Settings) -> None:
+def lend_to_tools(choices: Inherited) -> None:
     """For the tools that this run calls next. A call from inside one of them is not the run's own."""
     _watch_tools()
     if any(_run()[0]):
-        lend(_run(), memory, settings)
+        lend(_run(), choices)
 
 
 def as_one_run() -> AbstractContextManager[Any]:
@@ -61,5 +59,4 @@ def _spans() -> tuple[str, ...]:
 @cache
 def _watch_tools() -> None:
     get_dispatcher().add_span_handler(_ToolSpans())
-    TOOL_PROBES.append(_spans)
-    CHOICE_PROBES.append(lambda: [choices for _, found in _open.get() for choices in found])
+    watch_tools(_spans, lambda: [choices for _, found in _open.get() for choices in found])

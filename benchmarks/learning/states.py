@@ -36,7 +36,9 @@ def _prompts(engine: Engine, folder: Path, paddings: list[int]) -> Iterator[tupl
             task, solution = pattern.instance(first).task, pattern.solution(first)
             entry = memory.entry(memory.deposit(task, solution, verifier=lambda *_: True, system=system).entry_id)
             prompts = Prompts(engine.chat, Request.of(str(number), pattern.instance(new).task, system, None, None))
-            restored = StoredStates(memory._store, engine, str(number)).restore(prompts.prefix(entry), from_disk=True)
+            restored = StoredStates(memory.resources.store, engine, str(number)).restore(
+                prompts.prefix(entry), from_disk=True
+            )
             assert len(restored.state) and not restored.gap, restored.gap
             yield restored.state, prompts.prompt(entry)
 

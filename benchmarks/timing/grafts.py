@@ -32,7 +32,7 @@ class _Stored:
         with Memory(self.store) as plain:
             self._entry_id = plain.deposit(_TASK.format(500, 4), solution, verifier=lambda *_: True).entry_id
         self.memory = Memory(self.store, rig.engine)
-        self._shelf = StoredStates(self.memory._store, rig.engine, "default")
+        self._shelf = StoredStates(self.memory.resources.store, rig.engine, "default")
 
     def keep(self, state: State, stocks: Iterable[Stock]) -> None:
         """The next token's hash is taken from this state, and every graft must give it."""
@@ -50,7 +50,7 @@ class _Stored:
             return state
 
         if not cached:
-            self.memory._store.blocks.cache.clear()
+            self.memory.resources.store.blocks.cache.clear()
         _set_page_cache(self.store.rglob("*.safetensors"), warm=not evict)
         return timed(run)
 
@@ -67,7 +67,7 @@ class _Stored:
             result = self.memory.solve(_QUESTION, max_new_tokens=1)
             assert (result.usage.grafted_tokens, result.logits_sha256) == (len(self._tokens), cold)
 
-        self.memory._store.blocks.cache.clear()
+        self.memory.resources.store.blocks.cache.clear()
         _set_page_cache(self.store.rglob("*.safetensors"), warm=True)
         return timed(run)
 

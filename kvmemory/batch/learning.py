@@ -1,25 +1,28 @@
 """Spends effort once on a file of tasks. The store is the only record of progress, so any later run resumes."""
 
+import math
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from ..domain.receipt import Receipt
 from ..domain.results import Result, Usage
 from ..domain.settings import Settings
 from ..domain.verdict import Identity
-from ..knowledge.recall import find_replay
+from ..knowledge.deposit import deposit_with_state
+from ..knowledge.replay import find_replay
+from ..knowledge.resources import Resources
+from ..knowledge.stats import Ledger
+from ..loop.context import Context
 from ..loop.ending import receipt_of
-from ..loop.episode import Journal
-from ..models.lazy import LazyModel, Voice
+from ..loop.episode import Episode
+from ..loop.run import Run
+from ..models.lazy import LazyModel
+from ..models.protocol import Reply, Session
 from ..stamps.freshness import Freshness
 from ..util.digest import digest
-from ..util.work import finish
-from .tasks import FileTask, going_on, naming_the_line, require_room
-
-if TYPE_CHECKING:
-    from ..memory import Memory
+from .tasks import FileTask, GoingOn, naming_the_line, require_room
 
 Status = Literal["learned", "known", "unsolved", "unsolved before", "left"]
 
@@ -51,70 +54,84 @@ class Lesson:
 
 
 class Learner:
-    def __init__(self, memory: "Memory", teacher: LazyModel | None, settings: Settings) -> None:
-        self._memory, self._store, self._teacher, self._settings = memory, memory._store, teacher, settings
-        self._solver = teacher or memory._model
+    def __init__(self, resources: Resources, teacher: LazyModel | None, settings: Settings) -> None:
+        self._store = resources.store
+        self._settings = settings
+        self._is_taught = teacher is not None
+        self._solver = teacher or resources.model
+        # How a teacher does with an example says nothing of how the model would.
+        self._resources = replace(resources, policy=replace(resources.policy, judges_examples=not self._is_taught))
 
     def learn(self, tasks: Sequence[FileTask], budget: Budget, *, retry: bool) -> Iterator[Lesson]:
         """In the file's order. Every prompt is known to fit before the first is tried."""
-        if pending := [each for each in tasks if not self._settled(each, retry)]:
-            require_room(self._voice(pending[0]), pending)
-            if self._memory._model.is_local:  # So that a wrong name is found before the teacher has been paid.
-                self._memory._model.engine("State is to be built")
+        if pending := [task for task in tasks if not self._settled(task, retry)]:
+            require_room(self._session(pending[0]), pending)
+            if self._resources.model.is_local:  # So that a wrong name is found before the teacher has been paid.
+                self._resources.model.engine("State is to be built")
         self._store.require_writable()
         spent = Usage()
         for task in tasks:
             with naming_the_line(task):
                 lesson = self._settled(task, retry)
-                lesson = lesson or (Lesson(task.line, "left") if budget.is_spent(spent) else self._try(task))
+                if lesson is None:
+                    lesson = Lesson(task.line, "left") if budget.is_spent(spent) else self._try(task)
             spent += lesson.usage
             yield lesson
 
     def _settled(self, task: FileTask, retry: bool) -> Lesson | None:
         identity, request = Identity.of(task.verifier), task.request
-        freshness = Freshness(self._store, request.namespace, request.stamps, verifier=identity)
-        entry, reason = find_replay(self._store, request, freshness)
-        if entry and not entry.withheld and entry.verifier.vouches_for(identity):
-            return Lesson(task.line, "known", reason, entry.id)
+        freshness = Freshness.of(self._store, request.namespace, request.stamps, verifier=identity)
+        match = find_replay(self._store, request, freshness)
+        entry = match.entry
+        if entry and not match.awaits_verifier and entry.verifier.vouches_for(identity):
+            return Lesson(task.line, "known", str(match.cause), entry.id)
         if not entry and not retry and self._store.trials.was_in_vain(request.namespace, self._effort(task)):
             return Lesson(task.line, "unsolved before", "the same attempts have failed in an earlier run")
         return None
 
     def _try(self, task: FileTask) -> Lesson:
-        memory, journal, began = self._memory, Journal(task.request), time.perf_counter()
+        began = time.perf_counter()
         settings = replace(self._settings, verifier=task.verifier)
-        is_taught = self._teacher is not None
-        speaker = going_on(self._voice(task)) if is_taught or not self._solver.is_local else None
-        # How a teacher does with an example says nothing of how the model would.
-        policy = replace(memory._policy, judges_examples=not is_taught)
-        run = memory._run(settings, journal, (), speaker=speaker, forgiving=False, policy=policy)
-        result = finish(run.step(task.request.messages, settle=not is_taught))
+        context = Context(self._resources, settings, Episode(request=task.request))
+        run = Run(context, GoingOn(self._session(task)) if self._is_taught or not self._solver.is_local else None)
+        result = run.step(task.request.messages, settle=not self._is_taught).finish()
         if result.route == "family":
-            result = self._keep(task, Receipt.read(result.receipt), result)
-        elif is_taught and run.replies:
+            result = self._deposit(task, Receipt.read(result.receipt), result)
+        elif self._is_taught and run.replies:
             run.count(result)
-            result = self._keep(task, receipt_of(journal, settings), result)
-        # An endpoint that gave no reply at all says nothing about the task.
-        if result.entry_id is None and any(not each.flaw or "token limit" in each.flaw for each in run.replies):
-            with self._store.writing():
-                self._store.trials.note_in_vain(task.request.namespace, self._effort(task))
-                memory._ledger.tried_in_vain(result.usage)
+            result = self._deposit(task, receipt_of(context), result)
+        if result.entry_id is None and any(map(_is_real_attempt, run.replies)):
+            self._note_in_vain(task, result.usage)
         status: Status = "unsolved" if result.entry_id is None else "known" if result.route == "replay" else "learned"
-        generated = sum(each.usage.generated_tokens or -(-len(each.text) // _TOKEN_CHARACTERS) for each in run.replies)
+        generated = sum(map(_generated_tokens, run.replies))
         usage = replace(result.usage, generated_tokens=generated, seconds=time.perf_counter() - began)
-        reason = str(result.verdict) if not result.verdict else result.reason
+        reason = result.reason if result.verdict else str(result.verdict)
         return Lesson(task.line, status, reason, result.entry_id, result.route, len(run.replies), usage)
 
-    def _keep(self, task: FileTask, receipt: Receipt, result: Result) -> Result:
+    def _deposit(self, task: FileTask, receipt: Receipt, result: Result) -> Result:
         if not result.verdict:
             return result
-        kept = self._memory._keep(receipt, task.verifier, result.verdict)
-        return replace(result, entry_id=kept.entry_id, reason=kept.reason)
+        kept = deposit_with_state(self._resources, receipt, task.verifier, result.verdict)
+        return replace(result, entry_id=kept.entry_id, causes=kept.causes)
 
-    def _voice(self, task: FileTask) -> Voice:
-        return self._solver.voice(self._store, task.request, "There are tasks to learn", stores=not self._teacher)
+    def _note_in_vain(self, task: FileTask, usage: Usage) -> None:
+        with self._store.writing():
+            self._store.trials.note_in_vain(task.request.namespace, self._effort(task))
+            Ledger(self._store, task.request.namespace).tried_in_vain(usage)
+
+    def _session(self, task: FileTask) -> Session:
+        return self._solver.session(self._store, task.request, "There are tasks to learn", stores=not self._is_taught)
 
     def _effort(self, task: FileTask) -> str:
         request, settings = task.request, self._settings
         choices = self._solver.name, settings.attempts, settings.seed, settings.max_new_tokens
         return digest(request.key, request.stamps, Identity.of(task.verifier).stored, choices)
+
+
+def _is_real_attempt(reply: Reply) -> bool:
+    """An endpoint that gave no reply at all says nothing about the task."""
+    return reply.flaw is None or reply.finish_reason == "length"
+
+
+def _generated_tokens(reply: Reply) -> int:
+    return reply.usage.generated_tokens or math.ceil(len(reply.text) / _TOKEN_CHARACTERS)

@@ -1,16 +1,16 @@
 """The tasks of a file, each with its own verifier, as `learn` and `eval` take them."""
 
 from collections import Counter
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
+from ..domain.causes import Why
 from ..domain.errors import InputError, ModelError, PromptRefused
 from ..domain.request import Request
 from ..domain.verdict import Verifier
-from ..models.lazy import Voice
-from ..models.protocol import Ask, Reply, Speaker
+from ..models.protocol import Ask, Reply, Session
+from ..util.work import Steps
 
 _MOST_NAMED = 100
 _MOST_ALIKE = 20
@@ -37,26 +37,29 @@ def refuse(problems: Sequence[tuple[int, str]]) -> None:
     raise InputError("\n".join([f"{opening}, so nothing was run. Correct the file, and run again.", *lines, *more]))
 
 
-def require_room(voice: Voice, tasks: Iterable[FileTask]) -> None:
+def require_room(session: Session, tasks: Iterable[FileTask]) -> None:
     problems = []
-    for each in tasks:
+    for task in tasks:
         try:
-            voice.require_room(each.request)
+            session.require_room(task.request)
         except InputError as error:
-            problems.append((each.line, str(error)))
+            problems.append((task.line, str(error)))
     refuse(problems)
 
 
-def going_on(voice: Voice) -> Speaker:
-    """One prompt that an endpoint refuses must not hold up the rest of the file."""
+class GoingOn:
+    """A model whose refusal of one prompt does not hold up the rest of the file."""
 
-    def speak(ask: Ask) -> Generator[Any, Any, Reply]:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def speak(self, ask: Ask) -> Steps[Reply]:
         try:
-            return (yield from voice.speak(ask))
+            return (yield from self._session.speak(ask))
         except PromptRefused as error:
-            return Reply.by_text(ask, "", flaw=str(error))
-
-    return speak
+            if ask.has_additions:  # The loop then asks without them.
+                raise
+            return Reply.of(ask, "", flaw=Why.PROMPT_REFUSED(error=str(error)))
 
 
 @contextmanager

@@ -17,7 +17,8 @@ from ..domain.errors import InputError
 from ..domain.results import Usage
 from ..domain.settings import Settings
 from ..memory import Memory
-from ..models.hosted import KEY_VARIABLE, Hosted, same_origin
+from ..models.endpoint import KEY_VARIABLE, Endpoint, same_origin
+from ..models.hosted import Hosted
 from ..models.lazy import LazyModel
 from ..util.files import expand
 from ..util.progress import working
@@ -64,7 +65,7 @@ def learn(
             stack.callback(solver.unload)
         stack.callback(lambda: _show_lessons(lessons, tasks, json) if lessons else None)
         advance = stack.enter_context(working("Learning", len(tasks)))
-        for lesson in Learner(memory, solver, settings).learn(tasks, limits, retry=retry):
+        for lesson in Learner(memory.resources, solver, settings).learn(tasks, limits, retry=retry):
             lessons.append(lesson)
             if lesson.status in ("learned", "unsolved"):
                 how = "by its family" if lesson.route == "family" else f"at attempt {lesson.attempts}"
@@ -82,7 +83,7 @@ def _teacher(name: str | None, url: str | None) -> LazyModel | None:
         return None
     if url := url or flags["base_url"]:
         variable = KEY_VARIABLE if same_origin(url, flags["base_url"] or "") else "KVMEMORY_TEACHER_API_KEY"
-        return LazyModel(name, Hosted(name, url, None, variable=variable))
+        return LazyModel(name, Hosted(Endpoint(name, url, None, variable=variable)))
     return LazyModel(name, None, {each: flags[each] for each in options.OF_ENGINE if flags[each]})
 
 
@@ -121,7 +122,7 @@ def evaluate(memory: Memory, json: bool, read_tasks: ReadTasks, out: str, with_r
     try:
         with _ending_tidily():
             base_url = click.get_current_context().params["base_url"]
-            report = running.evaluate(memory, read_tasks(memory), settings, arms, folder, base_url)
+            report = running.evaluate(memory.resources, read_tasks(memory), settings, arms, folder, base_url)
     except KeyboardInterrupt:
         display.note("Run the same command again to go on.")
         raise

@@ -9,13 +9,10 @@ import click
 from ..domain import inputs
 from ..domain.errors import KVMemoryError
 from ..domain.messages import Json
-from ..domain.results import ToolStep, shown
-from ..domain.settings import Settings
-from ..loop.acting import AgentResult, Toolbox, act
-from ..loop.episode import Journal
+from ..domain.results import Result, ToolStep
 from ..memory import Memory
 from ..text.normalising import plain_line_ends
-from ..util import work as driving
+from ..tools.python import python_tool
 from ..util.progress import watching
 from . import display, options
 from .verifier_flags import Choice, with_choice
@@ -40,8 +37,11 @@ def chat(
     memory: Memory, json: bool, choice: Choice, system: str | None, python: bool, max_steps: int, **choices: Any
 ) -> None:
     """Talk to the model, a line a turn. /new starts again, and /quit or the end of input ends."""
-    settings, toolbox = Settings(choice.verifier, **choices), Toolbox(_python() if python else [])
+    from kvmemory.adapters.agent import Agent
+
+    tools = [python_tool()] if python else []
     inputs.whole("--max-steps", max_steps, 1)
+    agent = Agent(memory, tools, system=system, max_steps=max_steps, verifier=choice.verifier, **choices)
     history: list[Json] = []
     results, errors = [], 0
     for line in _lines():
@@ -52,25 +52,17 @@ def chat(
             continue
         asked = [*history, {"role": "user", "content": line}]
         try:
-            request, _ = memory._request(asked, system, [each.schema for each in toolbox.tools], settings.depends_on)
-            run = memory._run(settings, Journal(request), toolbox.tools, live=not json)
-            result = _shown(driving.stream(act(run, toolbox, max_steps)), quiet=json)
+            result = agent.run(asked) if json else _shown(agent.stream(asked))
         except KVMemoryError as error:  # The conversation so far is worth keeping.
             display.note(f"Error: {error}")
             errors += 1
             continue
-        history = [*asked, {"role": "assistant", "content": shown(result)}]
+        history = [*asked, {"role": "assistant", "content": result.shown}]
         results.append(result)
     if json:
         display.as_json(results)
     if not options.has_keyboard():
-        sys.exit(2 if errors else int(any(each.verdict is not None and not each.verdict for each in results)))
-
-
-def _python() -> list[Any]:
-    from ..tools.python import python_tool
-
-    return [python_tool()]
+        sys.exit(2 if errors else int(any(result.verdict is not None and not result.verdict for result in results)))
 
 
 def _lines() -> Iterator[str]:
@@ -86,17 +78,16 @@ def _lines() -> Iterator[str]:
             return
 
 
-def _shown(events: Iterator[Any], quiet: bool) -> AgentResult:
+def _shown(events: Iterator[Any]) -> Result:
     with watching(None):  # A bar would be drawn over the reply.
         for event in events:
             if isinstance(event, str):
                 display.answer(event, end="")
-            elif isinstance(event, ToolStep) and not quiet:
+            elif isinstance(event, ToolStep):
                 display.note(f"[{event.tool} {display.brief(str(event.arguments))}: {display.brief(event.result)}]")
-    result: AgentResult = event.value
-    if not quiet:
-        display.answer("")
-        entry = result.entry_id and f"entry {result.entry_id}"
-        verdict = "unverified" if result.verdict is None else str(result.verdict)
-        display.note(f"[{', '.join(filter(None, [result.route, verdict, entry]))}]")
+    result: Result = event
+    display.answer("")
+    entry = result.entry_id and f"entry {result.entry_id}"
+    verdict = "unverified" if result.verdict is None else str(result.verdict)
+    display.note(f"[{', '.join(filter(None, [result.route, verdict, entry]))}]")
     return result

@@ -4,7 +4,8 @@ import json
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import fields
+from typing import Any
 
 import click
 from rich import box
@@ -13,6 +14,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Table
 from rich.text import Text
 
+from ..domain.causes import Cause
 from ..text.invisible import spelled_out
 from ..util.progress import Advance, Watcher
 
@@ -47,7 +49,13 @@ def answer(text: str, end: str = "\n") -> None:
 
 
 def as_json(value: object) -> None:
-    click.echo(json.dumps(value, default=asdict, indent=2))
+    click.echo(json.dumps(value, default=_fields, indent=2))
+
+
+def _fields(record: Any) -> dict[str, Any]:
+    if isinstance(record, Cause):
+        return record.as_json()
+    return {member.name: getattr(record, member.name) for member in fields(record)}
 
 
 def brief(text: str, most: int = 60) -> str:

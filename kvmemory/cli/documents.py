@@ -119,7 +119,7 @@ def _why_skipped(path: Path) -> str | None:
 
 def _add(memory: Memory, file: Path, encoding: str | None) -> Added:
     text = text_of_file(file, encoding)
-    return add_document(memory._store, memory._namespace, _name(memory, file), text, str(file), encoding)
+    return add_document(memory.resources.store, memory.namespace, _name(memory, file), text, str(file), encoding)
 
 
 def _name(memory: Memory, file: Path) -> str:
@@ -128,11 +128,11 @@ def _name(memory: Memory, file: Path) -> str:
         str(file).encode()
     except UnicodeEncodeError:
         raise InputError(f"The name of {file} is not UTF-8. Rename it.") from None
-    documents, here = memory._store.documents, Path.cwd()
-    if known := documents.read_from(memory._namespace, str(file)):
+    documents, here = memory.resources.store.documents, Path.cwd()
+    if known := documents.read_from(memory.namespace, str(file)):
         return known.name
     name = (file.relative_to(here) if file.is_relative_to(here) else file).as_posix()
-    other = documents.get(memory._namespace, name)
+    other = documents.get(memory.namespace, name)
     if other and other.path:
         if Path(other.path).exists():
             return file.as_posix()

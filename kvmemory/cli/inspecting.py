@@ -235,7 +235,7 @@ def _audit_run(memory: Memory, given: str, limit: int | None, json: bool) -> int
 
     manifest, path = read_manifest(given)
     limit = None if limit is None else inputs.whole("--limit", limit, 1)
-    found = rerun(manifest, path, memory._model.engine(f"The run was made with {manifest.model}"), limit)
+    found = rerun(manifest, path, memory.resources.model.engine(f"The run was made with {manifest.model}"), limit)
     (display.as_json if json else show_rerun)(found)
     return int(not found.passed)
 

@@ -111,7 +111,7 @@ def import_archive(memory: Memory, json: bool, file: str, no_state: bool) -> Non
     Nothing is certified again, so importing means trusting the sender.
     """
     is_named = click.get_current_context().get_parameter_source("namespace") != click.core.ParameterSource.DEFAULT
-    done = memory.import_archive(file, namespace=memory._namespace if is_named else None, state=not no_state)
+    done = memory.import_archive(file, namespace=memory.namespace if is_named else None, state=not no_state)
     if json:
         display.as_json(done)
     else:

@@ -12,6 +12,7 @@ import click
 from ..domain.errors import InputError
 from ..domain.input_files import decode
 from ..domain.inputs import MAX_TEXT
+from ..domain.settings import ATTEMPTS, MAX_NEW_TOKENS
 from ..memory import Memory
 from ..stamps.lookups import file_stamp, package_stamp
 
@@ -39,7 +40,7 @@ families = click.option(
     show_default=True,
     help="When a family may answer: if there is a verifier, even without one, or never.",
 )
-longest_reply = click.option("--max-new-tokens", default=512, show_default=True, help="The longest reply.")
+longest_reply = click.option("--max-new-tokens", default=MAX_NEW_TOKENS, show_default=True, help="The longest reply.")
 ttl = click.option("--ttl", type=float, metavar="SECONDS", help="How long the entry is served.")
 
 
@@ -52,7 +53,7 @@ def model(command: Command) -> Command:
 
 
 def effort(command: Command) -> Command:
-    attempts = click.option("--attempts", default=3, show_default=True, help="The most attempts to make.")
+    attempts = click.option("--attempts", default=ATTEMPTS, show_default=True, help="The most attempts to make.")
     seed = click.option("--seed", default=0, show_default=True, help="Seeds the attempts that sample.")
     return attempts(seed(longest_reply(command)))
 

@@ -7,20 +7,19 @@ from typing import Any
 import click
 
 from ..batch.task_files import Row
+from ..domain.causes import Why
 from ..domain.errors import InputError, unknown_entry
 from ..domain.request import Request
-from ..domain.results import Deposit, Result, sentence
+from ..domain.results import Deposit, Result
 from ..domain.settings import Settings
 from ..domain.verdict import Verifier
+from ..knowledge.namesakes import find_namesakes
 from ..memory import Memory
-from ..store.namesakes import ids_with_task
-from ..text.normalising import normalise
+from ..tools.tool import tools_of
 from . import display, options
 from .tools import load_tools
 from .verifier_flags import Choice, with_choice
 from .verifying import for_each_row, with_file
-
-_MOST_NAMESAKES = 3
 
 
 @click.command()
@@ -147,8 +146,11 @@ def recall(memory: Memory, json: bool, sources: tuple[str, ...], **call: Any) ->
     call["tools"] = load_tools(sources)
     found = memory.recall(**call)
     if found.answer is None:
-        request, _ = memory._request(**call)
-        found = replace(found, reason=_with_namesakes(found.reason, memory, request))
+        schemas = [tool.schema for tool in tools_of(call["tools"])]
+        request = Request.of(memory.namespace, call["task"], call["system"], schemas, None)
+        if namesakes := find_namesakes(memory.resources.store, request):
+            first, *others = found.causes
+            found = replace(found, causes=(*namesakes, Why.SHOW_SETUP(), Why.AS_ASKED(first), first, *others))
     if json:
         display.as_json(found)
         return
@@ -159,28 +161,6 @@ def recall(memory: Memory, json: bool, sources: tuple[str, ...], **call: Any) ->
     if found.passages:
         parts = [(each.name, each.line, each.score, display.brief(each.text)) for each in found.passages]
         display.table(["document", "line", "score", "passage"], parts)
-
-
-def _with_namesakes(reason: str, memory: Memory, request: Request) -> str:
-    """Names the entries that have these very words, and that an agent with another setup may well replay."""
-    spellings = {request.task, normalise(request.task)}
-    clauses = []
-    for entry_id in ids_with_task(memory._store, request.namespace, spellings, _MOST_NAMESAKES):
-        entry = memory.entry(entry_id)
-        if entry and entry.key != request.key:
-            differences = {
-                "another system prompt": entry.system != request.system,
-                "other tools": entry.tools != request.tools,
-                "a form of reply": bool(entry.form),
-                "other messages": [normalise(turn["content"]) for turn in entry.messages] != [normalise(request.task)],
-            }
-            setup = " and ".join(name for name, differs in differences.items() if differs) or "another setup"
-            clauses.append(f"entry {entry.id} has this task with {setup}")
-    if not clauses:
-        return reason
-    return sentence(
-        *clauses, "`kvmemory show` prints what to give as --system and --tools", f"as it was asked, {reason}"
-    )
 
 
 @click.command()

@@ -13,6 +13,7 @@ from ..batch.task_files import Row, read_rows
 from ..batch.tasks import FileTask, refuse
 from ..domain import inputs
 from ..domain.errors import InputError
+from ..domain.request import Request
 from ..domain.verdict import Identity, Verifier
 from ..memory import Memory
 from ..util.progress import working
@@ -71,11 +72,11 @@ def with_tasks(command: options.Command) -> options.Command:
         system, stamps = rest.pop("system"), rest["depends_on"]
 
         def read_tasks(memory: Memory) -> list[FileTask]:
-            memory._request("What would refuse every row is said once.", system, None, stamps)
+            Request.of(memory.namespace, "What would refuse every row is said once.", system, None, stamps)
             tasks, problems = [], []
             for row in _read(file, columns, COLUMNS[:1]):
                 try:
-                    request, _ = memory._request(_cell(row, "task"), system, None, stamps)
+                    request = Request.of(memory.namespace, _cell(row, "task"), system, None, stamps)
                     tasks.append(FileTask(row.line, request, choice.for_row(row)))
                 except InputError as error:
                     problems.append((row.line, str(error)))

@@ -5,26 +5,17 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from ..util.digest import sha256
-from .messages import Json
+from .marks import Mark
+from .messages import Json, last_turn_at
 from .request import Request
 from .stamp_keys import ENTRY_KEY
 from .verdict import Identity
 
-DAMAGED = "its text no longer has the hash that was certified"
-FAILED = "it failed a later check"
-REPLACED = "replaced it"
 
-
-def says_failed(withheld: str | None) -> bool:
-    return (withheld or "").startswith(FAILED)
-
-
-def says_replaced(withheld: str | None) -> bool:
-    return (withheld or "").endswith(REPLACED)
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Entry:
+    """A certified solution. Times are in seconds since the epoch."""
+
     id: str
     namespace: str
     key: str
@@ -49,7 +40,7 @@ class Entry:
     # How attempts ended that had this entry as their example.
     passes: int = 0
     failures: int = 0
-    # Why it is not served, or None.
+    # Why it is not served, or None. The store gives its own mark here, and `Memory` also what has gone stale.
     withheld: str | None = None
     # The response format and the stop words, which are part of its key.
     form: Json = field(default_factory=dict)
@@ -71,7 +62,14 @@ class Entry:
 
     @property
     def request(self) -> Request:
-        return Request(self.namespace, self.system, self.tools, self.messages, self.stamps, self.form)
+        return Request(
+            namespace=self.namespace,
+            system=self.system,
+            tools=self.tools,
+            messages=self.messages,
+            stamps=self.stamps,
+            form=self.form,
+        )
 
     @property
     def lifetime(self) -> float | None:
@@ -80,12 +78,9 @@ class Entry:
         return seconds if seconds and seconds > 0 else None
 
     @property
-    def has_failed(self) -> bool:
-        return says_failed(self.withheld)
-
-    @property
-    def is_replaced(self) -> bool:
-        return says_replaced(self.withheld)
+    def mark(self) -> Mark:
+        """Of an entry as the store gives it."""
+        return Mark.read(self.withheld)
 
     @property
     def parents(self) -> list[str]:
@@ -95,19 +90,22 @@ class Entry:
     @property
     def turns(self) -> tuple[Json, ...]:
         """The messages that show it to a model, from its task on."""
-        start = max(index for index, each in enumerate(self.messages) if each["role"] == "user")
-        asked = {"role": "user", "content": self.messages[start]["content"]}
-        work = (*(self.messages[start + 1 :] if self.messages[-1]["role"] == "tool" else ()), *self.steps)
+        start = last_turn_at(self.messages)
+        turns: list[Json] = [{"role": "user", "content": self.messages[start]["content"]}]
+        if self.messages[-1]["role"] == "tool":
+            turns += self.messages[start + 1 :]
+        turns += self.steps
         # The steps of extracted work hold the solution, and end with an answer of their own.
-        is_closed = bool(work) and work[-1]["role"] == "assistant"
-        return asked, *work, *([] if is_closed else [{"role": "assistant", "content": self.solution}])
+        if turns[-1]["role"] != "assistant":
+            turns.append({"role": "assistant", "content": self.solution})
+        return tuple(turns)
 
     @property
     def intact(self) -> bool:
         return sha256(self.task) == self.task_sha256 and sha256(self.solution) == self.solution_sha256
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Repair:
     """A tool call that failed in a certified episode, and the one that then worked."""
 
@@ -118,3 +116,8 @@ class Repair:
     fixed: str
     stamps: dict[str, str]
     expires_at: float | None
+
+
+def earliest(*moments: float | None) -> float | None:
+    """Of times or lifetimes, where None is never."""
+    return min((moment for moment in moments if moment is not None), default=None)

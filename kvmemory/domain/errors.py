@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from .causes import Cause
     from .results import Result
 
 
@@ -23,6 +24,12 @@ class ModelError(KVMemoryError):
 
 class PromptRefused(ModelError):
     """An endpoint will not take this prompt, and may well take the next."""
+
+
+class ReplyUnfinished(ModelError):
+    """An endpoint has answered with an error, where others send the unfinished reply."""
+
+    flaw: "Cause"
 
 
 class StoreError(KVMemoryError):

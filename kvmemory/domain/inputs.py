@@ -63,4 +63,7 @@ def stamps(depends_on: object) -> dict[str, str]:
         raise InputError(f"depends_on is {reprlib.repr(depends_on)}. Give a mapping such as {{'prices/sku-42': 'v7'}}.")
     if len(depends_on) > MAX_STAMPS:
         raise InputError(f"depends_on has {len(depends_on):,} keys. Use at most {MAX_STAMPS:,}: stamp a whole table.")
-    return {name("A key of depends_on", key): name(f"The version of {key!r}", each) for key, each in depends_on.items()}
+    return {
+        name("A key of depends_on", key): name(f"The version of {key!r}", version)
+        for key, version in depends_on.items()
+    }

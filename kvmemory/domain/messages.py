@@ -2,7 +2,7 @@
 
 import json
 import reprlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ..text.normalising import repaired
@@ -76,7 +76,7 @@ def last_turn_at(messages: Sequence[Json]) -> int:
 
 
 def last_asked(messages: Sequence[Json]) -> str | None:
-    return next((each["content"] for each in reversed(messages) if each["role"] == "user"), None)
+    return next((message["content"] for message in reversed(messages) if message["role"] == "user"), None)
 
 
 def split_work(messages: Sequence[Json]) -> tuple[Sequence[Json], Sequence[Json]]:
@@ -84,3 +84,17 @@ def split_work(messages: Sequence[Json]) -> tuple[Sequence[Json], Sequence[Json]
     start = last_turn_at(messages)
     end = next((index for index in range(start, len(messages)) if messages[index].get("tool_calls")), len(messages))
     return messages[:end], messages[end:]
+
+
+def without_system(messages: Sequence[Json]) -> Sequence[Json]:
+    """From the first message on that is no system prompt."""
+    first = next((index for index, message in enumerate(messages) if message["role"] != "system"), None)
+    return messages[first:]
+
+
+def calls_in(messages: Iterable[Json]) -> list[Json]:
+    return [call for message in messages for call in message.get("tool_calls", ())]
+
+
+def tool_call(call_id: str, name: str, arguments: object) -> dict[str, Any]:
+    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}

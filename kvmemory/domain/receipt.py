@@ -9,6 +9,7 @@ from typing import Literal
 from ..util import records
 from ..util.digest import digest, sha256
 from . import inputs
+from .causes import Cause, Why
 from .entry import Entry, Repair
 from .errors import InputError
 from .messages import Json, checked_messages
@@ -16,9 +17,11 @@ from .request import Request
 from .verdict import Identity, Verdict
 
 _FORMAT = 1
+# The format holds these causes as their sentences, and "" for none.
+_SPELLED = "no_replay", "barred"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Receipt:
     # Its stamps are all that the episode read, at the versions that it read.
     request: Request
@@ -26,10 +29,9 @@ class Receipt:
     expires_at: float | None = None
     steps: tuple[Json, ...] = ()
     repairs: tuple[Repair, ...] = ()
-    # Why it can serve only as an example, or "".
-    no_replay: str = ""
-    # Why it cannot be stored at all, or "".
-    barred: str = ""
+    # Why it can serve only as an example, and why it cannot be stored at all.
+    no_replay: Cause | None = None
+    barred: Cause | None = None
     source: Literal["supplied", "model"] = "supplied"
     cost_tokens: int = 0
     cost_seconds: float = 0.0
@@ -48,10 +50,10 @@ class Receipt:
     @classmethod
     def of_entry(cls, request: Request, entry: Entry, began_at: float) -> "Receipt":
         return cls(
-            replace(request, stamps=entry.stamps),
-            entry.solution,
-            entry.expires_at,
-            entry.steps,
+            request=replace(request, stamps=entry.stamps),
+            solution=entry.solution,
+            expires_at=entry.expires_at,
+            steps=entry.steps,
             source=entry.source,
             cost_tokens=entry.cost_tokens,
             cost_seconds=entry.cost_seconds,
@@ -75,7 +77,7 @@ class Receipt:
         if values["kvmemory_receipt"] != _FORMAT:
             raise InputError(f"The receipt has format {values['kvmemory_receipt']!r}, not {_FORMAT}. Upgrade kvmemory.")
         try:
-            receipt = records.load(cls, values)
+            receipt = records.load(cls, {**values, **{name: _recorded(values.get(name)) for name in _SPELLED}})
         except ValueError as error:
             raise InputError(f"The receipt is damaged at {str(error).splitlines()[1]}. {advice}") from None
         if receipt.barred:
@@ -84,7 +86,8 @@ class Receipt:
         return replace(receipt, request=receipt.request.checked(), steps=tuple(checked_messages(receipt.steps)))
 
     def dumped(self) -> Json:
-        return {"kvmemory_receipt": _FORMAT, **records.dump(self)}
+        spelled = {name: str(getattr(self, name) or "") for name in _SPELLED}
+        return records.dump({"kvmemory_receipt": _FORMAT, **vars(self), **spelled})
 
     def entry_id(self, verdict: Verdict) -> str:
         kind = ["example"] if self.no_replay else []
@@ -120,5 +123,12 @@ class Receipt:
             ttl=self.ttl,
             form=request.form,
             steps=self.steps,
-            no_replay=self.no_replay or None,
+            no_replay=str(self.no_replay) if self.no_replay else None,
         )
+
+
+def _recorded(spelled: object) -> object:
+    """What is no string is left for the check of types to refuse."""
+    if not isinstance(spelled, str):
+        return spelled
+    return Why.RECORDED(text=spelled) if spelled else None

@@ -15,13 +15,13 @@ from .messages import Json, call_number, checked_messages, last_asked, plain, pr
 Task = str | Sequence[Json]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Request:
     namespace: str
-    system: str | None
-    tools: tuple[Json, ...]
-    messages: tuple[Json, ...]
-    stamps: Mapping[str, str]
+    system: str | None = None
+    tools: tuple[Json, ...] = ()
+    messages: tuple[Json, ...] = ()
+    stamps: Mapping[str, str] = field(default_factory=dict)
     # What shapes the answer: a JSON `schema`, `stop` words, and the `settings` of a framework's model.
     form: Json = field(default_factory=dict)
     # The task, where the last user message holds more than that, such as retrieved text.
@@ -33,10 +33,16 @@ class Request:
         systems = [] if system is None else [inputs.text("The system prompt", system, blank=True)]
         while messages[0]["role"] == "system":
             systems.append(messages.pop(0)["content"])
-        if tools is not None and not (isinstance(tools, list | tuple) and all(isinstance(t, Mapping) for t in tools)):
+        is_list = isinstance(tools, list | tuple) and all(isinstance(tool, Mapping) for tool in tools)
+        if tools is not None and not is_list:
             raise InputError(f"tools is {reprlib.repr(tools)}. Give a list of JSON schemas.")
-        system, schemas = normalise("\n\n".join(systems)) or None, plain("tools", tools) if tools else ()
-        return cls(namespace, system, tuple(schemas), tuple(messages), inputs.stamps(depends_on))
+        return cls(
+            namespace=namespace,
+            system=normalise("\n\n".join(systems)) or None,
+            tools=tuple(plain("tools", tools)) if tools else (),
+            messages=tuple(messages),
+            stamps=inputs.stamps(depends_on),
+        )
 
     def checked(self) -> "Request":
         """One that was made without `of`, after the same checks."""
@@ -57,25 +63,33 @@ class Request:
 
     @cached_property
     def key(self) -> str:
-        return digest(self.scope, [{**each, "content": normalise(each["content"])} for each in self.messages])
+        return digest(self.scope, self.normal_messages)
+
+    @property
+    def normal_messages(self) -> list[Json]:
+        return [{**message, "content": normalise(message["content"])} for message in self.messages]
 
 
 def with_own_ids(request: Request, task: Task) -> list[Json]:
     """The request's messages with the caller's ids for their tool calls, and with the providers' fields."""
     if isinstance(task, str):
         return list(request.messages)
-    calls = [call for message in task for call in message.get("tool_calls") or ()]
-    ids = [call.get("id") for call in calls]
-    own = {call_number(number): each for number, each in enumerate(ids) if isinstance(each, str) and each.strip()}
-    fields = {call_number(number): provider_fields(call) for number, call in enumerate(calls)}
-    messages: list[Any] = [dict(each) for each in request.messages]
+    own_ids: dict[str, str] = {}
+    fields: dict[str, Json] = {}
+    calls = (call for message in task for call in message.get("tool_calls") or ())
+    for number, call in enumerate(calls):
+        fields[call_number(number)] = provider_fields(call)
+        if isinstance(call.get("id"), str) and call["id"].strip():
+            own_ids[call_number(number)] = call["id"]
+    messages: list[Any] = [dict(message) for message in request.messages]
     for message in messages:
         if "tool_calls" in message:
             message["tool_calls"] = [
-                {**call, "id": own.get(call["id"], call["id"]), **fields[call["id"]]} for call in message["tool_calls"]
+                {**call, "id": own_ids.get(call["id"], call["id"]), **fields[call["id"]]}
+                for call in message["tool_calls"]
             ]
         if "tool_call_id" in message:
-            message["tool_call_id"] = own.get(message["tool_call_id"], message["tool_call_id"])
+            message["tool_call_id"] = own_ids.get(message["tool_call_id"], message["tool_call_id"])
     return messages
 
 

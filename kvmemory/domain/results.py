@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from operator import add, sub
 from typing import Any, Literal
 
+from .causes import Cause, Explained, Why
 from .document import Passage
 from .messages import Json
 from .verdict import Verdict
@@ -12,14 +12,16 @@ from .verdict import Verdict
 Route = Literal["replay", "family", "graft", "text", "cold"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Usage:
-    """What the engine really did. `seconds` leaves out loading the model."""
+    """What the model really did."""
 
+    # Read from stored state, read by the model, and written by it.
     grafted_tokens: int = 0
     prefilled_tokens: int = 0
     generated_tokens: int = 0
     forward_passes: int = 0
+    # Of the whole call, less loading the model.
     seconds: float = 0.0
 
     @property
@@ -27,32 +29,62 @@ class Usage:
         return self.prefilled_tokens + self.generated_tokens
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(*map(add, vars(self).values(), vars(other).values()))
+        return Usage(**{name: value + getattr(other, name) for name, value in vars(self).items()})
 
     def __sub__(self, other: "Usage") -> "Usage":
-        return Usage(*map(sub, vars(self).values(), vars(other).values()))
+        return Usage(**{name: value - getattr(other, name) for name, value in vars(self).items()})
 
 
-@dataclass(frozen=True)
-class Result:
-    """`usage` sums all attempts. The rest describes the last."""
+@dataclass(frozen=True, kw_only=True)
+class Result(Explained):
+    """An answer, or a step towards one. `usage` sums all attempts, and the rest describes the last.
+
+    `causes` and `reason` say why there was no replay or no example, and what became of the reply.
+    """
 
     text: str
-    output: str | None
+    # What the reply's program printed, if one ran.
+    output: str | None = None
     route: Route
-    verdict: Verdict | None
-    entry_id: str | None
-    reason: str
-    logits_sha256: str | None
+    # None if nothing has checked this answer. A replay that is not checked again carries its earlier pass.
+    verdict: Verdict | None = None
+    # The entry that was replayed or deposited.
+    entry_id: str | None = None
+    # Of the float32 logits at the first generated position. Only a local model shows them.
+    logits_sha256: str | None = None
     usage: Usage
-    # Calls for the caller to make, in OpenAI's form. With any, `text` is not an answer.
+    # Calls for the caller to make, in OpenAI's form with `arguments` as a dict. With any, `text` is not an answer.
     tool_calls: list[Json] = field(default_factory=list, compare=False)
     # For `Memory.certify`. JSON values only.
     receipt: Json = field(default_factory=dict, compare=False, repr=False)
     # From `Memory.ask`: the part of a document that the model read.
-    sources: list[Passage] = field(default_factory=list, compare=False, kw_only=True)
+    sources: list[Passage] = field(default_factory=list, compare=False)
     # On the family route: the ids of the entries behind the family.
-    evidence: list[str] = field(default_factory=list, compare=False, kw_only=True)
+    evidence: list[str] = field(default_factory=list, compare=False)
+
+    @property
+    def shown(self) -> str:
+        """What a user is shown. No model wrote a family's program for this task, so that is what it printed."""
+        return (self.output or "").rstrip("\n") if self.route == "family" else self.text
+
+    def metadata(self, *, keep: bool = True) -> dict[str, Any]:
+        """For a framework's message, as JSON values. `keep` is False once nothing of its conversation may be stored."""
+        facts: dict[str, Any] = {
+            "route": self.route,
+            "verdict": None if self.verdict is None else self.verdict.status,
+            "entry_id": self.entry_id,
+            "reason": self.reason,
+            "causes": [cause.as_json() for cause in self.causes],
+            "output": self.output,
+            "logits_sha256": self.logits_sha256,
+            "usage": dict(vars(self.usage)),
+            "receipt": None if self.tool_calls else self.receipt or None,
+        }
+        if self.route == "family":
+            facts |= {"program": self.text, "evidence": self.evidence}
+        if not keep:
+            facts["keep"] = False
+        return facts
 
 
 @dataclass(frozen=True)
@@ -72,7 +104,7 @@ class AnswerStep:
     verdict: Verdict | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Transcript:
     """What `extract` picks from: the task, the last message, the tool calls, and the messages before the last."""
 
@@ -82,7 +114,7 @@ class Transcript:
     messages: Sequence[Json]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Example:
     id: str
     task: str
@@ -92,26 +124,21 @@ class Example:
     turns: tuple[Json, ...] = field(default=(), compare=False, repr=False)
 
 
-@dataclass(frozen=True)
-class Recall:
+@dataclass(frozen=True, kw_only=True)
+class Recall(Explained):
+    # The text that a replay would give.
     answer: str | None
+    # The best first, as are the passages.
     examples: list[Example]
-    reason: str
     passages: list[Passage] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
-class Deposit:
+@dataclass(frozen=True, kw_only=True)
+class Deposit(Explained):
     verdict: Verdict
-    entry_id: str | None
-    reason: str
+    # None unless it was stored.
+    entry_id: str | None = None
 
-
-def shown(result: Result) -> str:
-    """What a user is shown. No model wrote a family's program for this task, so that is what the program printed."""
-    return (result.output or "").rstrip("\n") if result.route == "family" else result.text
-
-
-def sentence(*clauses: str) -> str:
-    """One reason out of several, of which some may be empty."""
-    return "; ".join(filter(None, clauses))
+    @classmethod
+    def refused(cls, verdict: Verdict, cause: Cause, *effects: Cause) -> "Deposit":
+        return cls(verdict=verdict, causes=(Why.NOT_DEPOSITED(cause), *effects))

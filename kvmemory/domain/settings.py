@@ -14,6 +14,9 @@ from .verifier import require_verifier
 Extract = Callable[[Transcript], str | None]
 OnUnverified = Literal["return", "raise"]
 
+ATTEMPTS = 3
+MAX_NEW_TOKENS = 512
+
 
 class Choices(TypedDict, total=False):
     """The keywords of every adapter, and of each of its calls."""
@@ -29,16 +32,18 @@ class Choices(TypedDict, total=False):
     on_unverified: OnUnverified
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Settings:
+    """The choices of one call, checked. `Memory.solve` says what each means."""
+
     verifier: Verifier | None = None
     depends_on: Mapping[str, str] | None = None
     # None is the memory's own.
     namespace: str | None = None
     ttl: float | None = None
-    attempts: int = 3
+    attempts: int = ATTEMPTS
     seed: int = 0
-    max_new_tokens: int = 512
+    max_new_tokens: int = MAX_NEW_TOKENS
     extract: Extract | None = None
     on_unverified: OnUnverified = "return"
 
@@ -62,15 +67,17 @@ class Settings:
         """With a call's own choices. None leaves one as it is, and stamps add to those that are there."""
         if not isinstance(choices, Mapping | None):
             raise InputError(f"The choices for kvmemory are {reprlib.repr(choices)}. Give a dict.")
-        if unknown := (choices or {}).keys() - set(NAMES):
+        if not choices:
+            return self
+        if unknown := choices.keys() - set(NAMES):
             raise InputError(f"There is no choice {min(map(str, unknown))!r}. The choices are {', '.join(NAMES)}.")
-        given = {name: value for name, value in (choices or {}).items() if value is not None}
+        given = {name: value for name, value in choices.items() if value is not None}
         if "depends_on" in given:
             given["depends_on"] = {**(self.depends_on or {}), **inputs.stamps(given["depends_on"])}
         return replace(self, **given) if given else self
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Policy:
     """What the memory itself may do in a call. No adapter's caller chooses these."""
 
@@ -85,4 +92,4 @@ class Policy:
             raise InputError(f"families is {self.families!r}. Use 'verified', 'always' or 'off'.")
 
 
-NAMES = tuple(each.name for each in fields(Settings))
+NAMES = tuple(choice.name for choice in fields(Settings))

@@ -6,6 +6,7 @@ from typing import Literal
 
 from ..util.digest import digest
 from . import inputs
+from .causes import Cause, Why
 from .errors import InputError
 from .stamp_keys import VERIFIER_KEY
 
@@ -33,6 +34,9 @@ class Verdict:
 
     def __bool__(self) -> bool:
         return self.status == "pass"
+
+    def as_cause(self, code: Why, **data: object) -> Cause:
+        return code(verdict=str(self), status=self.status, **data)
 
     def __str__(self) -> str:
         return f"{self.status} ({self.reason})" if self.reason else self.status

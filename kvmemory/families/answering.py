@@ -4,20 +4,18 @@ import logging
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from ..domain.entry import Entry
+from ..domain.causes import Cause, Why
+from ..domain.entry import Entry, earliest
 from ..domain.errors import KVMemoryError, StoreError
 from ..domain.family import StoredFamily
 from ..domain.receipt import Receipt
 from ..domain.request import Request
-from ..domain.results import sentence
 from ..domain.settings import Policy, Settings
 from ..domain.verdict import Identity, Verdict, Verifier
-from ..domain.verifier import check
 from ..stamps.freshness import Freshness
 from ..store import Store
 from ..store.sql import ReadOnly
-from ..tools.declarations import earliest
-from ..tools.scopes import nested
+from ..tools.scopes import check_nested
 from .guards import Guards
 from .keeper import Keeper, Standing
 from .lifting import LEAST_INSTANCES
@@ -30,81 +28,83 @@ logger = logging.getLogger("kvmemory")
 _OF_ANSWERS = {"answer-key", "math-check", "schema", "all-of", "any-of"}
 
 
-@dataclass(frozen=True)
-class Computed:
+@dataclass(frozen=True, kw_only=True)
+class FamilyAnswer:
     family_id: str
     text: str
-    output: str
+    output: str = ""
     verdict: Verdict | None
     evidence: list[Entry]
     stamps: dict[str, str]
 
     @property
     def expires_at(self) -> float | None:
-        return earliest(*(each.expires_at for each in self.evidence))
+        return earliest(*(entry.expires_at for entry in self.evidence))
 
 
-def consider(store: Store, entry: Entry, verifier: Verifier) -> str:
+def consider(store: Store, entry: Entry, verifier: Verifier) -> Cause | None:
     """After a deposit. The entry is safe by now, and whatever is left undone here is done on the next use."""
-    if (instance := certified_instance(entry)) is None:
-        return ""
+    instance = certified_instance(entry)
+    if instance is None:
+        return None
     try:
-        freshness = Freshness(store, entry.namespace, entry.stamps, verifier=Identity.of(verifier))
+        freshness = Freshness.of(store, entry.namespace, entry.stamps, verifier=Identity.of(verifier))
         keeper = Keeper(store, entry.namespace, instance.wording, freshness)
-        return keeper.update(now, limits_of(verifier)) if (now := keeper.standing()).unseen else ""
+        now = keeper.standing()
+        return keeper.update(now, limits_of(verifier)) if now.unseen else None
     except KVMemoryError as error:
         logger.warning("No family was looked for. %s", error)
-        return ""
+        return None
 
 
-def compute(
+def answer_by_family(
     store: Store, request: Request, settings: Settings, policy: Policy, freshness: Freshness
-) -> tuple[Computed | None, str]:
-    """The family's answer, if it has one that stands, and the reason."""
-    if policy.families == "off" or (instance := instance_of(request)) is None:
-        return None, ""
-    if settings.verifier is None and policy.families != "always":
-        lifted = store.families.get(instance.wording)
-        return None, f"family {lifted.id} answers only a call with a verifier" if lifted and not lifted.retired else ""
+) -> tuple[FamilyAnswer | None, tuple[Cause, ...]]:
+    """The family's answer, if it has one that stands, and the causes."""
+    instance = None if policy.families == "off" else instance_of(request)
+    if instance is None:
+        return None, ()
     has_verifier = settings.verifier is not None
+    if not has_verifier and policy.families != "always":
+        family = store.families.get(instance.wording)
+        return None, (Why.FAMILY_NEEDS_VERIFIER(family=family.id),) if family and not family.retired else ()
     keeper = Keeper(store, request.namespace, instance.wording, freshness, is_checked=has_verifier)
     try:
-        if (now := keeper.standing()).unseen and store.families.has_instances(instance.wording, LEAST_INSTANCES):
+        now = keeper.standing()
+        if now.unseen and store.families.has_instances(instance.wording, LEAST_INSTANCES):
             with suppress(ReadOnly):
                 keeper.update(now, limits_of(settings.verifier))
             now = keeper.standing()
-        if (lifted := now.lifted) is None:
-            return None, ""
-        if cause := _obstacle(now, lifted, request, instance, has_verifier):
-            return None, f"family {lifted.id} {cause}"
-        computed, cause = _run(now, lifted, request, settings, instance)
+        if (family := now.lifted) is None:
+            return None, ()
+        if obstacle := _obstacle(now, family, request, instance, has_verifier):
+            return None, (obstacle,)
+        answer = _run(now, family, request, settings, instance)
     except StoreError:
         raise
     except KVMemoryError as error:
-        return None, f"no family could be run ({error})"
-    if computed is None:
-        return None, f"family {lifted.id} is passed over: {cause}"
-    verdict = computed.verdict
-    if verdict is not None and verdict.form_only:
+        return None, (Why.FAMILY_ERROR(error=str(error)),)
+    if isinstance(answer, Cause):
+        return None, (Why.FAMILY_PASSED_OVER(answer, family=family.id),)
+    found = Why.FAMILY_ANSWERED(family=family.id, entries=list(family.evidence))
+    verdict, identity = answer.verdict, freshness.versions.verifier
+    if verdict is None:
+        return answer, (found, Why.UNCHECKED())
+    if verdict.form_only:
         # That cannot tell a right number from a wrong one, so the answer counts as unchecked.
         unchecked = Keeper(store, request.namespace, instance.wording, freshness).standing()
-        if (
-            not verdict
-            or policy.families != "always"
-            or _obstacle(unchecked, lifted, request, instance, has_verifier=False)
-        ):
-            return None, f"family {lifted.id} is passed over: the call's verifier checks only the form of its answer"
-    elif verdict is not None and freshness.verifier and not policy.is_scored:
-        if verdict.status == "fail" or (verdict and (lifted.retired or lifted.failed)):
+        is_allowed = verdict and policy.families == "always"
+        if is_allowed and not _obstacle(unchecked, family, request, instance, has_verifier=False):
+            return answer, (found, Why.ONLY_FORM_CHECKED())
+        return None, (Why.FAMILY_PASSED_OVER(Why.FORM_VERIFIER(), family=family.id),)
+    if identity and not policy.is_scored:
+        if verdict.status == "fail" or (verdict and (family.retired or family.failed)):
             with suppress(ReadOnly):
-                note_verdict(store, request, lifted.id, verdict, freshness.verifier)
+                note_verdict(store, request, family.id, verdict, identity)
         if not verdict:
-            fate = "is now retired" if verdict.status == "fail" else "is passed over"
-            return None, f"family {lifted.id} {fate}: the verdict on its answer is {verdict}"
-    doubt = "it is unchecked" if verdict is None else "only its form is checked" if verdict.form_only else ""
-    return computed, sentence(
-        f"family {lifted.id} has this wording, from the entries {', '.join(lifted.evidence)}", doubt
-    )
+            fate = Why.FAMILY_FAILED if verdict.status == "fail" else Why.FAMILY_PASSED_OVER
+            return None, (fate(verdict.as_cause(Why.ANSWER_VERDICT), family=family.id),)
+    return answer, (found,)
 
 
 def note_verdict(store: Store, request: Request, family_id: str, verdict: Verdict, verifier: Identity) -> bool:
@@ -128,54 +128,62 @@ def as_judged(receipt: Receipt, verifier: Verifier) -> str:
     return receipt.output.rstrip("\n") if receipt.family_id and _judges_answers(verifier) else receipt.solution
 
 
-def why_not_kept(store: Store, receipt: Receipt, verdict: Verdict) -> str:
-    """Why a family's answer that has passed a later check is not to become an entry, or ""."""
+def why_not_kept(store: Store, receipt: Receipt, verdict: Verdict) -> Cause | None:
+    """Why a family's answer that has passed a later check is not to become an entry."""
     if verdict.form_only:
-        return "it is a family's answer, and only its form was checked"
+        return Why.FAMILY_FORM_ONLY()
     instance = instance_of(receipt.request)
-    return "" if instance and store.families.get(instance.wording) else "the family that gave it has been erased"
+    return None if instance and store.families.get(instance.wording) else Why.FAMILY_ERASED()
 
 
-def _obstacle(now: Standing, lifted: StoredFamily, request: Request, instance: Instance, has_verifier: bool) -> str:
-    if lifted.is_refuted or (lifted.retired and not has_verifier):
-        return f"is retired: {lifted.retired}"
-    if lifted.has_failed(instance.numbers) and not has_verifier:
-        return "has failed a check on these numbers"
+def _obstacle(
+    now: Standing, family: StoredFamily, request: Request, instance: Instance, has_verifier: bool
+) -> Cause | None:
+    if family.is_refuted or (family.retired and not has_verifier):
+        return Why.FAMILY_RETIRED(Why.RECORDED(text=family.retired), family=family.id)
+    if family.has_failed(instance.numbers) and not has_verifier:
+        return Why.FAMILY_FAILED_INSTANCE(family=family.id)
     if now.withheld:
-        return f"is withheld: {now.withheld}"
-    if own := [case.entry.id for case in now.evidence if case.entry.withheld and case.numbers == instance.numbers]:
-        return f"has these very numbers from entry {own[0]}, which is withheld"
+        return Why.FAMILY_WITHHELD(now.withheld, family=family.id)
+    for case in now.evidence:
+        if case.entry.withheld and case.numbers == instance.numbers:
+            return Why.INSTANCE_WITHHELD(family=family.id, entry=case.entry.id)
     if now.unseen:
-        return f"is still to be checked against entry {now.unseen[0].entry.id}"
-    if missing := sorted(request.stamps.items() - now.stamps.items()):
-        return f"was not certified under {missing[0][0]}={missing[0][1]}"
-    refusal = Guards([each.numbers for each in now.evidence]).refusal(instance.numbers)
-    return refusal and f"does not admit these numbers: {refusal}"
+        return Why.FAMILY_UNCHECKED(family=family.id, entry=now.unseen[0].entry.id)
+    if missing := request.stamps.items() - now.stamps.items():
+        key, version = min(missing)
+        return Why.FAMILY_STAMP_MISSING(family=family.id, key=key, version=version)
+    refusal = Guards([case.numbers for case in now.evidence]).refusal(instance.numbers)
+    return Why.FAMILY_GUARD(refusal, family=family.id) if refusal else None
 
 
 def _run(
-    now: Standing, lifted: StoredFamily, request: Request, settings: Settings, instance: Instance
-) -> tuple[Computed | None, str]:
+    now: Standing, family: StoredFamily, request: Request, settings: Settings, instance: Instance
+) -> FamilyAnswer | Cause:
     """A verifier that runs the program itself spares a second run."""
-    verifier, text, limits = settings.verifier, lifted.solution(instance.numbers), limits_of(settings.verifier)
-    own, *others = (each.filled(instance.numbers) for each in lifted.templates)
-    outputs, verdict = [printed(run(each, limits)) for each in others], None
-    if len(set(outputs)) > 1:
-        return None, "its instances leave open how these numbers are used"
+    verifier = settings.verifier
+    limits = limits_of(verifier)
+    own, *others = (template.filled(instance.numbers) for template in family.templates)
+    outputs = {printed(run(program, limits)) for program in others}
+    if len(outputs) > 1:
+        return Why.AMBIGUOUS_USE()
+    text = family.solution(instance.numbers)
+    verdict = None
     if verifier is not None and not _judges_answers(verifier):
-        with nested(settings, request.namespace):
-            verdict = check(verifier, request.task, text)
-    computed = Computed(lifted.id, text, "", verdict, [each.entry for each in now.evidence], now.stamps)
+        verdict = check_nested(verifier, request, text, settings)
+    evidence = [case.entry for case in now.evidence]
+    answer = FamilyAnswer(family_id=family.id, text=text, verdict=verdict, evidence=evidence, stamps=now.stamps)
     if verdict is not None and not verdict:
-        return replace(computed, output=verdict.output or ""), ""
+        return replace(answer, output=verdict.output or "")
     output = verdict.output if verdict and program_limits(verifier) else None
-    if (output := output or printed(run(own, limits))) is None:
-        return None, "its program printed no answer for these numbers"
-    if outputs and outputs[0] != output:
-        return None, "its instances leave open how these numbers are used"
+    output = output or printed(run(own, limits))
+    if output is None:
+        return Why.NO_OUTPUT()
+    if outputs - {output}:
+        return Why.AMBIGUOUS_USE()
     if verifier is not None and verdict is None:
-        verdict = replace(check(verifier, request.task, output), output=output)
-    return replace(computed, output=output, verdict=verdict), ""
+        verdict = replace(check_nested(verifier, request, output, settings), output=output)
+    return replace(answer, output=output, verdict=verdict)
 
 
 def _judges_answers(verifier: Verifier) -> bool:

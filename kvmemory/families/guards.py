@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import combinations
 
+from ..domain.causes import Cause, Why
 from ..domain.template import Number, slot_name
 
 # The strictest first, so that a refusal names the first that held.
@@ -27,18 +28,18 @@ class Guards:
     def twins(self, position: int) -> list[int]:
         return [each for each in self.varied if self._values[each] == self._values[position]]
 
-    def refusal(self, numbers: Sequence[Number]) -> str:
-        """Why these are unlike the certified ones, or ""."""
-        values = [each.value for each in numbers]
+    def refusal(self, numbers: Sequence[Number]) -> Cause | None:
+        """Why these are unlike the certified ones."""
+        values = [number.value for number in numbers]
         for position, number in enumerate(numbers):
             if position not in self.varied and values[position] != self._values[position][0]:
-                return f"{number.text} is where every certified instance has {self._values[position][0]}"
+                return Why.GUARD_CONSTANT(value=number.text, certified=str(self._values[position][0]))
             if number.kind not in self._kinds[position]:
-                return f"{number.text} is where every certified instance has {' or '.join(self._kinds[position])}"
+                return Why.GUARD_KIND(value=number.text, kinds=" or ".join(self._kinds[position]))
         for one, other, order in self._orders:
             if not _ORDERS[order](values[one], values[other]):
-                return f"{numbers[one].text} {order} {numbers[other].text} is false, unlike in every certified instance"
-        return ""
+                return Why.GUARD_ORDER(one=numbers[one].text, order=order, other=numbers[other].text)
+        return None
 
     def described(self) -> Iterator[str]:
         yield from (f"{slot_name(each)} is {' or '.join(self._kinds[each])}" for each in self.varied)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from ..domain.causes import Cause, Why
 from ..domain.entry import Entry
 from ..domain.family import StoredFamily
 from ..sandbox import Limits
@@ -28,8 +29,8 @@ class Standing:
 
     lifted: StoredFamily | None
     evidence: list[Case]
-    # Why the evidence is withheld, or "".
-    withheld: str
+    # Why the evidence is withheld.
+    withheld: Cause | None
     # Fresh entries that the family has not been checked against.
     unseen: list[Case]
 
@@ -49,17 +50,21 @@ class Keeper:
     def standing(self) -> Standing:
         store = self._store
         with store.reading():
-            lifted, evidence, withheld = store.families.get(self._wording), [], ""
+            lifted = store.families.get(self._wording)
+            evidence: list[Case] = []
+            withheld = None
             findings: Findings = {}
             for entry_id in lifted.evidence if lifted else ():
                 case = self._case(entry_id)
-                cause = self._why_withheld(case.entry, findings) if case else "it is damaged"
-                withheld = withheld or (f"its entry {entry_id} is withheld: {cause}" if cause else "")
-                evidence += [case] if case else []
+                cause = self._why_withheld(case.entry, findings) if case else Why.DAMAGED()
+                if cause and not withheld:
+                    withheld = Why.EVIDENCE_WITHHELD(cause, entry=entry_id)
+                if case:
+                    evidence.append(case)
             unseen = store.entries.instances(self._wording, MAX_INSTANCES, only_unseen=True)
             return Standing(lifted, evidence, withheld, self._fresh(self._unstale(unseen)))
 
-    def update(self, now: Standing, limits: Limits) -> str:
+    def update(self, now: Standing, limits: Limits) -> Cause | None:
         """Checks the family against the unseen entries, and looks for a new one if need be. Says what came of it."""
         # What is known of a family, its retirement too, lapses with its entries.
         lifted = None if now.withheld else now.lifted
@@ -68,30 +73,30 @@ class Keeper:
                 lifted = lifted.after_passing(case.numbers) if lifted.has_failed(case.numbers) else lifted
             evidence = lifted.evidence if lifted.retired else _evidence(now.evidence, now.unseen)
             is_kept = self._commit(now, replace(lifted, evidence=evidence), now.unseen, is_new=False)
-            return f"it agrees with family {lifted.id}" if is_kept and not lifted.retired else ""
+            return Why.FAMILY_CONFIRMED(family=lifted.id) if is_kept and not lifted.retired else None
         with self._store.reading():
             outlines = self._unstale(self._store.entries.instances(self._wording, MAX_INSTANCES))
             was_in_vain = lifted.is_refuted if lifted else not self._store.families.has_had_one(self._wording)
             if was_in_vain and len(outlines) > max(_ALWAYS_TRIED, 5 * len(now.unseen)):
-                return ""
+                return None
             cases = self._fresh(outlines)
         is_enough = len({tuple(each.value for each in case.numbers) for case in cases}) >= LEAST_INSTANCES
-        return self._find(now, lifted, cases, limits) if is_enough else ""
+        return self._find(now, lifted, cases, limits) if is_enough else None
 
-    def _find(self, now: Standing, refuted: StoredFamily | None, cases: Sequence[Case], limits: Limits) -> str:
+    def _find(self, now: Standing, refuted: StoredFamily | None, cases: Sequence[Case], limits: Limits) -> Cause | None:
         """A refuted family that nothing replaces is kept as retired, since the entry that refuted it may expire."""
         try:
             source, templates = lift(cases, limits)
             if refuted and refuted.retired and templates[0] == refuted.templates[0]:
-                raise NoFamily("the program that fits is retired")
-        except NoFamily as cause:
+                raise NoFamily(Why.PROGRAM_RETIRED())
+        except NoFamily as failure:
             if refuted:
                 refuted = replace(refuted, retired=refuted.retired or _REFUTED, is_refuted=True)
             self._commit(now, refuted, cases, is_new=not refuted)
-            return f"its wording has no family, since {cause}"
+            return Why.NO_FAMILY(failure.cause)
         is_fenced = any(each.label != "whole" for each in code_blocks.blocks(source.entry.solution) or ())
         found = StoredFamily(tuple(templates), _evidence([source], cases[::-1]), is_fenced)
-        return f"its wording now has family {found.id}" if self._commit(now, found, cases, is_new=True) else ""
+        return Why.FAMILY_FOUND(family=found.id) if self._commit(now, found, cases, is_new=True) else None
 
     def _commit(self, now: Standing, lifted: StoredFamily | None, seen: Sequence[Case], is_new: bool) -> bool:
         """False if another process came first. What is then still unseen is left for the next call."""
@@ -115,7 +120,7 @@ class Keeper:
         cases = filter(None, (self._case(each.id) for each in unstale))
         return [each for each in cases if not self._why_withheld(each.entry, findings)]
 
-    def _why_withheld(self, entry: Entry, findings: Findings) -> str | None:
+    def _why_withheld(self, entry: Entry, findings: Findings) -> Cause | None:
         cause = self._freshness.why_withheld(entry, findings)
         is_excused = cause and self._is_checked and self._freshness.awaits_verifier(entry)
         return None if is_excused else cause

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from itertools import islice, product
 
+from ..domain.causes import Cause, Why
 from ..domain.entry import Entry
 from ..domain.template import Number, Slot, Template
 from ..sandbox import Limits
@@ -33,7 +34,8 @@ class Case:
 
 
 class NoFamily(Exception):
-    """The text says why, as a clause."""
+    def __init__(self, cause: Cause) -> None:
+        self.cause = cause
 
 
 def reproduces(templates: Sequence[Template], cases: Sequence[Case], limits: Limits) -> bool:
@@ -48,27 +50,27 @@ def lift(cases: Sequence[Case], limits: Limits) -> tuple[Case, list[Template]]:
     # Where none of an instance's numbers is by chance another's, or a constant's, there is the least to try.
     candidates = sorted((_Candidate(*each, sources, guards) for each in sources), key=lambda each: each.bindings)
     tried: set[tuple[str, ...]] = set()
-    cause, is_decisive = "no program computes with the numbers of its task", False
+    cause, is_decisive = Why.NO_PROGRAM(), False
     for candidate in candidates:
         case, source = candidate.case, candidate.source
         is_of_use = source.computes and any(map(any, candidate.choices))
         if source.pieces in tried or not is_of_use or len(tried) == _MOST_PROGRAMS:
             continue
         if candidate.has_worked_out:
-            cause = cause if is_decisive else "its program holds a number that was worked out from the task's"
+            cause = cause if is_decisive else Why.WORKED_OUT_NUMBER()
             continue
         tried.add(source.pieces)
         if candidate.bindings > MAX_BINDINGS:
-            cause = cause if is_decisive else f"there are more than {MAX_BINDINGS} ways to bind its numbers"
+            cause = cause if is_decisive else Why.TOO_MANY_BINDINGS(limit=MAX_BINDINGS)
             continue
         trial = _Trial([*(each for each in cases if each is not case), case], limits)
         fits = list(islice(trial.fitting(map(source.bound, product(*candidate.choices))), _MOST_FITS + 1))
         if not fits:
-            cause = cause if is_decisive else "no program gives the certified output of every instance"
+            cause = cause if is_decisive else Why.NO_BINDING()
         elif len(fits) <= _MOST_FITS and candidate.accounts_for(fits[0].positions) and trial.agree(fits, guards):
             return case, fits
         else:
-            cause, is_decisive = "its instances leave open which number goes where in the program", True
+            cause, is_decisive = Why.AMBIGUOUS_BINDING(), True
     raise NoFamily(cause)
 
 

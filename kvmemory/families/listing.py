@@ -11,7 +11,7 @@ from .wording import certified_instance
 
 
 def list_families(store: Store, namespace: str) -> list[Family]:
-    found, freshness = [], Freshness(store, namespace)
+    found, freshness = [], Freshness.of(store, namespace)
     for wording in store.families.wordings(namespace):
         now = Keeper(store, namespace, wording, freshness).standing()
         entries = [each.entry for each in now.evidence]
@@ -29,7 +29,7 @@ def list_families(store: Store, namespace: str) -> list[Family]:
                 evidence=[_evidence(each, guards) for each in now.evidence],
                 stamps=now.stamps,
                 status="retired" if now.lifted.retired else "withheld" if now.withheld else "fresh",
-                reason=now.lifted.retired or now.withheld,
+                reason=now.lifted.retired or str(now.withheld or ""),
             )
         )
     return found

@@ -9,7 +9,6 @@ from ..domain.entry import Entry
 from ..domain.request import Request
 from ..domain.stamp_keys import VERIFIER_KEY
 from ..domain.template import Number
-from ..text.normalising import normalise
 from ..util.digest import digest
 
 MAX_NUMBERS = 200
@@ -37,7 +36,7 @@ def instance_of(request: Request) -> Instance | None:
     """None for a task that no family can have."""
     if not request.messages or request.messages[-1]["role"] != "user" or "schema" in request.form:
         return None
-    *earlier, last = ({**each, "content": normalise(each["content"])} for each in request.messages)
+    *earlier, last = request.normal_messages
     text = last["content"]
     if not 0 < len(spans := list(islice(_spans(text), MAX_NUMBERS + 1))) <= MAX_NUMBERS:
         return None

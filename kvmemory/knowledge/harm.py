@@ -1,12 +1,12 @@
 """Whether an example does worse than none, on the tasks that it is chosen for."""
 
 import math
+from collections.abc import Iterable
 from contextlib import suppress
+from typing import NamedTuple
 
 from ..domain.errors import StoreError
-from ..loop.attempts import plan
-from ..loop.episode import Journal
-from ..models.protocol import Reply
+from ..domain.results import Example
 from ..store import Store
 from ..store.trials import Tally
 
@@ -16,9 +16,37 @@ _SURENESS = 0.9
 _MOST_TRIALS = 200
 
 
+class Candidate(NamedTuple):
+    """An entry that could be a task's example."""
+
+    id: str
+    score: float
+
+
+def note_trial(
+    store: Store, example: Example | None, candidates: Iterable[Candidate], *, is_greedy: bool, passed: bool
+) -> None:
+    """An attempt without an example counts for each that could have been given, so a rested one can come back.
+
+    Sampled attempts follow a failure, and so would count a hard task twice.
+    """
+    if example:
+        tallies = [(example.id, Tally(example.score == 1, passes=passed, failures=not passed))]
+    else:
+        tallies = [
+            (entry_id, Tally(score == 1, bare_passes=passed, bare_failures=not passed))
+            for entry_id, score in candidates
+        ]
+    if example or (is_greedy and tallies):
+        with suppress(StoreError):  # A tally is not worth an answer.
+            store.trials.note(tallies if is_greedy else (), example.id if example else None, passed)
+
+
 def does_harm(store: Store, entry_id: str, score: float) -> bool:
-    tally = next((each for each in store.trials.of_entry(entry_id) if each.is_close == (score == 1)), None)
-    return tally is not None and tally.failures >= _LEAST_FAILURES and chance_of_harm(tally) >= _SURENESS - 1e-9
+    for tally in store.trials.of_entry(entry_id):
+        if tally.is_close == (score == 1):
+            return tally.failures >= _LEAST_FAILURES and chance_of_harm(tally) >= _SURENESS - 1e-9
+    return False
 
 
 def chance_of_harm(tally: Tally) -> float:
@@ -34,22 +62,6 @@ def chance_of_harm(tally: Tally) -> float:
         / (failures + more)
         for more in range(passes)
     )
-
-
-def note_attempt(store: Store, journal: Journal, reply: Reply, *, passed: bool) -> None:
-    """An attempt without an example counts for each that could have been given, so a rested one can come back.
-
-    Sampled attempts follow a failure, and so would count a hard task twice.
-    """
-    example, candidates = reply.example, [*journal.examples, *journal.rested]
-    is_greedy = plan(journal.attempt, journal.examples, 0)[1] is None
-    if example:
-        tallies = [(example.id, Tally(example.score == 1, passed, not passed))]
-    else:
-        tallies = [(each, Tally(score == 1, 0, 0, passed, not passed)) for each, score in candidates]
-    if example or (is_greedy and tallies):
-        with suppress(StoreError):  # A tally is not worth an answer.
-            store.trials.note(tallies if is_greedy else (), example.id if example else None, passed)
 
 
 def _posterior(passes: int, failures: int) -> tuple[int, int]:

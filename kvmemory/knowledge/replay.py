@@ -1,75 +1,136 @@
 """Answers a task from the store, if an entry has this very task and still passes."""
 
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from ..domain.causes import Cause, Why
 from ..domain.entry import Entry
 from ..domain.request import Request
 from ..domain.settings import Policy, Settings
 from ..domain.stamp_keys import TOOL_KEY
 from ..domain.verdict import Identity, Verdict
-from ..domain.verifier import check
 from ..stamps.freshness import Freshness
 from ..store import Store
 from ..store.sql import ReadOnly
-from ..tools.declarations import Reading, inside_tool, tell
-from ..tools.scopes import nested
-from .deposit import discredit, renew
-from .recall import find_replay
+from ..tools.reports import Reading, inside_tool, tell
+from ..tools.scopes import check_nested
+from .later_checks import discredit, renew
 
 # Stored answers that one call gives to its verifier.
 _MOST_CHECKED = 3
 
 
+@dataclass(frozen=True, kw_only=True)
+class Match:
+    entry: Entry | None = None
+    # Why it is served, or why it is withheld, or why there is none.
+    cause: Cause
+    # Whether the entry is withheld until the call's verifier passes it.
+    awaits_verifier: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Replay:
+    entry: Entry
+    verdict: Verdict
+
+
+def find_replay(store: Store, request: Request, freshness: Freshness, failed: Collection[str] = ()) -> Match:
+    """The entry that answers this very task. Only reads.
+
+    `failed` holds the solutions that this verifier has just failed. What they replaced may then be right after all.
+    """
+    versions = freshness.versions
+    first_refusal, awaiting = None, None
+    with store.reading():
+        if glance := versions.glance:
+            if glance.newest is None:
+                return Match(cause=Why.NO_ENTRY())
+            if not _why_unfit(glance.newest, request) and not freshness.why_withheld(glance.newest):
+                return Match(entry=glance.newest, cause=Why.EXACT_TASK(entry=glance.newest.id))
+            versions.look_again()
+        for entry in store.entries.with_key(request.key, versions.current_or_none, request.stamps):
+            if entry.solution in failed:
+                continue
+            unfit = _why_unfit(entry, request)
+            if withheld := freshness.why_withheld(entry):
+                first_refusal = first_refusal or Why.ENTRY_WITHHELD(withheld, entry=entry.id)
+                is_back = failed and entry.mark.replaced_by and entry.verifier == versions.verifier
+                candidate = replace(entry, withheld=None) if is_back else entry
+                if not awaiting and not unfit and freshness.awaits_verifier(candidate):
+                    awaiting = entry
+            elif unfit:
+                first_refusal = first_refusal or unfit
+            else:
+                return Match(entry=entry, cause=Why.EXACT_TASK(entry=entry.id))
+    return Match(entry=awaiting, cause=first_refusal or Why.NO_ENTRY(), awaits_verifier=awaiting is not None)
+
+
 def replay(
     store: Store, request: Request, settings: Settings, policy: Policy, freshness: Freshness
-) -> tuple[tuple[Entry, Verdict] | None, str]:
-    """The entry with its verdict, and the reason."""
-    verifier, identity = settings.verifier, freshness.verifier
+) -> tuple[Replay | None, Cause]:
+    """Checks the stored answer again, unless the call's verifier is the one that certified it."""
+    verifier, identity = settings.verifier, freshness.versions.verifier
     failed: list[str] = []
-    refusal = ""
+    refusals: list[Cause] = []
     while len(failed) < _MOST_CHECKED:
-        entry, reason = find_replay(store, request, freshness, failed)
+        match = find_replay(store, request, freshness, failed)
+        entry = match.entry
         if entry is None:
-            return None, refusal or reason
-        if verifier is None or identity is None or (entry.verifier.vouches_for(identity) and not entry.withheld):
-            return (entry, Verdict("pass", f"certified earlier by {entry.verifier}", output=entry.output)), reason
-        began_at = store.now() if entry.withheld else 0.0
-        with nested(settings, request.namespace):
-            verdict = check(verifier, request.task, entry.solution)
-        if policy.is_scored or (verdict and not entry.withheld):
-            return (entry, verdict), reason
-        if verdict and verdict.form_only and entry.verifier.kind != identity.kind:
-            return None, f"{reason}, and a check of its form alone does not bring it back"
+            refusals.append(match.cause)
+            break
+        if verifier is None or identity is None or (entry.verifier.vouches_for(identity) and not match.awaits_verifier):
+            verdict = Verdict("pass", f"certified earlier by {entry.verifier}", output=entry.output)
+            return Replay(entry=entry, verdict=verdict), match.cause
+        began_at = store.now() if match.awaits_verifier else 0.0
+        verdict = check_nested(verifier, request, entry.solution, settings)
+        if policy.is_scored or (verdict and not match.awaits_verifier):
+            return Replay(entry=entry, verdict=verdict), match.cause
+        if verdict.status == "undecided":
+            return None, verdict.as_cause(Why.ENTRY_UNDECIDED, entry=entry.id)
         if verdict:
-            restored = _restore(store, entry, identity, verdict, freshness, began_at)
-            if restored is None:
-                return None, reason
-            return (restored, verdict), f"entry {entry.id} has this exact task, and is certified again by {identity}"
-        if verdict.status != "fail":
-            return None, f"entry {entry.id} is passed over: checked again, its verdict is {verdict}"
+            if verdict.form_only and entry.verifier.kind != identity.kind:
+                return None, Why.FORM_CHECK_ONLY(match.cause)
+            if restored := _restore(store, entry, identity, verdict, freshness, began_at):
+                return Replay(entry=restored, verdict=verdict), Why.RESTORED(entry=entry.id, verifier=str(identity))
+            return None, match.cause
         discredit(store, request, entry.solution, identity)
-        refusal = refusal or f"entry {entry.id} is now withheld: checked again, its verdict is {verdict}"
+        refusals.append(verdict.as_cause(Why.ENTRY_FAILED, entry=entry.id))
         failed.append(entry.solution)
-        freshness.glance = None
-    return None, refusal
+        freshness.versions.look_again()
+    return None, refusals[0]
+
+
+def pass_on(store: Store, entry: Entry) -> None:
+    """A tool that was served this entry has read whatever the entry rests on."""
+    if inside_tool():
+        stamps = {key: version for key, version in entry.stamps.items() if not key.startswith(TOOL_KEY)}
+        expires_at = entry.expires_at and entry.expires_at - store.skew()
+        tell(Reading(stamps=stamps, expires_at=expires_at, ttl=entry.lifetime))
+
+
+def _why_unfit(entry: Entry, request: Request) -> Cause | None:
+    """Why it would not replay for this call even if it were fresh."""
+    if entry.no_replay:
+        return Why.ENTRY_IS_EXAMPLE(Why.RECORDED(text=entry.no_replay), entry=entry.id)
+    if missing := request.stamps.items() - entry.stamps.items():
+        key, version = min(missing)
+        return Why.STAMP_MISSING(entry=entry.id, key=key, version=version)
+    return None
 
 
 def _restore(
     store: Store, entry: Entry, verifier: Identity, verdict: Verdict, freshness: Freshness, began_at: float
 ) -> Entry | None:
     """Records a withheld entry's pass. None if it was forgotten, replaced or outdated while it was being checked."""
+    freshness.versions.look_again()
     try:
         with store.writing():
-            freshness.publish()
+            freshness.versions.publish()
             stored = store.entries.get(entry.namespace, entry.id)
-            if not stored or (stored.is_replaced and not entry.is_replaced):
+            if not stored or (stored.mark.replaced_by and not entry.mark.replaced_by):
                 return None
             stale = renew(store, stored, verifier, verdict, began_at)
             return None if stale else store.entries.get(entry.namespace, entry.id)
     except ReadOnly:
         return entry
-
-
-def pass_on(store: Store, entry: Entry) -> None:
-    """A tool that was served this entry has read whatever the entry rests on."""
-    if inside_tool():
-        stamps = {key: each for key, each in entry.stamps.items() if not key.startswith(TOOL_KEY)}
-        tell(Reading(stamps, entry.expires_at and entry.expires_at - store.skew(), ttl=entry.lifetime))

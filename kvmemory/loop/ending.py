@@ -1,65 +1,128 @@
-"""Turns a journal whose last attempt is over into a receipt and a result."""
+"""Turns an episode into a receipt and a result, and deposits its answer if the decision allows that."""
 
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from ..domain.causes import Cause, Why, present
+from ..domain.entry import earliest
 from ..domain.receipt import Receipt
 from ..domain.request import Request
-from ..domain.results import Result, sentence
-from ..domain.settings import Settings
-from ..tools.declarations import earliest
-from .episode import Journal
+from ..domain.results import Deposit, Result
+from ..knowledge.deposit import deposit
+from ..models.protocol import Origin, Reply, Session
+from ..store.sql import ReadOnly
+from .context import Context
+from .decision import decide
+from .steps import ToolResult
+from .worked_example import repairs_among, shown_extraction, shown_steps
 
 
-def receipt_of(journal: Journal, settings: Settings) -> Receipt:
-    answer, reading, spent, extracts = journal.last, journal.reading(), journal.usage, settings.extract is not None
-    if barred := answer.flaw or answer.doubt or reading.barred:
-        return _barred(journal, barred)
+def deposited(context: Context, session: Callable[[], Session | None]) -> Result:
+    """`session` gives what builds the entry's state."""
+    _start_ttl(context)
+    context.spent()
+    episode, verifier = context.episode, context.settings.verifier
+    decision = decide(episode, context.settings)
+    verdict = episode.answer.verdict
+    if decision.no_deposit is None:
+        assert verifier is not None and verdict is not None
+        with context.storing(has_reply=True):
+            try:
+                kept = deposit(context.resources, receipt_of(context), verifier, verdict, session())
+            except ReadOnly:
+                kept = Deposit.refused(verdict, Why.READ_ONLY_STORE())
+            return _answered(context, kept.entry_id, kept.causes)
+    return _as_decided(context)
+
+
+def undeposited(context: Context) -> Result:
+    """With the id of the entry that the answer is to become."""
+    _start_ttl(context)
+    return _as_decided(context)
+
+
+def paused(context: Context, reply: Reply) -> Result:
+    """Of a reply with tool calls, which is no answer."""
+    cause = Why.CALLS_TOOL()
+    return Result(
+        text=reply.text,
+        route=reply.origin.route,
+        causes=_causes(context, reply.origin, [cause]),
+        logits_sha256=reply.origin.logits_sha256,
+        usage=context.spent(),
+        tool_calls=reply.tool_calls,
+        receipt=_barred(context, cause).dumped(),
+    )
+
+
+def receipt_of(context: Context) -> Receipt:
+    episode, settings = context.episode, context.settings
+    decision = decide(episode, settings)
+    if decision.bar:
+        return _barred(context, decision.bar)
+    solution, results, reading = episode.answer.solution, episode.all(ToolResult), episode.reading
+    spent, bare = episode.usage, episode.bare_usage
     return Receipt(
-        request=replace(journal.request, stamps=reading.stamps),
-        solution=answer.solution,
+        request=replace(episode.request, stamps=reading.stamps),
+        solution=solution,
         expires_at=reading.expires_at,
-        steps=tuple(journal.shown_for(answer.solution) if extracts else journal.shown()),
-        repairs=tuple(journal.repairs()),
-        no_replay="it is extracted work" if extracts else journal.no_replay,
+        steps=tuple(shown_extraction(results, solution) if settings.extract else shown_steps(results)),
+        repairs=tuple(repairs_among(results)),
+        no_replay=decision.no_replay,
         source="model",
         cost_tokens=spent.computed_tokens,
         cost_seconds=spent.seconds,
-        bare_tokens=journal.bare.computed_tokens,
-        bare_seconds=journal.bare.seconds,
-        began_at=journal.began_at,
+        bare_tokens=bare.computed_tokens,
+        bare_seconds=bare.seconds,
+        began_at=episode.began_at,
         ttl=earliest(settings.ttl, reading.ttl),
     )
 
 
-def prospect(journal: Journal, settings: Settings) -> tuple[str | None, str]:
-    """The id of the entry that the answer is to become, and else why it becomes none."""
-    answer = journal.last
-    if answer.verdict is None or settings.verifier is None:
-        return None, sentence(answer.flaw, "not deposited: there is no verifier")
-    if not answer.verdict:
-        cause = journal.side_effect if journal.attempt < settings.attempts else ""
-        return None, sentence(f"not deposited: the verdict is {answer.verdict}", cause and f"not retried: {cause}")
-    if (receipt := receipt_of(journal, settings)).barred or journal.bypass:
-        return None, "not deposited" if journal.bypass else f"not deposited: {receipt.barred}"
-    return receipt.entry_id(answer.verdict), ""
+def _as_decided(context: Context) -> Result:
+    decision = decide(context.episode, context.settings)
+    answer = context.episode.answer
+    if decision.no_deposit is None:
+        assert answer.verdict is not None
+        return _answered(context, receipt_of(context).entry_id(answer.verdict), ())
+    flaw = answer.flaw if answer.verdict is None else None  # A verdict names the flaw itself.
+    no_retry = decision.no_retry and Why.NOT_RETRIED(decision.no_retry)
+    return _answered(context, None, present(flaw, Why.NOT_DEPOSITED(decision.no_deposit), no_retry))
 
 
-def result_of(journal: Journal, settings: Settings, entry_id: str | None, fate: str) -> Result:
-    answer, bypass = journal.last, journal.bypass and f"the memory was not used: {journal.bypass}"
-    retried = f"attempt {journal.attempt} of {settings.attempts}" if journal.attempt > 1 else ""
+def _answered(context: Context, entry_id: str | None, fate: Sequence[Cause]) -> Result:
+    answer = context.episode.answer
     return Result(
         text=answer.text,
         output=None if answer.verdict is None else answer.verdict.output,
-        route=answer.route,
+        route=answer.origin.route,
         verdict=answer.verdict,
         entry_id=entry_id,
-        reason=sentence(bypass, journal.recalled or "", retried, answer.reason, fate),
-        logits_sha256=answer.logits_sha256,
-        usage=journal.usage,
-        receipt=receipt_of(journal, settings).dumped(),
+        causes=_causes(context, answer.origin, fate),
+        logits_sha256=answer.origin.logits_sha256,
+        usage=context.spent(),
+        receipt=receipt_of(context).dumped(),
     )
 
 
-def _barred(journal: Journal, cause: str) -> Receipt:
+def _causes(context: Context, origin: Origin, fate: Sequence[Cause]) -> tuple[Cause, ...]:
+    episode = context.episode
+    bypassed = episode.bypass and Why.BYPASSED(episode.bypass)
+    retried = Why.RETRIED(attempt=episode.attempt, attempts=context.settings.attempts) if episode.attempt > 1 else None
+    return present(bypassed, *episode.recall_causes, retried, *origin.causes, *fate)
+
+
+def _barred(context: Context, cause: Cause) -> Receipt:
     """What may not be stored is in no receipt either."""
-    return Receipt(Request(journal.request.namespace, None, (), (), {}), "", barred=cause)
+    return Receipt(request=Request(namespace=context.namespace), solution="", barred=cause)
+
+
+def _start_ttl(context: Context) -> None:
+    episode, ttl = context.episode, context.settings.ttl
+    if ttl is None:
+        return
+    episode.expires_at = time.time() + ttl
+    if not episode.bypass:
+        with context.storing(has_reply=True):
+            episode.expires_at = context.store.expiry(ttl)

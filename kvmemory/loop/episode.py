@@ -1,170 +1,163 @@
-"""What an episode has done so far. It is plain data, so that a framework can checkpoint it between steps."""
+"""One task, and the steps that have been taken on it. It is plain data, so that a framework can checkpoint it."""
 
-import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import groupby
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
-from ..domain.entry import Repair
-from ..domain.messages import Json, call_number
+from ..domain.causes import Cause, Why
+from ..domain.errors import InputError
+from ..domain.messages import Json, checked_messages
 from ..domain.request import Request
-from ..domain.results import Route, ToolStep, Usage
-from ..domain.verdict import Verdict
+from ..domain.results import Usage
+from ..knowledge.harm import Candidate
 from ..models.protocol import Correction
-from ..tools.calls import Issued, Made, Outcome, answered
-from ..tools.declarations import NOT_KEPT, Reading, earliest
-from ..tools.schemas import Tool
+from ..tools.reports import Reading
+from ..util import records
+from .steps import (
+    Answer,
+    Barred,
+    Bypassed,
+    ExampleRefused,
+    IssuedCall,
+    Mending,
+    ModelCall,
+    Recalled,
+    Resumed,
+    Retry,
+    Step,
+    ToolCalls,
+    ToolResult,
+    Unsafe,
+)
 
-# An example shows how the work was done. It needs neither every call nor all that each returned.
-_SHOWN_CALLS = 20
-_SHOWN_CHARACTERS = 2000
-
-
-@dataclass(frozen=True)
-class Answer:
-    """The last attempt."""
-
-    text: str
-    # What was verified: the text, or what `extract` picked.
-    solution: str
-    verdict: Verdict | None
-    flaw: str
-    route: Route
-    reason: str
-    logits_sha256: str | None
-    # Why it must not be stored even if it passes, or "".
-    doubt: str = ""
+S = TypeVar("S")
 
 
-@dataclass
-class Journal:
+@dataclass(kw_only=True)
+class Episode:
+    """Steps are only ever added. This reads them back, and `decision.py` draws the conclusions."""
+
     request: Request
+    steps: list[Step] = field(default_factory=list)
     # Stamps that the caller has just looked up, and so knows better than the store.
     live: dict[str, str] = field(default_factory=dict)
-    # Why the memory takes no part, or "".
-    bypass: str = ""
-    # Why no attempt may be made twice, whatever calls are seen, or "".
-    unsafe: str = ""
-    # Why nothing may be stored, or "".
-    barred: str = ""
-    # What recall found. None until it has run.
-    recalled: str | None = None
-    examples: list[tuple[str, float]] = field(default_factory=list)
-    # Those that would be among the examples, had they not done worse than none.
-    rested: list[tuple[str, float]] = field(default_factory=list)
-    attempt: int = 1
-    correction: Correction | None = None
-    # The calls whose results are awaited.
-    issued: list[Issued] = field(default_factory=list)
-    made: list[Made] = field(default_factory=list)
-    answer: Answer | None = None
-    usage: Usage = field(default_factory=Usage)
-    # What an agent without the memory would have spent: the first attempt, less its example.
-    bare: Usage = field(default_factory=Usage)
-    # By the store's clock: when the episode began, and when it last handed out tool calls.
+    # The id of the part of a document that the system prompt holds.
+    part: str | None = None
+    # By the store's clock: when it began, and when the call's own ttl runs out.
     began_at: float = 0.0
-    paused_at: float = 0.0
-    # When the call's own ttl runs out. Like the calls' lifetimes, it is by the store's clock.
     expires_at: float | None = None
+    # Spent in the loop, less loading the model.
+    seconds: float = 0.0
+
+    @classmethod
+    def read(cls, saved: object, history: Sequence[Json]) -> "Episode":
+        """From what `saved` gave, and the messages that it left out."""
+        try:
+            episode = records.load(cls, saved)
+        except ValueError:
+            raise InputError("The saved run cannot be read. Give what Run.save returned, from this release.") from None
+        with suppress(InputError):  # Then the call was not keyed either.
+            history = checked_messages(history)
+        episode.request = replace(episode.request, messages=(*history, *episode.request.messages))
+        return episode
+
+    def saved(self, history: int) -> Json:
+        """As JSON values, without the first `history` messages and without the text of rejected answers."""
+        last = self.last(Answer)
+        steps = [
+            replace(step, text="", solution="", verdict=None) if isinstance(step, Answer) and step is not last else step
+            for step in self.steps
+        ]
+        request = replace(self.request, messages=self.request.messages[history:])
+        return records.dump(replace(self, request=request, steps=steps))
+
+    def add(self, step: Step) -> None:
+        self.steps.append(step)
+
+    def note(self, kind: type[Barred | Unsafe | Bypassed], cause: Cause | None) -> None:
+        """Adds such a step, if there is a cause and it is news."""
+        if cause and kind(cause=cause) not in self.steps:
+            self.add(kind(cause=cause))
+
+    def all(self, kind: type[S]) -> list[S]:
+        return [step for step in self.steps if isinstance(step, kind)]
+
+    def last(self, kind: type[S]) -> S | None:
+        for step in reversed(self.steps):
+            if isinstance(step, kind):
+                return step
+        return None
 
     @property
-    def last(self) -> Answer:
-        assert self.answer is not None, "the model has not been asked"
-        return self.answer
-
-    def new_calls(
-        self, messages: Sequence[Json], tools: Mapping[str, Tool], outcomes: Mapping[str, Outcome]
-    ) -> list[Made]:
-        """Those that the model last issued, or at first any that the episode is joined after.
-
-        Calls in the task itself are not the episode's: they are in its key, so a replay skips none of them.
-        """
-        issued, self.issued = self.issued, []
-        if not issued:
-            messages = messages[len(self.request.messages) :] if self.recalled is None else ()
-        return list(answered(issued, messages, tools, outcomes, self.made[-1].turn + 1 if self.made else 0))
-
-    def hinted(self, messages: Sequence[Json]) -> list[Json]:
-        """The messages, with a known repair after each error that has one."""
-        hints = {(each.id, each.step.result): each.hint for each in self.made if each.hint}
-        found = ((each, hints.get((each.get("tool_call_id", ""), each["content"]))) for each in messages)
-        return [{**each, "content": f"{each['content']}\n\n{hint}"} if hint else each for each, hint in found]
+    def answer(self) -> Answer:
+        answer = self.last(Answer)
+        if answer is None:
+            raise InputError("The run has no answer yet. Take steps until one has no tool calls, or call conclude.")
+        return answer
 
     @property
-    def side_effect(self) -> str:
-        """Why doing the episode again, or skipping it, could matter to the world, or ""."""
-        names = (each.step.tool for each in self.made if each.ran and each.effect is None)
-        return self.unsafe or next((f"the tool {name} is not declared pure or read_only" for name in names), "")
+    def attempt(self) -> int:
+        return 1 + len(self.all(Retry))
 
     @property
-    def no_replay(self) -> str:
-        """Why the answer can serve only as an example, or ""."""
-        for each in self.made:
-            if each.ran and each.effect == "read_only" and not each.step.stamps:
-                return self.side_effect or f"the tool {each.step.tool} reported no stamps"
-            if each.reading.unrepeatable:
-                return self.side_effect or f"the tool {each.step.tool} may not repeat, as {each.reading.unrepeatable}"
-        return self.side_effect
+    def bypass(self) -> Cause | None:
+        step = self.last(Bypassed)
+        return step.cause if step else None
 
     @property
-    def is_unkept(self) -> bool:
-        """Whether its conversation holds a result that must not be kept."""
-        return NOT_KEPT in (self.barred, *(made.reading.barred for made in self.made))
+    def recall_causes(self) -> tuple[Cause, ...]:
+        recalled = self.last(Recalled)
+        refusals = (Why.EXAMPLE_REFUSED(entry=step.entry_id) for step in self.all(ExampleRefused))
+        return (*(recalled.causes if recalled else ()), *refusals)
 
-    def bar(self, cause: str) -> None:
-        """The first cause stands, except that NOT_KEPT always does."""
-        self.barred = cause if cause == NOT_KEPT else self.barred or cause
+    @property
+    def examples(self) -> tuple[Candidate, ...]:
+        for step in reversed(self.steps):
+            if isinstance(step, ExampleRefused):
+                break
+            if isinstance(step, Recalled | Resumed):
+                return step.examples
+        return ()
 
+    @property
+    def correction(self) -> Correction | None:
+        for step in reversed(self.steps):
+            if isinstance(step, Retry | Mending) and step.correction:
+                return step.correction
+        return None
+
+    @property
+    def last_reply(self) -> Resumed | ToolCalls | Answer | None:
+        for step in reversed(self.steps):
+            if isinstance(step, Resumed | ToolCalls | Answer):
+                return step
+        return None
+
+    @property
+    def awaited(self) -> tuple[IssuedCall, ...]:
+        """The calls whose results have not come yet."""
+        for step in reversed(self.steps):
+            if isinstance(step, ToolResult):
+                break
+            if isinstance(step, ToolCalls):
+                return step.calls
+        return ()
+
+    @property
+    def usage(self) -> Usage:
+        return sum((call.usage for call in self.all(ModelCall)), Usage(seconds=self.seconds))
+
+    @property
+    def bare_usage(self) -> Usage:
+        return sum((call.bare for call in self.all(ModelCall)), Usage())
+
+    @property
     def reading(self) -> Reading:
         """All that the episode rests on."""
-        total = Reading({**self.request.stamps, **self.live}, self.expires_at, self.barred)
-        for each in self.made:
-            total.absorb(each.reading)
+        total = Reading(stamps={**self.request.stamps, **self.live}, expires_at=self.expires_at)
+        for step in self.all(Barred):
+            total.bar(step.cause)
+        for result in self.all(ToolResult):
+            total.absorb(result.reading)
         return total
-
-    def shown(self) -> list[Json]:
-        """The calls that worked, as the messages of an example."""
-        good = [each for each in self.made if not each.step.failed][-_SHOWN_CALLS:]
-        messages: list[Json] = []
-        for _, turn in groupby(enumerate(good), key=lambda pair: pair[1].turn):
-            messages += _messages([(call_number(number), each.step) for number, each in turn], "")
-        return messages
-
-    def shown_for(self, solution: str) -> list[Json]:
-        """For extracted work: the call that held it, with its result as the answer. Without one, nothing."""
-        for step in (each.step for each in reversed(self.made) if not each.step.failed):
-            values = step.arguments.values() if isinstance(step.arguments, Mapping) else ()
-            if solution.strip() in [each.strip() for each in values if isinstance(each, str)]:
-                call, result = _messages([(call_number(0), step)], solution)
-                return [call, result, {"role": "assistant", "content": result["content"].strip() or "Done."}]
-        return []
-
-    def repairs(self) -> list[Repair]:
-        """Each failed call, with the next call of that tool that had other arguments and worked."""
-        found: dict[str, Repair] = {}
-        for bad in (each for each in self.made if each.step.failed):
-            later = (each for each in self.made if each.turn > bad.turn and each.step.tool == bad.step.tool)
-            good = next((each for each in later if not each.step.failed), None)
-            if good and good.step.arguments != bad.step.arguments:
-                found[bad.error_key] = Repair(
-                    bad.error_key,
-                    bad.step.tool,
-                    _cut(json.dumps(bad.step.arguments, ensure_ascii=False)),
-                    _cut(json.dumps(good.step.arguments, ensure_ascii=False)),
-                    bad.reading.stamps | good.reading.stamps,
-                    earliest(bad.reading.expires_at, good.reading.expires_at),
-                )
-        return list(found.values())
-
-
-def _messages(steps: Sequence[tuple[str, ToolStep]], content: str) -> list[Json]:
-    calls = [
-        {"id": call_id, "type": "function", "function": {"name": step.tool, "arguments": step.arguments}}
-        for call_id, step in steps
-    ]
-    results = [{"role": "tool", "tool_call_id": call_id, "content": _cut(step.result)} for call_id, step in steps]
-    return [{"role": "assistant", "content": content, "tool_calls": calls}, *results]
-
-
-def _cut(text: str) -> str:
-    return text if len(text) <= _SHOWN_CHARACTERS else text[:_SHOWN_CHARACTERS] + " [...]"

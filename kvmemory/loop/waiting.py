@@ -1,42 +1,47 @@
-"""Ties together the calls of `solve` that are the steps of one episode, by the ids of their tool calls."""
+"""The episodes that wait for their tools, where the caller keeps nothing between two steps but its messages."""
 
 import threading
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
 
-from ..domain.messages import Json
-from ..domain.request import Request
+from ..domain.causes import Why
+from ..tools.declarations import Watch
 from ..util.forks import renew_in_children
-from .episode import Journal
+from .episode import Episode
+from .steps import Barred
 
-_MOST = 1024
+# One that is dropped goes on, but without its example and without what its tools reported.
+_MOST_WAITING = 1024
 
 
+@dataclass(frozen=True, kw_only=True)
 class Paused:
-    """An episode keeps its example, and what has been erased since its first step stays so."""
+    episode: Episode
+    # By the ids of the calls that they listen for.
+    watches: Mapping[str, Watch] = field(default_factory=dict)
 
+
+class Waiting:
     def __init__(self) -> None:
-        self._journals: dict[tuple[str, str], Journal] = {}
+        self._paused: dict[Hashable, Paused] = {}
         self.renew()
         renew_in_children(self)
 
     def renew(self) -> None:
         self._lock = threading.Lock()
 
-    def keep(self, journal: Journal) -> None:
-        nothing = Request("", None, (), (), {})
-        step = replace(journal.last, text="")
-        kept = Journal(nothing, examples=journal.examples, answer=step, began_at=journal.began_at)
+    def put(self, key: Hashable, paused: Paused) -> None:
         with self._lock:
-            self._journals[journal.request.scope, journal.issued[0].id] = kept
-            if len(self._journals) > _MOST:
-                del self._journals[next(iter(self._journals))]
+            if key in self._paused:
+                # Either caller may now be given the other's episode, and the second gets none.
+                paused.episode.note(Barred, Why.AWAITED_TWICE())
+            self._paused[key] = paused
+            if len(self._paused) > _MOST_WAITING:
+                del self._paused[next(iter(self._paused))]
 
-    def journal_for(self, request: Request, messages: Sequence[Json]) -> Journal:
-        calls = next((message["tool_calls"] for message in reversed(messages) if "tool_calls" in message), None)
-        before = (
-            self._journals.get((request.scope, calls[0]["id"])) if calls and messages[-1]["role"] == "tool" else None
-        )
-        if before is None:
-            return Journal(request)
-        return Journal(request, examples=before.examples, answer=before.answer, began_at=before.began_at)
+    def get(self, key: Hashable) -> Paused | None:
+        return self._paused.get(key)
+
+    def take(self, key: Hashable) -> Paused | None:
+        with self._lock:
+            return self._paused.pop(key, None)

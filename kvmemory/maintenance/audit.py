@@ -1,13 +1,14 @@
 """Proves a graft: the same prompt from stored state and from nothing, with both hashes."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from ..domain.entry import Entry
 from ..domain.request import Request
 from ..domain.results import Example
-from ..knowledge.recall import find_examples
+from ..knowledge.entries import all_entries
+from ..knowledge.examples import find_examples
 from ..models.prompts import Prompts, reusable
 from ..stamps.freshness import Freshness
 from ..store import Store
@@ -42,11 +43,11 @@ class Audit:
 
     @property
     def grafted(self) -> int:
-        return sum(each.grafted_tokens > 0 for each in self.comparisons)
+        return sum(comparison.grafted_tokens > 0 for comparison in self.comparisons)
 
     @property
     def different(self) -> int:
-        return sum(not each.equal for each in self.comparisons)
+        return sum(not comparison.equal for comparison in self.comparisons)
 
     @property
     def passed(self) -> bool:
@@ -58,16 +59,20 @@ def audit_tasks(engine: "Engine", store: Store, requests: list[Request]) -> Audi
     comparisons = []
     with working("Auditing", len(requests)) as advance:
         for request in requests:
-            examples, reason = find_examples(store, request, Freshness(store, request.namespace))
-            skipped = Comparison(request.task, None, reason=reason)
-            comparisons.append(_compare(engine, store, request, examples[0]) if examples else skipped)
+            examples = find_examples(store, request, Freshness.of(store, request.namespace))
+            if examples.found:
+                comparisons.append(_compare(engine, store, request, examples.found[0]))
+            else:
+                comparisons.append(Comparison(request.task, None, reason=str(examples.lack)))
             advance(1)
     return Audit(comparisons)
 
 
-def audit_entries(engine: "Engine", store: Store, entries: Iterable[Entry]) -> Audit:
-    """Asks each entry's own task after it."""
-    comparisons, entries = [], list(entries)
+def audit_entries(engine: "Engine", store: Store, namespace: str, limit: int) -> Audit:
+    """Asks each of the newest fresh entries' own task after it."""
+    fresh = (entry for entry in all_entries(store, namespace, for_anyone=True) if not entry.withheld)
+    entries = list(islice(fresh, limit))
+    comparisons = []
     with working("Auditing", len(entries)) as advance:
         for entry in entries:
             request = Request.of(entry.namespace, entry.task, entry.system, entry.tools, None)
@@ -92,9 +97,15 @@ def _compare(engine: "Engine", store: Store, request: Request, example: Entry | 
     state = restored.state
     engine.rewind(state, reusable(state.tokens, prompt))
     if not (grafted := len(state)):
-        return Comparison(request.task, example.id, len(prompt), reason=restored.gap or _UNSHARED)
+        return Comparison(request.task, example.id, len(prompt), reason=str(restored.gap or _UNSHARED))
     warm = engine.forward(prompt[grafted:], state)
     cold = engine.forward(prompt, engine.new_state())
     return Comparison(
-        request.task, example.id, len(prompt), grafted, logits_sha256(warm), logits_sha256(cold), restored.gap
+        request.task,
+        example.id,
+        len(prompt),
+        grafted,
+        logits_sha256(warm),
+        logits_sha256(cold),
+        str(restored.gap or ""),
     )

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from itertools import islice
 
-from ..knowledge.recall import standing
+from ..knowledge.entries import find_entries
 from ..store import Store
 
 _BATCH = 500
@@ -28,9 +28,11 @@ def collect(store: Store, fingerprint: str | None) -> Collected:
     for namespace in store.namespaces():
         holders = iter(store.states.holders(namespace))
         while batch := list(islice(holders, _BATCH)):
-            entries = standing(store, namespace, [holder.owner for holder in batch], for_anyone=True)
-            withheld = {each.id for each in entries if each.withheld and not each.pinned}
-            useless = [h for h in batch if h.owner in withheld or fingerprint not in (None, h.fingerprint)]
+            entries = find_entries(store, namespace, [holder.owner for holder in batch], for_anyone=True)
+            withheld = {entry.id for entry in entries if entry.withheld and not entry.pinned}
+            useless = [
+                holder for holder in batch if holder.owner in withheld or fingerprint not in (None, holder.fingerprint)
+            ]
             store.states.release(useless)
     with store.writing():
         store.states.trim()

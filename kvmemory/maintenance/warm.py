@@ -9,7 +9,7 @@ from ..domain.document import Part
 from ..domain.entry import Entry
 from ..domain.errors import InputError
 from ..domain.request import Request
-from ..knowledge.recall import find_entry
+from ..knowledge.entries import find_entry
 from ..knowledge.stats import Ledger
 from ..models.prompts import Prompts
 from ..store import Store
@@ -42,31 +42,34 @@ class Warmed:
 def warm(engine: "Engine", store: Store, namespace: str) -> Warmed:
     """Pinned entries first, then the newest, then the documents. Each is stored once built, so a new run resumes."""
     from ..models.graft import StoredStates
-    from ..models.local import Episode
+    from ..models.local import LocalSession
 
     if engine.inexact:
         return Warmed(reason=f"this model has no state to store, since {engine.inexact}")
     store.require_writable()
-    shelf = StoredStates(store, engine, namespace, ahead=True)
-    episode, ledger = Episode(engine, store, namespace, shelf), Ledger(store, namespace)
+    states = StoredStates(store, engine, namespace, ahead=True)
+    session = LocalSession(engine, states)
+    ledger = Ledger(store, namespace)
     jobs = list(_jobs(store, namespace))
     built = stored = skipped = tokens = 0
     seconds, reason = 0.0, ""
     with working("Building state", len(jobs)) as advance:
         for job in jobs:
-            if not (owner := job()) or not (prefix := _prefix(engine, namespace, owner)):
+            owner = job()
+            prefix = _prefix(engine, namespace, owner) if owner else []
+            if not owner or not prefix:
                 skipped += 1
-            elif shelf.claim(owner.id, prefix):
+            elif states.claim(owner.id, prefix):
                 stored += 1
             else:
-                work = episode.build_ahead(owner.id, prefix)
+                work = session.build_ahead(owner.id, prefix)
                 ledger.built_state(work)
                 tokens, seconds = tokens + work.prefilled_tokens, seconds + work.seconds
-                if isinstance(shelf.failure, BudgetSpent):
-                    reason = str(shelf.failure)
+                if isinstance(states.failure, BudgetSpent):
+                    reason = str(states.failure)
                     break
-                if shelf.failure:
-                    raise shelf.failure
+                if states.failure:
+                    raise states.failure
                 built += 1
             advance(1)
     return Warmed(built, stored, skipped, len(jobs) - built - stored - skipped, tokens, seconds, reason)
@@ -83,9 +86,9 @@ def _jobs(store: Store, namespace: str) -> Iterator[Callable[[], Entry | Part | 
         found = store.documents.part(namespace, number)
         return found[1] if found and found[2] else None
 
-    yield from (partial(entry, each) for each in store.entries.ids(namespace, pinned_first=True))
+    yield from (partial(entry, entry_id) for entry_id in store.entries.ids(namespace, pinned_first=True))
     for document in store.documents.all(namespace):
-        yield from (partial(part, each) for each in dict.fromkeys(store.documents.layout(namespace, document.name)))
+        yield from (partial(part, number) for number in dict.fromkeys(store.documents.layout(namespace, document.name)))
 
 
 def _prefix(engine: "Engine", namespace: str, owner: Entry | Part) -> list[int]:

@@ -1,10 +1,9 @@
 """Turns the engine's tokens into a reply: its text as it comes, its stop words and its tool calls."""
 
-import inspect
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
+from ..domain.causes import Cause, Why
 from ..engine.base import Engine, Logits, State
 from ..text.tool_calls import Call, split_calls, surely_content
 from ..util.progress import working
@@ -12,58 +11,63 @@ from .protocol import Ask
 
 
 @dataclass
-class Written:
+class Generated:
     text: str = ""
     calls: list[Call] = field(default_factory=list)
     tokens: list[int] = field(default_factory=list)
     passes: int = 0
-    # Why it is not a whole reply, or "".
-    flaw: str = ""
+    # Why it is not a whole reply.
+    flaw: Cause | None = None
 
 
-def write(engine: Engine, logits: Logits, state: State, ask: Ask) -> Generator[str, None, Written]:
+def generate(engine: Engine, logits: Logits, state: State, ask: Ask) -> Generator[str, None, Generated]:
     """Yields once a pass or more: text if `ask.is_live`, and else "". What it yields begins the reply's text."""
-    written, stops = Written(), ask.request.form.get("stop", ())
-    names = {str(each.get("name")) for each in ask.callable_tools}
+    reply = Generated()
+    names = ask.callable_names
 
     def passes() -> Iterator[list[int]]:
+        guide = engine.chat.guide(ask.callable_tools, ask.request.form.get("schema"), ask.must_call)
         with working("Generating") as advance:
-            for settled in engine.generate(logits, state, ask.max_new_tokens, seed=ask.seed, **_guide(engine, ask)):
-                written.tokens += settled
-                written.passes += 1
+            for settled in engine.generate(logits, state, ask.max_new_tokens, seed=ask.seed, guide=guide):
+                reply.tokens += settled
+                reply.passes += 1
                 advance(len(settled))
                 yield settled
 
-    text, sent, stop_at = "", 0, None
-    if ask.is_live or stops:
-        for piece in engine.chat.stream(passes()):
-            text += piece
-            if (stop_at := min((text.index(each) for each in stops if each in text), default=None)) is not None:
-                break
-            sure = text[: len(text) - max((_overlap(text, each) for each in stops), default=0)]
-            sure = (surely_content(sure) if names else sure) if ask.is_live else ""
-            yield sure[sent:]
-            sent = max(sent, len(sure))
+    if ask.is_live or ask.request.form.get("stop"):
+        text, has_stopped = yield from _until_stop(engine.chat.stream(passes()), ask)
     else:
         yield from ("" for _ in passes())
-        text = engine.chat.decode(written.tokens)
-    written.text, written.calls = split_calls(text[:stop_at], names) if names else (text[:stop_at], [])
-    is_whole = stop_at is not None or written.tokens[-1] in engine.chat.stop_tokens
-    if not is_whole and not any(not call.error for call in written.calls):
-        limit = f"(max_new_tokens={ask.max_new_tokens})"
-        if len(written.tokens) < ask.max_new_tokens:
-            limit = f"of the model's context ({engine.context_length:,})"
-        written.calls, written.flaw = [], f"the reply was cut off by the token limit {limit}"
-    elif not written.calls and not written.text.strip():
-        written.flaw = "the reply is empty"
-    return written
+        text, has_stopped = engine.chat.decode(reply.tokens), False
+    reply.text, reply.calls = split_calls(text, names) if names else (text, [])
+    is_whole = has_stopped or reply.tokens[-1] in engine.chat.stop_tokens
+    if not is_whole and all(call.error for call in reply.calls):
+        reply.calls = []
+        if len(reply.tokens) < ask.max_new_tokens:
+            reply.flaw = Why.CONTEXT_LIMIT(limit=engine.context_length)
+        else:
+            reply.flaw = Why.TOKEN_LIMIT(limit=ask.max_new_tokens)
+    elif not reply.calls and not reply.text.strip():
+        reply.flaw = Why.EMPTY_REPLY()
+    return reply
 
 
-def _guide(engine: Engine, ask: Ask) -> dict[str, Any]:
-    # An engine of the user's own may have a `generate` without this keyword.
-    if "guide" not in inspect.signature(engine.generate).parameters:
-        return {}
-    return {"guide": engine.chat.guide(ask.callable_tools, ask.request.form.get("schema"), ask.must_call)}
+def _until_stop(pieces: Iterable[str], ask: Ask) -> Generator[str, None, tuple[str, bool]]:
+    """Yields what can become neither a stop word nor a call. Returns the text, and whether a stop word ended it."""
+    stops = ask.request.form.get("stop", ())
+    may_call = bool(ask.callable_names)
+    text, sent = "", 0
+    for piece in pieces:
+        text += piece
+        if found := [text.index(stop) for stop in stops if stop in text]:
+            return text[: min(found)], True
+        sure = ""
+        if ask.is_live:
+            sure = text[: len(text) - max((_overlap(text, stop) for stop in stops), default=0)]
+            sure = surely_content(sure) if may_call else sure
+        yield sure[sent:]
+        sent = max(sent, len(sure))
+    return text, False
 
 
 def _overlap(text: str, stop: str) -> int:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
+from ..domain.causes import Cause, Why
 from ..domain.errors import InputError, StoreError
 from ..engine.base import BLOCK_TOKENS, Engine, State
 from ..store import Store
@@ -22,8 +23,8 @@ class Restored:
     state: State
     # What the restored blocks took to compute when they were made.
     seconds: float
-    # Why the state stops short, or "".
-    gap: str
+    # Why the state stops short.
+    gap: Cause | None
 
 
 class StoredStates:
@@ -48,27 +49,27 @@ class StoredStates:
                 seconds += block.seconds
         except (DamagedBlock, InputError) as error:
             logger.warning("Stored state is damaged: %s", error)
-            return Restored(state, seconds, "its stored state was damaged")
+            return Restored(state, seconds, Why.STATE_DAMAGED())
         except Unreachable as error:
             logger.warning("Stored state could not be fetched. %s", error)
-            return Restored(state, seconds, f"its state could not be fetched ({error})")
-        return Restored(state, seconds, "" if len(state) == len(tokens) else "its state was not stored for this model")
+            return Restored(state, seconds, Why.STATE_UNREACHABLE(error=str(error)))
+        return Restored(state, seconds, None if len(state) == len(tokens) else Why.STATE_MISSING())
 
-    def save(self, owner: str, state: State, seconds_per_token: float) -> str:
-        """Stores the state as the owner's. Returns why it could not, or "": the owner does without."""
+    def save(self, owner: str, state: State, seconds_per_token: float) -> Cause | None:
+        """Stores the state as the owner's. Returns why it could not: the owner does without."""
         if not self._stores:
-            return ""
-        holder, blocks, chain = self._holder(owner), self._store.blocks, dict(self._chain(state.tokens))
+            return None
+        holder, blocks = self._holder(owner), self._store.blocks
+        chain = dict(self._chain(state.tokens))
         self.failure = None
         try:
             need = Need(self._size(state), self._ahead)
             for index, (name, part) in enumerate(chain.items()):
                 if blocks.share(holder, name):
                     continue
-                if not blocks.write(
-                    holder, Block(name, state.export_block(index), seconds_per_token * len(part)), need
-                ):
-                    return "its state was not stored, as it was forgotten meanwhile"
+                block = Block(name, state.export_block(index), seconds_per_token * len(part))
+                if not blocks.write(holder, block, need):
+                    return Why.STATE_ORPHANED()
             self._store.states.hold(holder, list(chain), only=True)
             blocks.sweep()
         except StoreError as error:
@@ -77,12 +78,13 @@ class StoredStates:
             if isinstance(error, Unreachable | ReadOnly):
                 blocks.keep_copies(Block(name, state.export_block(index), 0.0) for index, name in enumerate(chain))
             self.failure = error
-            return f"its state was not stored ({error})"
-        return ""
+            return Why.STATE_NOT_STORED(error=str(error))
+        return None
 
     def claim(self, owner: str, tokens: list[int]) -> bool:
         """Gives the owner the state of these tokens, if all of it is stored."""
-        if found := self._store.blocks.has(names := [name for name, _ in self._chain(tokens)]):
+        names = [name for name, _ in self._chain(tokens)]
+        if found := self._store.blocks.has(names):
             self._store.states.hold(self._holder(owner), names)
         return found
 
@@ -95,13 +97,11 @@ class StoredStates:
 
     def _size(self, state: State) -> int:
         """In bytes, from its first stretch that is stored as one."""
-        if not (tokens := min(len(state), max(self._engine.grain, BLOCK_TOKENS))):
+        tokens = min(len(state), max(self._engine.grain, BLOCK_TOKENS))
+        if not tokens:
             return 0
-        return (
-            sum(each.nbytes for each in state.export_block((tokens - 1) // BLOCK_TOKENS).values())
-            * len(state)
-            // tokens
-        )
+        tensors = state.export_block((tokens - 1) // BLOCK_TOKENS).values()
+        return sum(tensor.nbytes for tensor in tensors) * len(state) // tokens
 
     def _chain(self, tokens: list[int]) -> Iterator[tuple[str, list[int]]]:
         """A block's name covers every token up to its end, so it can only ever be found at its own position."""

@@ -3,18 +3,16 @@
 import inspect
 import os
 import threading
-from collections.abc import Generator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
-from ..domain.entry import Entry
 from ..domain.errors import InputError, ModelError
 from ..domain.messages import Json
 from ..domain.request import Request
-from ..domain.results import Usage
 from ..engine import load_engine
 from ..store import Store
 from ..util.forks import renew_in_children
-from .protocol import Ask, Reply
+from .protocol import Session
 
 if TYPE_CHECKING:
     from ..engine.base import Engine
@@ -23,20 +21,6 @@ if TYPE_CHECKING:
 # Episodes that wait for a tool keep their state in RAM. Beyond this much, the oldest lose it, and compute it again.
 _PARKED_TOKENS = 16_384
 _PARKED_EPISODES = 64
-
-
-class Voice(Protocol):
-    """The memory's own model, for the length of one episode."""
-
-    def __len__(self) -> int:
-        """The tokens whose state it holds."""
-
-    def require_room(self, request: Request) -> None: ...
-
-    def speak(self, ask: Ask) -> Generator[Any, Any, Reply]: ...
-
-    def keep_state(self, request: Request, entry: Entry) -> tuple[Usage, str]:
-        """Builds and stores an entry's state. Returns the work that took, and why the entry has none, or ""."""
 
 
 class LazyModel:
@@ -56,7 +40,7 @@ class LazyModel:
         self._model, self._hosted, self._options = model, hosted, dict(options or {})
         self._loaded: Engine | None = None
         # By namespace and the id of the awaited call. The latest episode to finish is under None.
-        self._parked: dict[tuple[str, str | None], Voice] = {}
+        self._parked: dict[tuple[str, str | None], Session] = {}
         self.renew()
         renew_in_children(self)
 
@@ -90,7 +74,7 @@ class LazyModel:
                 self._loaded = load_engine(self._model, **self._options)
             return self._loaded
 
-    def voice(
+    def session(
         self,
         store: Store,
         request: Request,
@@ -98,41 +82,50 @@ class LazyModel:
         messages: Sequence[Json] = (),
         *,
         stores: bool = True,
-    ) -> Voice:
-        """The episode that `messages` continue, if its state is still here, or else a new one.
+    ) -> Session:
+        """The one that `messages` continue, if its state is still here, or else a new one.
 
         Without `stores`, it leaves no state in the store.
         """
         if self._hosted is not None:
             return self._hosted
-        if said := [each for each in messages if each["role"] == "assistant"]:
-            awaited: list[str | None] = [str(call.get("id")) for call in said[-1].get("tool_calls", ())] or [None]
-            with self._parking:
-                for call_id in awaited:
-                    if (parked := self._parked.pop((request.namespace, call_id), None)) is not None:
-                        return parked
+        parked = self._take_parked(request.namespace, messages)
+        if parked is not None:
+            return parked
         engine = self.engine(need)
-        from .graft import StoredStates
-        from .local import Episode  # Brings in the tokenizer's libraries, which a replay does without.
+        from .graft import StoredStates  # These bring in the tokenizer's libraries, which a replay does without.
+        from .local import LocalSession
 
-        return Episode(engine, store, request.namespace, StoredStates(store, engine, request.namespace, stores=stores))
+        return LocalSession(engine, StoredStates(store, engine, request.namespace, stores=stores))
 
-    def resume(self, store: Store, request: Request) -> Voice | None:
-        """For an answer that the engine gave to another adapter: a voice that can build its state."""
-        return self.voice(store, request, messages=[{"role": "assistant"}]) if self.is_local else None
+    def resume(self, store: Store, request: Request) -> Session | None:
+        """For an answer that the engine gave to another adapter: a session that can build its state."""
+        return self.session(store, request, messages=[{"role": "assistant"}]) if self.is_local else None
 
-    def park(self, voice: Voice | None, request: Request, call_id: str | None = None) -> None:
-        """Keeps an episode's state for the result of a tool call or, without one, for the user's next turn."""
-        if voice is None or not len(voice):
+    def park(self, session: Session | None, request: Request, call_id: str | None = None) -> None:
+        """Keeps a session's state for the result of a tool call or, without one, for the user's next turn."""
+        if session is None or not len(session):
             return
         with self._parking:
-            self._parked = {key: each for key, each in self._parked.items() if call_id or key[1]}
-            self._parked[request.namespace, call_id] = voice
+            if not call_id:
+                self._parked = {key: waiting for key, waiting in self._parked.items() if key[1]}
+            self._parked[request.namespace, call_id] = session
             while (
                 len(self._parked) > _PARKED_EPISODES
-                or sum(map(len, self._parked.values())) - len(voice) > _PARKED_TOKENS
+                or sum(map(len, self._parked.values())) - len(session) > _PARKED_TOKENS
             ):
                 del self._parked[next(iter(self._parked))]
+
+    def _take_parked(self, namespace: str, messages: Sequence[Json]) -> Session | None:
+        said = next((message for message in reversed(messages) if message["role"] == "assistant"), None)
+        if said is None:
+            return None
+        awaited: list[str | None] = [str(call.get("id")) for call in said.get("tool_calls", ())]
+        with self._parking:
+            for call_id in awaited or [None]:
+                if (namespace, call_id) in self._parked:
+                    return self._parked.pop((namespace, call_id))
+        return None
 
     def drop_state(self) -> None:
         with self._parking:

@@ -31,7 +31,7 @@ class Prompts:
         messages = list(self._request.messages if messages is None else messages)
         if (schema := self._request.form.get("schema")) is not None:
             # With the task and not the system prompt, so that it is close to the reply.
-            task = max((index for index, each in enumerate(messages) if each["role"] == "user"), default=None)
+            task = max((index for index, message in enumerate(messages) if message["role"] == "user"), default=None)
             if task is not None:
                 asked = f"\n\nAnswer in JSON with this schema: {json.dumps(schema, ensure_ascii=False)}"
                 messages[task] = {**messages[task], "content": messages[task]["content"] + asked}
@@ -39,7 +39,7 @@ class Prompts:
 
     def opening(self) -> list[int]:
         """The tokens before the first user message, wherever the template puts the system prompt."""
-        one, other = (self._encode([{"role": "user", "content": each}], reply=True) for each in "aZ")
+        one, other = (self._encode([{"role": "user", "content": letter}], reply=True) for letter in "aZ")
         return one[: reusable(one, other)]
 
     def solution_length(self, example: Example) -> int:

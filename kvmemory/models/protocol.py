@@ -1,20 +1,23 @@
 """What the loop asks of a model and what comes back, whichever model that is."""
 
-import json
 import secrets
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Protocol
 
-from ..domain.messages import PROVIDER_FIELDS, Json
+from ..domain.causes import Cause, Why
+from ..domain.entry import Entry
+from ..domain.messages import PROVIDER_FIELDS, Json, tool_call
 from ..domain.request import Request
 from ..domain.results import Example, Route, Usage
 from ..text.normalising import repaired
 from ..text.tool_calls import Call
 from ..tools.schemas import definition
+from ..util.work import Steps
+from . import providers
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Correction:
     """A reply that was turned down, and what the model is told about it."""
 
@@ -25,15 +28,28 @@ class Correction:
     # Whether it is about a broken tool call, and so is shown on every attempt.
     mends: bool = False
 
+    def place_in(self, messages: Sequence[Json]) -> int:
+        """Before the first tool call that has followed it, or else at the end."""
+        place = len(messages)
+        for index, message in enumerate(messages):
+            is_it = message["role"] == "user" if self.after is None else message.get("tool_call_id") == self.after
+            if is_it:
+                place = index + 1
+        while place < len(messages) and not messages[place].get("tool_calls"):
+            place += 1
+        return place
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, kw_only=True)
 class Ask:
+    """One call of a model."""
+
     # Gives the namespace, the system prompt, the tools and the form of the answer.
     request: Request
     messages: Sequence[Json]
     example: Example | None = None
     correction: Correction | None = None
-    max_new_tokens: int = 512
+    max_new_tokens: int
     # None asks for the likeliest reply.
     seed: int | None = None
     # "auto", "none", "required", or a tool's name.
@@ -45,31 +61,27 @@ class Ask:
 
     def conversation(self, corrected: bool = True) -> list[Json]:
         """The messages, with the correction at the place where it was made."""
-        messages, correction = list(self.messages), self.correction
-        if correction and corrected:
-            backwards = reversed(list(enumerate(messages, 1)))
-            if correction.after is None:
-                place = next((at for at, each in backwards if each["role"] == "user"), len(messages))
-            else:
-                place = next((at for at, each in backwards if each.get("tool_call_id") == correction.after), None) or 0
-            place = place or len(messages)
-            while place < len(messages) and not messages[place].get("tool_calls"):
-                place += 1
+        messages = list(self.messages)
+        if self.correction and corrected:
+            place = self.correction.place_in(messages)
             messages[place:place] = [
-                {"role": "assistant", "content": repaired(correction.reply)},
-                {"role": "user", "content": repaired(correction.feedback)},
+                {"role": "assistant", "content": repaired(self.correction.reply)},
+                {"role": "user", "content": repaired(self.correction.feedback)},
             ]
         return messages
 
     def as_text(self) -> list[Json]:
-        """All but the system prompt, for a model whose state is out of reach."""
+        """All that follows the system prompt, the example first, for a model whose state is out of reach."""
         return [*(self.example.turns if self.example else ()), *self.conversation()]
 
-    def plainer(self) -> "Ask | None":
-        """Without the example, or else without the correction. None if the memory has added neither."""
-        if self.example:
-            return replace(self, example=None)
-        return replace(self, correction=None) if self.correction else None
+    @property
+    def has_additions(self) -> bool:
+        """Whether the memory has added anything to the caller's prompt."""
+        return bool(self.example or self.correction)
+
+    def plainer(self) -> "Ask":
+        """Without the example, or else without the correction."""
+        return replace(self, example=None) if self.example else replace(self, correction=None)
 
     @property
     def must_call(self) -> bool:
@@ -77,33 +89,43 @@ class Ask:
 
     @property
     def callable_tools(self) -> list[Json]:
-        known = [definition(each) for each in self.request.tools] if self.tool_choice != "none" else []
-        return [each for each in known if self.tool_choice in ("auto", "required", each.get("name"))]
+        if self.tool_choice == "none":
+            return []
+        known = map(definition, self.request.tools)
+        return [tool for tool in known if self.tool_choice in ("auto", "required", tool.get("name"))]
+
+    @property
+    def callable_names(self) -> set[str]:
+        return {str(tool.get("name")) for tool in self.callable_tools}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
+class Origin:
+    """How a reply's prompt came to be."""
+
+    route: Route = "cold"
+    causes: tuple[Cause, ...] = ()
+    logits_sha256: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Reply:
     # Without its tool calls.
     text: str
     calls: Sequence[Call] = ()
-    # Why it is not a whole reply, or "".
-    flaw: str = ""
+    # Why it is not a whole reply.
+    flaw: Cause | None = None
     # The example that the model really saw.
     example: Example | None = None
-    route: Route = "cold"
-    # How the prompt came to be.
-    reason: str = ""
-    logits_sha256: str | None = None
+    origin: Origin = field(default_factory=Origin)
     usage: Usage = field(default_factory=Usage)
     prompt_tokens: int = 0
-    # The calls' ids. They are new ones unless the model gave its own.
-    call_ids: Sequence[str] = ()
     # A framework's own form of this reply.
     native: Any = None
     # For each call, what the provider wants back with it.
     provider_fields: Sequence[Json] = ()
-    # Why it may have changed the world or read live data, though it shows no call, or "".
-    unsafe: str = ""
+    # Why it may have changed the world or read live data, though it shows no call.
+    unsafe: Cause | None = None
     # What the model raised in place of an unfinished reply.
     error: Exception | None = None
     # Those of the prompt's tokens that are the example's.
@@ -112,16 +134,46 @@ class Reply:
     grafted_seconds: float = 0.0
 
     @classmethod
-    def by_text(cls, ask: Ask, text: str, calls: Sequence[Call] = (), flaw: str = "", **rest: Any) -> "Reply":
-        """From a model that was sent `ask.as_text()`."""
-        flaw = flaw or ("" if calls or text.strip() else "the reply is empty")
-        example, route = ask.example, "text" if ask.example or ask.part else "cold"
-        reply = cls(text, calls, flaw, example, route, example_reason(example), **rest)  # type: ignore[arg-type]
-        if example is None:
-            return reply
-        # The provider counts only the whole prompt, so the example is given its share of the characters.
-        shown, others = _length(example.turns), _length([ask.request.system, ask.request.tools, ask.conversation()])
-        return replace(reply, example_tokens=round(reply.prompt_tokens * shown / (shown + others)))
+    def of(
+        cls,
+        ask: Ask,
+        text: str,
+        calls: Sequence[Call] = (),
+        *,
+        facts: Sequence[object] = (),
+        blocks: Sequence[object] = (),
+        flaw: Cause | None = None,
+        prompt_tokens: int = 0,
+        cached_tokens: int = 0,
+        generated_tokens: int = 0,
+        native: Any = None,
+    ) -> "Reply":
+        """From a model that was sent `ask.as_text()`.
+
+        `facts` are the provider's response or its metadata, and `blocks` those of its content, as dicts or objects.
+        They show whether the reply is finished, and whether the provider ran a tool of its own.
+        """
+        flaw = providers.unfinished(*facts) or providers.refusal_among(blocks) or flaw
+        if not (flaw or calls or text.strip()):
+            flaw = Why.EMPTY_REPLY()
+        example_tokens = 0
+        if ask.example:
+            # The provider counts only the whole prompt, so the example is given its share of the characters.
+            shown = _length(ask.example.turns)
+            others = _length([ask.request.system, ask.request.tools, ask.conversation()])
+            example_tokens = round(prompt_tokens * shown / (shown + others))
+        return cls(
+            text=text,
+            calls=calls,
+            flaw=flaw,
+            example=ask.example,
+            origin=Origin(route="text" if ask.example or ask.part else "cold", causes=example_causes(ask.example)),
+            usage=Usage(prefilled_tokens=prompt_tokens - cached_tokens, generated_tokens=generated_tokens),
+            prompt_tokens=prompt_tokens,
+            native=native,
+            unsafe=providers.unseen(providers.provider_tool(*facts, blocks)),
+            example_tokens=example_tokens,
+        )
 
     @property
     def bare_usage(self) -> Usage:
@@ -129,26 +181,59 @@ class Reply:
         usage = self.usage
         prefilled = min(usage.prefilled_tokens + usage.grafted_tokens, max(self.prompt_tokens - self.example_tokens, 0))
         spared = max(prefilled - usage.prefilled_tokens, 0) / max(usage.grafted_tokens, 1)
-        return Usage(0, prefilled, usage.generated_tokens, seconds=usage.seconds + spared * self.grafted_seconds)
+        seconds = usage.seconds + spared * self.grafted_seconds
+        return Usage(prefilled_tokens=prefilled, generated_tokens=usage.generated_tokens, seconds=seconds)
 
     @property
     def tool_calls(self) -> list[Json]:
-        calls: list[dict[str, Any]] = [
-            {"id": call_id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
-            for call_id, call in zip(self.call_ids, self.calls, strict=True)
-        ]
-        for call, fields in zip(calls, self.provider_fields, strict=False):
-            if fields:
-                call[PROVIDER_FIELDS] = fields
+        calls = [tool_call(call.id, call.name, call.arguments) for call in self.calls]
+        for call, own_fields in zip(calls, self.provider_fields, strict=False):
+            if own_fields:
+                call[PROVIDER_FIELDS] = own_fields
         return list(calls)
 
     @property
-    def mending(self) -> tuple[str, str] | None:
-        """For a reply with a broken call: how it reads, and what to tell the model."""
-        if not (broken := next((call for call in self.calls if call.error), None)):
-            return None
-        written = broken.arguments if isinstance(broken.arguments, str) else json.dumps(broken.arguments)
-        return f"{self.text}\n{broken.name} {written}".strip(), observation(broken)
+    def broken_call(self) -> Call | None:
+        return next((call for call in self.calls if call.error), None)
+
+    @property
+    def finish_reason(self) -> str:
+        """In OpenAI's words, for one that is not a step."""
+        code = self.flaw.code if self.flaw else None
+        if code in (Why.TOKEN_LIMIT, Why.CONTEXT_LIMIT, Why.CUT_OFF):
+            return "length"
+        return "error" if code in (Why.BROKEN_OFF, Why.PROMPT_TOO_LONG) else "stop"
+
+
+class Speaker(Protocol):
+    """A model that can be asked."""
+
+    def speak(self, ask: Ask) -> Steps[Reply]:
+        """Yields text as it comes, or what it waits for."""
+
+
+class Session(Speaker, Protocol):
+    """The memory's own model, for the length of one episode."""
+
+    def __len__(self) -> int:
+        """The tokens whose state it holds."""
+
+    def require_room(self, request: Request) -> None: ...
+
+    def keep_state(self, request: Request, entry: Entry) -> tuple[Usage, Cause | None]:
+        """Builds and stores an entry's state. Returns the work that took, and why the entry has none."""
+
+
+def example_causes(example: Example | None) -> tuple[Cause, ...]:
+    return (Why.EXAMPLE(entry=example.id, score=example.score),) if example else ()
+
+
+def with_new_ids(calls: Iterable[Call]) -> list[Call]:
+    return [replace(call, id=f"call_{secrets.token_hex(12)}") for call in calls]
+
+
+def requires_call(tool_choice: str) -> bool:
+    return tool_choice not in ("auto", "none")
 
 
 def _length(value: object) -> int:
@@ -156,23 +241,3 @@ def _length(value: object) -> int:
     if isinstance(value, Mapping):
         return sum(_length(inner) for name, inner in value.items() if name not in ("role", "id", "tool_call_id"))
     return sum(map(_length, value)) if isinstance(value, list | tuple) else len(str(value or ""))
-
-
-def observation(broken: Call) -> str:
-    return f"Error: that tool call was not made, because {broken.error}. Write it again."
-
-
-def example_reason(example: Example | None) -> str:
-    return f"entry {example.id} is the example (score {example.score:.2f})" if example else ""
-
-
-def new_call_id() -> str:
-    return f"call_{secrets.token_hex(12)}"
-
-
-# Yields text as it comes, or what it waits for (see driving.py), and returns the reply.
-Speaker = Callable[[Ask], Generator[Any, Any, Reply]]
-
-
-def requires_call(tool_choice: str) -> bool:
-    return tool_choice not in ("auto", "none")

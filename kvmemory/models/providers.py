@@ -4,8 +4,11 @@ Replies and errors are read by their fields' names, as dicts or as objects, so t
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
+
+from ..domain.causes import Cause, Why
+from ..domain.errors import ReplyUnfinished
 
 # The first that is set counts. vLLM has `stop_reason` beside `finish_reason`, for the stop word that it met.
 _REASON_KEYS = (
@@ -67,8 +70,7 @@ _TRACE_TYPE = re.compile(
 _PART_KEYS = ("choices", "candidates", "message", "output", "content", "parts", "annotations", "llm")
 
 _CUT_OFF = re.compile(
-    r"LengthFinishReasonError|output limit was reached|could not finish the message|max completion tokens reached"
-    r"|cut off by the token limit",
+    r"LengthFinishReasonError|output limit was reached|could not finish the message|max completion tokens reached",
     re.IGNORECASE,
 )
 _BROKEN_OFF = re.compile(r"ContentFilterFinishReasonError|ModelRefusalError|IncompleteStreamError")
@@ -82,20 +84,25 @@ def field(holder: object, name: str) -> Any:
     return holder.get(name) if isinstance(holder, Mapping) else getattr(holder, name, None)
 
 
-def unfinished(*holders: object) -> str:
-    """The flaw in a reply whose facts are in these, or "". One that gives no reason at all is finished."""
+def unfinished(*holders: object) -> Cause | None:
+    """The flaw in a reply whose facts are in these. One that gives no reason at all is finished."""
     for holder in holders:
         for part in _parts(holder, ("choices", "candidates", "results", "details", "message", "llm")):
             reasons = [name for key in _REASON_KEYS if (name := _name(field(part, key)))]
             states = [_name(value) for key in _STATE_KEYS if isinstance(value := field(part, key), str)]
             for name in filter(None, [*reasons[:1], *states]):
                 if not _IS_FINISHED.fullmatch(name):
-                    return f"the model broke off its reply ({name})"
+                    return (Why.PROMPT_TOO_LONG if is_too_long(name) else Why.BROKEN_OFF)(stop_reason=name)
             if field(part, "refusal"):
-                return "the model broke off its reply (refusal)"
+                return Why.BROKEN_OFF(stop_reason="refusal")
             if field(part, "done") is False:  # Ollama
-                return "the model broke off its reply (not done)"
-    return ""
+                return Why.BROKEN_OFF(stop_reason="not done")
+    return None
+
+
+def refusal_among(blocks: Iterable[object]) -> Cause | None:
+    is_refusal = any(field(block, "type") == "refusal" for block in blocks)
+    return Why.BROKEN_OFF(stop_reason="refusal") if is_refusal else None
 
 
 def provider_tool(*holders: object) -> str:
@@ -111,18 +118,20 @@ def provider_tool(*holders: object) -> str:
     return ""
 
 
-def unseen(tool: str) -> str:
-    """Why an episode with a provider's own tool is neither replayed nor retried, or "" without one."""
-    return tool and f"the provider runs its tool {tool} unseen"
+def unseen(tool: str) -> Cause | None:
+    """Why an episode with a provider's own tool is neither replayed nor retried."""
+    return Why.PROVIDER_TOOL(tool=tool) if tool else None
 
 
-def unfinished_by(error: BaseException) -> str:
-    """The flaw, if this error only says that the reply did not finish, or ""."""
+def unfinished_by(error: BaseException) -> Cause | None:
+    """The flaw, if this error only says that the reply did not finish."""
+    if isinstance(error, ReplyUnfinished):
+        return error.flaw
     kinds = " ".join(kind.__name__ for kind in type(error).__mro__)
     if _CUT_OFF.search(f"{kinds} {error}"):
-        return "the reply was cut off by the token limit"
+        return Why.CUT_OFF()
     broken = _BROKEN_OFF.search(kinds)
-    return f"the model broke off its reply ({broken[0]})" if broken else ""
+    return Why.BROKEN_OFF(stop_reason=broken[0]) if broken else None
 
 
 def is_too_long(complaint: str) -> bool:

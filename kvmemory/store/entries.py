@@ -7,10 +7,12 @@ ones whose versions are current, so a long history of stale answers costs nothin
 import json
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from ..domain.entry import DAMAGED, FAILED, REPLACED, Entry, says_failed
+from ..domain.entry import Entry
+from ..domain.marks import DAMAGED, Mark
 from ..domain.stamp_keys import ENTRY_KEY, VERIFIER_KEY
 from ..domain.verdict import Identity
 from ..text import similarity
@@ -67,6 +69,10 @@ class Outline(NamedTuple):
     # The name of its earlier turns, if it is a follow-up.
     earlier: str | None
     stamps: dict[str, str]
+
+    @property
+    def mark(self) -> Mark:
+        return Mark.read(self.withheld)
 
 
 class Glance(NamedTuple):
@@ -229,17 +235,17 @@ class Entries:
         return True
 
     def mark_replaced(self, older: Entry, by: str) -> None:
-        reason = ", and ".join(filter(None, [older.withheld, f"entry {by} {REPLACED}"]))
+        mark = replace(older.mark, replaced_by=by)
         with self._database.writing() as db:
-            db.execute("UPDATE entries SET withheld = ? WHERE id = ?", [reason, older.id])
+            db.execute("UPDATE entries SET withheld = ? WHERE id = ?", [mark.stored, older.id])
 
     def mark_failed(self, key: str, solution_sha256: str, by: Identity) -> list[str]:
         """Every entry that gives this solution to this task, whatever its stamps. Returns their ids."""
         found = self._outlines("key = ? AND solution_sha256 = ?", key, solution_sha256)
         reasons = [
-            (", and ".join(filter(None, [f"{FAILED} by {by}", outline.withheld])), outline.id)
+            (replace(outline.mark, failed_by=str(by)).stored, outline.id)
             for outline in found
-            if not says_failed(outline.withheld)
+            if outline.mark.failed_by is None
         ]
         if reasons:
             with self._database.writing() as db:

@@ -20,7 +20,7 @@ def repaired(value: T) -> T:
     """Text or JSON values, with each lone surrogate spelled out as its escape, so that two texts stay different."""
     found: Any = value
     if isinstance(value, str):
-        found = value.encode(errors="backslashreplace").decode()
+        found = value if value.isascii() else value.encode(errors="backslashreplace").decode()
     elif isinstance(value, Mapping):
         found = {repaired(key) if isinstance(key, str) else key: repaired(inner) for key, inner in value.items()}
     elif isinstance(value, list | tuple):

@@ -3,8 +3,10 @@
 import json
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
+
+from .normalising import repaired
 
 OPENING, CLOSING = "<tool_call>", "</tool_call>"
 
@@ -16,11 +18,24 @@ _BETWEEN = re.compile(r"[\s;,]*")
 
 @dataclass(frozen=True)
 class Call:
+    """A tool call as a model wrote it."""
+
     name: str
     # What the model wrote, where that is not a JSON object.
     arguments: dict[str, Any] | str
     # Why it cannot be made, in words for the model, or "".
     error: str = ""
+    id: str = ""
+
+    @classmethod
+    def of(cls, name: object, arguments: object, call_id: str = "") -> "Call":
+        """From a provider's reply, whose `arguments` may still be JSON text."""
+        return replace(call_of(repaired(name), repaired(arguments)), id=call_id)
+
+    @property
+    def complaint(self) -> str:
+        """What the model is told if it cannot be made."""
+        return f"Error: that tool call was not made, because {self.error}. Write it again."
 
 
 def call_of(name: object, arguments: object) -> Call:

@@ -5,8 +5,10 @@ import re
 from collections.abc import Callable
 from typing import Unpack
 
+from ..domain.causes import Why
 from ..sandbox import Limits, Options, run_python
-from .declarations import Reading, pure, tell
+from .declarations import pure
+from .reports import Reading, tell
 
 _STEADY = frozenset(
     """__future__ abc array base64 binascii bisect calendar cmath collections copy csv dataclasses decimal difflib enum
@@ -27,9 +29,9 @@ def python_tool(**options: Unpack[Options]) -> Callable[[str], str]:
     def python(code: str) -> str:
         """Runs a Python program and returns what it prints."""
         if changing := _changing(code):
-            tell(Reading(unrepeatable=f"its program uses {changing}"))
+            tell(Reading(unrepeatable=Why.UNSTEADY_PROGRAM(name=changing)))
         elif limits.readable:
-            tell(Reading(unrepeatable="its program can read files"))
+            tell(Reading(unrepeatable=Why.PROGRAM_READS_FILES()))
         run = run_python(code, limits)
         if run.exceeded:
             raise ProgramError(f"the program passed its {run.exceeded} limit")
@@ -48,5 +50,5 @@ def _changing(code: str) -> str:
         return ""
     modules = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     modules += [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)]
-    named = [each for each in modules if each.partition(".")[0] not in _STEADY] + _UNSTEADY.findall(code)
+    named = [module for module in modules if module.partition(".")[0] not in _STEADY] + _UNSTEADY.findall(code)
     return named[0] if named else ""

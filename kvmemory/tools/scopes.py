@@ -5,12 +5,15 @@ the outer verifier, which says nothing about it.
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
+from ..domain.request import Request
 from ..domain.settings import Choices, Settings
+from ..domain.verdict import Verdict, Verifier
+from ..domain.verifier import check
 
 
 class Inherited(dict[str, Any]):
@@ -27,12 +30,22 @@ class _Scope:
     calls: frozenset[object]
 
 
+class _Framework(NamedTuple):
+    running: Callable[[], object]
+    choices: Callable[[], list[Mapping[str, Any]]]
+
+
 _NO_CHOICES = Settings()
 _scopes: ContextVar[tuple[_Scope, ...]] = ContextVar("scopes", default=())
-# Each gives the tool call that its framework is making here, or None.
-TOOL_PROBES: list[Callable[[], object]] = []
-# Each gives the choices that its framework has handed into that call.
-CHOICE_PROBES: list[Callable[[], list[Mapping[str, Any]]]] = []
+_frameworks: list[_Framework] = []
+
+
+def watch_tools(running: Callable[[], object], choices: Callable[[], list[Mapping[str, Any]]]) -> None:
+    """For a framework that runs tools where no adapter can stand around them.
+
+    `running` gives the tool call that it is making here, or None. `choices` gives those that it has handed into that.
+    """
+    _frameworks.append(_Framework(running, choices))
 
 
 @contextmanager
@@ -43,38 +56,50 @@ def per_call(**choices: Unpack[Choices]) -> Iterator[None]:
         yield
 
 
-@contextmanager
-def nested(settings: Settings, namespace: str) -> Iterator[None]:
+def nested(namespace: str, settings: Settings = _NO_CHOICES) -> AbstractContextManager[None]:
     """Around a tool or a verifier of an episode with these settings."""
-    with _within((_Scope(Inherited({**vars(settings), "namespace": namespace}), frozenset()),)):
-        yield
+    choices = Inherited({**vars(settings), "namespace": namespace})
+    return _within((_Scope(choices, frozenset()),))
+
+
+def check_nested(verifier: Verifier, request: Request, solution: str, settings: Settings = _NO_CHOICES) -> Verdict:
+    with nested(request.namespace, settings):
+        return check(verifier, request.task, solution)
 
 
 def is_nested() -> bool:
-    return bool(_calls()) or any(isinstance(each.choices, Inherited) for each in _scopes.get())
+    """Whether this code runs inside a tool or a verifier."""
+    return bool(_calls()) or any(isinstance(scope.choices, Inherited) for scope in _scopes.get())
 
 
 def chosen(settings: Settings, namespace: str, *own: Mapping[str, Any] | None) -> Settings:
     """An adapter's settings, then those from further out, then the call's own. `namespace` is its memory's."""
-    is_named, calls = (settings.namespace or namespace) != "default", _calls()
-    outer = [each.choices if calls <= each.calls else Inherited(each.choices) for each in _scopes.get()]
-    handed = [Inherited(each) for probe in CHOICE_PROBES if calls for each in probe()]
-    for choices in sorted([*handed, *outer, *own], key=lambda each: not isinstance(each, Inherited)):
-        keeps_own = isinstance(choices, Inherited) and (is_named or choices["namespace"] == "default")
-        settings = settings.but({**choices, "namespace": None} if choices and keeps_own else choices)
+    is_named = (settings.namespace or namespace) != "default"
+    calls = _calls()
+    layers: list[Mapping[str, Any] | None] = [*_handed()] if calls else []
+    layers += [scope.choices if calls <= scope.calls else Inherited(scope.choices) for scope in _scopes.get()]
+    layers += own
+    for choices in sorted(layers, key=lambda layer: not isinstance(layer, Inherited)):
+        if isinstance(choices, Inherited) and (is_named or choices["namespace"] == "default"):
+            choices = {**choices, "namespace": None}
+        settings = settings.but(choices)
     return settings
 
 
 def namespace_in_scope() -> str:
     """For a memory that names none of its own. A framework's choices hold in its hooks too, and not only in tools."""
-    handed = [Inherited(choices) for probe in CHOICE_PROBES for choices in probe()]
+    handed = _handed()
     if not handed and not _scopes.get():
         return "default"
     return chosen(_NO_CHOICES, "default", *handed).namespace or "default"
 
 
+def _handed() -> list[Inherited]:
+    return [Inherited(choices) for framework in _frameworks for choices in framework.choices()]
+
+
 def _calls() -> frozenset[object]:
-    return frozenset(filter(None, (probe() for probe in TOOL_PROBES)))
+    return frozenset(filter(None, (framework.running() for framework in _frameworks)))
 
 
 @contextmanager

@@ -30,7 +30,7 @@ _encode = json.JSONEncoder(default=_fields).encode
 
 @cache
 def _names(kind: Any) -> list[str]:
-    return [each.name for each in fields(kind)]
+    return [member.name for member in fields(kind)]
 
 
 @cache

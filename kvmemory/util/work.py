@@ -1,4 +1,4 @@
-"""Runs the loop for a caller that is synchronous or asynchronous. The loop is a generator, and is written once."""
+"""Work that is written once, as a generator, and is run for a synchronous or an asynchronous caller."""
 
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterator
@@ -6,59 +6,84 @@ from contextlib import closing
 from contextvars import copy_context
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 T = TypeVar("T")
+
+# Yields events for its caller, or a `Wait`, and returns its result. An empty string is no event, only a place to stop.
+Steps = Generator[Any, Any, T]
 
 _MOST_THREADS = 256
 
 
 @dataclass(frozen=True)
 class Wait:
-    """Yielded for work that is not ours, such as a framework's model. Its value is sent back."""
+    """Yielded for a call that is not ours, such as that of a framework's model. Its value is sent back."""
 
     call: Callable[[], Any]
     # Without one, an asynchronous caller makes the plain call in a thread.
     call_async: Callable[[], Awaitable[Any]] | None = None
 
 
-@dataclass(frozen=True)
-class Done(Generic[T]):
-    value: T
+class Work(Generic[T]):
+    """Work that has not begun. Run it in one of four ways, or with `yield from` inside other work."""
 
+    def __init__(self, steps: Steps[T]) -> None:
+        self._steps = steps
 
-def stream(work: Generator[Any, Any, T]) -> Iterator[Any]:
-    """What the work yields, and last a `Done` with what it returns."""
-    with closing(work):
-        event = _advance(work.send, None)
-        while not isinstance(event, Done):
-            if isinstance(event, Wait):
-                event = _served(work, event)
-            else:
+    def __iter__(self) -> Steps[T]:
+        return self._steps
+
+    def finish(self) -> T:
+        *_, result = self.stream()
+        return cast(T, result)
+
+    async def finish_async(self) -> T:
+        *_, result = [event async for event in self.stream_async()]
+        return cast(T, result)
+
+    def stream(self) -> Iterator[Any]:
+        """The events, such as pieces of text, and last the result."""
+        steps = self._steps
+        with closing(steps):
+            event = _advance(steps.send, None)
+            while not isinstance(event, _Done):
+                if isinstance(event, Wait):
+                    event = _serve(steps, event)
+                    continue
                 if event != "":
                     yield event
-                event = _advance(work.send, None)
-        yield event
+                event = _advance(steps.send, None)
+        yield event.value
 
-
-async def stream_async(work: Generator[Any, Any, T]) -> AsyncIterator[Any]:
-    """As `stream`. Each stretch runs in a thread, so a cancelled call stops after the model's pass in hand."""
-    event = await to_thread(_advance, work.send, None)
-    while not isinstance(event, Done):
-        if not isinstance(event, Wait):
+    async def stream_async(self) -> AsyncIterator[Any]:
+        """As `stream`. Each stretch runs in a thread, so a cancelled call stops after the model's pass in hand."""
+        steps = self._steps
+        event = await to_thread(_advance, steps.send, None)
+        while not isinstance(event, _Done):
+            if isinstance(event, Wait):
+                event = await _serve_async(steps, event)
+                continue
             if event != "":
                 yield event
-            event = await to_thread(_advance, work.send, None)
-        elif event.call_async is None:
-            event = await to_thread(_served, work, event)
-        else:
+            event = await to_thread(_advance, steps.send, None)
+        yield event.value
+
+
+def recorded(steps: Steps[T], texts: list[str]) -> Steps[T]:
+    """The same work, with the text that it yields also put in `texts`."""
+    with closing(steps):
+        event = _advance(steps.send, None)
+        while not isinstance(event, _Done):
+            if isinstance(event, str):
+                texts.append(event)
             try:
-                value = await event.call_async()
+                value = yield event
             except Exception as error:
-                event = await to_thread(_advance, work.throw, error)
+                event = _advance(steps.throw, error)
             else:
-                event = await to_thread(_advance, work.send, value)
-    yield event
+                event = _advance(steps.send, value)
+        return cast(T, event.value)
 
 
 async def to_thread(function: Callable[..., T], *arguments: Any) -> T:
@@ -75,49 +100,6 @@ def _threads(process: int) -> Any:
     return ThreadPoolExecutor(_MOST_THREADS, "kvmemory")
 
 
-def finish(work: Generator[Any, Any, T]) -> T:
-    *_, done = stream(work)
-    value: T = done.value
-    return value
-
-
-async def finish_async(work: Generator[Any, Any, T]) -> T:
-    value: T = [event async for event in stream_async(work)][-1].value
-    return value
-
-
-def recorded(work: Generator[Any, Any, T], texts: list[str]) -> Generator[Any, Any, T]:
-    """The same work, with the text that it yields also put in `texts`."""
-    with closing(work):
-        event = _advance(work.send, None)
-        while not isinstance(event, Done):
-            if isinstance(event, str):
-                texts.append(event)
-            try:
-                value = yield event
-            except Exception as error:
-                event = _advance(work.throw, error)
-            else:
-                event = _advance(work.send, value)
-        result: T = event.value
-        return result
-
-
-def _served(work: Generator[Any, Any, T], wait: Wait) -> Any:
-    try:
-        value = wait.call()
-    except Exception as error:
-        return _advance(work.throw, error)
-    return _advance(work.send, value)
-
-
-def _advance(resume: Callable[[Any], Any], value: Any) -> Any:
-    try:
-        return resume(value)
-    except StopIteration as stop:
-        return Done(stop.value)
-
-
 def wait_for(awaitable: Awaitable[T]) -> T:
     """On a loop of its own, in a thread of its own, since this thread may be running one already."""
     import asyncio
@@ -131,3 +113,33 @@ def wait_for(awaitable: Awaitable[T]) -> T:
             return thread.submit(copy_context().run, asyncio.run, awaited()).result()
         except asyncio.CancelledError as error:
             raise RuntimeError("it was cancelled") from error
+
+
+@dataclass(frozen=True)
+class _Done:
+    value: Any
+
+
+def _serve(steps: Steps[T], wait: Wait) -> Any:
+    try:
+        value = wait.call()
+    except Exception as error:
+        return _advance(steps.throw, error)
+    return _advance(steps.send, value)
+
+
+async def _serve_async(steps: Steps[T], wait: Wait) -> Any:
+    if wait.call_async is None:
+        return await to_thread(_serve, steps, wait)
+    try:
+        value = await wait.call_async()
+    except Exception as error:
+        return await to_thread(_advance, steps.throw, error)
+    return await to_thread(_advance, steps.send, value)
+
+
+def _advance(resume: Callable[[Any], Any], value: Any) -> Any:
+    try:
+        return resume(value)
+    except StopIteration as stop:
+        return _Done(stop.value)

@@ -7,11 +7,11 @@ import sys
 import types
 
 import pytest
-from kvmemory.adapters.langchain.converting import tool_of
+from kvmemory.adapters.langchain.conversion import tool_of
 from support import accept, python
 from ways import AGENTS, ask, call
 
-from kvmemory.tools.schemas import tools_of
+from kvmemory.tools.tool import tools_of
 
 SOURCE = '''
 import functools, re

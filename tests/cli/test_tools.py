@@ -14,7 +14,7 @@ from support import accept
 from kvmemory import InputError, Memory
 from kvmemory.cli import cli
 from kvmemory.cli.tools import load_tools
-from kvmemory.tools.schemas import tools_of
+from kvmemory.tools.tool import tools_of
 
 MODULE = '''
 from kvmemory import pure

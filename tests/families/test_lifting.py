@@ -7,6 +7,7 @@ from kvmemory import Memory
 from kvmemory.domain.request import Request
 from kvmemory.domain.template import Number
 from kvmemory.families import keeper
+from kvmemory.families import programs as running
 from kvmemory.families.guards import Guards
 from kvmemory.families.wording import instance_of
 

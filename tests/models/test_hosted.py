@@ -15,7 +15,7 @@ from ways import ask
 
 from kvmemory import InputError, Memory, ModelError, Verdict, pure
 from kvmemory.domain.errors import PromptRefused
-from kvmemory.models.hosted import Hosted
+from kvmemory.models.endpoint import Endpoint
 
 KEY = "sk-test-0123456789abcdef"
 TOKEN_LIMIT = refusal("Could not finish the message because max_tokens or model output limit was reached.")
@@ -235,9 +235,9 @@ def test_which_key_a_client_is_made_with(monkeypatch, url, key):
     monkeypatch.setenv("OPENAI_API_KEY", "openai")
     monkeypatch.setenv("KVMEMORY_API_KEY", "other")
     monkeypatch.setattr(openai, "OpenAI", lambda **given: SimpleNamespace(**given))
-    assert Hosted("m", url, None)._connect().api_key == key
-    assert Hosted("m", url, None, "given")._connect().api_key == "given"
-    assert Hosted("m", url, None, variable="KVMEMORY_TEACHER_API_KEY")._connect().api_key != "other"
+    assert Endpoint("m", url, None).connect().api_key == key
+    assert Endpoint("m", url, None, "given").connect().api_key == "given"
+    assert Endpoint("m", url, None, variable="KVMEMORY_TEACHER_API_KEY").connect().api_key != "other"
 
 
 @pytest.mark.parametrize("key", ["x", "length"])

@@ -172,7 +172,7 @@ def wrong_answers(memory):
     tasks = "Failed?", "Stale?", "Quoted?", "Derived?", "Price?"
     wrong = {task for task in tasks if memory.recall(task).answer == "Wrong"}
     unchecked = memory.using("default")
-    unchecked._policy = Policy("always")
+    unchecked._policy = Policy(families="always")
     return wrong if isinstance(shop.order(unchecked, verifier=None), str) else wrong | {"family"}
 
 

@@ -4,89 +4,106 @@ import random
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import TYPE_CHECKING
 
+from ...domain.causes import Why, present, sentence
 from ...domain.entry import Entry
 from ...domain.request import Request
-from ...domain.results import Usage, sentence
+from ...domain.results import Usage
 from ...domain.settings import Settings
 from ...domain.verifier import check
 from ...families.programs import program_limits
-from ...knowledge.recall import find_entry, find_examples, find_replay, why_no_example
-from ...loop.episode import Journal
+from ...knowledge.entries import find_entry
+from ...knowledge.examples import can_be_example, find_examples
+from ...knowledge.harm import Candidate
+from ...knowledge.replay import find_replay
+from ...knowledge.resources import Resources
+from ...loop.context import Context
+from ...loop.episode import Episode
+from ...loop.run import Run
+from ...loop.steps import Recalled
 from ...stamps.freshness import Freshness
+from ...stamps.versions import CallVersions
 from ...store.states import Holder
 from ...store.working_copy import WorkingCopy
 from ...util.digest import digest, sha256
-from ...util.work import finish
-from ..tasks import FileTask, going_on
+from ..tasks import FileTask, GoingOn
 from .meters import Meter
 from .scores import Arm, Attempt, Scored, input_sha256
-
-if TYPE_CHECKING:
-    from ...memory import Memory
 
 _POOL = 1_000
 
 
 class Arms:
     def __init__(
-        self, memory: "Memory", store: WorkingCopy, settings: Settings, arms: Sequence[Arm], sample: Request
+        self, resources: Resources, store: WorkingCopy, settings: Settings, arms: Sequence[Arm], sample: Request
     ) -> None:
-        """`memory` is on `store`. `sample` has the system prompt and the stamps that all the tasks share."""
-        self._memory, self._store, self._settings, self._arms = memory, store, settings, list(arms)
-        Freshness(self._store, sample.namespace, sample.stamps).publish()
-        ids = self._store.entries.ids(sample.namespace)
-        random.Random(settings.seed).shuffle(ids)
-        entries = (find_entry(self._store, sample.namespace, each) for each in ids)
-        # What a random example is drawn from: entries that could be routed to these tasks.
-        self.pool = list(islice((each for each in entries if each and _could_serve(each, sample)), _POOL))
+        """`sample` has the system prompt and the stamps that all the tasks share."""
+        policy = replace(resources.policy, judges_examples=False, is_scored=True)
+        self._resources = replace(resources, store=store, policy=policy)
+        self._model = resources.model
+        self._store = store
+        self._settings = settings
+        self._arms = list(arms)
         self._built: dict[str, Usage] = {}
+        CallVersions(store, sample.namespace, named=sample.stamps).publish()
+        ids = store.entries.ids(sample.namespace)
+        random.Random(settings.seed).shuffle(ids)
+        entries = (find_entry(store, sample.namespace, entry_id) for entry_id in ids)
+        # What a random example is drawn from: entries that could be routed to these tasks.
+        self.pool = list(islice((entry for entry in entries if entry and _could_serve(entry, sample)), _POOL))
 
     def warm_up(self, task: FileTask) -> None:
         """So that the first arm is not charged with starting the sandbox or the engine."""
         if program_limits(task.verifier):
             check(task.verifier, task.request.task, "print(0)")
-        if self._memory._model.is_local:
-            engine = self._memory._model.engine("")
+        if self._model.is_local:
+            engine = self._model.engine("")
             engine.forward([0], engine.new_state())
 
     def score(self, task: FileTask, number: int) -> Scored:
         request, store = task.request, self._store
         with store.reading():
-            own = next(
-                (each.id for each in store.entries.with_key(request.key, request.stamps.get, request.stamps)), None
-            )
-            freshness = Freshness(store, request.namespace, request.stamps)
-            is_replayed = find_replay(store, request, freshness)[0] is not None
-            routed = [] if is_replayed else [each.id for each in find_examples(store, request, freshness)[0][:1]]
-        others = [each for each in self.pool if each.key != request.key] if "random" in self._arms else []
-        drawn = [random.Random(digest(self._settings.seed, request.task)).choice(others).id] if others else []
-        for each in *routed, *drawn:
-            self._build(request, each)
+            namesakes = store.entries.with_key(request.key, request.stamps.get, request.stamps)
+            own = next((entry.id for entry in namesakes), None)
+            routed = self._routed(request)
+        drawn = self._drawn(request)
+        for entry_id in filter(None, [routed, drawn]):
+            self._build(request, entry_id)
         # The arms take turns at going first, since that one finds the processor's caches cold.
         turn = number % len(self._arms)
         found = {arm: self._attempt(task, arm, drawn) for arm in self._arms[turn:] + self._arms[:turn]}
         state = self._built.pop(found["memory"].example_id or "", Usage())
         return Scored(task.line, request.task, own, {arm: found[arm] for arm in self._arms}, state)
 
-    def _attempt(self, task: FileTask, arm: Arm, drawn: Sequence[str]) -> Attempt:
-        request, journal = task.request, Journal(task.request)
+    def _routed(self, request: Request) -> str | None:
+        """The example that the memory will give."""
+        freshness = Freshness.of(self._store, request.namespace, request.stamps)
+        if find_replay(self._store, request, freshness).entry:
+            return None
+        examples = find_examples(self._store, request, freshness).found
+        return examples[0].id if examples else None
+
+    def _drawn(self, request: Request) -> str | None:
+        others = [entry for entry in self.pool if entry.key != request.key] if "random" in self._arms else []
+        return random.Random(digest(self._settings.seed, request.task)).choice(others).id if others else None
+
+    def _attempt(self, task: FileTask, arm: Arm, drawn: str | None) -> Attempt:
+        request = task.request
+        episode = Episode(request=request)
         if arm != "memory":
-            journal.recalled, journal.examples = "", [(each, 0.0) for each in drawn if arm == "random"]
+            episode.add(Recalled(examples=(Candidate(drawn, 0.0),) if drawn and arm == "random" else ()))
         settings = replace(self._settings, verifier=task.verifier, attempts=1)
-        policy = replace(self._memory._policy, judges_examples=False, is_scored=True)
-        model = self._memory._model
-        speaker = None if model.is_local else going_on(model.voice(self._store, request))
-        run = self._memory._run(settings, journal, (), speaker=speaker, forgiving=False, policy=policy)
+        model = None if self._model.is_local else GoingOn(self._model.session(self._store, request))
+        run = Run(Context(self._resources, settings, episode), model)
         meter = Meter()
-        result = finish(run.step(request.messages, settle=False))
-        cost, example = meter.read(), run.replies[-1].example if run.replies else None
+        result = run.step(request.messages, settle=False).finish()
+        cost = meter.read()
+        example = run.replies[-1].example if run.replies else None
         return Attempt(
             correct=bool(result.verdict),
             verdict=str(result.verdict),
             route=result.route,
-            reason=sentence(journal.recalled or "", f"entry {example.id} is the example" if example else ""),
+            reason=sentence(present(*episode.recall_causes, Why.GIVEN_EXAMPLE(entry=example.id) if example else None)),
             example_id=example.id if example else None,
             text=result.text,
             output=result.output,
@@ -98,13 +115,13 @@ class Arms:
         )
 
     def _build(self, request: Request, entry_id: str) -> None:
-        model, entry = self._memory._model, self._store.entries.get(request.namespace, entry_id)
-        if model.is_local and entry:
-            self._store.take_state(Holder(request.namespace, entry_id, model.engine("").fingerprint))
-            work, _ = model.voice(self._store, request).keep_state(request, entry)
+        entry = self._store.entries.get(request.namespace, entry_id)
+        if self._model.is_local and entry:
+            self._store.take_state(Holder(request.namespace, entry_id, self._model.engine("").fingerprint))
+            work, _ = self._model.session(self._store, request).keep_state(request, entry)
             if work.prefilled_tokens:
                 self._built[entry_id] = work
 
 
 def _could_serve(entry: Entry, request: Request) -> bool:
-    return not why_no_example(entry) and not entry.withheld and entry.request.scope == request.scope
+    return can_be_example(entry) and not entry.withheld and entry.request.scope == request.scope

@@ -18,7 +18,7 @@ from ...util import records
 from ...util.digest import digest, sha256
 from ...util.files import expand
 from ...util.progress import working
-from ...util.work import finish
+from ...util.work import Work
 from .report import Report
 from .scores import input_sha256
 
@@ -150,18 +150,19 @@ def _disagreement(manifest: Manifest, report: Any) -> str:
 
 def _difference(manifest: Manifest, call: Call, engine: "Engine") -> str:
     from ...engine.base import logits_sha256
-    from ...models.generation import write
+    from ...models.generation import generate
 
     turns = manifest.examples.get(call.example_id or "", [])
     if input_sha256(manifest.system, turns, call.task) != call.input_sha256:
         return "the input"
     request, state = Request.of("default", call.task, manifest.system, None, None), engine.new_state()
-    example = Example("", "", "", 0.0, tuple(checked_messages(turns))) if turns else None
+    example = Example(id="", task="", solution="", score=0.0, turns=tuple(checked_messages(turns))) if turns else None
     logits = engine.forward(Prompts(engine.chat, request).prompt(example), state)
     if logits_sha256(logits) != call.logits_sha256:
         return "the logits"
-    ask = Ask(request, request.messages, example, max_new_tokens=manifest.max_new_tokens)
-    return "" if sha256(finish(write(engine, logits, state, ask)).text) == call.output_sha256 else "the output"
+    ask = Ask(request=request, messages=request.messages, example=example, max_new_tokens=manifest.max_new_tokens)
+    written = Work(generate(engine, logits, state, ask)).finish()
+    return "" if sha256(written.text) == call.output_sha256 else "the output"
 
 
 def _read_json(path: Path, advice: str) -> object:

@@ -4,12 +4,13 @@ import json
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ...domain.errors import InputError
 from ...domain.settings import Settings
 from ...domain.verdict import Identity
+from ...knowledge.resources import Resources
 from ...store import Store
 from ...store.working_copy import WorkingCopy
 from ...util import records
@@ -25,9 +26,6 @@ from .report import Report, Setting
 from .scores import Arm
 from .summary import building_cost, groups
 
-if TYPE_CHECKING:
-    from ...memory import Memory
-
 logger = logging.getLogger("kvmemory")
 
 PAGE, PROGRESS = "report.html", "unfinished.jsonl"
@@ -36,41 +34,44 @@ _MARKS = {REPORT: b'"setting"', MANIFEST: b'"kvmemory_manifest"', PAGE: b"<title
 
 
 def evaluate(
-    memory: "Memory",
+    resources: Resources,
     tasks: Sequence[FileTask],
     settings: Settings,
     arms: Sequence[Arm],
     out: Path,
     base_url: str | None,
 ) -> Report:
-    _require_free(out, memory._store)
+    _require_free(out, resources.store)
     sample = tasks[0].request
-    with closing(WorkingCopy(memory._store, sample.namespace)) as store:
-        copy = memory._on(store)
-        require_room(copy._model.voice(store, sample, "An evaluation runs the model"), tasks)
-        setting, scorer = _setting(copy, tasks, settings, arms), Arms(copy, store, settings, arms, sample)
-        for each in (warnings := _warnings(tasks, has_entries=bool(scorer.pool))):
-            logger.warning("%s", each)
+    with closing(WorkingCopy(resources.store, sample.namespace)) as store:
+        require_room(resources.model.session(store, sample, "An evaluation runs the model"), tasks)
+        setting = _setting(replace(resources, store=store), tasks, settings, arms)
+        scorer = Arms(resources, store, settings, arms, sample)
+        warnings = _warnings(tasks, has_entries=bool(scorer.pool))
+        for warning in warnings:
+            logger.warning("%s", warning)
         with _writing(out):
             key = digest(records.dump(setting), base_url, [task.line for task in tasks], store.secrets())
             progress = Progress(out / PROGRESS, key)
         scorer.warm_up(tasks[0])
         with working("Scoring", len(tasks)) as advance:
-            advance(done := len(progress.scored))
+            done = len(progress.scored)
+            advance(done)
             for number, task in enumerate(tasks[done:], done):
                 with naming_the_line(task):
                     scored = scorer.score(task, number)
                 with _writing(out):
                     progress.add(scored)
                 advance(1)
-        if all(each.arms["bare"].text and not each.arms["bare"].usage.generated_tokens for each in progress.scored):
+        bare = [scored.arms["bare"] for scored in progress.scored]
+        if all(attempt.text and not attempt.usage.generated_tokens for attempt in bare):
             warnings.append("The endpoint reports no usage, so every count of tokens is 0.")
             logger.warning("%s", warnings[-1])
         building = building_cost(store, sample.namespace, progress.scored)
         report = Report(setting, warnings, groups(progress.scored, building), building, progress.scored)
-        given = {attempt.example_id for each in report.tasks for attempt in each.arms.values()}
-        entries = (store.entries.get(sample.namespace, each) for each in sorted(filter(None, given)))
-        manifest = manifest_of(report, {each.id: each.turns for each in entries if each})
+        given = {attempt.example_id for scored in report.tasks for attempt in scored.arms.values()}
+        entries = (store.entries.get(sample.namespace, entry_id) for entry_id in sorted(filter(None, given)))
+        manifest = manifest_of(report, {entry.id: entry.turns for entry in entries if entry})
     with _writing(out):
         for name, record in (REPORT, report), (MANIFEST, manifest):
             write_whole(out / name, json.dumps(records.dump(record), indent=1, ensure_ascii=False).encode() + b"\n")
@@ -88,18 +89,18 @@ def _require_free(out: Path, store: Store) -> None:
                 raise InputError(f"{out / name} is not from an earlier run, and would be replaced. Give another --out.")
 
 
-def _setting(memory: "Memory", tasks: Sequence[FileTask], settings: Settings, arms: Sequence[Arm]) -> Setting:
-    store, model, sample = memory._store, memory._model, tasks[0].request
-    versions = {each.key: each.current for each in store.versions.history(sample.namespace)}
+def _setting(resources: Resources, tasks: Sequence[FileTask], settings: Settings, arms: Sequence[Arm]) -> Setting:
+    store, model, sample = resources.store, resources.model, tasks[0].request
+    versions = {version.key: version.current for version in store.versions.history(sample.namespace)}
     return Setting(
         model=model.name,
         fingerprint=model.engine("").fingerprint if model.is_local else None,
-        tasks_sha256=digest([(each.request.task, Identity.of(each.verifier).stored) for each in tasks]),
+        tasks_sha256=digest([(task.request.task, Identity.of(task.verifier).stored) for task in tasks]),
         memory_sha256=digest(sorted(store.entries.ids(sample.namespace)), versions),
         namespace=sample.namespace,
         system=sample.system,
         depends_on=sample.stamps,
-        families=memory._policy.families,
+        families=resources.policy.families,
         max_new_tokens=settings.max_new_tokens,
         seed=settings.seed,
         arms=tuple(arms),
@@ -107,7 +108,7 @@ def _setting(memory: "Memory", tasks: Sequence[FileTask], settings: Settings, ar
 
 
 def _warnings(tasks: Sequence[FileTask], has_entries: bool) -> list[str]:
-    repeated = len(tasks) - len({each.request.key for each in tasks})
+    repeated = len(tasks) - len({task.request.key for task in tasks})
     empty = "No fresh entry has this namespace and system prompt, so every arm is bare. Check --store and --system."
     twice = f"{repeated:,} of the tasks repeat an earlier one, which makes the intervals look tighter than they are."
     return [empty] * (not has_entries) + [twice] * bool(repeated)

@@ -16,14 +16,14 @@ from xxhash import xxh3_64_intdigest
 from ...documents.adding import prepare
 from ...domain import inputs
 from ...domain.document import Document
-from ...domain.entry import REPLACED, Entry, says_failed
+from ...domain.entry import Entry
 from ...domain.errors import InputError, StoreError
 from ...domain.family import StoredFamily
-from ...domain.results import sentence
+from ...domain.marks import Mark
 from ...domain.stamp_keys import DOCUMENT_KEY, ENTRY_KEY
 from ...families.keeper import adopt, retire_alike
 from ...families.wording import certified_instance, certified_wording
-from ...knowledge.deposit import replaces, supersede
+from ...knowledge.commit import replaces, supersede
 from ...stamps.freshness import Freshness
 from ...store import Store
 from ...store.block_files import is_readable
@@ -203,7 +203,7 @@ class _Arrival:
         keys = ", ".join(self._kept_keys[:10]) + " and others" * (len(self._kept_keys) > 10)
         conflict = keys and f"this store keeps its own version of {keys}, so entries under the archive's are stale here"
         counts = self._counts
-        reason = sentence(conflict, self._note)
+        reason = "; ".join(filter(None, [conflict, self._note]))
         return Imported(
             self._target, counts["entries"], counts["documents"], counts["unchanged"], counts["blocks"], reason
         )
@@ -310,7 +310,7 @@ class _Arrival:
         if wording and wording in self._retired and self._store.families.get(wording) is None:
             # Else a reader would find the family anew in these entries, before it arrives as retired.
             self._store.families.mark_seen([entry.id])
-        if rivals and not Freshness(self._store, self._target).why_withheld(entry):
+        if rivals and not Freshness.of(self._store, self._target).why_withheld(entry):
             supersede(self._store, entry)
         return True
 
@@ -324,10 +324,10 @@ class _Arrival:
         """Why an entry that was here before withholds one that arrives, if it does."""
         if rival.id in self._shapes or rival.id == entry.id:
             return None
-        if rival.solution_sha256 == entry.solution_sha256 and says_failed(rival.withheld):
+        if rival.solution_sha256 == entry.solution_sha256 and rival.mark.failed_by is not None:
             return rival.withheld
         later = self._store.entries.get(self._target, rival.id) if rival.certified_at > entry.certified_at else None
-        return f"entry {rival.id} {REPLACED}" if later and replaces(later, entry) else None
+        return Mark(replaced_by=rival.id).stored if later and replaces(later, entry) else None
 
     def _moved(self, entry: Entry) -> Entry:
         if not self._source == self._target == entry.namespace:

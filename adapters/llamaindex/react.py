@@ -4,9 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from kvmemory.domain.messages import Json
-
-from ..shell import Conversation
+from kvmemory import Why
+from kvmemory.loop import Conversation, Json
 
 _OBSERVATION = re.compile("^Observation:", re.MULTILINE)
 _COMPLAINTS = "Error while parsing the output", "FAILURE: Your previous response was empty"
@@ -18,7 +17,7 @@ def is_reacting(conversation: Conversation) -> bool:
     return not conversation.tools and "Action:" in header and "Action Input:" in header
 
 
-def is_action(text: str) -> bool:
+def _is_action(text: str) -> bool:
     """As the agent's own parser decides."""
     return "Action:" in text.partition("Answer:")[0]
 
@@ -30,9 +29,9 @@ def as_episode(conversation: Conversation) -> Conversation:
     while opening > 2 and _is_work(messages[opening - 2 : opening]):
         opening -= 2
     has_called = any(message["role"] != "system" and _OBSERVATION.search(message["content"]) for message in messages)
-    barred = "ReActAgent has called a tool, which no adapter sees" if has_called else conversation.barred
-    unsafe = barred if has_called and opening < len(messages) else ""
-    return replace(conversation, opening=opening, unsafe=unsafe, barred=barred)
+    barred = Why.REACT_TOOL() if has_called else conversation.barred
+    unsafe = barred if has_called and opening < len(messages) else None
+    return replace(conversation, opening=opening, unsafe=unsafe, barred=barred, is_action=_is_action)
 
 
 def _is_work(pair: Sequence[Json]) -> bool:

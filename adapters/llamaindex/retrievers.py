@@ -10,14 +10,11 @@ from llama_index.core.retrievers import BaseRetriever
 from llama_index.core.schema import NodeWithScore, QueryBundle, TextNode
 
 from kvmemory import Memory
-from kvmemory.domain.settings import Settings
-from kvmemory.tools.scopes import chosen
-from kvmemory.util.work import to_thread
+from kvmemory.loop import Found, Settings, to_thread
 
-from ..fields import Recalling, own_choices
-from ..retrieving import Found, passages_for, retrieve
-from ..shell import require_memory
-from . import converting
+from ..arguments import own_choices, runtime_of
+from ..fields import RetrieverFields
+from . import conversion
 
 
 class KVMemoryRetriever(BaseRetriever):
@@ -36,18 +33,23 @@ class KVMemoryRetriever(BaseRetriever):
     ) -> None:
         super().__init__(**kwargs)
         self.similarity_top_k = similarity_top_k
-        self._memory, self._system = require_memory(memory), system
-        self._tools = [converting.tool_of(each) for each in tools or ()]
+        self._runtime = runtime_of(memory)
+        self._system = system
+        self._tools = [conversion.tool_of(tool) for tool in tools or ()]
         self._settings = Settings(namespace=namespace, depends_on=depends_on)
 
-    def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
-        settings, task = chosen(self._settings, self._memory._namespace), query_bundle.query_str
-        return [*map(_node, retrieve(self._memory, settings, task, self._system, self._tools, self.similarity_top_k))]
+    def passages(self, query_bundle: QueryBundle, namespace: str | None = None) -> list[NodeWithScore]:
+        """Only the passages of documents, from this `namespace` if one is given."""
+        settings = self._runtime.settings(self._settings, {"namespace": namespace})
+        found = self._runtime.retrieve(query_bundle.query_str, settings, self.similarity_top_k, entries=False)
+        return [*map(_node, found)]
 
-    def _passages(self, query_bundle: QueryBundle, asker: Settings) -> list[NodeWithScore]:
-        """For our query engine, whose call may name the namespace."""
-        settings = chosen(self._settings, self._memory._namespace, {"namespace": asker.namespace})
-        return [*map(_node, passages_for(self._memory, settings, query_bundle.query_str, self.similarity_top_k))]
+    def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
+        settings = self._runtime.settings(self._settings)
+        found = self._runtime.retrieve(
+            query_bundle.query_str, settings, self.similarity_top_k, system=self._system, tools=self._tools
+        )
+        return [*map(_node, found)]
 
     async def _aretrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
         return await to_thread(self._retrieve, query_bundle)
@@ -60,7 +62,7 @@ def _node(found: Found) -> NodeWithScore:
     )
 
 
-class KVMemoryBlock(Recalling, BaseMemoryBlock[list[ChatMessage]]):
+class KVMemoryBlock(RetrieverFields, BaseMemoryBlock[list[ChatMessage]]):
     """Puts the best example for the latest user message before the conversation, as a user and an assistant turn."""
 
     name: str = "kvmemory"
@@ -68,13 +70,13 @@ class KVMemoryBlock(Recalling, BaseMemoryBlock[list[ChatMessage]]):
     accept_short_term_memory: bool = False
 
     async def _aget(self, messages: list[ChatMessage] | None = None, **block_kwargs: Any) -> list[ChatMessage]:
-        task = next((each.content for each in reversed(messages or []) if each.role == "user"), None) or ""
+        asked = (message.content for message in reversed(messages or []) if message.role == "user")
         settings = self._chosen(own_choices(block_kwargs))
-        tools = [converting.tool_of(each) for each in self.tools or ()]
-        examples = partial(retrieve, with_passages=False)
+        tools = [conversion.tool_of(tool) for tool in self.tools or ()]
+        retrieve = partial(self.memory.runtime.retrieve, system=self.system, tools=tools, passages=False)
         return [
-            converting.ExampleMessage(blocks=[TextBlock(text=text)], role=MessageRole(role))
-            for example in await to_thread(examples, self.memory, settings, task, self.system, tools, 1)
+            conversion.ExampleMessage(blocks=[TextBlock(text=text)], role=MessageRole(role))
+            for example in await to_thread(retrieve, next(asked, None) or "", settings, 1)
             for role, text in (("user", example.metadata["task"]), ("assistant", example.metadata["solution"]))
         ]
 

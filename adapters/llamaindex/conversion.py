@@ -17,12 +17,10 @@ from llama_index.core.llms import LLM
 from llama_index.core.llms.function_calling import FunctionCallingLLM
 from llama_index.core.tools import BaseTool
 
-from kvmemory.domain.messages import Json
-from kvmemory.text.normalising import repaired
-from kvmemory.tools.declarations import NOT_KEPT, declaration_of
-from kvmemory.tools.schemas import Tool, canonical, tools_of
+from kvmemory import Cause, Why
+from kvmemory.loop import Conversation, Json, Tool
 
-from ..shell import KEY, Conversation, tool_call
+from ..marks import KEY, marked_call
 
 _ROLES = {"developer": "system", "model": "assistant", "chatbot": "assistant", "function": "tool"}
 
@@ -31,17 +29,15 @@ class ExampleMessage(ChatMessage):
     """Put there by `KVMemoryBlock`, and so no part of the task."""
 
 
-def conversation(messages: Sequence[ChatMessage], tools: Sequence[Tool], form: Json, llm: LLM | None) -> Conversation:
-    plain = TextBlock | ToolCallBlock | ThinkingBlock | CachePoint
-    others = (
-        f"message {number} has a block of the type {block.block_type}"
-        for number, message in enumerate(messages, 1)
-        for block in message.blocks
-        if not isinstance(block, plain)
-    )
-    converted = [repaired(_message(message, llm)) for message in messages]
+def conversation(messages: Sequence[ChatMessage], llm: LLM | None, **more: Any) -> Conversation:
+    """`more` has the other fields of a Conversation."""
     is_unkept = any(_marks(message).get("keep") is False for message in messages)
-    return Conversation(converted, tools, form, next(others, ""), barred=NOT_KEPT if is_unkept else "")
+    return Conversation(
+        messages=[_message(message, llm) for message in messages],
+        unkeyed=_why_unkeyed(messages),
+        barred=Why.NOT_KEPT() if is_unkept else None,
+        **more,
+    )
 
 
 def marked(message: ChatMessage, marks: Json) -> ChatMessage:
@@ -65,23 +61,32 @@ def native(message: Json) -> ChatMessage:
 
 def calls_in(message: ChatMessage, llm: LLM | None) -> list[tuple[str, str, Any]]:
     """Ids, names and arguments. An integration that has no blocks for them keeps them where only it knows."""
-    blocks = [each for each in message.blocks if isinstance(each, ToolCallBlock)]
+    blocks = [block for block in message.blocks if isinstance(block, ToolCallBlock)]
     if blocks or not isinstance(llm, FunctionCallingLLM) or not message.additional_kwargs.keys() - {KEY}:
-        return [(each.tool_call_id or each.tool_name, each.tool_name, each.tool_kwargs) for each in blocks]
+        return [(block.tool_call_id or block.tool_name, block.tool_name, block.tool_kwargs) for block in blocks]
     found = llm.get_tool_calls_from_response(ChatResponse(message=message), error_on_no_tool_call=False)
-    return [(each.tool_id or each.tool_name, each.tool_name, each.tool_kwargs) for each in found]
+    return [(call.tool_id or call.tool_name, call.tool_name, call.tool_kwargs) for call in found]
 
 
 def tool_of(given: Any) -> Tool:
     if isinstance(given, Mapping) or not isinstance(given, BaseTool):
-        return tools_of([given])[0]
+        return Tool.of(given)
     name = given.metadata.get_name()
     # LlamaIndex puts the function's signature before its docstring.
     description = re.sub(rf"\A{re.escape(name)}\(.*\)(?: -> .*)?(?:\n|\Z)", "", given.metadata.description)
-    schema = canonical(name, description, given.metadata.get_parameters_dict())
     real = getattr(given, "_real_fn", None)
     function = functools.partial(real, **getattr(given, "partial_params", {})) if real else given.__call__
-    return Tool(tools_of([schema])[0].schema, declaration_of(given, real), functions=(function,))
+    return Tool.described(
+        name, description, given.metadata.get_parameters_dict(), functions=[function], declared=[given, real]
+    )
+
+
+def _why_unkeyed(messages: Sequence[ChatMessage]) -> Cause | None:
+    for number, message in enumerate(messages, 1):
+        for block in message.blocks:
+            if not isinstance(block, TextBlock | ToolCallBlock | ThinkingBlock | CachePoint):
+                return Why.NOT_TEXT(number=number, type=block.block_type)
+    return None
 
 
 def _marks(message: ChatMessage) -> Json:
@@ -96,5 +101,5 @@ def _message(message: ChatMessage, llm: LLM | None) -> Json:
     if role == "user" and message.additional_kwargs.get("name"):
         converted["name"] = message.additional_kwargs["name"]
     if role == "assistant" and (calls := calls_in(message, llm)):
-        converted["tool_calls"] = [tool_call(*call, _marks(message)) for call in calls]
+        converted["tool_calls"] = [marked_call(*call, _marks(message)) for call in calls]
     return converted

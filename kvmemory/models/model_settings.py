@@ -1,17 +1,14 @@
 """What is set on a framework's model, or bound to it, that shapes the answer or gives the provider tools of its own."""
 
-import re
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from pydantic import BaseModel
-from pydantic_core import to_jsonable_python
-
-from kvmemory.domain.messages import Json
-from kvmemory.text.normalising import repaired
-from kvmemory.util.digest import digest
+from ..domain.json_values import as_json
+from ..domain.messages import Json
+from ..text.normalising import repaired
+from ..tools.provided import provider_kind
+from ..util.digest import digest
 
 # Where integrations keep further settings, or another model.
 _NESTED = """bound kwargs runnable default _default_config llm model_kwargs additional_kwargs extra_body options params
@@ -28,15 +25,15 @@ _AS_IF_UNSET: tuple[object, ...] = (None, False, "", [], {}, "text", "text/plain
 _MOST_NESTED = 6
 
 
-@dataclass(frozen=True)
-class Wrapped:
+@dataclass(frozen=True, kw_only=True)
+class ModelSettings:
     # As a part of a request's form. It is empty for a model without such settings.
-    form: Json
+    form: Json = field(default_factory=dict)
     # A tool that the provider runs, or "".
-    provided: str
+    provided: str = ""
 
     @classmethod
-    def of(cls, *holders: object) -> "Wrapped":
+    def of(cls, *holders: object) -> "ModelSettings":
         """From models and dicts of keywords."""
         settings: list[tuple[str, Any]] = []
         stops: set[str] = set()
@@ -57,44 +54,7 @@ class Wrapped:
         words = sorted(repaired(word) for word in stops if word)
         # Only a hash is kept, since a tool's settings can hold a credential.
         hashed = {"settings": digest(sorted(map(digest, settings)))[:16]} if settings else {}
-        return cls({"stop": words, **hashed} if words else hashed, provided)
-
-    def around(self, form: Json) -> Json:
-        """With a call's own form, which has the last word."""
-        return {**self.form, **form}
-
-
-def provider_kind(tool: object) -> str:
-    """What a tool is called if the provider defines it, and "" if it is a function with a schema."""
-    if isinstance(tool, BaseModel) and type(tool).__module__.startswith("google."):
-        tool = tool.model_dump(exclude_none=True)
-    if not isinstance(tool, Mapping):
-        return ""
-    kind = tool.get("type")
-    if kind == "function" or tool.keys() & {"function", "input_schema", "toolSpec", "title", "cachePoint"}:
-        return ""
-    if isinstance(kind, str):  # OpenAI's and Anthropic's
-        return "" if kind == "object" else kind
-    # Gemini's and Bedrock's are dicts with one key, such as "google_search".
-    return "" if "name" in tool else next((str(key) for key in tool if key != "function_declarations"), "")
-
-
-def provider_schema(tool: Json) -> Json:
-    """What stands for a provider's tool in a key and an entry."""
-    named = {key: tool[key] for key in ("type", "name") if isinstance(tool.get(key), str)}
-    return named if named == tool else {"type": provider_kind(tool), **named, "settings": digest(as_json(tool))[:16]}
-
-
-def as_json(value: object) -> Any:
-    def described(unknown: Any) -> object:
-        if isinstance(unknown, type) and issubclass(unknown, BaseModel):
-            return unknown.model_json_schema()
-        # A repr that holds an address would give each process another key.
-        return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(unknown))
-
-    with suppress(ValueError, TypeError):
-        return to_jsonable_python(repaired(value), fallback=described, bytes_mode="base64")
-    return ascii(value)
+        return cls(form={"stop": words, **hashed} if words else hashed, provided=provided)
 
 
 def _settings(holder: object, depth: int) -> Iterator[tuple[str, Any]]:
@@ -103,8 +63,9 @@ def _settings(holder: object, depth: int) -> Iterator[tuple[str, Any]]:
         own = dict(holder)
     else:
         own = dict(getattr(holder, "__dict__", {}))
-        if isinstance(holder, BaseModel):
-            own |= {**(holder.__pydantic_private__ or {}), **(holder.__pydantic_extra__ or {})}
+        if hasattr(type(holder), "__pydantic_fields__"):
+            for name in "__pydantic_private__", "__pydantic_extra__":
+                own |= getattr(holder, name, None) or {}
     for name, value in own.items():
         if name not in _NESTED:
             yield name, value

@@ -1,0 +1,287 @@
+"""Why the memory did what it did. Code passes causes around and branches on their codes. Only people get sentences."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, Self
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cause:
+    """`code` and the keys of `data` stay the same in later releases. `str(cause)` is a sentence, which may not."""
+
+    code: "Why"
+    # JSON values.
+    data: Mapping[str, Any] = field(default_factory=dict)
+    # The cause behind this one, as a stale stamp is behind a withheld entry.
+    because: "Cause | None" = None
+
+    def __str__(self) -> str:
+        return self.code.sentence.format_map(_Blanks(self.data, because=self.because))
+
+    def as_json(self) -> dict[str, Any]:
+        return {"code": self.code.value, "data": dict(self.data)}
+
+
+class Why(StrEnum):
+    """The codes, each with its sentence. Calling one makes a cause: `Why.REPLACED(entry=entry_id)`."""
+
+    sentence: str
+
+    def __new__(cls, code: str, sentence: str = "") -> Self:
+        member = str.__new__(cls, code)
+        member._value_ = code
+        member.sentence = sentence
+        return member
+
+    def __call__(self, because: Cause | None = None, /, **data: Any) -> Cause:
+        return Cause(code=self, data=data, because=because)
+
+    # Why a stored entry is not served.
+    EXPIRED = "expired", "its ttl ran out"
+    STALE_STAMP = (
+        "stale_stamp",
+        "its stamp {key} is {version!r}, but the current version is {current!r}, so it is stale",
+    )
+    UNSETTLED_STAMP = (
+        "unsettled_stamp",
+        "its stamp {key} is {version!r}, one of several versions in use, so only calls that name it get it, until "
+        "set_version picks one",
+    )
+    LOOKUP_FAILED = "lookup_failed", "the version of its stamp {key} could not be looked up ({error})"
+    DOCUMENT_CHANGED = "document_changed", "the file of its document {name!r} has changed since that was added"
+    PARENT_WITHHELD = "parent_withheld", "it derives from entry {entry}, which is withheld: {because}"
+    PARENT_MISSING = "parent_missing", "it derives from entry {entry}, which does not exist"
+    DAMAGED = "damaged", "its text no longer has the hash that was certified"
+    FAILED_CHECK = "failed_check", "it failed a later check by {verifier}"
+    REPLACED = "replaced", "entry {entry} replaced it"
+    FAILED_AND_REPLACED = "failed_and_replaced", "it failed a later check by {verifier}, and entry {entry} replaced it"
+    # What a store or a receipt holds only as a sentence.
+    RECORDED = "recorded", "{text}"
+
+    # Replay.
+    EXACT_TASK = "exact_task", "entry {entry} has this exact task"
+    RESTORED = "restored", "entry {entry} has this exact task, and is certified again by {verifier}"
+    NO_ENTRY = "no_entry", "no entry has this exact task"
+    ENTRY_WITHHELD = "entry_withheld", "entry {entry} is withheld: {because}"
+    ENTRY_IS_EXAMPLE = "entry_is_example", "entry {entry} is only an example, since {because}"
+    STAMP_MISSING = "stamp_missing", "entry {entry} was not certified under {key}={version}"
+    ENTRY_UNDECIDED = "entry_undecided", "entry {entry} is passed over: checked again, its verdict is {verdict}"
+    ENTRY_FAILED = "entry_failed", "entry {entry} is now withheld: checked again, its verdict is {verdict}"
+    FORM_CHECK_ONLY = "form_check_only", "{because}, and a check of its form alone does not bring it back"
+    ENTRY_UNFIT = "entry_unfit", "entry {entry} does not fit the response format"
+    MID_EPISODE = "mid_episode", "there is no replay in the middle of an episode"
+    EXTRACTING = "extracting", "there is no replay with extract, whose verifier cannot check an answer"
+    CALL_REQUIRED = "call_required", "there is no replay where a tool call is required"
+    OTHER_SETUP = "other_setup", "entry {entry} has this task with {differences}"
+    SHOW_SETUP = "show_setup", "`kvmemory show` prints what to give as --system and --tools"
+    AS_ASKED = "as_asked", "as it was asked, {because}"
+
+    # Families.
+    FAMILY_ANSWERED = "family_answered", "family {family} has this wording, from the entries {entries}"
+    UNCHECKED = "unchecked", "it is unchecked"
+    ONLY_FORM_CHECKED = "only_form_checked", "only its form is checked"
+    FAMILY_NEEDS_VERIFIER = "family_needs_verifier", "family {family} answers only a call with a verifier"
+    FAMILY_RETIRED = "family_retired", "family {family} is retired: {because}"
+    FAMILY_FAILED_INSTANCE = "family_failed_instance", "family {family} has failed a check on these numbers"
+    FAMILY_WITHHELD = "family_withheld", "family {family} is withheld: {because}"
+    EVIDENCE_WITHHELD = "evidence_withheld", "its entry {entry} is withheld: {because}"
+    INSTANCE_WITHHELD = (
+        "instance_withheld",
+        "family {family} has these very numbers from entry {entry}, which is withheld",
+    )
+    FAMILY_UNCHECKED = "family_unchecked", "family {family} is still to be checked against entry {entry}"
+    FAMILY_STAMP_MISSING = "family_stamp_missing", "family {family} was not certified under {key}={version}"
+    FAMILY_GUARD = "family_guard", "family {family} does not admit these numbers: {because}"
+    GUARD_CONSTANT = "guard_constant", "{value} is where every certified instance has {certified}"
+    GUARD_KIND = "guard_kind", "{value} is where every certified instance has {kinds}"
+    GUARD_ORDER = "guard_order", "{one} {order} {other} is false, unlike in every certified instance"
+    FAMILY_PASSED_OVER = "family_passed_over", "family {family} is passed over: {because}"
+    FAMILY_FAILED = "family_failed", "family {family} is now retired: {because}"
+    ANSWER_VERDICT = "answer_verdict", "the verdict on its answer is {verdict}"
+    FORM_VERIFIER = "form_verifier", "the call's verifier checks only the form of its answer"
+    AMBIGUOUS_USE = "ambiguous_use", "its instances leave open how these numbers are used"
+    NO_OUTPUT = "no_output", "its program printed no answer for these numbers"
+    FAMILY_ERROR = "family_error", "no family could be run ({error})"
+    FAMILY_FOUND = "family_found", "its wording now has family {family}"
+    FAMILY_CONFIRMED = "family_confirmed", "it agrees with family {family}"
+    NO_FAMILY = "no_family", "its wording has no family, since {because}"
+    NO_PROGRAM = "no_program", "no program computes with the numbers of its task"
+    WORKED_OUT_NUMBER = "worked_out_number", "its program holds a number that was worked out from the task's"
+    TOO_MANY_BINDINGS = "too_many_bindings", "there are more than {limit} ways to bind its numbers"
+    NO_BINDING = "no_binding", "no program gives the certified output of every instance"
+    AMBIGUOUS_BINDING = "ambiguous_binding", "its instances leave open which number goes where in the program"
+    PROGRAM_RETIRED = "program_retired", "the program that fits is retired"
+
+    # Examples and documents.
+    EXAMPLE = "example", "entry {entry} is the example (score {score:.2f})"
+    GIVEN_EXAMPLE = "given_example", "entry {entry} is the example"
+    NO_SIMILAR_ENTRY = (
+        "no_similar_entry",
+        "no entry is similar (only those with the same system prompt and tools count)",
+    )
+    NOT_SIMILAR_ENOUGH = (
+        "not_similar_enough",
+        "no example is similar enough (the best scores {score:.2f}, and {threshold} is needed)",
+    )
+    EXAMPLES_UNUSABLE = (
+        "examples_unusable",
+        "every similar entry is withheld, has other versions than this call, is a follow-up or holds a secret",
+    )
+    EXAMPLE_HARMFUL = "example_harmful", "entry {entry} is similar, but has done worse than no example"
+    EXAMPLE_REFUSED = "example_refused", "the example, entry {entry}, is left out, since the model did not take it"
+    EXAMPLE_TOO_LONG = "example_too_long", "the example, entry {entry}, does not fit in the model's context"
+    SOURCE = "source", "the source is {name!r} from line {line} (score {score:.2f})"
+    NO_DOCUMENT = "no_document", "no document has any of the question's telling words"
+
+    # Attention state.
+    ENGINE_INEXACT = "engine_inexact", "it is sent as text, since {detail}"
+    STATE_REBUILT = "state_rebuilt", "{because}, so the state was rebuilt"
+    STATE_MISSING = "state_missing", "its state was not stored for this model"
+    STATE_DAMAGED = "state_damaged", "its stored state was damaged"
+    STATE_UNREACHABLE = "state_unreachable", "its state could not be fetched ({error})"
+    STATE_UNREADABLE = "state_unreadable", "its state could not be read ({error})"
+    STATE_NOT_BUILT = "state_not_built", "its state could not be built ({error})"
+    STATE_NOT_STORED = "state_not_stored", "its state was not stored ({error})"
+    STATE_ORPHANED = "state_orphaned", "its state was not stored, as it was forgotten meanwhile"
+    STATE_TOO_LONG = (
+        "state_too_long",
+        "it is longer than the model's context, so it can replay but not serve as an example",
+    )
+    STATE_DEFERRED = "state_deferred", "its state will be built on first use"
+
+    # Why a reply is no whole answer.
+    CALLS_TOOL = "calls_tool", "the model calls a tool"
+    EMPTY_REPLY = "empty_reply", "the reply is empty"
+    EMPTY_ANSWER = "empty_answer", "the answer is empty"
+    TOKEN_LIMIT = "token_limit", "the reply was cut off by the token limit (max_new_tokens={limit})"
+    CONTEXT_LIMIT = "context_limit", "the reply was cut off by the token limit of the model's context ({limit:,})"
+    CUT_OFF = "cut_off", "the reply was cut off by the token limit"
+    BROKEN_OFF = "broken_off", "the model broke off its reply ({stop_reason})"
+    PROMPT_TOO_LONG = "prompt_too_long", "the model broke off its reply ({stop_reason})"
+    PROMPT_REFUSED = "prompt_refused", "{error}"
+    BROKEN_CALLS = "broken_calls", "the model wrote {count} broken tool calls"
+    WRONG_FORMAT = "wrong_format", "the reply is not in the response format"
+    STEP_LIMIT = "step_limit", "the step limit of {limit} was reached"
+    NOTHING_EXTRACTED = "nothing_extracted", "extract found nothing to verify (it returned {value})"
+    EXTRACT_RAISED = "extract_raised", "extract raised {error}"
+    RETRY_CALLS_TOOL = (
+        "retry_calls_tool",
+        "a retry may call no tool, since {tool} was called and is not declared pure or read_only",
+    )
+
+    # Why an answer is no more than an example, or is not asked for again.
+    UNDECLARED_TOOL = "undeclared_tool", "the tool {tool} is not declared pure or read_only"
+    NO_STAMPS = "no_stamps", "the tool {tool} reported no stamps"
+    UNREPEATABLE_TOOL = "unrepeatable_tool", "the tool {tool} may not repeat, as {because}"
+    UNSTEADY_PROGRAM = "unsteady_program", "its program uses {name}"
+    PROGRAM_READS_FILES = "program_reads_files", "its program can read files"
+    PROVIDER_TOOL = "provider_tool", "the provider runs its tool {tool} unseen"
+    EXTRACTED = "extracted", "it is extracted work"
+
+    # Why an answer may not be stored, whatever its verdict.
+    NOT_KEPT = "not_kept", "a tool asked that its result not be kept"
+    INVALID_UNICODE = "invalid_unicode", "the answer is not valid Unicode"
+    TASK_CHANGED = "task_changed", "the task was changed or added to during the episode"
+    ECHO = "echo", "it called no tool, so it may only echo its example, which called {tool}"
+    TWO_VERSIONS = "two_versions", "{key} was read at two versions, {one} and {other}"
+    TOOL_UNHEARD = "tool_unheard", "what the tool {tool} reported could not be heard"
+    CALL_LOST = "call_lost", "a tool call was lost from view"
+    CALL_EDITED = "call_edited", "a tool call was edited"
+    SHARED_CALL_ID = "shared_call_id", "parallel tool calls share an id, so their results cannot be told apart"
+    AWAITED_TWICE = "awaited_twice", "another episode of this task awaits a tool call with the same id"
+    REACT_TOOL = "react_tool", "ReActAgent has called a tool, which no adapter sees"
+    PROMPT_CHANGED = (
+        "prompt_changed",
+        "middleware further in changed the prompt or the answer's form, so list KVMemoryMiddleware last",
+    )
+    HISTORY_CHANGED = "history_changed", "other middleware changed an earlier message during the episode"
+    STRUCTURE_CHANGED = "structure_changed", "other middleware changed the structured response"
+    ANSWER_REPLACED = "answer_replaced", "other middleware replaced the answer"
+    ANSWER_REWRITTEN = "answer_rewritten", "other middleware rewrote the answer, and would rewrite a replay again"
+    CALL_INTERCEPTED = "call_intercepted", "other middleware answered a tool call"
+    EPISODE_ENDED = "episode_ended", "other middleware ended the episode"
+    HOOKS_FOLLOW = (
+        "hooks_follow",
+        "this version of LangChain may run other hooks after the deposit, so upgrade kvmemory",
+    )
+    # An adapter of your own gives its sentence.
+    ADAPTER = "adapter", "{text}"
+
+    # Why the memory takes no part.
+    BYPASSED = "bypassed", "the memory was not used: {because}"
+    STORE_UNAVAILABLE = "store_unavailable", "the store is unavailable ({error})"
+    UNKEYED = "unkeyed", "the call cannot be keyed exactly ({because})"
+    INVALID_TASK = "invalid_task", "{error}"
+    NOT_TEXT = "not_text", "message {number} has a block of the type {type}"
+    UNKNOWN_ROLE = "unknown_role", "message {number} has the role {role}"
+    IMAGE_NODE = "image_node", "a node is an image"
+    UNION_FORMAT = "union_format", "its response format is a union"
+    INNER_ADAPTER = "inner_adapter", "an adapter further out has the memory"
+
+    # What became of an answer.
+    RETRIED = "retried", "attempt {attempt} of {attempts}"
+    NOT_RETRIED = "not_retried", "not retried: {because}"
+    DEPOSITED = "deposited", "deposited as entry {entry}"
+    ONLY_EXAMPLE = "only_example", "it is only an example, since {because}"
+    HOLDS_SECRET = "holds_secret", "it is no example, since it holds {secret}"
+    STALE_ON_ARRIVAL = "stale_on_arrival", "it is stale on arrival: {because}"
+    ALREADY_STORED = "already_stored", "entry {entry} has this answer already"
+    NOT_DEPOSITED = "not_deposited", "not deposited: {because}"
+    NO_VERIFIER = "no_verifier", "there is no verifier"
+    NOT_PASSED = "not_passed", "the verdict is {verdict}"
+    NO_MEMORY = "no_memory", "the memory took no part"
+    READ_ONLY_STORE = "read_only_store", "this worker may only read the store"
+    VERSION_CONTRADICTED = "version_contradicted", "the call names {key}={named}, but the verifier found {found}"
+    NAMESPACE_ERASED = "namespace_erased", "its namespace has been erased since the work began"
+    TASK_FORGOTTEN = "task_forgotten", "its task has been forgotten since the work began"
+    SOURCE_FORGOTTEN = "source_forgotten", "it derives from {key}, which has been forgotten"
+    CORRECTED = "corrected", "entry {entry} has since been certified with another answer"
+    FAMILY_FORM_ONLY = "family_form_only", "it is a family's answer, and only its form was checked"
+    FAMILY_ERASED = "family_erased", "the family that gave it has been erased"
+    NOW_WITHHELD = "now_withheld", "entry {entry} is now withheld"
+    NOW_RETIRED = "now_retired", "family {family} is now retired"
+    RECERTIFIED = "recertified", "entry {entry} is certified again"
+    STILL_WITHHELD = "still_withheld", "yet {because}"
+    NOT_RECERTIFIED = "not_recertified", "not certified again: {because}"
+    FORGOTTEN_MEANWHILE = "forgotten_meanwhile", "it was forgotten meanwhile"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Explained:
+    """A record with its causes. Each cause is followed by those behind it, and `reason` says them all for people."""
+
+    causes: tuple[Cause, ...] = field(default=(), compare=False, repr=False)
+    reason: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        leading: list[Cause] = []
+        unfolded: list[Cause] = []
+        for cause, before in zip(self.causes, (None, *self.causes), strict=False):
+            if before is None or before.because is not cause:  # Else they were unfolded already.
+                leading.append(cause)
+                unfolded += _chain(cause)
+        object.__setattr__(self, "causes", tuple(unfolded))
+        object.__setattr__(self, "reason", sentence(leading))
+
+
+def present(*causes: Cause | None) -> tuple[Cause, ...]:
+    return tuple(filter(None, causes))
+
+
+def sentence(causes: Iterable[Cause]) -> str:
+    return "; ".join(map(str, causes))
+
+
+def _chain(cause: Cause | None) -> Iterator[Cause]:
+    while cause:
+        yield cause
+        cause = cause.because
+
+
+class _Blanks(dict[str, Any]):
+    """What fills a sentence. A list is spelled as its items."""
+
+    def __getitem__(self, name: str) -> Any:
+        value = super().__getitem__(name)
+        return ", ".join(value) if isinstance(value, list) else value

@@ -1,0 +1,167 @@
+"""How a run calls its model: with which example, seed and feedback, and what it does if the prompt is refused."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..domain.causes import Cause, Why, present, sentence
+from ..domain.messages import Json
+from ..domain.results import Usage
+from ..domain.verdict import Verdict
+from ..knowledge.examples import fresh_example
+from ..knowledge.harm import Candidate
+from ..models.protocol import Ask, Correction, Reply, Session, Speaker
+from ..models.providers import refuses_prompt, unfinished_by
+from ..text.tool_calls import Call
+from ..util.digest import digest
+from ..util.work import Steps, recorded
+from .context import Context
+from .decision import has_written
+from .steps import Barred, ExampleRefused, Mending, ModelCall, Resumed, ToolCalls, ToolResult, Unsafe
+from .tool_results import with_hints
+
+_MOST_MENDINGS = 2
+_NO_FEEDBACK = "That answer did not pass the check. Try again."
+
+
+class ModelCalls:
+    def __init__(self, context: Context, model: Speaker | None, *, live: bool) -> None:
+        """`model` is the caller's, in place of the memory's own. A `live` run yields its text."""
+        self._context = context
+        self._episode = context.episode
+        self._callers_model = model
+        self._own_model = context.resources.model
+        self._live = live
+        self._session: Session | None = None
+        self._shown: list[str] = []
+        self.replies: list[Reply] = []
+
+    def require_model(self, messages: Sequence[Json], causes: Sequence[Cause]) -> None:
+        if self._callers_model is None:
+            self._own_session(messages, causes).require_room(self._episode.request)
+
+    def reply(self, messages: Sequence[Json], *, mend: bool) -> Steps[Reply]:
+        """With `mend`, the model is told of a broken tool call, and one that stays broken is a flawed answer."""
+        preamble = ""
+        mendings = 0
+        while True:
+            reply = yield from self._call(self._ask(messages))
+            broken = reply.broken_call if mend else None
+            if broken is None:
+                return replace(reply, text=preamble + reply.text)
+            mendings += 1
+            if mendings > _MOST_MENDINGS:
+                return replace(reply, text=preamble + reply.text, calls=(), flaw=Why.BROKEN_CALLS(count=mendings))
+            self._episode.add(Mending(correction=self._mending(reply, broken)))
+            if self._context.is_unchecked and reply.text and reply.native is None:  # A stream has shown it by now.
+                preamble += reply.text + "\n"
+                yield self.unshown(preamble)
+
+    def correction(self, reply: Reply, verdict: Verdict | None) -> Correction | None:
+        """What the next attempt is told of this one."""
+        feedback = "" if verdict is None else verdict.feedback
+        # The local model's next attempt differs anyway. Another may need telling.
+        if not feedback and not reply.origin.logits_sha256 and not reply.flaw:
+            feedback = _NO_FEEDBACK
+        return Correction(reply=reply.text, feedback=feedback, after=self._last_call_id()) if feedback else None
+
+    def unshown(self, text: str) -> str:
+        """What a stream still lacks of this run's text."""
+        rest = text[sum(map(len, self._shown)) :] if self._live else ""
+        self._shown.append(rest)
+        return rest
+
+    def session_for_state(self) -> Session | None:
+        """The one that builds the answer's state. The engine may have given that answer to another adapter."""
+        if self._session is None and self._episode.answer.origin.logits_sha256:
+            self._session = self._own_model.resume(self._context.store, self._episode.request)
+        return self._session
+
+    def park(self, call_id: str | None = None) -> None:
+        self._own_model.park(self._session, self._episode.request, call_id)
+
+    def _ask(self, messages: Sequence[Json]) -> Ask:
+        context, episode = self._context, self._episode
+        candidate, seed = example_and_seed(episode.attempt, episode.examples, context.settings.seed)
+        example = None
+        if candidate and not episode.bypass:
+            with context.storing():
+                # A step takes long enough for a version to change, or for the entry to be forgotten. But an episode
+                # that writes outdates its own example, and what it answers is never replayed.
+                freshness = None if has_written(episode, context.tools) else context.freshness()
+                example = fresh_example(context.store, context.namespace, candidate, freshness)
+        return Ask(
+            request=episode.request,
+            messages=with_hints(episode, messages),
+            example=example,
+            correction=episode.correction,
+            max_new_tokens=context.settings.max_new_tokens,
+            seed=seed,
+            tool_choice=context.tool_choice,
+            is_live=self._live and context.is_unchecked,
+            part=episode.part,
+        )
+
+    def _call(self, ask: Ask) -> Steps[Reply]:
+        """What the memory adds to a prompt must not be why the model fails, so it then asks without."""
+        episode = self._episode
+        model = self._callers_model
+        if model is None:
+            model = self._own_session(ask.messages, present(episode.bypass) or episode.recall_causes)
+        reply = yield from self._try(model, ask)
+        while reply is None:
+            if ask.example:
+                episode.add(ExampleRefused(entry_id=ask.example.id))
+            ask = ask.plainer()
+            reply = yield from self._try(model, ask)
+        before = episode.last_reply
+        if isinstance(before, ToolCalls | Resumed) and before.origin.route != "cold" and reply.origin.route == "cold":
+            # An example has shaped the steps so far.
+            reply = replace(reply, origin=replace(before.origin, logits_sha256=reply.origin.logits_sha256))
+        self.replies.append(reply)
+        return reply
+
+    def _try(self, model: Speaker, ask: Ask) -> Steps[Reply | None]:
+        """None if the model may take a plainer prompt."""
+        episode = self._episode
+        try:
+            reply = yield from recorded(model.speak(ask), self._shown)
+        except Exception as error:
+            if flaw := unfinished_by(error):
+                return replace(Reply.of(ask, "", flaw=flaw), error=error)
+            if ask.has_additions and refuses_prompt(error):
+                return None
+            raise
+        if reply.unsafe and not episode.last(Unsafe):
+            episode.note(Unsafe, reply.unsafe)
+            # The key does not show the tool, so an echo of this as an example would be replayed.
+            episode.note(Barred, reply.unsafe)
+        is_too_long = reply.flaw is not None and reply.flaw.code is Why.PROMPT_TOO_LONG
+        is_refused = is_too_long and ask.has_additions and not episode.last(Unsafe)
+        bare = reply.bare_usage if episode.attempt == 1 and not is_refused else Usage()
+        episode.add(ModelCall(usage=replace(reply.usage, seconds=0.0), bare=bare))
+        return None if is_refused else reply
+
+    def _own_session(self, messages: Sequence[Json], causes: Sequence[Cause]) -> Session:
+        if self._session is None:
+            need = f"The task cannot be replayed ({sentence(causes)})"
+            with self._context.off_the_clock():
+                self._session = self._own_model.session(self._context.store, self._episode.request, need, messages)
+        return self._session
+
+    def _mending(self, reply: Reply, broken: Call) -> Correction:
+        arguments = broken.arguments if isinstance(broken.arguments, str) else json.dumps(broken.arguments)
+        written = f"{reply.text}\n{broken.name} {arguments}".strip()
+        return Correction(reply=written, feedback=broken.complaint, after=self._last_call_id(), mends=True)
+
+    def _last_call_id(self) -> str | None:
+        result = self._episode.last(ToolResult)
+        return result.id if result else None
+
+
+def example_and_seed(attempt: int, examples: Sequence[Candidate], seed: int) -> tuple[Candidate | None, int | None]:
+    """The best example, then the next or none, then sampling with the best."""
+    greedy = [*examples, None][:2]
+    if attempt <= len(greedy):
+        return greedy[attempt - 1], None
+    return greedy[0], int(digest(seed, attempt)[:15], 16)

@@ -1,0 +1,142 @@
+"""The first step of an episode picks its route: a replay, else a family, else the model with an example or without."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from ..domain.causes import Cause, present
+from ..domain.entry import Entry, earliest
+from ..domain.messages import Json
+from ..domain.receipt import Receipt
+from ..domain.results import Result
+from ..families.answering import FamilyAnswer, answer_by_family
+from ..knowledge.examples import find_examples
+from ..knowledge.harm import Candidate
+from ..knowledge.replay import Replay, pass_on, replay
+from ..stamps.freshness import Freshness
+from ..stamps.lookups import retaken
+from ..store.sql import ReadOnly
+from .context import Context
+from .decision import why_not_served
+from .steps import Recalled
+
+_MOST_RESTED = 16
+
+# Raises if the model cannot take the task. It is given the causes, to say why a model is needed at all.
+RequireModel = Callable[[Sequence[Cause]], None]
+
+
+def route(context: Context, messages: Sequence[Json], require_model: RequireModel) -> Result | None:
+    """Adds the step `Recalled`. Returns the result if no model is needed."""
+    episode = context.episode
+    request = episode.request
+    has_not_begun = len(messages) == len(request.messages) and messages and messages[-1]["role"] == "user"
+    if has_not_begun and request.stamps:
+        episode.request = replace(request, stamps=retaken(request.stamps))
+    if not episode.bypass:
+        with context.storing():
+            return _search(context, messages, require_model)
+    episode.add(Recalled())
+    return None
+
+
+def _search(context: Context, messages: Sequence[Json], require_model: RequireModel) -> Result | None:
+    episode, store = context.episode, context.store
+    obstacle = why_not_served(episode, context.settings, messages, context.tool_choice)
+    glance = None if obstacle else store.glance(context.namespace, episode.request.key)
+    episode.began_at = episode.began_at or (glance.now if glance else store.now())
+    freshness = context.freshness(glance)
+    result, causes = (None, (obstacle,)) if obstacle else _without_model(context, freshness)
+    if result:
+        episode.add(Recalled(causes=causes))
+        return result
+
+    require_model(causes)  # First, so that a call that is refused for its model or its length writes nothing.
+    with suppress(ReadOnly):
+        store.require_writable()
+    freshness.versions.publish()
+    episode.add(Recalled(causes=causes) if episode.part else _with_examples(context, freshness, causes))
+    return None
+
+
+def _without_model(context: Context, freshness: Freshness) -> tuple[Result | None, tuple[Cause, ...]]:
+    store, request = context.store, context.episode.request
+    settings, policy = context.settings, context.resources.policy
+    replayed, cause = replay(store, request, settings, policy, freshness)
+    causes: tuple[Cause, ...] = (cause,)
+    if replayed:
+        freshness.versions.publish()
+        result = _replay_result(context, replayed, causes)
+        context.ledger.replayed(result, replayed.entry)
+        _pass_on(context, [replayed.entry])
+        return result, causes
+
+    freshness.versions.look_again()  # What follows takes long enough for a version to change.
+    answer, family_causes = answer_by_family(store, request, settings, policy, freshness)
+    causes += family_causes
+    if answer is None:
+        return None, causes
+    freshness.versions.publish()
+    result = _family_result(context, answer, causes)
+    context.ledger.computed(result, answer.evidence)
+    _pass_on(context, answer.evidence)
+    return result, causes
+
+
+def _with_examples(context: Context, freshness: Freshness, causes: tuple[Cause, ...]) -> Recalled:
+    request = context.episode.request
+    examples = find_examples(context.store, request, freshness)
+    freshness.versions.publish()  # The tools may have looked up more.
+    candidates = tuple(
+        Candidate(example.id, example.score)
+        for example in examples.found
+        if f"{example.task}\n\n{example.solution}" not in request.task  # A retriever may have put it there.
+    )
+    return Recalled(
+        causes=present(*causes, examples.lack),
+        examples=context.episode.examples or candidates,
+        rested=tuple(examples.rested[:_MOST_RESTED]),
+    )
+
+
+def _pass_on(context: Context, entries: Sequence[Entry]) -> None:
+    if not context.episode.live:  # Only this caller can look live stamps up.
+        for entry in entries:
+            pass_on(context.store, entry)
+
+
+def _replay_result(context: Context, replayed: Replay, causes: tuple[Cause, ...]) -> Result:
+    episode, entry, verdict = context.episode, replayed.entry, replayed.verdict
+    return Result(
+        text=entry.solution,
+        output=entry.output if verdict.output is None else verdict.output,
+        route="replay",
+        verdict=verdict,
+        entry_id=entry.id,
+        causes=causes,
+        usage=context.spent(),
+        receipt=Receipt.of_entry(episode.request, entry, episode.began_at).dumped(),
+    )
+
+
+def _family_result(context: Context, answer: FamilyAnswer, causes: tuple[Cause, ...]) -> Result:
+    episode, ttl = context.episode, context.settings.ttl
+    receipt = Receipt(
+        request=replace(episode.request, stamps=answer.stamps | episode.reading.stamps),
+        solution=answer.text,
+        expires_at=earliest(answer.expires_at, ttl and episode.began_at + ttl),
+        began_at=episode.began_at,
+        ttl=earliest(ttl, *(entry.lifetime for entry in answer.evidence)),
+        family_id=answer.family_id,
+        output=answer.output,
+    )
+    return Result(
+        text=answer.text,
+        output=answer.output,
+        route="family",
+        verdict=answer.verdict,
+        causes=causes,
+        usage=context.spent(),
+        receipt=receipt.dumped(),
+        evidence=[entry.id for entry in answer.evidence],
+    )
