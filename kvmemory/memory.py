@@ -40,8 +40,8 @@ from .models.lazy import LazyModel
 from .stamps.freshness import Freshness
 from .stamps.lookups import is_looked_up, retaken
 from .store import Store
-from .store.checking import Check
-from .store.erasing import Erased
+from .store.damage import Check
+from .store.eraser import Erased
 from .tools.declarations import Reading, tell
 from .tools.schemas import Tool, tools_of
 from .tools.scopes import namespace_in_scope, nested

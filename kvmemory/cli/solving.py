@@ -13,7 +13,6 @@ from ..domain.results import Deposit, Result, sentence
 from ..domain.settings import Settings
 from ..domain.verdict import Verifier
 from ..memory import Memory
-from ..store.namesakes import ids_with_task
 from ..text.normalising import normalise
 from . import display, options
 from .tools import load_tools
@@ -165,7 +164,7 @@ def _with_namesakes(reason: str, memory: Memory, request: Request) -> str:
     """Names the entries that have these very words, and that an agent with another setup may well replay."""
     spellings = {request.task, normalise(request.task)}
     clauses = []
-    for entry_id in ids_with_task(memory._store, request.namespace, spellings, _MOST_NAMESAKES):
+    for entry_id in memory._store.entries.ids_with_task(request.namespace, spellings, _MOST_NAMESAKES):
         entry = memory.entry(entry_id)
         if entry and entry.key != request.key:
             differences = {

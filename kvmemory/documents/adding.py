@@ -6,9 +6,9 @@ from functools import partial
 from ..domain.document import Added, Document, Part, checked_name, checked_text
 from ..domain.stamp_keys import DOCUMENT_KEY
 from ..store import Store
-from ..store.editions import Prepared
+from ..store.document_editions import Prepared
 from ..store.part_terms import indexed
-from ..store.turns import Turns
+from ..store.long_write import LongWrite
 from ..util.digest import digest, sha256
 from .cutting import cut
 
@@ -20,7 +20,7 @@ def add_document(
     text = checked_text(name, text)
     prepared = prepare(store, namespace, Document(name, sha256(text), len(text), 0, store.now(), path, encoding), text)
     document = prepared.document
-    with Turns(partial(store.writing_unless_erased, document.added_at, namespace, DOCUMENT_KEY + name)) as turns:
+    with LongWrite(partial(store.writing_unless_erased, document.added_at, namespace, DOCUMENT_KEY + name)) as turns:
         edition = store.edition(turns, namespace, name)
         edition.draft(prepared)
         if (old := store.documents.get(namespace, name)) and old.version == document.version:

@@ -9,7 +9,7 @@ from ..domain.errors import InputError, StoreError
 from ..engine.base import BLOCK_TOKENS, Engine, State
 from ..store import Store
 from ..store.block_files import DamagedBlock
-from ..store.block_rows import Block, Unreachable
+from ..store.blocks import Block, Unreachable
 from ..store.sql import ReadOnly
 from ..store.states import BudgetSpent, Holder, Need
 from ..util.digest import digest

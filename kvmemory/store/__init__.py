@@ -7,25 +7,25 @@ from contextlib import AbstractContextManager, closing, contextmanager, nullcont
 from pathlib import Path
 
 from ..domain.errors import InputError, StoreError, missing_extra
-from .block_rows import Blocks
-from .blocks import FolderBlocks
-from .checking import Check, check
+from .blocks import Blocks
+from .folder.blocks import FolderBlocks
+from .damage import Check, check
 from .counters import Counters
-from .database import Database
+from .folder.database import FolderDatabase
 from .documents import Documents
-from .editions import Edition
+from .document_editions import Edition
 from .entries import Entries, Glance
-from .erasing import Eraser
+from .eraser import Eraser
 from .erasures import Erasures
 from .families import Families
-from .folder import BLOCKS
+from .folder.layout import BLOCKS
 from .location import BLOCKS_VARIABLE, folder_at, is_fleet
 from .repairs import Repairs
 from .shapes import Shapes
-from .sql import Records, now
+from .sql import Database, now
 from .states import States
 from .trials import Trials
-from .turns import Turns
+from .long_write import LongWrite
 from .versions import Versions
 
 logger = logging.getLogger("kvmemory")
@@ -37,7 +37,7 @@ class Store:
     def __init__(self, location: str | os.PathLike[str], disk_budget: int | None, blocks: str | None = None) -> None:
         # None for a fleet's.
         self.folder = None if is_fleet(location) else folder_at(location)
-        self._database: Records
+        self._database: Database
         self.blocks: Blocks
         self._glance: Callable[[str, str], Glance | None] | None = None
         if self.folder is None:
@@ -60,7 +60,7 @@ class Store:
         self.counters = Counters(self._database, self.erasures, paced=self.folder is None)
 
     def _open_folder(self, folder: Path, disk_budget: int | None) -> None:
-        self._database = Database(folder)
+        self._database = FolderDatabase(folder)
         self.states = States(self._database, disk_budget)
         self.blocks = FolderBlocks(self._database, self.states, folder / BLOCKS)
 
@@ -70,14 +70,14 @@ class Store:
             from .fleet.blocks import FleetBlocks
             from .fleet.bucket import Bucket
             from .fleet.database import FleetDatabase
-            from .fleet.glancing import Glances
+            from .fleet.glances import FleetGlances
         except ImportError as error:
             raise StoreError(missing_extra("A store in PostgreSQL", "fleet", error)) from None
         blocks = os.environ.get(BLOCKS_VARIABLE) or None if blocks is None else blocks
         self._database = database = FleetDatabase(Address.of(url))
         self.states = States(database, disk_budget)
         self.blocks = FleetBlocks(database, self.states, None if blocks is None else Bucket(blocks))
-        self._glance = Glances(database).take
+        self._glance = FleetGlances(database).take
 
     def glance(self, namespace: str, key: str) -> Glance | None:
         """Only where a round trip is dear, and outside a transaction."""
@@ -125,7 +125,7 @@ class Store:
                 raise StoreError("It was erased while it was being added. Add it again to keep it.")
             yield
 
-    def edition(self, turns: Turns, namespace: str, name: str) -> Edition:
+    def edition(self, turns: LongWrite, namespace: str, name: str) -> Edition:
         return Edition(self._database, self.documents, turns, namespace, name)
 
     def announce_budget(self) -> None:

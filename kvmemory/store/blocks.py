@@ -1,160 +1,157 @@
-"""A folder's blocks, as safetensors files.
+"""What is the same wherever blocks are kept. A block's checksum is in its row, so swapped bytes count as damaged."""
 
-A file gets its name, and loses it, only under the database's write lock. Whoever holds that lock therefore knows that
-a file without a row is of no use to anyone.
-"""
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
-import logging
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from pathlib import Path
-
-from xxhash import xxh3_128_hexdigest as checksum
+import safetensors.numpy
 
 from ..domain.errors import StoreError
-from ..util.files import settled_identity, staged, write_whole
-from .block_files import DamagedBlock, read_bytes, read_tensors
-from .block_rows import Block, Blocks, Row
-from .sql import Records
+from .block_files import Tensors
+from .ram_cache import RamCache
+from .sql import Database, marks
 from .states import Holder, Need, States
 
-logger = logging.getLogger("kvmemory")
-
-# Starting a thread pays only if it has this much to read.
-_BYTES_A_READER = 2**22
-_MOST_READERS = 8
-# Other writers get a turn after this many files.
-_SWEPT_AT_ONCE = 2_000
+_ROWS_AT_ONCE = 64
 
 
-class FolderBlocks(Blocks):
-    def __init__(self, database: Records, states: States, folder: Path) -> None:
-        super().__init__(database, states)
-        self._folder = folder
+@dataclass(frozen=True)
+class Block:
+    name: str
+    tensors: Tensors
+    # What it took to compute.
+    seconds: float
 
+    def dumped(self) -> bytes:
+        return safetensors.numpy.save(dict(self.tensors))
+
+
+class Row(NamedTuple):
+    checksum: str
+    size: int
+    seconds: float
+    # In a fleet, where its bytes are in the bucket, if they are.
+    object: str | None = None
+
+
+class Unreachable(StoreError):
+    """The object store is down, slow, or refuses."""
+
+
+class Blocks(ABC):
+    _COLUMNS = "checksum, size, seconds"
+
+    def __init__(self, database: Database, states: States) -> None:
+        self._database, self._states = database, states
+        self.cache: RamCache[Tensors] = RamCache()
+
+    @abstractmethod
     def read(self, names: Sequence[str], threads: int = 1, *, from_disk: bool = False) -> Iterator[Block]:
-        """A block comes from RAM only if its file is untouched, whichever process has been at work."""
-        rows = self._rows(names)
-        paths = {name: self._path(name) for name in rows}
-        tags = {name: (row.checksum, settled_identity(paths[name])) for name, row in rows.items()}
-        found = {name: None if from_disk else self.cache.get(name, tags[name]) for name in rows}
-        wanted = [name for name, tensors in found.items() if tensors is None]
-        readers = min(threads, _MOST_READERS, sum(rows[name].size for name in wanted) // _BYTES_A_READER)
-        damage: dict[str, Exception] = {}
+        """The blocks in order, up to the first that is not stored. Raises on coming to one that cannot be had.
 
-        def load(name: str) -> None:
-            self.cache.discard(name)
-            try:
-                found[name] = read_tensors(paths[name], rows[name].checksum, rows[name].size)
-            except DamagedBlock as error:
-                damage[name] = error
+        None is served without its row. Their tensors are read-only, as they are shared.
+        """
 
-        _for_each(load, wanted, readers)
-        yield from self._in_order(rows, found, {name: each for name, each in tags.items() if each[1]}, damage)
-
+    @abstractmethod
     def has(self, names: Sequence[str]) -> bool:
-        return len(self._rows(names)) == len(names) and all(self._path(name).exists() for name in names)
+        """Whether each seems to be stored. None is read."""
 
+    @abstractmethod
     def bytes_of(self, name: str) -> tuple[bytes, float] | None:
-        for row in self._rows([name]).values():
-            if (data := read_bytes(self._path(name), row.checksum, row.size)) is not None:
-                return data, row.seconds
-        return None
+        """Its file's contents and what they took to compute. None unless it is stored and sound."""
 
+    def write(self, holder: Holder, block: Block, need: Need) -> bool:
+        """Stores the block for a holder, unless it is there and sound. False if the holder is gone."""
+        return self.write_bytes(holder, block.name, block.dumped(), block.seconds, need)
+
+    @abstractmethod
     def write_bytes(
         self, holder: Holder, name: str, data: bytes, seconds: float, need: Need, *, replace: bool = True
     ) -> bool:
-        path, row = self._path(name), Row(checksum(data), len(data), seconds)
-        if (stored := self.bytes_of(name)) and (stored[0] == data or not replace) and self._share(holder, name):
-            return True
-        try:
-            # Room is made first, so that the budget holds on the disk too, and again under the lock that adds the row.
-            if not self._admit(holder, name, row, need):
-                return False
-            self.sweep()
-            for folder in self._folder, path.parent:
-                folder.mkdir(mode=0o700, exist_ok=True)
-            with staged(path, data) as temporary, self._database.writing(durable=False) as db:
-                if not self._admit(holder, name, row, need):
-                    return False
-                try:
-                    temporary.replace(path)
-                except FileNotFoundError:  # It was collected as a stray.
-                    write_whole(path, data)
-                renew = "ON CONFLICT (name) DO UPDATE SET checksum = excluded.checksum, size = excluded.size"
-                db.execute(f"INSERT INTO blocks VALUES (?, ?, ?, ?) {renew}", [name, *row[:3]])
-                self._states.hold(holder, [name])
-        except OSError as error:
-            raise StoreError(f"Cannot write to {self._folder}: {error.strerror}. Check the disk.") from error
-        self.sweep()
-        return True
+        """Without `replace`, a sound block of that name stays even if it has other bytes."""
 
+    @abstractmethod
     def share(self, holder: Holder, name: str) -> bool:
-        row = self._rows([name]).get(name)
-        if row is None or self.cache.get(name, (row.checksum, settled_identity(self._path(name)))) is None:
-            return False
-        return self._share(holder, name)
+        """Gives the holder a block that is known to be sound, without its bytes. False if it has to be written."""
 
-    def is_damaged(self, name: str) -> bool:
-        if self.bytes_of(name) is not None:
-            return False
-        with self._database.between_writes():  # It may have been evicted or written again just then.
-            return bool(self._rows([name])) and self.bytes_of(name) is None
+    @abstractmethod
+    def is_damaged(self, name: str) -> bool: ...
 
+    @abstractmethod
     def sweep(self) -> None:
-        while self._dropped():
-            with self._database.writing(durable=False) as db:
-                names = self._dropped()
-                for name in names:
-                    self.cache.discard(name)
-                    _remove(self._path(name))
-                db.execute_many("DELETE FROM dropped_blocks WHERE name = ?", zip(names))
+        """Removes the bytes of dropped blocks. They are listed in the database, so a crash only puts that off."""
 
+    @abstractmethod
     def remove_strays(self) -> int:
-        removed = 0
-        for folder in self._folder.glob("[0-9a-f][0-9a-f]/"):
-            with self._database.writing(durable=False):
-                for path in [*folder.glob("*.safetensors"), *folder.glob("*.tmp")]:
-                    if path != self._path(path.stem) or not self._rows([path.stem]):
-                        removed += _remove(path)
-        return removed
+        """Removes what killed writers left, and counts it."""
 
-    def require_reachable(self) -> None:
-        """They are beside the database."""
+    @abstractmethod
+    def require_reachable(self) -> None: ...
 
-    def _dropped(self) -> list[str]:
+    def keep_copies(self, blocks: Iterable[Block]) -> None:  # noqa: B027 (a folder has nowhere else to keep them)
+        """After a write has failed: keeps for this worker those that the store already has rows for."""
+
+    def erase_dropped(self) -> None:
+        """As `sweep`, but raises unless all that this worker can reach has gone."""
+        self.sweep()
+
+    def close(self) -> None:
+        self.cache.clear()
+
+    def names(self) -> list[str]:
         with self._database.reading() as db:
-            return [name for (name,) in db.execute("SELECT name FROM dropped_blocks LIMIT ?", [_SWEPT_AT_ONCE])]
+            return [name for (name,) in db.execute("SELECT name FROM blocks")]
 
-    def _path(self, name: str) -> Path:
-        return self._folder / name[:2] / f"{name}.safetensors"
+    def drop(self, name: str) -> None:
+        """Whoever holds it."""
+        with self._database.writing(durable=False) as db:
+            db.execute("DELETE FROM state_blocks WHERE block = ?", [name])
+            db.execute("DELETE FROM blocks WHERE name = ?", [name])
 
+    def _in_order(
+        self,
+        rows: Mapping[str, Row],
+        found: dict[str, Tensors | None],
+        tags: Mapping[str, Hashable],
+        failures: Mapping[str, Exception],
+    ) -> Iterator[Block]:
+        """The end of `read`. Those that have a tag are kept in RAM under it."""
+        # Backwards, so that the start of a chain, without which the rest is useless, is the last to be dropped.
+        for name, tensors in reversed(found.items()):
+            if tensors is not None and name in tags:
+                self.cache.keep(name, tags[name], tensors, rows[name].size)
+        for name, tensors in found.items():
+            if tensors is None:
+                if name in failures and self._rows([name]):  # Else it was evicted meanwhile.
+                    raise failures[name]
+                return
+            yield Block(name, tensors, rows[name].seconds)
 
-def _remove(path: Path) -> bool:
-    """A file that will not go must not hold up the others."""
-    try:
-        path.unlink()
-    except (FileNotFoundError, NotADirectoryError):
-        return False
-    except OSError as error:
-        logger.warning("%s cannot be removed: %s. Remove it by hand.", path, error.strerror)
-        return False
-    return True
+    def _share(self, holder: Holder, name: str) -> bool:
+        with self._database.writing(durable=False):
+            return bool(self._rows([name])) and self._states.hold(holder, [name]) is not None
 
+    def _admit(self, holder: Holder, name: str, row: Row, need: Need) -> int | None:
+        """Makes room for a block. Returns the number of the holder's state, or None if the holder is gone."""
+        with self._database.writing(durable=False):
+            state = self._states.hold(holder, [name])
+            if state and (growth := row.size - sum(old.size for old in self._rows([name]).values())) > 0:
+                self._states.make_room(growth, holder, need)
+            return state
 
-def _for_each(work: Callable[[str], None], names: list[str], threads: int) -> None:
-    """The calling thread takes its share, and all of it if no other can start."""
-    queue = iter(names)
-
-    def drain() -> None:
-        for name in queue:
-            work(name)
-
-    with ThreadPoolExecutor(max(threads - 1, 1)) as pool:
-        helpers = []
-        with suppress(RuntimeError):
-            helpers = [pool.submit(drain) for _ in range(threads - 1)]
-        drain()
-        for helper in helpers:
-            helper.result()
+    def _rows(self, names: Sequence[str]) -> dict[str, Row]:
+        """Up to the first that has none."""
+        rows: dict[str, Row] = {}
+        with self._database.reading() as db:
+            for start in range(0, len(names), _ROWS_AT_ONCE):
+                asked = names[start : start + _ROWS_AT_ONCE]
+                query = f"SELECT name, {self._COLUMNS} FROM blocks WHERE name IN ({marks(asked)})"
+                found = {name: Row(*row) for name, *row in db.execute(query, asked)}
+                for index, name in enumerate(asked, start):
+                    if name not in found:
+                        for gone in names[index:]:
+                            self.cache.discard(gone)
+                        return rows
+                    rows[name] = found[name]
+        return rows

@@ -9,7 +9,7 @@ from itertools import accumulate
 from ..domain.messages import Json
 from ..util.digest import digest
 from . import texts
-from .sql import Sql, marks
+from .sql import Transaction, marks
 
 _NAMES_AT_ONCE = 100
 _CHAIN = f"""
@@ -21,7 +21,7 @@ _CHAIN = f"""
 """
 
 
-def put(db: Sql, namespace: str, messages: Sequence[Json]) -> tuple[str | None, Sequence[Json]]:
+def put(db: Transaction, namespace: str, messages: Sequence[Json]) -> tuple[str | None, Sequence[Json]]:
     """Stores a follow-up's messages before the last user message. Returns their name, and the other messages."""
     asked = [index for index, message in enumerate(messages) if message["role"] == "user"]
     if len(asked) < 2:
@@ -42,7 +42,7 @@ def put(db: Sql, namespace: str, messages: Sequence[Json]) -> tuple[str | None, 
     return names[-1], messages[count:]
 
 
-def get(db: Sql, namespace: str, name: str) -> list[Json] | None:
+def get(db: Transaction, namespace: str, name: str) -> list[Json] | None:
     """None if any of them is damaged."""
     runs = [texts.parse(body) for (body,) in db.execute(_CHAIN, [name]).fetchall()]
     if not runs or not all(isinstance(run, dict) and "start" in run for run in runs):
@@ -51,7 +51,7 @@ def get(db: Sql, namespace: str, name: str) -> list[Json] | None:
     return messages if names_of(namespace, messages)[-1] == name else None
 
 
-def release(db: Sql, name: str | None) -> None:
+def release(db: Transaction, name: str | None) -> None:
     """Erases that row and those before it, as far as no entry or later row needs them."""
     unused = """
         SELECT parent FROM turns WHERE name = :name
@@ -68,7 +68,7 @@ def names_of(namespace: str, messages: Sequence[Json]) -> list[str]:
     return list(accumulate(messages, digest, initial=namespace))[1:]
 
 
-def _longest_stored(db: Sql, names: list[str]) -> int:
+def _longest_stored(db: Transaction, names: list[str]) -> int:
     """How many of the messages some row ends after."""
     for end in range(len(names), 0, -_NAMES_AT_ONCE):
         batch = names[max(end - _NAMES_AT_ONCE, 0) : end]

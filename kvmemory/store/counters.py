@@ -10,7 +10,7 @@ from contextlib import nullcontext, suppress
 from ..domain.errors import StoreError
 from ..util.forks import renew_in_children
 from .erasures import Erasures
-from .sql import BRIEFLY, Busy, ReadOnly, Records
+from .sql import BRIEFLY, Busy, ReadOnly, Database
 
 # What could not be written by then goes in with later counts.
 _PATIENCE_SECONDS = BRIEFLY
@@ -19,7 +19,7 @@ _BURST = 10
 
 
 class Counters:
-    def __init__(self, database: Records, erasures: Erasures, *, paced: bool) -> None:
+    def __init__(self, database: Database, erasures: Erasures, *, paced: bool) -> None:
         self._database, self._erasures, self._is_paced = database, erasures, paced
         self.renew()
         renew_in_children(self)

@@ -9,11 +9,11 @@ from ..domain.document import Document, Part
 from ..domain.stamp_keys import DOCUMENT_KEY
 from ..util.digest import digest
 from . import texts
-from .index import Index, Item
-from .sql import Records, Sql, marks
+from .search_index import SearchIndex, Item
+from .sql import Database, Transaction, marks
 
 FIELDS = "name, version, characters, parts, added_at, path, encoding"
-# A part's line as readers see it, which is 0 if it is hidden. See `editions.py`.
+# A part's line as readers see it, which is 0 if it is hidden. See `document_editions.py`.
 _LINE = "CASE WHEN parts.edition <= {} THEN line ELSE old_line END"
 LINE, LINE_IN_EDITION = _LINE.format("documents.edition"), _LINE.format("?")
 _IS_SHOWN = "version != ''"
@@ -22,9 +22,9 @@ _PARTS_AT_ONCE = 200
 
 
 class Documents:
-    def __init__(self, database: Records) -> None:
+    def __init__(self, database: Database) -> None:
         self._database = database
-        self.index = Index(database, "parts", partial(_hidden, database))
+        self.index = SearchIndex(database, "parts", partial(_hidden, database))
 
     def get(self, namespace: str, name: str) -> Document | None:
         return next(iter(self._select("namespace == ? AND name == ?", namespace, name)), None)
@@ -145,7 +145,7 @@ class Documents:
             return [Document(*row) for row in db.execute(query, values)]
 
 
-def _lines(db: Sql, namespace: str, name: str) -> dict[int, int]:
+def _lines(db: Transaction, namespace: str, name: str) -> dict[int, int]:
     """Each stored part's line by its number. The document's row is read once, since its layout makes it long."""
     document = "SELECT edition, number FROM documents WHERE namespace == ? AND name == ?"
     query = f"SELECT number, {LINE_IN_EDITION} FROM parts WHERE document = ?"
@@ -153,7 +153,7 @@ def _lines(db: Sql, namespace: str, name: str) -> dict[int, int]:
     return dict(db.execute(query, row).fetchall()) if row else {}
 
 
-def _hidden(database: Records, scope: str) -> list[int]:
+def _hidden(database: Database, scope: str) -> list[int]:
     hidden = []
     with database.reading() as db:
         for namespace, name in db.execute(_UNFINISHED).fetchall():

@@ -17,7 +17,7 @@ from ..text import similarity
 from ..util.digest import digest
 from . import conversations, texts
 from .shapes import Shapes
-from .sql import Records, Sql, marks
+from .sql import Database, Transaction, marks
 from .versions import Latest
 
 # The fields that may hold users' text, with what stands in for them if it is damaged.
@@ -83,7 +83,7 @@ class Glance(NamedTuple):
 
 
 class Entries:
-    def __init__(self, database: Records, shapes: Shapes) -> None:
+    def __init__(self, database: Database, shapes: Shapes) -> None:
         self._database, self._shapes = database, shapes
 
     def get(self, namespace: str, entry_id: str) -> Entry | None:
@@ -264,7 +264,7 @@ class Entries:
             if self._shapes.drop_unused([shape for shape, _ in rows]):
                 self._shapes.index.purge()
 
-    def _file_oldest(self, db: Sql, key: str) -> None:
+    def _file_oldest(self, db: Transaction, key: str) -> None:
         for old in self._outlines(f"key = ? AND filed = '' {_NEWEST_FIRST} LIMIT ? OFFSET ?", key, 2**31, _UNFILED):
             db.execute("UPDATE entries SET filed = ? WHERE id = ?", [_filing(old.stamps), old.id])
             unlist = (
@@ -300,7 +300,7 @@ class Entries:
             return [entry_of(row, body, dict(db.execute(stamps, row[:1]).fetchall()), db) for *row, body in rows]
 
 
-def entry_of(values: Sequence[Any], body: bytes | None, stamps: dict[str, str], db: Sql | None) -> Entry:
+def entry_of(values: Sequence[Any], body: bytes | None, stamps: dict[str, str], db: Transaction | None) -> Entry:
     """`db` is needed for an entry that has earlier turns."""
     row, text = dict(zip(_NAMES, values, strict=True)), texts.parse(body)
     if isinstance(text, dict) and text.pop("seal", None) == texts.seal(row, stamps):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from ..util.digest import digest
-from .sql import Records, marks
+from .sql import Database, marks
 
 _NAMES_AT_ONCE = 500
 
@@ -14,7 +14,7 @@ class Erasures:
     That is a task's key, a stamp's key, or the mark of a message that must not be kept.
     """
 
-    def __init__(self, database: Records) -> None:
+    def __init__(self, database: Database) -> None:
         self._database = database
 
     def note(self, subjects: Iterable[Sequence[str]]) -> None:

@@ -6,11 +6,11 @@ from ..domain.entry import Entry
 from ..domain.family import StoredFamily
 from ..util import records
 from . import texts
-from .sql import Records
+from .sql import Database
 
 
 class Families:
-    def __init__(self, database: Records) -> None:
+    def __init__(self, database: Database) -> None:
         self._database = database
 
     def get(self, wording: str) -> StoredFamily | None:

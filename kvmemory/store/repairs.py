@@ -4,13 +4,13 @@ from collections.abc import Iterable
 
 from ..domain.entry import Repair
 from . import texts
-from .sql import Records
+from .sql import Database
 
 _MOST = 16
 
 
 class Repairs:
-    def __init__(self, database: Records) -> None:
+    def __init__(self, database: Database) -> None:
         self._database = database
 
     def put(self, entry_id: str, repairs: Iterable[Repair]) -> None:

@@ -7,17 +7,17 @@ from threading import get_ident
 
 from ..util.digest import digest
 from . import texts
-from .index import Index, Item
-from .sql import Records, marks
+from .search_index import SearchIndex, Item
+from .sql import Database, marks
 
 _BATCH = 2_000
 _READ_AT_ONCE = 16
 
 
 class Shapes:
-    def __init__(self, database: Records) -> None:
+    def __init__(self, database: Database) -> None:
         self._database = database
-        self.index = Index(database, "shapes")
+        self.index = SearchIndex(database, "shapes")
         # In a thread's batch, those that are still to be listed.
         self._unlisted: dict[int, list[Item]] = {}
 

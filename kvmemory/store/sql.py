@@ -60,7 +60,7 @@ class Listings(Protocol):
         """Removes the traces of what was taken out."""
 
 
-class Sql(Protocol):
+class Transaction(Protocol):
     """A transaction."""
 
     def execute(self, query: str, values: Values = (), /) -> Cursor: ...
@@ -82,18 +82,18 @@ class Sql(Protocol):
         """Leaves no trace of its deleted rows in its pages, where that can be done. It must have no trigger."""
 
 
-class Records(Protocol):
+class Database(Protocol):
     """A database. A transaction that is opened inside another joins it."""
 
-    def reading(self) -> AbstractContextManager[Sql]: ...
+    def reading(self) -> AbstractContextManager[Transaction]: ...
 
-    def writing(self, *, durable: bool = True, patience: float | None = None) -> AbstractContextManager[Sql]:
+    def writing(self, *, durable: bool = True, patience: float | None = None) -> AbstractContextManager[Transaction]:
         """What is not `durable` is not synced, so a power cut may lose it, though never half of it.
 
         Raises Busy if another process has not finished within `patience` seconds, or the usual wait.
         """
 
-    def in_bulk(self) -> AbstractContextManager[Sql]:
+    def in_bulk(self) -> AbstractContextManager[Transaction]:
         """A write that may be large and long."""
 
     def after_erasures(self, purge: Callable[[], None]) -> None:
@@ -127,7 +127,7 @@ class Records(Protocol):
     def close(self) -> None: ...
 
 
-def now(records: Records) -> float:
+def now(records: Database) -> float:
     """By the database's clock, in seconds since the epoch."""
     return records.skew() + time.time()
 

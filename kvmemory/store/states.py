@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..domain.errors import StoreError
-from .sql import BRIEFLY, Records, Sql, now
+from .sql import BRIEFLY, Database, Transaction, now
 
 DEFAULT_BUDGET = 10 * 2**30
 
@@ -39,7 +39,7 @@ class BudgetSpent(StoreError):
 
 
 class States:
-    def __init__(self, database: Records, budget: int | None) -> None:
+    def __init__(self, database: Database, budget: int | None) -> None:
         """The budget that the store was last given holds, and so does this one."""
         self._database, self._budget = database, budget
         # Until a write has told the store.
@@ -125,7 +125,7 @@ class States:
         with self._database.writing(durable=False) as db:
             db.execute_many(f"DELETE FROM states WHERE {_IS_HOLDERS}", map(vars, holders))
 
-    def _evict(self, db: Sql, most: int, own: int | None, spared: str | None) -> bool:
+    def _evict(self, db: Transaction, most: int, own: int | None, spared: str | None) -> bool:
         """Until at most `most` bytes are stored, if it can. Of the model `spared`, only stale state goes."""
         stale = ["expires_at <= :now", "worth = 0 ORDER BY used_at"]
         rest = (
@@ -142,7 +142,7 @@ class States:
                     db.execute("UPDATE disk SET floor = :worth WHERE floor < :worth", {"worth": row[1]})
         return self.usage()[0] <= most
 
-    def _pinned_bytes(self, db: Sql, besides: int | None) -> int:
+    def _pinned_bytes(self, db: Transaction, besides: int | None) -> int:
         """Without those that the state `besides` holds."""
         query = """
             SELECT coalesce(sum(size), 0) FROM blocks WHERE name IN (

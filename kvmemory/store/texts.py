@@ -11,14 +11,14 @@ from typing import Any
 
 from xxhash import xxh3_64_digest as checksum
 
-from .sql import Sql
+from .sql import Transaction
 
 _CHECKSUM_BYTES = 8
 _SEALED = ("id", "namespace", "key", "expires_at", "verifier_stamps", "verifier_settings")
 _encode = json.JSONEncoder(default=repr).encode
 
 
-def put(db: Sql, value: object) -> int:
+def put(db: Transaction, value: object) -> int:
     data = json.dumps(value, ensure_ascii=False).encode()
     return db.add_row("INSERT INTO texts (body) VALUES (?)", [checksum(data) + data])
 
@@ -28,7 +28,7 @@ def body_of(number: str) -> str:
     return f"(SELECT CAST(body AS BLOB) FROM texts WHERE texts.number = {number})"
 
 
-def get(db: Sql, number: int) -> Any:
+def get(db: Transaction, number: int) -> Any:
     return parse(db.execute(f"SELECT {body_of('?')}", [number]).fetchone()[0])
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import astuple, dataclass
 
-from .sql import BRIEFLY, Records
+from .sql import BRIEFLY, Database
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Tally:
 
 
 class Trials:
-    def __init__(self, database: Records) -> None:
+    def __init__(self, database: Database) -> None:
         self._database = database
 
     def of_entry(self, entry_id: str) -> list[Tally]:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from ..domain.stamp_keys import VERIFIER_KEY
 from ..util.digest import digest
-from .sql import Records, Sql
+from .sql import Database, Transaction
 
 # A version's standing. These are stored. From OPEN on it is in use: beside others, alone, or alone and published.
 RETIRED, OUT, OPEN, ALONE, PUBLISHED = range(5)
@@ -71,7 +71,7 @@ def _hidden(name: str) -> str:
 
 
 class Versions:
-    def __init__(self, database: Records) -> None:
+    def __init__(self, database: Database) -> None:
         self._database = database
 
     def latest(self, namespace: str, key: str) -> Latest | None:
@@ -175,7 +175,7 @@ class Versions:
             versions = [version for (version,) in rows if only is None or version in only]
             db.execute_many(_RENAME, [(new_key, _hidden(version), namespace, key, version) for version in versions])
 
-    def _revealed(self, db: Sql, namespace: str, key: str, version: str) -> _Row | None:
+    def _revealed(self, db: Transaction, namespace: str, key: str, version: str) -> _Row | None:
         """The latest version, once this key and this version have their names back."""
         latest = self._row("is_current = 1", namespace, key)
         if latest and latest.version == version:
@@ -185,7 +185,7 @@ class Versions:
         db.execute(_RENAME, [key, version, namespace, key, _hidden(version)])
         return self._row("is_current = 1", namespace, key)
 
-    def _put_out(self, db: Sql, namespace: str, key: str, version: str, after_turn: int, is_sure: bool) -> bool:
+    def _put_out(self, db: Transaction, namespace: str, key: str, version: str, after_turn: int, is_sure: bool) -> bool:
         """The rivals that were last named after that turn. Returns whether any rival is still in use.
 
         A late worker also names its version both before and after the next, so one that counts lower puts none out.
@@ -196,7 +196,7 @@ class Versions:
         db.execute_many(f"UPDATE versions SET standing = {OUT} WHERE {_OF_KEY} AND version == ?", beaten)
         return db.execute(f"{rivals} LIMIT 1", [namespace, key, version]).fetchone() is not None
 
-    def _enter(self, db: Sql, namespace: str, key: str, row: _Row) -> None:
+    def _enter(self, db: Transaction, namespace: str, key: str, row: _Row) -> None:
         db.execute(f"DELETE FROM versions WHERE {_OF_KEY} AND version == ?", [namespace, key, row.version])
         insert = f"INSERT INTO versions (namespace, key, is_current, {', '.join(_Row._fields)})"
         db.execute(f"{insert} VALUES (?, ?, 1, ?, ?, ?, ?, ?)", [namespace, key, *row])

@@ -12,11 +12,11 @@ from xxhash import xxh3_128_hexdigest as checksum
 from ..domain.errors import StoreError
 from . import Store
 from .block_files import tensors_in
-from .block_rows import Block, Blocks, Row
-from .copying import copy_namespace
-from .database import Database
-from .migrations import migrate
-from .sqlite import Connection
+from .blocks import Block, Blocks, Row
+from .folder.namespace_copy import copy_namespace
+from .folder.database import FolderDatabase
+from .folder.migrations import migrate
+from .folder.sqlite import Connection
 from .states import Holder, Need, States
 
 # Nothing can be made there.
@@ -56,7 +56,7 @@ class WorkingCopy(Store):
         self._database.connection.close()
 
 
-class _UnnamedDatabase(Database):
+class _UnnamedDatabase(FolderDatabase):
     def __init__(self, skew: float) -> None:
         super().__init__(_NOWHERE)
         self._skew = skew

@@ -9,8 +9,8 @@ from support import accept, block_files, cold_hash, python, random_tokens, save_
 from kvmemory import InputError, Memory, load_engine
 from kvmemory.engine.base import logits_sha256
 from kvmemory.models.graft import StoredStates
-from kvmemory.store import blocks
-from kvmemory.store.cache import CAP_VARIABLE
+from kvmemory.store.folder import blocks
+from kvmemory.store.ram_cache import CAP_VARIABLE
 from kvmemory.util.buffers import borrow
 
 TASK, SOLUTION = "Add 1 and 2.", "One and two make three. " * 9

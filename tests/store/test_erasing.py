@@ -16,7 +16,7 @@ from ways import Script, call
 from kvmemory import Memory, StoreError, Verdict
 from kvmemory.documents import adding
 from kvmemory.documents.cutting import cut
-from kvmemory.store import database
+from kvmemory.store.folder import database
 
 pytestmark = pytest.mark.conformance
 
@@ -67,7 +67,7 @@ def test_forget_waits_for_a_reader_and_can_be_finished_if_it_gives_up(memory, st
     with closing(sqlite3.connect(store / "memory.db", check_same_thread=False)) as reader:
         reader.execute("BEGIN").execute("SELECT * FROM entries").fetchall()
         with monkeypatch.context() as patch, pytest.raises(StoreError, match=r"erased, but traces.*gc"):
-            patch.setattr(database, "_BUSY_SECONDS", 0)
+            patch.setattr(database, "BUSY_SECONDS", 0)
             memory.forget(entry_id)
         threading.Timer(0.3, reader.rollback).start()
         assert memory.forget(entry_id) == []
@@ -174,7 +174,7 @@ def test_a_gc_that_fails_does_not_say_that_it_erased_anything(memory, monkeypatc
         raise StoreError("The disk is full.")
 
     memory.deposit("Hello", "Hi", verifier=accept)
-    monkeypatch.setattr(database.Database, "scrub", full)
+    monkeypatch.setattr(database.FolderDatabase, "scrub", full)
     with pytest.raises(StoreError, match=r"^Nothing is lost.*disk is full"):
         memory.gc()
 

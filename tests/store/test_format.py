@@ -14,7 +14,7 @@ from stores import found_in, sql
 from support import ROOT, accept, block_files, snapshot, turns
 
 from kvmemory import Memory, StoreError
-from kvmemory.store import migrations
+from kvmemory.store.folder import migrations
 
 FORMAT = 5
 

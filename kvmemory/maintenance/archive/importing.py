@@ -27,10 +27,10 @@ from ...knowledge.deposit import replaces, supersede
 from ...stamps.freshness import Freshness
 from ...store import Store
 from ...store.block_files import is_readable
-from ...store.editions import Prepared
+from ...store.document_editions import Prepared
 from ...store.entries import Outline
 from ...store.states import Holder, Need
-from ...store.turns import Turns
+from ...store.long_write import LongWrite
 from ...store.versions import History
 from ...text import similarity
 from ...util.digest import digest
@@ -125,7 +125,7 @@ class _Arrival:
         """What the archive has withheld or retired of the store's own, and then its versions."""
         store, entries = self._store, self._store.entries
         has_entries = self._withholds and entries.count(self._target) > 0
-        with Turns(self._turn) as turns:
+        with LongWrite(self._turn) as turns:
             for wording, lifted in self._retired.items():
                 retire_alike(store, self._target, wording, lifted)
                 turns.offer()
@@ -160,7 +160,7 @@ class _Arrival:
     def add_entries(self) -> None:
         """And then the families that rest on them."""
         waiting: defaultdict[str, list[EntryRecord]] = defaultdict(list)
-        with Turns(self._turn) as turns, working("Importing", len(self._shapes)) as advance:
+        with LongWrite(self._turn) as turns, working("Importing", len(self._shapes)) as advance:
             for record in self._read(EntryRecord):
                 entry_id = self._id(record.entry.id)
                 if entry_id in self._successors:
@@ -271,7 +271,7 @@ class _Arrival:
 
     def _add_documents(self, batch: Sequence[Prepared]) -> None:
         store = self._store
-        with Turns(self._turn) as turns:
+        with LongWrite(self._turn) as turns:
             for prepared in batch:
                 document = prepared.document
                 edition = store.edition(turns, self._target, document.name)

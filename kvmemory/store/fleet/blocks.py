@@ -15,7 +15,7 @@ from xxhash import xxh3_128_hexdigest as checksum
 
 from ...domain.errors import StoreError
 from ..block_files import DamagedBlock, Tensors, tensors_in
-from ..block_rows import Block, Blocks, Row, Unreachable
+from ..blocks import Block, Blocks, Row, Unreachable
 from ..sql import ReadOnly, now
 from ..states import Holder, Need, States
 from .bucket import REQUEST_SECONDS, Bucket

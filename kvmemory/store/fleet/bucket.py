@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from ...domain.errors import InputError, StoreError, missing_extra
 from ...util.forks import renew_in_children
-from ..block_rows import Unreachable
+from ..blocks import Unreachable
 
 REQUEST_SECONDS = 10.0
 # After a deadline has passed, calls fail at once for this long, so that an outage does not slow every graft.

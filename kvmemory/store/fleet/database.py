@@ -18,7 +18,7 @@ from .address import Address
 from .connections import SILENT_SECONDS, STALLED_SECONDS, Connection, Connections
 from .dialect import statement, stored
 from .migrations import is_older, open_store, require_current, stand_ins, upgrade
-from .transaction import Transaction
+from .transaction import FleetTransaction
 
 _BUSY_SECONDS = 60
 _BULK_SECONDS = 600
@@ -28,7 +28,7 @@ _PLANNING = "enable_seqscan", "enable_hashjoin", "enable_mergejoin", "jit"
 
 
 class _Open(threading.local):
-    transaction: Transaction | None = None
+    transaction: FleetTransaction | None = None
     # Connecting then makes no store where there is none.
     must_exist = False
 
@@ -56,11 +56,11 @@ class FleetDatabase:
         # Threads queue here, and so leave the connections to readers.
         self._turn = threading.Lock()
 
-    def reading(self) -> AbstractContextManager[Transaction]:
-        return self._transaction(self._open.transaction or Transaction(self._connections, self._begin_read, False))
+    def reading(self) -> AbstractContextManager[FleetTransaction]:
+        return self._transaction(self._open.transaction or FleetTransaction(self._connections, self._begin_read, False))
 
     @contextmanager
-    def writing(self, *, durable: bool = True, patience: float | None = None) -> Iterator[Transaction]:
+    def writing(self, *, durable: bool = True, patience: float | None = None) -> Iterator[FleetTransaction]:
         if (outer := self._open.transaction) and outer.is_write:
             yield outer
             return
@@ -70,7 +70,7 @@ class FleetDatabase:
         try:
             self._connections.require_no_outage(began)
             begin = partial(self._begin_write, durable, began + patience)
-            with self._transaction(Transaction(self._connections, begin, True), purge=False) as db:
+            with self._transaction(FleetTransaction(self._connections, begin, True), purge=False) as db:
                 _ = db.connection
                 yield db
         finally:
@@ -78,7 +78,7 @@ class FleetDatabase:
         self._purge_if_due()
 
     @contextmanager
-    def in_bulk(self) -> Iterator[Transaction]:
+    def in_bulk(self) -> Iterator[FleetTransaction]:
         with self.writing() as db:
             db.execute(f"SET LOCAL idle_in_transaction_session_timeout = '{_BULK_SECONDS}s'")
             db.connection.patience = _BULK_SECONDS
@@ -180,7 +180,7 @@ class FleetDatabase:
         self._connections.close()
 
     @contextmanager
-    def _transaction(self, db: Transaction, purge: bool = True) -> Iterator[Transaction]:
+    def _transaction(self, db: FleetTransaction, purge: bool = True) -> Iterator[FleetTransaction]:
         if (outer := self._open.transaction) is db:
             yield db
             return
@@ -265,14 +265,14 @@ class FleetDatabase:
             except StoreError:  # The call in hand has succeeded. The next tries again.
                 self._is_purge_due = True
 
-    def _may_only_read(self, db: Connection | Transaction) -> bool:
+    def _may_only_read(self, db: Connection | FleetTransaction) -> bool:
         query = f"""
             SELECT current_setting('default_transaction_read_only') = 'on'
                 OR NOT has_table_privilege('{self.schema}.entries', 'INSERT')
         """
         return bool(db.execute(query).fetchall()[0][0])
 
-    def _refuse_if_read_only(self, db: Connection | Transaction) -> None:
+    def _refuse_if_read_only(self, db: Connection | FleetTransaction) -> None:
         """It asks again, since a grant may have come meanwhile."""
         self._is_read_only = self._is_read_only and self._may_only_read(db)
         if self._is_read_only:

@@ -11,8 +11,8 @@ from platformdirs import user_cache_path
 from ...domain.errors import StoreError
 from ...util.files import expand
 from ..block_files import Tensors, read_bytes, read_tensors
-from ..block_rows import Row
-from ..cache import cap_of
+from ..blocks import Row
+from ..ram_cache import cap_of
 
 FOLDER_VARIABLE, CAP_VARIABLE = "KVMEMORY_DISK_CACHE", "KVMEMORY_DISK_CACHE_BYTES"
 _DEFAULT_CAP = 10 * 2**30

@@ -18,7 +18,7 @@ _ROWS_AT_ONCE = 200
 _TERMS_AT_ONCE = 20_000
 
 
-class Transaction:
+class FleetTransaction:
     """It takes a connection only when it is first needed."""
 
     def __init__(self, connections: Connections, begin: Callable[[Connection], None], is_write: bool) -> None:
@@ -68,8 +68,8 @@ class Transaction:
         except psycopg.Error as error:
             raise self._failed(error) from None
 
-    def listings(self, table: str) -> "Postings":
-        return Postings(self, table)
+    def listings(self, table: str) -> "RowListings":
+        return RowListings(self, table)
 
     def now(self) -> float:
         return float(self.execute("SELECT clock()").fetchone()[0] / 1e6)
@@ -104,8 +104,8 @@ class Transaction:
         return self._failure
 
 
-class Postings:
-    def __init__(self, db: Transaction, table: str) -> None:
+class RowListings:
+    def __init__(self, db: FleetTransaction, table: str) -> None:
         self._db, self._index, self._counts = db, f"{table}_index", f"{table}_terms"
 
     def enter(self, listings: Sequence[tuple[int, list[int]]], counts: Mapping[int, int], step: int) -> None:

@@ -12,8 +12,8 @@ from support import accept
 
 from kvmemory import Memory, StoreError
 from kvmemory.domain.settings import Policy
-from kvmemory.store import editions, turns
-from kvmemory.store.turns import Turns
+from kvmemory.store import document_editions, long_write
+from kvmemory.store.long_write import LongWrite
 
 pytestmark = pytest.mark.conformance
 
@@ -32,8 +32,8 @@ class Interrupted(Exception):
 @pytest.fixture
 def between_turns(monkeypatch):
     """Makes every turn as short as it can be. The function that it is given runs after each, outside the lock."""
-    monkeypatch.setattr(turns, "_TURN_SECONDS", 0)
-    monkeypatch.setattr(editions, "_PARTS_AT_ONCE", 1)
+    monkeypatch.setattr(long_write, "_TURN_SECONDS", 0)
+    monkeypatch.setattr(document_editions, "_PARTS_AT_ONCE", 1)
 
     def install(action):
         is_busy = False
@@ -50,7 +50,7 @@ def between_turns(monkeypatch):
                     finally:
                         is_busy = False
 
-        monkeypatch.setattr(turns, "time", Clock)
+        monkeypatch.setattr(long_write, "time", Clock)
 
     return install
 
@@ -118,7 +118,7 @@ def test_what_an_interrupted_document_left_is_erased_or_collected(memory, store,
         memory.add_document("birds", NEW)
     memory.gc()  # Its writer may still be at work.
     assert found_in(store, "heron") and memory.documents() == []
-    monkeypatch.setattr(editions, "_ABANDONED_SECONDS", -1)
+    monkeypatch.setattr(document_editions, "_ABANDONED_SECONDS", -1)
     erase(memory)
     assert not found_in(store, "heron") and sql(store, "SELECT * FROM documents") == []
     assert memory.check().problems == []
@@ -220,7 +220,7 @@ def test_a_writer_that_has_waited_long_gets_the_next_pause(memory, store, is_sha
     other = memory if is_shared else Memory(store)
     other.set_version("row", "1")
     writer = threading.Thread(target=other.set_version, args=["row", "2"])
-    with Turns(memory._store.writing) as long_job:
+    with LongWrite(memory._store.writing) as long_job:
         writer.start()
         time.sleep(0.25)  # SQLite's own wait would by now look only every 100 ms.
         pauses = 0

@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from . import texts
-from .index import Item, enter
-from .sqlite import Connection
+from ... import texts
+from ...search_index import Item, enter
+from ..sqlite import Connection
 
 _TEXT = ("system", "task", "solution", "output", "checked", "no_replay")
 _JSON = ("tools", "messages", "steps", "form")

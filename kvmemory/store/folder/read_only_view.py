@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-from ..domain.errors import StoreError
-from ..util.files import settled_identity
-from .folder import DATABASE, LOG, LOG_INDEX, holds_store, may_write
+from ...domain.errors import StoreError
+from ...util.files import settled_identity
+from .layout import DATABASE, LOG, LOG_INDEX, holds_store, may_write
 from .migrations import is_current, migrate
 from .sqlite import Connection, connect
 
@@ -21,7 +21,7 @@ _PASSING_SECONDS = 1.0
 _NO_LOCKS = "win32-none" if os.name == "nt" else "unix-none"
 
 
-class View:
+class ReadOnlyView:
     """It follows the database: each transaction sees all that any process has committed before."""
 
     def __init__(self, folder: Path) -> None:

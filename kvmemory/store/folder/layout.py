@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ..domain.errors import StoreError
+from ...domain.errors import StoreError
 
 DATABASE = "memory.db"
 LOG, LOG_INDEX = f"{DATABASE}-wal", f"{DATABASE}-shm"

@@ -22,7 +22,7 @@ def cap_of(variable: str, default: int) -> int:
     return int(setting)
 
 
-class Cache(Generic[Value]):
+class RamCache(Generic[Value]):
     """A value is served only under the tag that it was kept with, so the caller decides what makes it current."""
 
     def __init__(self) -> None:

@@ -16,7 +16,7 @@ from stores import sql
 from support import ROOT, accept, block_files, linux, turns
 
 from kvmemory import Memory, StoreError
-from kvmemory.store import migrations, view
+from kvmemory.store.folder import migrations, read_only_view
 
 TASK = "What is 17 * 23?"
 
@@ -57,7 +57,7 @@ def add_migration(monkeypatch):
 def test_an_older_folder_is_read_as_it_will_be_and_only_a_write_migrates_it(store, tmp_path, monkeypatch, number):
     unpack(store, number)
     add_migration(monkeypatch)
-    monkeypatch.setattr(view, "_MOST_RAM_BYTES", 10**9 * (number % 2))
+    monkeypatch.setattr(read_only_view, "_MOST_RAM_BYTES", 10**9 * (number % 2))
     before = files(store)
     with Memory(store) as memory:
         seen = [look() for look in looks(memory, tmp_path / "out.zip")]
@@ -95,7 +95,7 @@ def test_what_an_older_worker_writes_is_seen_and_a_check_copies_the_folder_once(
     older, newer, copies = Memory(store), Memory(store), []
     older.deposit(TASK, "391", verifier=accept, depends_on={"row": "1"})
     add_migration(monkeypatch)
-    monkeypatch.setattr(view, "private_copy", lambda db, copy=view.private_copy: copies.append(db) or copy(db))
+    monkeypatch.setattr(read_only_view, "private_copy", lambda db, copy=read_only_view.private_copy: copies.append(db) or copy(db))
     assert [newer.recall(TASK).answer for _ in range(3)] == ["391"] * 3 and len(copies) == 1
     older.set_version("row", "2")
     assert newer.recall(TASK).answer is None and len(copies) == 2

@@ -15,10 +15,10 @@ from ..domain.document import Document, Part
 from ..domain.errors import StoreError
 from . import texts
 from .documents import FIELDS, LINE_IN_EDITION, Documents, scope_of
-from .index import Item
+from .search_index import Item
 from .part_terms import indexed
-from .sql import Records, now
-from .turns import Turns
+from .sql import Database, now
+from .long_write import LongWrite
 
 _PARTS_AT_ONCE = 32
 _ROWS_AT_ONCE = 200
@@ -52,7 +52,7 @@ class _Overtaken(Exception):
 class Edition:
     """Use it inside its turns: `draft`, then `show` unless it is no longer wanted, and then `clear_up`."""
 
-    def __init__(self, database: Records, documents: Documents, turns: Turns, namespace: str, name: str) -> None:
+    def __init__(self, database: Database, documents: Documents, turns: LongWrite, namespace: str, name: str) -> None:
         self._database, self._documents, self._turns = database, documents, turns
         self._namespace, self._name = namespace, name
         # The document's number, the edition that readers see, and this one.

@@ -10,7 +10,7 @@ import numpy as np
 import sqlite_utils
 from numpy.typing import NDArray
 
-from .sql import Values
+from ..sql import Values
 
 BUSY_SECONDS = 60
 
@@ -25,8 +25,8 @@ class Connection(sqlite_utils.Database):
     def stream(self, query: str, values: Values = ()) -> Iterator[Any]:
         return self.execute(query, values)
 
-    def listings(self, table: str) -> "Fts":
-        return Fts(self, table)
+    def listings(self, table: str) -> "FtsListings":
+        return FtsListings(self, table)
 
     def now(self) -> float:
         return time.time()
@@ -54,7 +54,7 @@ def connect(target: str | Path, *, uri: bool = False, exclusive: bool = False) -
         raise
 
 
-class Fts:
+class FtsListings:
     def __init__(self, db: Connection, table: str) -> None:
         self._db, self._index, self._counts = db, f"{table}_index", f"{table}_terms"
 

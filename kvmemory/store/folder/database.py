@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 
-from ..domain.errors import StoreError
-from .folder import DATABASE, being_made, holds_store, keep_private, may_write
+from ...domain.errors import StoreError
+from .layout import DATABASE, being_made, holds_store, keep_private, may_write
 from .migrations import is_current, migrate
-from .sql import Busy, Count, ReadOnly
+from ..sql import Busy, Count, ReadOnly
 from .sqlite import BUSY_SECONDS, Connection, connect
-from .view import View, private_copy
+from .read_only_view import ReadOnlyView, private_copy
 
 _BUSY_SECONDS = BUSY_SECONDS
 # SQLite's own wait backs off until it looks once in 100 ms, and would miss the pauses of a long job.
@@ -26,13 +26,13 @@ _BULK_KIB = 65_536
 _NO_ROOM_TO_SHARE = sqlite3.SQLITE_IOERR_SHMOPEN, sqlite3.SQLITE_IOERR_SHMSIZE
 
 
-class Database:
+class FolderDatabase:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._lock = threading.RLock()
         # Until it has been opened for writing, which makes or migrates it, it is read through the view.
         self._db: Connection | None = None
-        self._view = View(folder)
+        self._view = ReadOnlyView(folder)
         self._in_transaction: Connection | None = None
         self._is_exclusive = False
         self._surveyors: set[int] = set()
@@ -283,9 +283,9 @@ def _waiting(db: Connection, seconds: float) -> Iterator[None]:
 
 
 # A connection that crosses a fork can corrupt its database, so each is closed first, and reopens when next used.
-_databases: weakref.WeakSet[Database] = weakref.WeakSet()
+_databases: weakref.WeakSet[FolderDatabase] = weakref.WeakSet()
 _registry_lock = threading.Lock()
-_held: list[Database] = []
+_held: list[FolderDatabase] = []
 
 
 def _before_fork() -> None:

@@ -1,9 +1,9 @@
 """The fourth migration: families, the examples' records, and what `learn` has tried in vain."""
 
-from ..domain.request import Request
-from ..families.wording import instance_of
-from . import texts
-from .sqlite import Connection
+from ....domain.request import Request
+from ....families.wording import instance_of
+from ... import texts
+from ..sqlite import Connection
 
 
 def add_families(db: Connection) -> None:

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from ..domain.errors import StoreError
 from ..domain.stamp_keys import DOCUMENT_KEY, ENTRY_KEY, FORGOTTEN
-from .sql import ReadOnly, Records
-from .turns import Turns
+from .sql import ReadOnly, Database
+from .long_write import LongWrite
 
 if TYPE_CHECKING:
     from . import Store
@@ -31,7 +31,7 @@ class Erased:
 
 
 class Eraser:
-    def __init__(self, store: "Store", database: Records) -> None:
+    def __init__(self, store: "Store", database: Database) -> None:
         self._store, self._database = store, database
 
     def forget(self, namespace: str, entry_id: str) -> list[str]:
@@ -77,7 +77,7 @@ class Eraser:
 
     def compact(self) -> None:
         for namespace, name in self._store.documents.unfinished():
-            with Turns(self._store.writing) as turns:
+            with LongWrite(self._store.writing) as turns:
                 self._store.edition(turns, namespace, name).clear_up_if_abandoned()
         with self._erasing(compact=True, done="Nothing is lost, but the store was not compacted."):
             with self._database.reading() as db:  # Format 4 kept the names of forgotten documents so.

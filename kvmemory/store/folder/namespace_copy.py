@@ -1,9 +1,9 @@
 """Copies one namespace's records, row for row, from either store into an empty SQLite database."""
 
-from .database import Database
-from .documents import Documents
-from .shapes import Shapes
-from .sql import Records, marks
+from .database import FolderDatabase
+from ..documents import Documents
+from ..shapes import Shapes
+from ..sql import Database, marks
 
 _OWN = "namespace == :namespace"
 # In an order that their references allow.
@@ -17,7 +17,7 @@ _TABLES = {
 }
 
 
-def copy_namespace(source: Records, copy: Database, namespace: str) -> None:
+def copy_namespace(source: Database, copy: FolderDatabase, namespace: str) -> None:
     with copy.in_bulk() as target, source.reading() as db:
         for table, where in _TABLES.items():
             columns = [each.name for each in target.table(table).columns]

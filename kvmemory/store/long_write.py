@@ -10,7 +10,7 @@ _TURN_SECONDS = 0.1
 _PAUSE_SECONDS = 0.015
 
 
-class Turns:
+class LongWrite:
     """Inside it, a write transaction is always open. A failure undoes the current turn alone."""
 
     def __init__(self, begin: Callable[[], AbstractContextManager[object]]) -> None:

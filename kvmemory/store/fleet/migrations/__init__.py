@@ -5,10 +5,10 @@ from importlib.resources import files
 from psycopg.errors import InsufficientPrivilege
 from xxhash import xxh3_64_intdigest
 
-from ...domain.errors import StoreError
-from ..sql import ReadOnly
-from .address import Address
-from .connections import STALLED_SECONDS, Connection
+from ....domain.errors import StoreError
+from ...sql import ReadOnly
+from ..address import Address
+from ..connections import STALLED_SECONDS, Connection
 
 MIGRATIONS = [files(__package__).joinpath(f"format_{number}.sql").read_text("utf-8") for number in (1, 2)]
 _STAND_INS = {1: files(__package__).joinpath("format_1_as_2.sql").read_text("utf-8")}

@@ -10,7 +10,7 @@ from .database import FleetDatabase
 _MOST_VERIFIERS = 64
 
 
-class Glances:
+class FleetGlances:
     def __init__(self, database: FleetDatabase) -> None:
         self._database, schema = database, database.schema
         digest = f"{schema}.digest_of"

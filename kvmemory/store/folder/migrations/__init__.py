@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from ..domain.errors import StoreError
+from ....domain.errors import StoreError
 from .format_3 import add_documents_and_erasure
 from .format_4 import add_families
 from .format_5 import add_rivals_and_erasures
-from .sqlite import Connection
+from ..sqlite import Connection
 
 _APPLICATION_ID = int.from_bytes(b"kvme")
 

@@ -1,6 +1,6 @@
 """The fifth migration: rival versions, erasures, shared turns, filed entries, net savings and documents' editions."""
 
-from .sqlite import Connection
+from ..sqlite import Connection
 
 
 def add_rivals_and_erasures(db: Connection) -> None:

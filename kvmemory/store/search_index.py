@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from .sql import Records, Sql
+from .sql import Database, Transaction
 
 # A search reads its rarest terms first, and stops at this many listings.
 _MOST_LISTINGS = 60_000
@@ -38,8 +38,8 @@ class Item:
     terms: Sequence[str]
 
 
-class Index:
-    def __init__(self, database: Records, table: str, hidden: Callable[[str], list[int]] = lambda _: []) -> None:
+class SearchIndex:
+    def __init__(self, database: Database, table: str, hidden: Callable[[str], list[int]] = lambda _: []) -> None:
         """`hidden` gives the numbers of a scope's items that are listed, but not to be found."""
         self._database, self._table, self._hidden = database, table, hidden
 
@@ -118,7 +118,7 @@ class Index:
         return {term: int(counts.get(each, 0)) for term, each in hashes.items()}
 
 
-def enter(db: Sql, table: str, items: Iterable[Item], step: int = 1) -> None:
+def enter(db: Transaction, table: str, items: Iterable[Item], step: int = 1) -> None:
     """Adds the items, or with a `step` of -1 takes them out."""
     items = iter(items)
     while batch := list(islice(items, _BATCH)):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from ..util.progress import working
 from . import texts
 from .documents import LINE
-from .sql import ReadOnly, Records
+from .sql import ReadOnly, Database
 
 if TYPE_CHECKING:
     from . import Store
@@ -33,7 +33,7 @@ class Check:
         return all(each.repaired for each in self.problems)
 
 
-def check(store: "Store", database: Records, repair: bool) -> Check:
+def check(store: "Store", database: Database, repair: bool) -> Check:
     store.blocks.require_reachable()
     if repair:
         with suppress(ReadOnly):
@@ -48,7 +48,7 @@ def check(store: "Store", database: Records, repair: bool) -> Check:
     return Check(entries, parts, blocks, problems)
 
 
-def _text(store: "Store", database: Records, repair: bool) -> Iterator[Problem]:
+def _text(store: "Store", database: Database, repair: bool) -> Iterator[Problem]:
     def damaged(text: str, rest: str) -> list[list[str]]:
         with database.reading() as db:
             return [
@@ -98,7 +98,7 @@ def _indexes(store: "Store", repair: bool) -> Iterator[Problem]:
             yield Problem(f"the search index of {name} is damaged", repair)
 
 
-def _state(store: "Store", database: Records, repair: bool) -> Iterator[Problem]:
+def _state(store: "Store", database: Database, repair: bool) -> Iterator[Problem]:
     names = store.blocks.names()
     with working("Checking blocks", len(names)) as advance:
         for name in names:
