@@ -7,8 +7,8 @@ from ..domain.document import Added, Document, Part, checked_name, checked_text
 from ..domain.stamp_keys import DOCUMENT_KEY
 from ..store import Store
 from ..store.document_editions import Prepared
-from ..store.part_terms import indexed
 from ..store.long_write import LongWrite
+from ..store.part_terms import indexed
 from ..util.digest import digest, sha256
 from .cutting import cut
 

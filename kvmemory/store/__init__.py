@@ -5,28 +5,34 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..domain.errors import InputError, StoreError, missing_extra
 from .blocks import Blocks
-from .folder.blocks import FolderBlocks
-from .damage import Check, check
 from .counters import Counters
-from .folder.database import FolderDatabase
-from .documents import Documents
+from .damage import Check, check
 from .document_editions import Edition
+from .documents import Documents
 from .entries import Entries, Glance
 from .eraser import Eraser
 from .erasures import Erasures
 from .families import Families
+from .folder.blocks import FolderBlocks
+from .folder.database import FolderDatabase
+from .folder.glances import FolderGlances
 from .folder.layout import BLOCKS
+from .folder.namespace_copy import copy_namespace
 from .location import BLOCKS_VARIABLE, folder_at, is_fleet
+from .long_write import LongWrite
 from .repairs import Repairs
 from .shapes import Shapes
 from .sql import Database, now
 from .states import States
 from .trials import Trials
-from .long_write import LongWrite
 from .versions import Versions
+
+if TYPE_CHECKING:
+    from .fleet.glances import FleetGlances
 
 logger = logging.getLogger("kvmemory")
 
@@ -39,7 +45,7 @@ class Store:
         self.folder = None if is_fleet(location) else folder_at(location)
         self._database: Database
         self.blocks: Blocks
-        self._glance: Callable[[str, str], Glance | None] | None = None
+        self._glances: FolderGlances | FleetGlances
         if self.folder is None:
             self._join_fleet(str(location), disk_budget, blocks)
         elif blocks is not None:
@@ -58,6 +64,8 @@ class Store:
         self.versions = Versions(self._database)
         self.repairs = Repairs(self._database)
         self.counters = Counters(self._database, self.erasures, paced=self.folder is None)
+        if isinstance(self._database, FolderDatabase):
+            self._glances = FolderGlances(self._database, self.entries, self.versions)
 
     def _open_folder(self, folder: Path, disk_budget: int | None) -> None:
         self._database = FolderDatabase(folder)
@@ -73,15 +81,16 @@ class Store:
             from .fleet.glances import FleetGlances
         except ImportError as error:
             raise StoreError(missing_extra("A store in PostgreSQL", "fleet", error)) from None
-        blocks = os.environ.get(BLOCKS_VARIABLE) or None if blocks is None else blocks
+        if blocks is None:
+            blocks = os.environ.get(BLOCKS_VARIABLE) or None
         self._database = database = FleetDatabase(Address.of(url))
         self.states = States(database, disk_budget)
         self.blocks = FleetBlocks(database, self.states, None if blocks is None else Bucket(blocks))
-        self._glance = FleetGlances(database).take
+        self._glances = FleetGlances(database)
 
     def glance(self, namespace: str, key: str) -> Glance | None:
-        """Only where a round trip is dear, and outside a transaction."""
-        return self._glance(namespace, key) if self._glance else None
+        """All that decides an ordinary replay, read at once. None inside a transaction, or if it takes more reads."""
+        return self._glances.take(namespace, key)
 
     def after_erasures(self, purge: Callable[[], None]) -> None:
         self._database.after_erasures(purge)
@@ -162,11 +171,14 @@ class Store:
             logger.warning("Running without the memory. %s", error)
 
     def namespaces(self) -> list[str]:
-        query = " UNION ".join(
-            f"SELECT namespace FROM {each}" for each in ("entries", "documents", "versions", "counters", "vain_efforts")
-        )
+        tables = "entries", "documents", "versions", "counters", "vain_efforts"
+        query = " UNION ".join(f"SELECT namespace FROM {table}" for table in tables)
         with self._database.reading() as db:
             return sorted(name for (name,) in db.execute(query))
+
+    def copy_namespace(self, namespace: str, into: FolderDatabase) -> None:
+        """Its records, without their state, into an empty database."""
+        copy_namespace(self._database, into, namespace)
 
     def size(self) -> int:
         return self._database.size()

@@ -43,7 +43,8 @@ class Blocks(ABC):
     _COLUMNS = "checksum, size, seconds"
 
     def __init__(self, database: Database, states: States) -> None:
-        self._database, self._states = database, states
+        self._database = database
+        self._states = states
         self.cache: RamCache[Tensors] = RamCache()
 
     @abstractmethod
@@ -136,7 +137,9 @@ class Blocks(ABC):
         """Makes room for a block. Returns the number of the holder's state, or None if the holder is gone."""
         with self._database.writing(durable=False):
             state = self._states.hold(holder, [name])
-            if state and (growth := row.size - sum(old.size for old in self._rows([name]).values())) > 0:
+            old = self._rows([name]).get(name)
+            growth = row.size - (old.size if old else 0)
+            if state and growth > 0:
                 self._states.make_room(growth, holder, need)
             return state
 

@@ -10,7 +10,7 @@ from contextlib import nullcontext, suppress
 from ..domain.errors import StoreError
 from ..util.forks import renew_in_children
 from .erasures import Erasures
-from .sql import BRIEFLY, Busy, ReadOnly, Database
+from .sql import BRIEFLY, Busy, Database, ReadOnly
 
 # What could not be written by then goes in with later counts.
 _PATIENCE_SECONDS = BRIEFLY

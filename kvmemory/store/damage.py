@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from ..util.progress import working
 from . import texts
 from .documents import LINE
-from .sql import ReadOnly, Database
+from .sql import Database, ReadOnly
 
 if TYPE_CHECKING:
     from . import Store

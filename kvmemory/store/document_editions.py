@@ -15,10 +15,10 @@ from ..domain.document import Document, Part
 from ..domain.errors import StoreError
 from . import texts
 from .documents import FIELDS, LINE_IN_EDITION, Documents, scope_of
-from .search_index import Item
-from .part_terms import indexed
-from .sql import Database, now
 from .long_write import LongWrite
+from .part_terms import indexed
+from .search_index import Item
+from .sql import Database, now
 
 _PARTS_AT_ONCE = 32
 _ROWS_AT_ONCE = 200

@@ -9,7 +9,7 @@ from ..domain.document import Document, Part
 from ..domain.stamp_keys import DOCUMENT_KEY
 from ..util.digest import digest
 from . import texts
-from .search_index import SearchIndex, Item
+from .search_index import Item, SearchIndex
 from .sql import Database, Transaction, marks
 
 FIELDS = "name, version, characters, parts, added_at, path, encoding"

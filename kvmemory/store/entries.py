@@ -6,7 +6,7 @@ ones whose versions are current, so a long history of stale answers costs nothin
 
 import json
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -14,7 +14,7 @@ from ..domain.entry import DAMAGED, FAILED, REPLACED, Entry, says_failed
 from ..domain.stamp_keys import ENTRY_KEY, VERIFIER_KEY
 from ..domain.verdict import Identity
 from ..text import similarity
-from ..util.digest import digest
+from ..util.digest import digest, sha256
 from . import conversations, texts
 from .shapes import Shapes
 from .sql import Database, Transaction, marks
@@ -90,6 +90,11 @@ class Entries:
         found = self._select("id = ?", entry_id)
         return found[0] if found and found[0].namespace == namespace else None
 
+    def newest(self, key: str) -> Entry | None:
+        """The entry that was certified last for this task, whether it is fresh or not."""
+        found = self._select(f"key = ? {_NEWEST_FIRST} LIMIT 1", key)
+        return found[0] if found else None
+
     def key_of(self, entry_id: str) -> str | None:
         """In whichever namespace it is."""
         with self._database.reading() as db:
@@ -140,6 +145,18 @@ class Entries:
         query = f"SELECT id FROM entries WHERE namespace == ? ORDER BY {'pinned DESC, ' * pinned_first}number DESC"
         with self._database.reading() as db:
             return [entry_id for (entry_id,) in db.execute(query, [namespace])]
+
+    def ids_with_task(self, namespace: str, spellings: Collection[str], most: int) -> list[str]:
+        """Under any system prompt, tools and earlier turns, the newest first.
+
+        No index serves this, so no agent's call uses it.
+        """
+        query = f"""
+            SELECT id FROM entries WHERE namespace == ? AND task_sha256 IN ({marks(spellings)})
+            ORDER BY number DESC LIMIT ?
+        """
+        with self._database.reading() as db:
+            return [entry_id for (entry_id,) in db.execute(query, [namespace, *map(sha256, spellings), most])]
 
     def count(self, namespace: str) -> int:
         with self._database.reading() as db:

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from ..domain.errors import StoreError
 from ..domain.stamp_keys import DOCUMENT_KEY, ENTRY_KEY, FORGOTTEN
-from .sql import ReadOnly, Database
 from .long_write import LongWrite
+from .sql import Database, ReadOnly
 
 if TYPE_CHECKING:
     from . import Store

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from ..util.digest import digest
-from .sql import Database, marks
+from .sql import Database, Transaction, marks
 
 _NAMES_AT_ONCE = 500
 
@@ -32,7 +32,8 @@ class Erasures:
             self.note([[namespace]])
 
     def has(self, *subject: str) -> bool:
-        return self._moment(subject) is not None
+        with self._database.reading() as db:
+            return _erased_at(db, subject) is not None
 
     def has_any(self, namespace: str, names: Sequence[str]) -> bool:
         with self._database.reading() as db:
@@ -45,13 +46,13 @@ class Erasures:
     def since(self, began_at: float, *subject: str) -> bool:
         """A moment that is still to come is from a clock that was wrong, and must not bar work until then."""
         with self._database.reading() as db:
-            moment = self._moment(subject)
+            moment = _erased_at(db, subject)
             return moment is not None and began_at < moment <= db.now()
 
-    def _moment(self, subject: Sequence[str]) -> float | None:
-        with self._database.reading() as db:
-            row = db.execute("SELECT erased_at FROM erasures WHERE subject = ?", [_hashed(*subject)]).fetchone()
-        return row[0] if row else None
+
+def _erased_at(db: Transaction, subject: Sequence[str]) -> float | None:
+    row = db.execute("SELECT erased_at FROM erasures WHERE subject = ?", [_hashed(*subject)]).fetchone()
+    return row[0] if row else None
 
 
 def _hashed(*subject: str) -> str:

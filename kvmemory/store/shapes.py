@@ -7,7 +7,7 @@ from threading import get_ident
 
 from ..util.digest import digest
 from . import texts
-from .search_index import SearchIndex, Item
+from .search_index import Item, SearchIndex
 from .sql import Database, marks
 
 _BATCH = 2_000

@@ -127,9 +127,9 @@ class Database(Protocol):
     def close(self) -> None: ...
 
 
-def now(records: Database) -> float:
+def now(database: Database) -> float:
     """By the database's clock, in seconds since the epoch."""
-    return records.skew() + time.time()
+    return database.skew() + time.time()
 
 
 def marks(values: Sized) -> str:

@@ -62,7 +62,7 @@ class History:
 
 def counts_lower(version: str, other: str) -> bool:
     """Whether the two differ only in their numbers, and this one's are lower. That is a hint, and no proof of age."""
-    own, others = (re.split(f"([0-9]{{1,{_MOST_DIGITS}}})", each) for each in (version, other))
+    own, others = (re.split(f"([0-9]{{1,{_MOST_DIGITS}}})", text) for text in (version, other))
     return own[::2] == others[::2] and [*map(int, own[1::2])] < [*map(int, others[1::2])]
 
 
@@ -75,8 +75,10 @@ class Versions:
         self._database = database
 
     def latest(self, namespace: str, key: str) -> Latest | None:
-        row = self._row("is_current = 1", namespace, key)
-        return row and Latest(row.version, row.standing)
+        query = f"SELECT version, standing FROM versions WHERE {_OF_KEY} AND is_current = 1"
+        with self._database.reading() as db:
+            row = db.execute(query, [namespace, key]).fetchone()
+        return Latest(*row) if row else None
 
     def current(self, namespace: str, key: str) -> str | None:
         """None while the key is open, too."""

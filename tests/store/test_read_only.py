@@ -95,7 +95,9 @@ def test_what_an_older_worker_writes_is_seen_and_a_check_copies_the_folder_once(
     older, newer, copies = Memory(store), Memory(store), []
     older.deposit(TASK, "391", verifier=accept, depends_on={"row": "1"})
     add_migration(monkeypatch)
-    monkeypatch.setattr(read_only_view, "private_copy", lambda db, copy=read_only_view.private_copy: copies.append(db) or copy(db))
+    monkeypatch.setattr(
+        read_only_view, "private_copy", lambda db, copy=read_only_view.private_copy: copies.append(db) or copy(db)
+    )
     assert [newer.recall(TASK).answer for _ in range(3)] == ["391"] * 3 and len(copies) == 1
     older.set_version("row", "2")
     assert newer.recall(TASK).answer is None and len(copies) == 2

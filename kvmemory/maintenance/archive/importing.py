@@ -29,8 +29,8 @@ from ...store import Store
 from ...store.block_files import is_readable
 from ...store.document_editions import Prepared
 from ...store.entries import Outline
-from ...store.states import Holder, Need
 from ...store.long_write import LongWrite
+from ...store.states import Holder, Need
 from ...store.versions import History
 from ...text import similarity
 from ...util.digest import digest

@@ -12,7 +12,8 @@ _MOST_VERIFIERS = 64
 
 class FleetGlances:
     def __init__(self, database: FleetDatabase) -> None:
-        self._database, schema = database, database.schema
+        self._database = database
+        schema = database.schema
         digest = f"{schema}.digest_of"
         current = f"{schema}.versions WHERE is_current = 1 AND {digest}(namespace) = {digest}(:namespace)"
         self._query = f"""
@@ -34,10 +35,17 @@ class FleetGlances:
 
     def take(self, namespace: str, key: str) -> Glance | None:
         """None for an entry with earlier turns, which take more reads."""
-        if (row := self._database.alone(self._query, {"namespace": namespace, "key": key})) is None or row[3]:
+        row = self._database.alone(self._query, {"namespace": namespace, "key": key})
+        if row is None:
             return None
-        verifiers, stamps = json.loads(row[0]) if row[0] else {}, json.loads(row[1]) if row[1] else ()
-        newest = entry_of(row[4:], row[2], {name: version for name, version, _ in stamps}, None) if row[4] else None
-        found = verifiers | {name: latest for name, _, latest in stamps}
-        versions = {name: latest and Latest(*latest) for name, latest in found.items()}
+        verifiers_json, stamps_json, body, earlier, *columns = row
+        if earlier:
+            return None
+        verifiers = json.loads(verifiers_json) if verifiers_json else {}
+        versions: dict[str, Latest | None] = {name: Latest(*latest) for name, latest in verifiers.items()}
+        stamps = {}
+        for name, version, latest in json.loads(stamps_json) if stamps_json else ():
+            stamps[name] = version
+            versions[name] = Latest(*latest) if latest else None
+        newest = entry_of(columns, body, stamps, None) if columns[0] else None
         return Glance(newest, versions, len(verifiers) < _MOST_VERIFIERS, self._database.clock())

@@ -1,4 +1,5 @@
--- The tables are those of a folder's format 4, apart from the search indexes and where blocks' bytes are.
+-- A new fleet's database. Each change here needs a migration that arrives at the same: see `migrations/`.
+-- The tables are those of `folder/schema.sql`, apart from the search indexes and where blocks' bytes are.
 -- Text is ordered by its bytes, as in SQLite. Flags are 0 or 1.
 
 -- An index cannot hold a long text, so it holds a digest, and == compares those.
@@ -52,28 +53,45 @@ CREATE TABLE entries (
     verifier_stamps text NOT NULL,
     text bigint NOT NULL,
     pinned smallint NOT NULL,
-    imported_from text
+    imported_from text,
+    earlier text COLLATE "C",
+    filed text COLLATE "C" NOT NULL DEFAULT '',
+    bare_tokens bigint,
+    bare_seconds float8 NOT NULL DEFAULT 0
 );
 CREATE INDEX entries_by_key ON entries (key, certified_at, number);
-CREATE INDEX entries_by_shape ON entries (shape, source, number);
 CREATE INDEX entries_by_namespace ON entries (digest_of(namespace), number);
+CREATE INDEX entries_by_earlier ON entries (earlier) WHERE earlier IS NOT NULL;
+CREATE INDEX entries_by_filing ON entries (key, filed, certified_at, number);
+CREATE INDEX entries_by_shape ON entries (shape, source, filed, number);
+CREATE TABLE turns (
+    name text COLLATE "C" PRIMARY KEY,
+    namespace text COLLATE "C" NOT NULL,
+    parent text COLLATE "C",
+    text bigint NOT NULL
+);
+CREATE INDEX turns_by_parent ON turns (parent);
 CREATE TABLE stamps (
     entry_id text COLLATE "C" NOT NULL REFERENCES entries (id) ON DELETE CASCADE,
     key text COLLATE "C" NOT NULL,
     version text COLLATE "C" NOT NULL
 );
 CREATE INDEX stamps_by_entry ON stamps (entry_id);
-CREATE INDEX stamps_by_key ON stamps (digest_of(key));
+CREATE INDEX stamps_by_key ON stamps (digest_of(key), digest_of(version));
 CREATE TABLE versions (
     namespace text COLLATE "C" NOT NULL,
     key text COLLATE "C" NOT NULL,
     version text COLLATE "C" NOT NULL,
     is_current smallint NOT NULL,
-    named_at float8 NOT NULL
+    named_at float8 NOT NULL,
+    standing smallint NOT NULL DEFAULT 0,
+    first_turn bigint NOT NULL DEFAULT 0,
+    last_turn bigint NOT NULL DEFAULT 0
 );
 CREATE UNIQUE INDEX known_versions ON versions (digest_of(namespace), digest_of(key), digest_of(version));
 CREATE UNIQUE INDEX current_versions ON versions (digest_of(namespace), digest_of(key)) WHERE is_current = 1;
 CREATE INDEX verifiers_versions ON versions (digest_of(namespace)) WHERE is_current = 1 AND key ^@ 'verifier/';
+CREATE INDEX versions_by_standing ON versions (digest_of(namespace), digest_of(key), standing, last_turn);
 CREATE TABLE repairs (
     number bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     entry_id text COLLATE "C" NOT NULL REFERENCES entries (id) ON DELETE CASCADE,
@@ -95,6 +113,8 @@ CREATE TABLE vain_efforts (namespace text COLLATE "C" NOT NULL, effort text COLL
 CREATE UNIQUE INDEX known_vain_efforts ON vain_efforts (digest_of(namespace), effort);
 CREATE TABLE counters (namespace text COLLATE "C" NOT NULL, name text COLLATE "C" NOT NULL, value float8 NOT NULL);
 CREATE UNIQUE INDEX counters_by_name ON counters (digest_of(namespace), name);
+CREATE TABLE erasures (subject text COLLATE "C" PRIMARY KEY, owner text COLLATE "C" NOT NULL, erased_at float8 NOT NULL);
+CREATE INDEX erasures_by_owner ON erasures (owner);
 
 CREATE TABLE instances (
     number bigint PRIMARY KEY REFERENCES entries ON DELETE CASCADE,
@@ -121,18 +141,25 @@ CREATE TABLE documents (
     parts bigint NOT NULL,
     added_at float8 NOT NULL,
     path text COLLATE "C",
-    layout text NOT NULL
+    layout text NOT NULL,
+    encoding text,
+    edition bigint NOT NULL DEFAULT 0,
+    draft bigint NOT NULL DEFAULT 0,
+    drafted_at float8
 );
 CREATE UNIQUE INDEX documents_by_name ON documents (digest_of(namespace), digest_of(name));
 CREATE INDEX documents_by_path ON documents (digest_of(path));
+CREATE INDEX unfinished_documents ON documents (drafted_at) WHERE drafted_at IS NOT NULL;
 CREATE TABLE parts (
     number bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     id text COLLATE "C" NOT NULL UNIQUE,
     document bigint NOT NULL REFERENCES documents,
     line bigint NOT NULL,
-    text bigint NOT NULL
+    text bigint NOT NULL,
+    edition bigint NOT NULL DEFAULT 0,
+    old_line bigint NOT NULL DEFAULT 0
 );
-CREATE INDEX parts_by_document ON parts (document);
+CREATE INDEX parts_by_document ON parts (document, number);
 
 CREATE TABLE shapes_index (term bigint, listing bigint, PRIMARY KEY (term, listing));
 CREATE TABLE shapes_terms (term bigint PRIMARY KEY, count bigint NOT NULL);
@@ -191,6 +218,7 @@ CREATE TRIGGER erase_text AFTER DELETE OR UPDATE OF text ON shapes FOR EACH ROW 
 CREATE TRIGGER erase_text AFTER DELETE OR UPDATE OF text ON families FOR EACH ROW EXECUTE FUNCTION erase_text();
 CREATE TRIGGER erase_text AFTER DELETE ON repairs FOR EACH ROW EXECUTE FUNCTION erase_text();
 CREATE TRIGGER erase_text AFTER DELETE ON parts FOR EACH ROW EXECUTE FUNCTION erase_text();
+CREATE TRIGGER erase_text AFTER DELETE ON turns FOR EACH ROW EXECUTE FUNCTION erase_text();
 
 CREATE FUNCTION release_states() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
     DELETE FROM states WHERE owner = old.id;

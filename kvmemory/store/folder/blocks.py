@@ -51,22 +51,26 @@ class FolderBlocks(Blocks):
                 damage[name] = error
 
         _for_each(load, wanted, readers)
-        yield from self._in_order(rows, found, {name: each for name, each in tags.items() if each[1]}, damage)
+        settled = {name: tag for name, tag in tags.items() if tag[1]}
+        yield from self._in_order(rows, found, settled, damage)
 
     def has(self, names: Sequence[str]) -> bool:
         return len(self._rows(names)) == len(names) and all(self._path(name).exists() for name in names)
 
     def bytes_of(self, name: str) -> tuple[bytes, float] | None:
-        for row in self._rows([name]).values():
-            if (data := read_bytes(self._path(name), row.checksum, row.size)) is not None:
-                return data, row.seconds
-        return None
+        row = self._rows([name]).get(name)
+        if row is None:
+            return None
+        data = read_bytes(self._path(name), row.checksum, row.size)
+        return None if data is None else (data, row.seconds)
 
     def write_bytes(
         self, holder: Holder, name: str, data: bytes, seconds: float, need: Need, *, replace: bool = True
     ) -> bool:
-        path, row = self._path(name), Row(checksum(data), len(data), seconds)
-        if (stored := self.bytes_of(name)) and (stored[0] == data or not replace) and self._share(holder, name):
+        path = self._path(name)
+        row = Row(checksum(data), len(data), seconds)
+        stored = self.bytes_of(name)
+        if stored and (stored[0] == data or not replace) and self._share(holder, name):
             return True
         try:
             # Room is made first, so that the budget holds on the disk too, and again under the lock that adds the row.

@@ -10,15 +10,12 @@ from contextlib import AbstractContextManager, closing, contextmanager, nullcont
 from pathlib import Path
 
 from ...domain.errors import StoreError
+from ..sql import Busy, Count, ReadOnly
 from .layout import DATABASE, being_made, holds_store, keep_private, may_write
 from .migrations import is_current, migrate
-from ..sql import Busy, Count, ReadOnly
-from .sqlite import BUSY_SECONDS, Connection, connect
 from .read_only_view import ReadOnlyView, private_copy
+from .sqlite import BUSY_SECONDS, Connection, connect, primary_code
 
-_BUSY_SECONDS = BUSY_SECONDS
-# SQLite's own wait backs off until it looks once in 100 ms, and would miss the pauses of a long job.
-_POLL_SECONDS = 0.003
 # Emptying the log keeps writers out while it waits for readers, so it waits a little at a time.
 _SCRUB_SECONDS = 0.1
 _BULK_KIB = 65_536
@@ -33,17 +30,29 @@ class FolderDatabase:
         # Until it has been opened for writing, which makes or migrates it, it is read through the view.
         self._db: Connection | None = None
         self._view = ReadOnlyView(folder)
-        self._in_transaction: Connection | None = None
+        # The open transaction, by the thread that is in it. Only one thread can be, as it holds the lock.
+        self._joinable: dict[int, AbstractContextManager[Connection]] = {}
         self._is_exclusive = False
         self._surveyors: set[int] = set()
         with _registry_lock:
             _databases.add(self)
 
+    @property
+    def is_in_transaction(self) -> bool:
+        """Whether this thread is."""
+        return threading.get_ident() in self._joinable
+
     def reading(self) -> AbstractContextManager[Connection]:
-        return self._transaction(write=False, durable=False)
+        return self._joinable.get(threading.get_ident()) or self._transaction(write=False)
 
     def writing(self, *, durable: bool = True, patience: float | None = None) -> AbstractContextManager[Connection]:
-        return self._transaction(write=True, durable=durable, patience=patience)
+        outer = self._joinable.get(threading.get_ident())
+        if outer is None:
+            return self._transaction(write=True, durable=durable, patience=patience)
+        if self._db is None:
+            self._require_rights()
+            raise Busy(f"Cannot make or upgrade the store at {self._folder} inside a read. Try again after it.")
+        return outer
 
     @contextmanager
     def in_bulk(self) -> Iterator[Connection]:
@@ -80,7 +89,8 @@ class FolderDatabase:
             self._surveyors.discard(threading.get_ident())
 
     def between_writes(self) -> AbstractContextManager[Connection]:
-        return self._transaction(write=self._db is not None, durable=False, may_lag=False)
+        outer = self._joinable.get(threading.get_ident())
+        return outer or self._transaction(write=self._db is not None, may_lag=False)
 
     def require_writable(self) -> None:
         with self.writing():
@@ -100,24 +110,24 @@ class FolderDatabase:
 
     def mend(self, repair: bool) -> str | None:
         with self.reading() as db:
-            found = _faults(db)
-            if found and not repair:
+            faults = _faults(db)
+            if faults and not repair:
                 with closing(private_copy(db)) as copy:
                     _reindex(copy)
-        if found and repair:
+        if faults and repair:
             with self.writing() as db:
                 _reindex(db)
-        return found[0] if found else None
+        return faults[0] if faults else None
 
     def scrub(self, compact: bool) -> None:
         """Empties the log, which still has the pages as they were. To `compact` also rewrites the database."""
         if compact:
-            with self._connected(write=True):
-                self._writable().execute("VACUUM")
-        deadline = time.monotonic() + _BUSY_SECONDS
+            with self._outside_transactions() as db:
+                db.execute("VACUUM")
+        deadline = time.monotonic() + BUSY_SECONDS
         while not self._empty_log():
             if time.monotonic() > deadline:
-                raise StoreError(f"Another process has been reading {self._folder} for {_BUSY_SECONDS} seconds.")
+                raise StoreError(f"Another process has been reading {self._folder} for {BUSY_SECONDS} seconds.")
             time.sleep(0.01)
 
     def close(self) -> None:
@@ -125,45 +135,63 @@ class FolderDatabase:
             if self._db is not None:
                 self._db.close()
             self._view.close()
-            self._db = self._in_transaction = None
+            self._db = None
+            self._joinable.clear()
             self._is_exclusive = self._view.is_exclusive = False
 
+    def before_fork(self) -> None:
+        """A connection that crosses a fork can corrupt its database. It reopens when next used after `after_fork`."""
+        self._lock.acquire()
+        self.close()
+
+    def after_fork(self) -> None:
+        self._lock.release()
+
     def _empty_log(self) -> bool:
-        with self._connected(write=True), _waiting(db := self._writable(), _SCRUB_SECONDS):
-            return not db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+        with self._outside_transactions() as db:
+            ((is_blocked, _, _),) = db.execute_within("PRAGMA wal_checkpoint(TRUNCATE)", _SCRUB_SECONDS)
+        return not is_blocked
 
     @contextmanager
     def _transaction(
-        self, write: bool, durable: bool, patience: float | None = None, may_lag: bool = True
+        self, write: bool, durable: bool = False, patience: float | None = None, may_lag: bool = True
     ) -> Iterator[Connection]:
-        with self._lock:
-            if self._in_transaction is not None:
-                if write and self._db is None:
-                    self._require_rights()
-                    raise Busy(f"Cannot make or upgrade the store at {self._folder} inside a read. Try again after it.")
-                yield self._in_transaction
-                return
-            with self._connected(write):
-                if write or self._db is not None or not self._needs_view():
-                    transaction = _begun(self._writable(), write, durable, patience)
-                else:
-                    transaction = self._view.reading(is_lagging=may_lag and threading.get_ident() in self._surveyors)
-                with transaction as db:
-                    self._in_transaction = db
-                    try:
-                        yield db
-                    finally:
-                        self._in_transaction = None
-
-    @contextmanager
-    def _connected(self, write: bool) -> Iterator[None]:
+        """Every call of the store comes through here, so the usual case enters no further context manager."""
+        thread = threading.get_ident()
         with self._lock:
             try:
-                yield
-            except (sqlite3.ProgrammingError, sqlite3.IntegrityError):
-                raise
+                if not write and self._db is None and self._needs_view():
+                    with self._view.reading(is_lagging=may_lag and thread in self._surveyors) as db:
+                        self._joinable[thread] = nullcontext(db)
+                        yield db
+                    return
+                db = self._writable()
+                try:
+                    if write:
+                        db.begin_write(durable, BUSY_SECONDS if patience is None else patience)
+                    else:
+                        db.execute("BEGIN")
+                    self._joinable[thread] = nullcontext(db)
+                    yield db
+                    db.commit()
+                finally:
+                    db.rollback()
             except (sqlite3.DatabaseError, OSError) as error:
-                raise self._explain(error, write) from error
+                self._explain(error, write)
+                raise
+            finally:
+                self._joinable.clear()
+                if self._is_exclusive:
+                    self.close()
+
+    @contextmanager
+    def _outside_transactions(self) -> Iterator[Connection]:
+        with self._lock:
+            try:
+                yield self._writable()
+            except (sqlite3.DatabaseError, OSError) as error:
+                self._explain(error, write=True)
+                raise
             finally:
                 if self._is_exclusive:
                     self.close()
@@ -188,7 +216,8 @@ class FolderDatabase:
         except sqlite3.OperationalError as error:
             if error.sqlite_errorcode not in _NO_ROOM_TO_SHARE:
                 raise
-            self._db, self._is_exclusive = self._open(exclusive=True), True
+            self._db = self._open(exclusive=True)
+            self._is_exclusive = True
         return self._db
 
     def _open(self, exclusive: bool = False) -> Connection:
@@ -198,7 +227,7 @@ class FolderDatabase:
                 if not db.table_names():
                     keep_private(self._folder)
                 # SQLite does not wait for the lock that this needs, and several processes may make one store at once.
-                _execute_in_turn(db, "PRAGMA journal_mode = WAL", _BUSY_SECONDS)
+                db.execute_in_turn("PRAGMA journal_mode = WAL", BUSY_SECONDS)
                 migrate(db, self._folder)
             db.execute("PRAGMA foreign_keys = ON")  # Only now, as a migration may replace a table.
         except BaseException:
@@ -216,35 +245,24 @@ class FolderDatabase:
             "Give it the right to write to that folder and its files, or use a copy."
         )
 
-    def _explain(self, error: Exception, write: bool) -> StoreError:
-        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    def _explain(self, error: Exception, write: bool) -> None:
+        """Raises a StoreError that says what to do, unless the error is a fault of the program."""
+        if isinstance(error, sqlite3.ProgrammingError | sqlite3.IntegrityError):
+            return
+        code = primary_code(error)
         if write and code == sqlite3.SQLITE_READONLY:
-            return self._read_only()
+            raise self._read_only() from error
         advice = "Choose a folder that you may write to, on a disk with room."
         if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) or str(error).startswith("Could not decode"):
             advice = f"Restore {DATABASE} from a backup, or choose another folder."
         elif code == sqlite3.SQLITE_FULL:
             advice = "Make room on its disk. Its blocks are only a cache, and may be deleted."
         elif code == sqlite3.SQLITE_BUSY:
-            advice = f"Another process has held it for {_BUSY_SECONDS} seconds. Try again when it has finished."
+            advice = f"Another process has held it for {BUSY_SECONDS} seconds. Try again when it has finished."
         cause = getattr(error, "strerror", None) or error
         kind = Busy if code == sqlite3.SQLITE_BUSY else StoreError
-        return kind(f"Cannot {'write to' if write else 'open'} the store at {self._folder}: {cause}. {advice}")
-
-
-@contextmanager
-def _begun(db: Connection, write: bool, durable: bool, patience: float | None) -> Iterator[Connection]:
-    try:
-        if write:
-            db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
-            # A deferred transaction that later writes fails at once if another process got there first.
-            _execute_in_turn(db, "BEGIN IMMEDIATE", _BUSY_SECONDS if patience is None else patience)
-        else:
-            db.execute("BEGIN")
-        yield db
-        db.commit()
-    finally:
-        db.rollback()
+        action = "write to" if write else "open"
+        raise kind(f"Cannot {action} the store at {self._folder}: {cause}. {advice}") from error
 
 
 def _faults(db: Connection) -> list[str]:
@@ -260,29 +278,6 @@ def _reindex(db: Connection) -> None:
         raise StoreError(f"The database is damaged ({cause}). Restore it from a backup, or import an export.")
 
 
-def _execute_in_turn(db: Connection, statement: str, patience: float) -> None:
-    deadline = time.monotonic() + patience
-    with _waiting(db, 0):
-        while True:
-            try:
-                db.execute(statement).fetchall()
-                return
-            except sqlite3.OperationalError as error:
-                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() >= deadline:
-                    raise
-            time.sleep(_POLL_SECONDS)
-
-
-@contextmanager
-def _waiting(db: Connection, seconds: float) -> Iterator[None]:
-    db.execute(f"PRAGMA busy_timeout = {int(seconds * 1000)}")
-    try:
-        yield
-    finally:
-        db.execute(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000}")
-
-
-# A connection that crosses a fork can corrupt its database, so each is closed first, and reopens when next used.
 _databases: weakref.WeakSet[FolderDatabase] = weakref.WeakSet()
 _registry_lock = threading.Lock()
 _held: list[FolderDatabase] = []
@@ -291,14 +286,13 @@ _held: list[FolderDatabase] = []
 def _before_fork() -> None:
     _registry_lock.acquire()
     for database in _databases:
-        database._lock.acquire()
         _held.append(database)
-        database.close()
+        database.before_fork()
 
 
 def _after_fork() -> None:
     while _held:
-        _held.pop()._lock.release()
+        _held.pop().after_fork()
     _registry_lock.release()
 
 

@@ -19,10 +19,11 @@ _LITTER = {".DS_Store", ".gitignore", ".gitkeep", ".keep", "Thumbs.db", "desktop
 def holds_store(folder: Path) -> bool:
     """False if one can be made there. Raises if the folder holds something else."""
     try:
-        names = {each.name for each in os.scandir(folder)} - _LITTER - {_BEING_MADE}
+        names = {child.name for child in os.scandir(folder)} - _LITTER - {_BEING_MADE}
     except FileNotFoundError:
         return False
-    has_database = (database := folder / DATABASE).exists()
+    database = folder / DATABASE
+    has_database = database.exists()
     # SQLite would take a missing or empty file for a new database. The size is read twice, as a maker may just end.
     is_empty = has_database and not (
         database.stat().st_size or (folder / _BEING_MADE).exists() or database.stat().st_size

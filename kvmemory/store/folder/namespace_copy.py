@@ -1,9 +1,9 @@
 """Copies one namespace's records, row for row, from either store into an empty SQLite database."""
 
-from .database import FolderDatabase
 from ..documents import Documents
 from ..shapes import Shapes
 from ..sql import Database, marks
+from .database import FolderDatabase
 
 _OWN = "namespace == :namespace"
 # In an order that their references allow.
@@ -20,12 +20,12 @@ _TABLES = {
 def copy_namespace(source: Database, copy: FolderDatabase, namespace: str) -> None:
     with copy.in_bulk() as target, source.reading() as db:
         for table, where in _TABLES.items():
-            columns = [each.name for each in target.table(table).columns]
+            columns = [column.name for column in target.table(table).columns]
             rows = db.stream(f"SELECT {', '.join(columns)} FROM {table} WHERE {where}", {"namespace": namespace})
             target.execute_many(f"INSERT INTO {table} VALUES ({marks(columns)})", rows)
             if "text" in columns:
                 query = f"SELECT number, body FROM texts WHERE number IN (SELECT text FROM {table} WHERE {where})"
                 target.execute_many("INSERT INTO texts VALUES (?, ?)", db.stream(query, {"namespace": namespace}))
         target.execute("UPDATE disk SET budget = ?", db.execute("SELECT budget FROM disk").fetchone())
-        for each in Shapes(copy), Documents(copy):
-            each.index.add(each.items())
+        for searched in Shapes(copy), Documents(copy):
+            searched.index.add(searched.items())

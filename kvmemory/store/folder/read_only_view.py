@@ -11,7 +11,7 @@ from ...domain.errors import StoreError
 from ...util.files import settled_identity
 from .layout import DATABASE, LOG, LOG_INDEX, holds_store, may_write
 from .migrations import is_current, migrate
-from .sqlite import Connection, connect
+from .sqlite import Connection, connect, primary_code
 
 # A larger copy goes into a temporary file that has no name.
 _MOST_RAM_BYTES = 2**28
@@ -33,7 +33,8 @@ class ReadOnlyView:
         self._status: object = None
         self._files: object = None
         self._commits = 0
-        self._has_locks, self._is_writable = True, False
+        self._has_locks = True
+        self._is_writable = False
         # It then keeps every other process out, and so needs no file for the log's index.
         self.is_exclusive = False
 
@@ -75,7 +76,8 @@ class ReadOnlyView:
                 self._copy.close()
                 self._copy = None
             if self._copy is None and not (self._source and is_current(self._source, self._folder)):
-                self._copy, self._commits = _migrated(self._source, self._folder), commits
+                self._copy = _migrated(self._source, self._folder)
+                self._commits = commits
             yield
         finally:
             if self._source:
@@ -98,20 +100,22 @@ class ReadOnlyView:
                 return int(self._source.execute("PRAGMA data_version").fetchone()[0])
             except sqlite3.Error as error:
                 self.close()
-                if getattr(error, "sqlite_errorcode", 0) & 0xFF not in _PASSING or time.monotonic() > deadline:
+                if primary_code(error) not in _PASSING or time.monotonic() > deadline:
                     raise
                 time.sleep(0.005)
 
     def _open(self) -> None:
         """SQLite's locks need the log and its index. One who cannot make them does without, and watches the files."""
         self.close()
-        is_there, self._is_writable = holds_store(self._folder), may_write(self._folder)
+        is_there = holds_store(self._folder)
+        self._is_writable = may_write(self._folder)
         address = (self._folder / DATABASE).absolute().as_uri()
         if is_there and not self._is_writable:
             self._guard = _guard(address)
         log = _status(self._folder / LOG)
         self._has_locks = not is_there or self._is_writable or bool(log and _status(self._folder / LOG_INDEX))
-        self._status, self._files = _status(self._folder / DATABASE), self._identity()
+        self._status = _status(self._folder / DATABASE)
+        self._files = self._identity()
         if not is_there:
             return
         if self._has_locks:

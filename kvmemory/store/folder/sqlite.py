@@ -13,9 +13,43 @@ from numpy.typing import NDArray
 from ..sql import Values
 
 BUSY_SECONDS = 60
+# SQLite's own wait backs off until it looks once in 100 ms, and would miss the pauses of a long write.
+_POLL_SECONDS = 0.003
+_WAIT_AS_USUAL = f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}"
 
 
 class Connection(sqlite_utils.Database):
+    # Whether commits are synced, once a write has set that.
+    _is_durable: bool | None = None
+
+    def begin_write(self, durable: bool, patience: float) -> None:
+        if durable != self._is_durable:
+            self._is_durable = None  # Unknown, should this be interrupted.
+            self.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+            self._is_durable = durable
+        # A deferred transaction that later writes fails at once if another process got there first.
+        self.execute_in_turn("BEGIN IMMEDIATE", patience)
+
+    def execute_in_turn(self, statement: str, patience: float) -> None:
+        """For a statement that needs a lock. It tries again and again, for `patience` seconds."""
+        deadline = time.monotonic() + patience
+        while True:
+            try:
+                self.execute_within(statement, 0)
+                return
+            except sqlite3.OperationalError as error:
+                if primary_code(error) != sqlite3.SQLITE_BUSY or time.monotonic() >= deadline:
+                    raise
+            time.sleep(_POLL_SECONDS)
+
+    def execute_within(self, statement: str, seconds: float) -> list[Any]:
+        """Its rows. SQLite waits only so long for a lock."""
+        self.conn.execute(f"PRAGMA busy_timeout = {int(seconds * 1000)}")
+        try:
+            return self.conn.execute(statement).fetchall()
+        finally:
+            self.conn.execute(_WAIT_AS_USUAL)
+
     def execute_many(self, query: str, rows: Iterable[Any]) -> None:
         self.conn.executemany(query, rows)
 
@@ -37,8 +71,11 @@ class Connection(sqlite_utils.Database):
         create, *indexes = [statement for (statement,) in self.execute(query, [table])]
         self.execute("PRAGMA defer_foreign_keys = ON")
         self.execute(f"CREATE TEMP TABLE kept AS SELECT * FROM {table}")
-        for statement in f"DROP TABLE {table}", create, f"INSERT INTO {table} SELECT * FROM kept", *indexes:
-            self.execute(statement)
+        self.execute(f"DROP TABLE {table}")
+        self.execute(create)
+        self.execute(f"INSERT INTO {table} SELECT * FROM kept")
+        for index in indexes:
+            self.execute(index)
         self.execute("DROP TABLE temp.kept")
 
 
@@ -54,9 +91,16 @@ def connect(target: str | Path, *, uri: bool = False, exclusive: bool = False) -
         raise
 
 
+def primary_code(error: Exception) -> int:
+    """SQLite's result code without its extension, or 0 for an error that has none."""
+    return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
+
+
 class FtsListings:
     def __init__(self, db: Connection, table: str) -> None:
-        self._db, self._index, self._counts = db, f"{table}_index", f"{table}_terms"
+        self._db = db
+        self._index = f"{table}_index"
+        self._counts = f"{table}_terms"
 
     def enter(self, listings: Sequence[tuple[int, list[int]]], counts: Mapping[int, int], step: int) -> None:
         self._db.execute_many(
@@ -65,9 +109,10 @@ class FtsListings:
         )
         if step < 0:
             self._db.execute_many(f"DELETE FROM {self._counts} WHERE term = ? AND count <= 0", zip(counts))
+        command = "delete" if step < 0 else None
         self._db.execute_many(
             f"INSERT INTO {self._index} ({self._index}, rowid, terms) VALUES (?, ?, ?)",
-            [("delete" if step < 0 else None, row, " ".join(f"{h:x}" for h in hashes)) for row, hashes in listings],
+            [(command, row, " ".join(f"{term:x}" for term in terms)) for row, terms in listings],
         )
 
     def counts(self, terms: Sequence[int] | None) -> dict[int, int]:

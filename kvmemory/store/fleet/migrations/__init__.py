@@ -1,4 +1,12 @@
-"""The format in PostgreSQL. Its version is the number of migrations applied. Append new ones, and never edit one."""
+"""Makes a fleet's tables from `schema.sql`, and brings older ones up to that.
+
+To add a format, edit `schema.sql`, write `format_N.sql` here, and append it to `MIGRATIONS`. Add new columns after the
+others, where ALTER TABLE puts them, and grant the rights on new tables as `format_2.sql` does. A released migration is
+frozen: it is never edited.
+
+Reading migrates nothing, so each older format has a `stand_ins_for_N.sql`, which shows its tables as the current schema
+has them. Those are not frozen: add the new columns and tables to each, and write one for the format that you replace.
+"""
 
 from importlib.resources import files
 
@@ -10,8 +18,18 @@ from ...sql import ReadOnly
 from ..address import Address
 from ..connections import STALLED_SECONDS, Connection
 
-MIGRATIONS = [files(__package__).joinpath(f"format_{number}.sql").read_text("utf-8") for number in (1, 2)]
-_STAND_INS = {1: files(__package__).joinpath("format_1_as_2.sql").read_text("utf-8")}
+
+def _script(path: str) -> str:
+    return files("kvmemory.store.fleet").joinpath(path).read_text("utf-8")
+
+
+# By the format that each starts from, so the current format is their count. An empty schema has format 0, and
+# `schema.sql` takes that all the way.
+MIGRATIONS = [
+    _script("schema.sql"),
+    _script("migrations/format_2.sql"),
+]
+_STAND_INS = {version: _script(f"migrations/stand_ins_for_{version}.sql") for version in range(1, len(MIGRATIONS))}
 # The first worker migrates, and the others wait for it.
 _MIGRATING_SECONDS = 600
 
@@ -47,20 +65,25 @@ def stand_ins(version: int, address: Address) -> str:
 
 def _apply(connection: Connection, address: Address) -> None:
     """All pending migrations or none. The version is read again under the lock, as another worker may have won."""
-    schema, connection.patience = f'"{address.schema}"', _MIGRATING_SECONDS
+    schema = f'"{address.schema}"'
+    connection.patience = _MIGRATING_SECONDS
     connection.execute(f"""
         BEGIN ISOLATION LEVEL READ COMMITTED;
         SET LOCAL search_path = {schema}; SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = 0;
         SET LOCAL idle_in_transaction_session_timeout = '{STALLED_SECONDS}s';
         SELECT pg_advisory_xact_lock({xxh3_64_intdigest(f"kvmemory {schema}".encode()) >> 1})
     """)
-    if version := _version(connection, address):
-        if version < len(MIGRATIONS):
-            connection.execute("LOCK TABLE kvmemory_store IN EXCLUSIVE MODE")
-    elif not connection.execute("SELECT 1 FROM pg_namespace WHERE nspname = $1", [address.schema]).fetchone():
-        connection.execute(f"CREATE SCHEMA {schema}")
-    for number, migration in enumerate(MIGRATIONS[version:], version + 1):
-        connection.execute(f"{migration}; UPDATE kvmemory_store SET format = {number}")
+    version = _version(connection, address)
+    if version == 0:
+        if not connection.execute("SELECT 1 FROM pg_namespace WHERE nspname = $1", [address.schema]).fetchone():
+            connection.execute(f"CREATE SCHEMA {schema}")
+    elif is_older(version):
+        connection.execute("LOCK TABLE kvmemory_store IN EXCLUSIVE MODE")
+    if is_older(version):
+        pending = MIGRATIONS[version:] if version else MIGRATIONS[:1]
+        for migration in pending:
+            connection.execute(migration)
+        connection.execute(f"UPDATE kvmemory_store SET format = {len(MIGRATIONS)}")
     connection.commit()
 
 

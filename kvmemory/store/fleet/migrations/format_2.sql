@@ -1,4 +1,5 @@
--- What a folder's format 5 adds. A current version counts as published, and every other as retired.
+-- Frozen. From format 1 to 2: what a folder's format 5 adds.
+-- A current version counts as published, and every other as retired.
 
 ALTER TABLE versions
     ADD COLUMN standing smallint NOT NULL DEFAULT 0,

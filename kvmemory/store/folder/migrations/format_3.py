@@ -1,24 +1,23 @@
-"""The third migration: text that can be erased, a hashed index, documents, holders of state, and verifiers' stamps."""
+"""Frozen. From format 2 to 3: erasable text, a hashed index, documents, holders of state, and verifiers' stamps."""
 
 import json
 import time
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
 from typing import Any
 
-from ... import texts
-from ...search_index import Item, enter
-from ..sqlite import Connection
+from sqlite_utils import Database
+from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
 _TEXT = ("system", "task", "solution", "output", "checked", "no_replay")
 _JSON = ("tools", "messages", "steps", "form")
+_SEALED = ("id", "namespace", "key", "expires_at", "verifier_stamps", "verifier_settings")
 _KEPT = """
     number, id, namespace, key, shape, source, certified_at, expires_at, withheld, verifier_kind, verifier_version,
     verifier_settings, task_sha256, solution_sha256, cost_tokens, cost_seconds, passes, failures
 """
 
 
-def add_documents_and_erasure(db: Connection) -> None:
+def migrate(db: Database) -> None:
     """Tables with text are copied and dropped, since dropping is what wipes their pages."""
     db.executescript("""
         DROP TRIGGER drop_unused_shape;
@@ -65,7 +64,12 @@ def add_documents_and_erasure(db: Connection) -> None:
             UNIQUE (entry_id, error_key)
         );
     """)
-    _copy_text(db)
+    for table in "shapes", "parts":
+        db.execute(f"CREATE VIRTUAL TABLE {table}_index USING fts5 (terms, content='', detail=none, tokenize='ascii')")
+        db.execute(f"CREATE TABLE {table}_terms (term INTEGER PRIMARY KEY, count INTEGER NOT NULL)")
+    _copy_shapes(db)
+    _copy_repairs(db)
+    _copy_entries(db)
     _add_states(db)
     for table in "repairs", "entries", "shapes":
         db.execute(f"DROP TABLE {table}")
@@ -115,44 +119,71 @@ def add_documents_and_erasure(db: Connection) -> None:
                 UPDATE texts SET body = NULL WHERE number = old.text; {release}
             END
         """)
-    for table in "shapes", "parts":
-        db.execute(f"CREATE VIRTUAL TABLE {table}_index USING fts5 (terms, content='', detail=none, tokenize='ascii')")
-        db.execute(f"CREATE TABLE {table}_terms (term INTEGER PRIMARY KEY, count INTEGER NOT NULL)")
-    shapes = _rows(db, "SELECT * FROM shapes")
-    enter(db, "shapes", (Item(row["number"], row["scope"], texts.get(db, row["text"]).split()) for row in shapes))
 
 
-def _copy_text(db: Connection) -> None:
-    for row in _rows(db, "SELECT * FROM shapes"):
-        values = [row["number"], row["name"], row["scope"], texts.put(db, row["terms"])]
+def _copy_shapes(db: Database) -> None:
+    """Lists each in the search index too. The empty term counts the shapes of a scope."""
+    counts: Counter[int] = Counter()
+    for row in db.query("SELECT * FROM shapes"):
+        values = [row["number"], row["name"], row["scope"], _put_text(db, row["terms"])]
         db.execute("INSERT INTO new_shapes VALUES (?, ?, ?, ?)", values)
-    for row in _rows(db, "SELECT * FROM repairs ORDER BY rowid"):
-        entry_id, repair = row.pop("entry_id"), row | {"stamps": json.loads(row["stamps"])}
-        values = [entry_id, row["error_key"], texts.put(db, repair)]
+        hashes = sorted({_term_hash(row["scope"], term) for term in row["terms"].split()})
+        listing = row["number"] << 4 | min(len(hashes).bit_length(), 15)
+        terms = " ".join(f"{term:x}" for term in hashes)
+        db.execute("INSERT INTO shapes_index (rowid, terms) VALUES (?, ?)", [listing, terms])
+        counts.update([*hashes, _term_hash(row["scope"], "")])
+    db.conn.executemany("INSERT INTO shapes_terms VALUES (?, ?)", sorted(counts.items()))
+
+
+def _copy_repairs(db: Database) -> None:
+    for row in db.query("SELECT * FROM repairs ORDER BY rowid"):
+        entry_id = row.pop("entry_id")
+        text = _put_text(db, row | {"stamps": json.loads(row["stamps"])})
+        values = [entry_id, row["error_key"], text]
         db.execute("INSERT INTO new_repairs (entry_id, error_key, text) VALUES (?, ?, ?)", values)
+
+
+def _copy_entries(db: Database) -> None:
     declared: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
-    for row in _rows(db, "SELECT * FROM entries ORDER BY number"):
-        own = _stamps(row["verifier_kind"], row["verifier_version"])
-        for key, version in own.items():
+    for row in db.query("SELECT * FROM entries ORDER BY number"):
+        verifier_stamps = _stamps(row["verifier_kind"], row["verifier_version"])
+        for key, version in verifier_stamps.items():
             declared[row["namespace"], key].add(version)
-        row["verifier_stamps"] = json.dumps(own)
-        stamps = dict(db.execute("SELECT key, version FROM stamps WHERE entry_id = ?", [row["id"]]).fetchall())
-        text = {name: row[name] for name in _TEXT} | {name: json.loads(row[name]) for name in _JSON}
+        row["verifier_stamps"] = json.dumps(verifier_stamps)
+        text = {name: row[name] for name in _TEXT}
+        text |= {name: json.loads(row[name]) for name in _JSON}
+        text["seal"] = _seal(db, row)
         db.execute(
             f"INSERT INTO new_entries ({_KEPT}, verifier_stamps, text) SELECT {_KEPT}, ?, ? FROM entries WHERE id = ?",
-            [row["verifier_stamps"], texts.put(db, text | {"seal": texts.seal(row, stamps)}), row["id"]],
+            [row["verifier_stamps"], _put_text(db, text), row["id"]],
         )
     # Where a verifier had several versions none is published, so that opening the store withholds nothing.
-    single = [
-        (*key, *versions, time.time()) for key, versions in declared.items() if len(versions) == 1 and all(versions)
-    ]
-    db.conn.executemany("INSERT OR IGNORE INTO versions VALUES (?, ?, ?, 1, ?)", single)
+    for (namespace, key), versions in declared.items():
+        if len(versions) == 1 and all(versions):
+            values = [namespace, key, *versions, time.time()]
+            db.execute("INSERT OR IGNORE INTO versions VALUES (?, ?, ?, 1, ?)", values)
+
+
+def _put_text(db: Database, value: object) -> int | None:
+    data = json.dumps(value, ensure_ascii=False).encode()
+    return db.execute("INSERT INTO texts (body) VALUES (?)", [xxh3_64_digest(data) + data]).lastrowid
+
+
+def _seal(db: Database, entry: dict[str, Any]) -> str:
+    stamps = db.execute("SELECT key, version FROM stamps WHERE entry_id = ?", [entry["id"]]).fetchall()
+    sealed = [[entry[name] for name in _SEALED], sorted(stamps)]
+    return xxh3_64_digest(json.dumps(sealed, default=repr).encode()).hex()
+
+
+def _term_hash(scope: str, term: str) -> int:
+    return xxh3_64_intdigest(f"{scope} {term}".encode()) >> 1
 
 
 def _stamps(whole_kind: str, whole_version: str) -> dict[str, str]:
     """Earlier formats kept a wrapper's parts only in its display strings."""
     stamps = {f"verifier/{whole_kind}": whole_version}
-    (kind, kinds), (version, versions) = _taken_apart(whole_kind), _taken_apart(whole_version)
+    kind, kinds = _taken_apart(whole_kind)
+    version, versions = _taken_apart(whole_version)
     # Around verifiers without versions, only its name tells a wrapper from a kind such as "judge(small)".
     if kinds and (len(versions) == len(kinds) or (not versions and kind in ("program", "all-of", "any-of"))):
         stamps[f"verifier/{kind}"] = version
@@ -175,7 +206,7 @@ def _taken_apart(text: str) -> tuple[str, list[str]]:
     return head, inner
 
 
-def _add_states(db: Connection) -> None:
+def _add_states(db: Database) -> None:
     """Earlier formats did not note which model a block is of. Such a state has the fingerprint ""."""
     db.executescript("""
         ALTER TABLE disk ADD COLUMN budget INTEGER;
@@ -223,8 +254,3 @@ def _add_states(db: Connection) -> None:
             UPDATE disk SET used = used + new.size - old.size;
         END;
     """)
-
-
-def _rows(db: Connection, query: str) -> Iterator[dict[str, Any]]:
-    cursor = db.execute(query)
-    return (dict(zip((column[0] for column in cursor.description), row, strict=True)) for row in cursor)

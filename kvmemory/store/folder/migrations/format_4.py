@@ -1,12 +1,26 @@
-"""The fourth migration: families, the examples' records, and what `learn` has tried in vain."""
+"""Frozen. From format 3 to 4: families, the examples' records, and what `learn` has tried in vain."""
 
-from ....domain.request import Request
-from ....families.wording import instance_of
-from ... import texts
-from ..sqlite import Connection
+import hashlib
+import json
+import re
+import unicodedata
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from sqlite_utils import Database
+from xxhash import xxh3_64_digest
+
+# What format 4 takes for a number in a task.
+_MOST_NUMBERS = 200
+_MOST_DIGITS = 1000
+_DIGITS = re.compile(r"(?:(?<![A-Za-z_0-9])(?<![0-9]\.)|(?<=[0-9]x))[0-9]++(?:[.,][0-9]++)*+")
+_PLAIN = re.compile(r"(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?")
+_GROUPED = re.compile(r"[1-9][0-9]{0,2}(?:,[0-9]{3})++(?:\.[0-9]++)?")
+_MINUS = re.compile(r"(?<![\w)\]}%-])[-\u2212]")
 
 
-def add_families(db: Connection) -> None:
+def migrate(db: Database) -> None:
     """No program runs here. Earlier entries are listed as unseen, so their families are found on first use."""
     db.executescript("""
         CREATE TABLE instances (
@@ -48,10 +62,52 @@ def add_families(db: Connection) -> None:
             PRIMARY KEY (namespace, effort)
         ) WITHOUT ROWID;
     """)
-    query = """SELECT number, namespace, text FROM entries WHERE instr(verifier_stamps, '"verifier/program"')"""
-    for number, namespace, text in db.execute(query).fetchall():
-        body = texts.get(db, text)
-        if isinstance(body, dict) and body.get("output") is not None and not (body["no_replay"] or body["steps"]):
-            request = Request(namespace, body["system"], body["tools"], body["messages"], {}, body["form"])
-            if instance := instance_of(request):
-                db.execute("INSERT INTO instances (number, wording) VALUES (?, ?)", [number, instance.wording])
+    query = """
+        SELECT entries.number, namespace, CAST(body AS BLOB) FROM entries CROSS JOIN texts ON texts.number = text
+        WHERE instr(verifier_stamps, '"verifier/program"') AND body IS NOT NULL
+    """
+    for number, namespace, body in db.execute(query):
+        checksum, data = body[:8], body[8:]
+        if xxh3_64_digest(data) != checksum:
+            continue
+        entry = json.loads(data.decode())
+        if not isinstance(entry, dict) or entry.get("output") is None or entry["no_replay"] or entry["steps"]:
+            continue
+        if wording := _wording(namespace, entry):
+            db.execute("INSERT INTO instances (number, wording) VALUES (?, ?)", [number, wording])
+
+
+def _wording(namespace: str, entry: dict[str, Any]) -> str | None:
+    """The hash of all that is in the replay key, other than the numbers of the last message."""
+    messages = [message | {"content": _normalised(message["content"])} for message in entry["messages"]]
+    if not messages or messages[-1]["role"] != "user" or "schema" in entry["form"]:
+        return None
+    *earlier, last = messages
+    text = last["content"]
+    spans = list(islice(_number_spans(text), _MOST_NUMBERS + 1))
+    if not 0 < len(spans) <= _MOST_NUMBERS:
+        return None
+    edges = [0, *(edge for span in spans for edge in span), len(text)]
+    pieces = [text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]
+    form = [entry["form"]] if entry["form"] else []
+    scope = _digest(namespace, entry["system"], entry["tools"], *form)
+    return _digest(scope, earlier, last | {"content": pieces})
+
+
+def _number_spans(text: str) -> Iterator[tuple[int, int]]:
+    for match in _DIGITS.finditer(text):
+        start, run = match.start(), match[0]
+        is_grouped = _GROUPED.fullmatch(run) and not text.endswith(("[", "{"), 0, start)
+        for part in [run] if is_grouped else run.split(","):
+            if len(part) <= _MOST_DIGITS and (_PLAIN.fullmatch(part) or _GROUPED.fullmatch(part)):
+                is_negative = start > 0 and _MINUS.match(text, start - 1) is not None
+                yield start - is_negative, start + len(part)
+            start += len(part) + 1
+
+
+def _normalised(text: str) -> str:
+    return unicodedata.normalize("NFC", text).replace("\r\n", "\n").replace("\r", "\n").strip()
+
+
+def _digest(*values: object) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True, separators=(",", ":")).encode()).hexdigest()

@@ -1,0 +1,1 @@
+"""A store on one machine: records in SQLite, and blocks in files beside it."""
