@@ -65,11 +65,13 @@ class Fleet(str):
         found = (page.get("Contents", ()) for page in pages.paginate(Bucket="kvmemory", Prefix=f"{self.schema}/"))
         return [Stored(each["Key"], self, each["Size"], each["LastModified"]) for page in found for each in page]
 
+    def dump(self, *flags):
+        dump = self._client("pg_dump", "--no-owner", "--schema", self.schema, *flags)
+        return re.sub(r"(?m)^\\(un)?restrict .*", "", dump)  # An older psql does not know these.
+
     def back_up(self, folder):
         """The dump names the schema `backed_up`, so that it can be restored into any."""
-        dump = self._client("pg_dump", "--no-owner", "--schema", self.schema)
-        dump = re.sub(r"(?m)^\\(un)?restrict .*", "", dump)  # An older psql does not know these.
-        (folder / "dump.sql").write_text(dump.replace(self.schema, "backed_up"), "utf-8")
+        (folder / "dump.sql").write_text(self.dump().replace(self.schema, "backed_up"), "utf-8")
         for each in self.objects():
             (path := folder / each.key.partition("/")[2]).parent.mkdir(exist_ok=True)
             path.write_bytes(each.read_bytes())

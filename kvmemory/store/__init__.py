@@ -134,8 +134,8 @@ class Store:
                 raise StoreError("It was erased while it was being added. Add it again to keep it.")
             yield
 
-    def edition(self, turns: LongWrite, namespace: str, name: str) -> Edition:
-        return Edition(self._database, self.documents, turns, namespace, name)
+    def edition(self, long_write: LongWrite, namespace: str, name: str) -> Edition:
+        return Edition(self._database, self.documents, long_write, namespace, name)
 
     def announce_budget(self) -> None:
         """For a memory that was given a budget, and has written nothing."""

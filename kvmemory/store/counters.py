@@ -20,7 +20,9 @@ _BURST = 10
 
 class Counters:
     def __init__(self, database: Database, erasures: Erasures, *, paced: bool) -> None:
-        self._database, self._erasures, self._is_paced = database, erasures, paced
+        self._database = database
+        self._erasures = erasures
+        self._is_paced = paced
         self.renew()
         renew_in_children(self)
         if paced:
@@ -49,8 +51,8 @@ class Counters:
 
     def settle(self) -> None:
         """For a fleet, those of this whole process, so that it reads its own counts."""
-        for each in [*_paced] if self._is_paced else [self]:
-            each.flush()
+        for counters in [*_paced] if self._is_paced else [self]:
+            counters.flush()
 
     def flush(self) -> None:
         with self._flushing, suppress(StoreError):

@@ -30,7 +30,7 @@ class Check:
     @property
     def sound(self) -> bool:
         """Whether no damage is left."""
-        return all(each.repaired for each in self.problems)
+        return all(problem.repaired for problem in self.problems)
 
 
 def check(store: "Store", database: Database, repair: bool) -> Check:
@@ -41,7 +41,9 @@ def check(store: "Store", database: Database, repair: bool) -> Check:
     with database.surveying():
         fault = database.mend(repair)
         problems = [Problem(f"a database index is damaged ({fault})", repair)] if fault else []
-        problems += [*_text(store, database, repair), *_indexes(store, repair), *_state(store, database, repair)]
+        problems += _text(store, database, repair)
+        problems += _indexes(store, repair)
+        problems += _state(store, database, repair)
     counts = ", ".join(f"(SELECT count(*) FROM {table})" for table in ("entries", "parts", "blocks"))
     with database.reading() as db:
         entries, parts, blocks = db.execute(f"SELECT {counts}").fetchone()
@@ -51,14 +53,14 @@ def check(store: "Store", database: Database, repair: bool) -> Check:
 def _text(store: "Store", database: Database, repair: bool) -> Iterator[Problem]:
     def damaged(text: str, rest: str) -> list[list[str]]:
         with database.reading() as db:
-            return [
-                row for body, *row in db.stream(f"SELECT {texts.body_of(text)}, {rest}") if texts.parse(body) is None
-            ]
+            rows = db.stream(f"SELECT {texts.body_of(text)}, {rest}")
+            return [row for body, *row in rows if texts.parse(body) is None]
 
     with database.reading() as db:
         entries = db.execute("SELECT namespace, id FROM entries").fetchall()
     for namespace, entry_id in entries:
-        if (entry := store.entries.get(namespace, entry_id)) and not entry.intact:
+        entry = store.entries.get(namespace, entry_id)
+        if entry and not entry.intact:
             advice = "so it is withheld: deposit or import it again, or forget it"
             yield Problem(f"entry {entry_id} in namespace {namespace!r} is damaged, {advice}", False)
     for (number,) in damaged("text", "number FROM parts"):
@@ -82,9 +84,8 @@ def _text(store: "Store", database: Database, repair: bool) -> Iterator[Problem]
         yield Problem(f"a family in namespace {namespace!r} is damaged, so it is to be found again", repair)
     shapes = "namespace, id FROM entries LEFT JOIN shapes ON shapes.number = shape"
     for namespace, entry_id in damaged("shapes.text", shapes):
-        yield Problem(
-            f"the search terms of entry {entry_id} are damaged", repair and store.entries.reshape(namespace, entry_id)
-        )
+        is_repaired = repair and store.entries.reshape(namespace, entry_id)
+        yield Problem(f"the search terms of entry {entry_id} are damaged", is_repaired)
 
 
 def _indexes(store: "Store", repair: bool) -> Iterator[Problem]:

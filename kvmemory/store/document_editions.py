@@ -50,11 +50,16 @@ class _Overtaken(Exception):
 
 
 class Edition:
-    """Use it inside its turns: `draft`, then `show` unless it is no longer wanted, and then `clear_up`."""
+    """Use it inside its long write: `draft`, then `show` unless it is no longer wanted, and then `clear_up`."""
 
-    def __init__(self, database: Database, documents: Documents, turns: LongWrite, namespace: str, name: str) -> None:
-        self._database, self._documents, self._turns = database, documents, turns
-        self._namespace, self._name = namespace, name
+    def __init__(
+        self, database: Database, documents: Documents, long_write: LongWrite, namespace: str, name: str
+    ) -> None:
+        self._database = database
+        self._documents = documents
+        self._long_write = long_write
+        self._namespace = namespace
+        self._name = name
         # The document's number, the edition that readers see, and this one.
         self._number = self._shown = self._draft = 0
         # By id, the numbers of this edition's parts. By prompt, the ids of those that are new.
@@ -75,9 +80,8 @@ class Edition:
         """In the turn in which `draft` has ended."""
         if prepared.damaged:  # All at once, since dropping any rebuilds the index.
             self._documents.drop_parts(self._damaged)
-            self._add(
-                [part for part in _distinct(prepared.parts).values() if part.id in prepared.damaged], prepared.terms
-            )
+            mended = [part for part in _distinct(prepared.parts).values() if part.id in prepared.damaged]
+            self._add(mended, prepared.terms)
         layout = json.dumps([self._numbers[part.id] for part in prepared.parts])
         query = (
             f"UPDATE documents SET ({FIELDS}) = ({_VALUES}), layout = :layout, edition = draft WHERE number = :number"
@@ -101,7 +105,8 @@ class Edition:
         return len(self._heirs)
 
     def clear_up_if_abandoned(self) -> None:
-        if (silence := self._silence()) is not None and silence > _ABANDONED_SECONDS:
+        silence = self._silence()
+        if silence is not None and silence > _ABANDONED_SECONDS:
             self._claim()
             self.clear_up()
 
@@ -113,7 +118,9 @@ class Edition:
         moment = now(self._database)
         with self._database.writing() as db:
             row = self._select("number, edition, draft")
-            self._number, self._shown, draft = row or (db.add_row(insert, [self._namespace, self._name]), 0, 0)
+            if row is None:
+                row = db.add_row(insert, [self._namespace, self._name]), 0, 0
+            self._number, self._shown, draft = row
             # By the clock, so that no two writers have the same even if the document is erased between them.
             self._draft = max(draft + 1, int(moment * 1e6))
             query = "UPDATE documents SET draft = ?, drafted_at = ? WHERE number = ?"
@@ -130,7 +137,8 @@ class Edition:
                     self._damaged.append(number)
                 new_line = 0
                 if part := wanted.get(part_id):
-                    self._numbers[part_id], new_line = number, part.line
+                    self._numbers[part_id] = number
+                    new_line = part.line
                     if not shown_line:
                         self._heirs[part.prompt] = part_id
                 if new_line != line:
@@ -144,7 +152,8 @@ class Edition:
 
     def _add(self, parts: Sequence[Part], known: Mapping[str, str]) -> None:
         insert = "INSERT INTO parts (id, document, edition, line, text) VALUES (?, ?, ?, ?, ?)"
-        scope, items = scope_of(self._namespace), []
+        scope = scope_of(self._namespace)
+        items = []
         with self._database.writing() as db:
             for part in parts:
                 # Another writer may have dropped it since the document was prepared.
@@ -158,9 +167,11 @@ class Edition:
 
     def _bequeath(self, numbers: Sequence[int]) -> None:
         """To the model, a part with the same prompt is the same, so its state lives on."""
+        if self._shown != self._draft:
+            return
         query = f"SELECT id, {texts.body_of('text')} FROM parts WHERE number = ?"
         with self._database.writing() as db:
-            for number in numbers if self._shown == self._draft else ():
+            for number in numbers:
                 part_id, body = db.execute(query, [number]).fetchone()
                 if stored := texts.parse(body):
                     old = Part(part_id, stored["text"], stored["heading"], stored["columns"], 0)
@@ -184,7 +195,7 @@ class Edition:
             self._offer()
 
     def _offer(self) -> None:
-        if self._turns.offer():
+        if self._long_write.offer():
             query = "UPDATE documents SET drafted_at = ? WHERE number = ? AND draft = ?"
             with self._database.writing() as db:
                 if not db.execute(query, [now(self._database), self._number, self._draft]).rowcount:
@@ -192,7 +203,7 @@ class Edition:
 
     def _wait(self) -> None:
         while (silence := self._silence()) is not None and abs(silence) < _STALLED_SECONDS:
-            self._turns.pause(_WAITING_SECONDS)
+            self._long_write.pause(_WAITING_SECONDS)
         if self._select("number") is None:
             raise StoreError(
                 f"The document {self._name!r} was erased while it was being added. Add it again to keep it."

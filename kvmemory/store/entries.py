@@ -115,11 +115,13 @@ class Entries:
         rivals = (
             self._outlines(where, entry.key, entry.solution_sha256, entry.id) if however_old else self.rivals(entry)
         )
-        alike = (
-            each for each in rivals if (each.solution_sha256, each.stamps) == (entry.solution_sha256, entry.stamps)
-        )
-        found = filter(None, (self.get(entry.namespace, each.id) for each in alike))
-        return [each for each in found if bool(each.no_replay) == bool(entry.no_replay)]
+        twins = []
+        for rival in rivals:
+            if rival.solution_sha256 == entry.solution_sha256 and rival.stamps == entry.stamps:
+                twin = self.get(entry.namespace, rival.id)
+                if twin and bool(twin.no_replay) == bool(entry.no_replay):
+                    twins.append(twin)
+        return twins
 
     def with_key(self, key: str, current: Callable[[str], str | None], named: Mapping[str, str]) -> Iterator[Entry]:
         """The newest, then filed ones whose stamps have the `current` versions. Read these inside a transaction."""
@@ -230,7 +232,7 @@ class Entries:
                 db.execute("DELETE FROM instances WHERE number = (SELECT number FROM entries WHERE id = ?)", [entry.id])
             if before:
                 db.execute("DELETE FROM stamps WHERE entry_id = ?", [entry.id])
-            db.execute_many("INSERT INTO stamps VALUES (?, ?, ?)", [(entry.id, *each) for each in stamps.items()])
+            db.execute_many("INSERT INTO stamps VALUES (?, ?, ?)", [(entry.id, *stamp) for stamp in stamps.items()])
             if before:
                 self._shapes.drop_unused(before[:1])
                 conversations.release(db, before[1])
@@ -274,7 +276,7 @@ class Entries:
         """With their text, their listings in the index and their hold on any state."""
         with self._database.writing() as db:
             query = "SELECT shape, earlier FROM entries WHERE id = ?"
-            rows = [row for each in entry_ids for row in db.execute(query, [each])]
+            rows = [row for entry_id in entry_ids for row in db.execute(query, [entry_id])]
             db.execute_many("DELETE FROM entries WHERE id = ?", zip(entry_ids))
             for _, earlier in rows:
                 conversations.release(db, earlier)

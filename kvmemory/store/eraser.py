@@ -32,17 +32,16 @@ class Erased:
 
 class Eraser:
     def __init__(self, store: "Store", database: Database) -> None:
-        self._store, self._database = store, database
+        self._store = store
+        self._database = database
 
     def forget(self, namespace: str, entry_id: str) -> list[str]:
         if self._store.entries.get(namespace, entry_id) is None:
             self.finish()
             return []
         with self._erasing():
-            entry = self._store.entries.get(namespace, entry_id)
-            own = [each.id for each in [entry, *self._store.entries.twins(entry, however_old=True)]] if entry else []
-            derived = [found for each in own for found in self._store.entries.derived_from(namespace, ENTRY_KEY + each)]
-            if self._erase_entries(namespace, erased := list(dict.fromkeys(own + derived))):
+            erased = self._with_twins_and_derived(namespace, entry_id)
+            if self._erase_entries(namespace, erased):
                 self._rewrite("stamps", "versions")
         return erased
 
@@ -53,7 +52,8 @@ class Eraser:
             return None
         with self._erasing():
             self._store.documents.erase(namespace, [name])
-            self._erase_entries(namespace, erased := self._store.entries.derived_from(namespace, DOCUMENT_KEY + name))
+            erased = self._store.entries.derived_from(namespace, DOCUMENT_KEY + name)
+            self._erase_entries(namespace, erased)
             self._erase_name(namespace, DOCUMENT_KEY + name)
             self._rewrite("stamps", "versions", "documents")
         return erased
@@ -66,7 +66,8 @@ class Eraser:
             return Erased(namespace, 0, 0)
         # Its name and its stamps are in tables of which only rewriting the file leaves no trace.
         with self._erasing(compact=True), self._database.in_bulk() as db:
-            self._store.entries.erase(entries := self._store.entries.ids(namespace))
+            entries = self._store.entries.ids(namespace)
+            self._store.entries.erase(entries)
             documents = self._store.documents.count(namespace)
             self._store.documents.erase(namespace, self._store.documents.names(namespace))
             for table in "versions", "vain_efforts":
@@ -77,8 +78,8 @@ class Eraser:
 
     def compact(self) -> None:
         for namespace, name in self._store.documents.unfinished():
-            with LongWrite(self._store.writing) as turns:
-                self._store.edition(turns, namespace, name).clear_up_if_abandoned()
+            with LongWrite(self._store.writing) as long_write:
+                self._store.edition(long_write, namespace, name).clear_up_if_abandoned()
         with self._erasing(compact=True, done="Nothing is lost, but the store was not compacted."):
             with self._database.reading() as db:  # Format 4 kept the names of forgotten documents so.
                 names = db.execute(_FORGOTTEN_NAMES, [DOCUMENT_KEY]).fetchall()
@@ -102,9 +103,21 @@ class Eraser:
         except StoreError as error:
             raise StoreError(f"{done} {error}") from error
 
+    def _with_twins_and_derived(self, namespace: str, entry_id: str) -> list[str]:
+        entries = self._store.entries
+        entry = entries.get(namespace, entry_id)
+        if entry is None:
+            return []
+        own_ids = [entry.id, *(twin.id for twin in entries.twins(entry, however_old=True))]
+        derived_ids = []
+        for own_id in own_ids:
+            derived_ids += entries.derived_from(namespace, ENTRY_KEY + own_id)
+        return list(dict.fromkeys(own_ids + derived_ids))
+
     def _erase_entries(self, namespace: str, entry_ids: Sequence[str]) -> bool:
         """With every key and version that no other entry has. Returns whether there was any."""
-        store, stamped = self._store, defaultdict[str, set[str]](set)
+        store = self._store
+        stamped: defaultdict[str, set[str]] = defaultdict(set)
         entries = [entry for entry_id in entry_ids if (entry := store.entries.get(namespace, entry_id))]
         for entry in entries:
             for key, version in entry.stamps.items():
@@ -115,7 +128,8 @@ class Eraser:
             unused = [version for version in versions if not store.entries.has_stamp(namespace, key, version)]
             has_own_names |= bool(unused)
             if not store.documents.stamped(namespace, key):  # A document that stays keeps its name and versions.
-                store.versions.erase(namespace, key, only=unused if store.entries.has_stamp(namespace, key) else None)
+                is_key_used = store.entries.has_stamp(namespace, key)
+                store.versions.erase(namespace, key, only=unused if is_key_used else None)
         store.erasures.note((namespace, key) for entry in entries for key in (entry.key, ENTRY_KEY + entry.id))
         return has_own_names
 

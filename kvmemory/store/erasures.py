@@ -1,6 +1,7 @@
 """When things were erased, so that work which began earlier does not put them back. It holds only short hashes."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from ..util.digest import digest
 from .sql import Database, Transaction, marks
@@ -51,9 +52,16 @@ class Erasures:
 
 
 def _erased_at(db: Transaction, subject: Sequence[str]) -> float | None:
-    row = db.execute("SELECT erased_at FROM erasures WHERE subject = ?", [_hashed(*subject)]).fetchone()
+    hashed = _hashed_namespace(subject[0]) if len(subject) == 1 else _hashed(*subject)
+    row = db.execute("SELECT erased_at FROM erasures WHERE subject = ?", [hashed]).fetchone()
     return row[0] if row else None
 
 
 def _hashed(*subject: str) -> str:
     return digest("erased", *subject)[:16]
+
+
+@lru_cache(256)
+def _hashed_namespace(namespace: str) -> str:
+    """Every call that is counted asks for its own."""
+    return _hashed(namespace)

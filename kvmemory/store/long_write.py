@@ -14,7 +14,8 @@ class LongWrite:
     """Inside it, a write transaction is always open. A failure undoes the current turn alone."""
 
     def __init__(self, begin: Callable[[], AbstractContextManager[object]]) -> None:
-        self._begin, self._open = begin, ExitStack()
+        self._begin = begin
+        self._open = ExitStack()
         self._ends_at = 0.0
 
     def __enter__(self) -> Self:

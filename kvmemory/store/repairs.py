@@ -35,4 +35,4 @@ class Repairs:
     def _read(self, query: str, *values: object) -> list[tuple[str, Repair]]:
         with self._database.reading() as db:
             found = [(entry_id, texts.get(db, text)) for entry_id, text in db.execute(query, values).fetchall()]
-        return [(entry_id, Repair(**each)) for entry_id, each in found if each]
+        return [(entry_id, Repair(**fields)) for entry_id, fields in found if fields]

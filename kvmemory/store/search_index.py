@@ -41,16 +41,18 @@ class Item:
 class SearchIndex:
     def __init__(self, database: Database, table: str, hidden: Callable[[str], list[int]] = lambda _: []) -> None:
         """`hidden` gives the numbers of a scope's items that are listed, but not to be found."""
-        self._database, self._table, self._hidden = database, table, hidden
+        self._database = database
+        self._table = table
+        self._hidden = hidden
 
     def add(self, items: Iterable[Item]) -> None:
         with self._database.writing() as db:
-            enter(db, self._table, items)
+            _enter(db, self._table, items)
 
     def remove(self, items: Iterable[Item]) -> None:
         """The items must be just as they were added. Traces of them stay until `purge`."""
         with self._database.writing() as db:
-            enter(db, self._table, items, step=-1)
+            _enter(db, self._table, items, step=-1)
 
     def purge(self) -> None:
         with self._database.writing() as db:
@@ -76,12 +78,15 @@ class SearchIndex:
     def weights(self, scope: str, terms: Iterable[str]) -> dict[str, float]:
         """BM25's inverse document frequencies, the highest first. Terms that no item has are left out."""
         found = self._counts(scope, [_ANY, *terms])
-        total, counts = found.pop(_ANY), sorted((count, term) for term, count in found.items())
+        total = found.pop(_ANY)
+        counts = sorted((count, term) for term, count in found.items())
         return {term: math.log((max(total, count) + 1) / (count + 0.5)) for count, term in counts if count > 0}
 
     def heaviest(self, scope: str, weights: Mapping[str, float], wanted: int, most: int) -> list[int]:
         """Up to `most` items, for the caller to pick the `wanted` ones from. It stops reading once those stand out."""
-        rows, sums, unread, least = np.empty(0, np.int64), np.empty(0), sum(weights.values()), 0.0
+        rows, sums = np.empty(0, np.int64), np.empty(0)
+        unread = sum(weights.values())
+        least = 0.0
         for found, weight in self._lists(scope, weights):
             rows, sums = _summed([rows, found], [sums, np.full(len(found), weight)])
             unread -= weight
@@ -90,24 +95,32 @@ class SearchIndex:
                 least = _CONTENDING * bar - unread
                 if unread < bar and np.count_nonzero(sums + unread >= bar) <= most:
                     break
-        return list(islice(_best_first(rows[sums >= least], sums[sums >= least]), most))
+        contending = sums >= least
+        return list(islice(_best_first(rows[contending], sums[contending]), most))
 
     def likest(self, scope: str, weights: Mapping[str, float], size: int) -> Iterator[int]:
         """The items that share most with one of `size` terms, for their own size, the best first."""
-        if lists := [*self._lists(scope, weights)]:
-            rows, sums = _summed([found for found, _ in lists], [np.full(len(found), each) for found, each in lists])
-            yield from _best_first(rows, sums / (size + np.maximum(size, 1 << rows % 2**_SIZE_BITS >> 1)))
+        lists = list(self._lists(scope, weights))
+        if not lists:
+            return
+        rows, sums = _summed([found for found, _ in lists], [np.full(len(found), weight) for found, weight in lists])
+        bit_lengths = rows % 2**_SIZE_BITS
+        least_sizes = (1 << bit_lengths) >> 1
+        yield from _best_first(rows, sums / (size + np.maximum(size, least_sizes)))
 
     def _lists(self, scope: str, weights: Mapping[str, float]) -> Iterator[tuple[Rows, float]]:
         """Each term's rows, and its weight. Of a list that is too long, the newest. Read these inside a transaction."""
-        wanted, left = [], _MOST_LISTINGS
+        wanted = []
+        left = _MOST_LISTINGS
         for term, count in self._counts(scope, [*weights]).items():
             wanted.append((_hash(scope, term), None if count <= left else left))
-            if (left := left - count) <= 0:
+            left -= count
+            if left <= 0:
                 break
         with self._database.reading() as db:
             lists = db.listings(self._table).rows(wanted)
-            if len(hidden := np.array(self._hidden(scope), np.int64)):
+            hidden = np.array(self._hidden(scope), np.int64)
+            if len(hidden):
                 lists = (rows[~np.isin(rows >> _SIZE_BITS, hidden)] for rows in lists)
             return zip(lists, weights.values(), strict=False)
 
@@ -115,10 +128,10 @@ class SearchIndex:
         hashes = {term: _hash(scope, term) for term in terms}
         with self._database.reading() as db:
             counts = db.listings(self._table).counts([*hashes.values()])
-        return {term: int(counts.get(each, 0)) for term, each in hashes.items()}
+        return {term: int(counts.get(hashed, 0)) for term, hashed in hashes.items()}
 
 
-def enter(db: Transaction, table: str, items: Iterable[Item], step: int = 1) -> None:
+def _enter(db: Transaction, table: str, items: Iterable[Item], step: int = 1) -> None:
     """Adds the items, or with a `step` of -1 takes them out."""
     items = iter(items)
     while batch := list(islice(items, _BATCH)):
@@ -134,13 +147,16 @@ def _hash(scope: str, term: str) -> int:
 
 def _listing(item: Item) -> tuple[int, list[int]]:
     hashes = sorted({_hash(item.scope, term) for term in set(item.terms)})
-    return item.number << _SIZE_BITS | min(len(hashes).bit_length(), 2**_SIZE_BITS - 1), hashes
+    bit_length = min(len(hashes).bit_length(), 2**_SIZE_BITS - 1)
+    return item.number << _SIZE_BITS | bit_length, hashes
 
 
 def _summed(lists: list[Rows], weights: list[Sums]) -> tuple[Rows, Sums]:
     """Each row once, in order, with the sum of its weights."""
-    order = np.argsort(rows := np.concatenate(lists), kind="stable")
-    if not len(rows := rows[order]):
+    rows = np.concatenate(lists)
+    order = np.argsort(rows, kind="stable")
+    rows = rows[order]
+    if not len(rows):
         return rows, np.empty(0)
     starts = np.concatenate([[0], np.flatnonzero(rows[1:] != rows[:-1]) + 1])
     return rows[starts], np.add.reduceat(np.concatenate(weights)[order], starts)
@@ -150,4 +166,6 @@ def _best_first(rows: Rows, scores: Sums) -> Iterator[int]:
     """Among equals, the newest first. Callers seldom want more than a few, so those are sorted first."""
     bar = np.partition(scores, -_FEW)[-_FEW] if len(scores) > _FEW else 0.0
     for chosen in scores >= bar, scores < bar:
-        yield from (int(row) >> _SIZE_BITS for row in rows[chosen][np.argsort(scores[chosen], kind="stable")[::-1]])
+        order = np.argsort(scores[chosen], kind="stable")[::-1]
+        for row in rows[chosen][order]:
+            yield int(row) >> _SIZE_BITS

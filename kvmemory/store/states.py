@@ -50,7 +50,7 @@ class States:
         with self._database.reading() as db:
             used, stored = db.execute("SELECT used, budget FROM disk").fetchone()
         limits = [self._budget] if self.is_budget_new else [self._budget, stored]
-        return used, min((each for each in limits if each is not None), default=DEFAULT_BUDGET)
+        return used, min((limit for limit in limits if limit is not None), default=DEFAULT_BUDGET)
 
     def count(self) -> int:
         with self._database.reading() as db:

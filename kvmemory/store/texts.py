@@ -41,5 +41,5 @@ def parse(body: bytes | None) -> Any:
 
 def seal(row: Mapping[str, Any], stamps: Mapping[str, str]) -> str:
     """A checksum of what decides, outside its text, whether an entry is served. It is kept with the text."""
-    values = [float(row[each]) if isinstance(row[each], int) else row[each] for each in _SEALED]
+    values = [float(row[name]) if isinstance(row[name], int) else row[name] for name in _SEALED]
     return checksum(_encode([values, sorted(stamps.items())]).encode()).hex()

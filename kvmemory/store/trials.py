@@ -42,7 +42,7 @@ class Trials:
                 bare_failures = trials.bare_failures + excluded.bare_failures
         """
         with self._database.writing(durable=False) as db:
-            db.execute_many(query, [(*astuple(each), entry_id) for entry_id, each in tallies])
+            db.execute_many(query, [(*astuple(tally), entry_id) for entry_id, tally in tallies])
 
     def was_in_vain(self, namespace: str, effort: str) -> bool:
         """`effort` is a hash of the task and of all that it was tried with."""

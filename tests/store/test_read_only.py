@@ -1,17 +1,16 @@
 """Looking at a store leaves it as it is, and takes no right to write."""
 
-import gzip
 import json
 import os
 import re
 import shutil
 import subprocess
 import sys
-import tarfile
 from contextlib import contextmanager
 
 import pytest
 import shop
+from old_stores import restore_fleet, unpack_folder
 from stores import sql
 from support import ROOT, accept, block_files, linux, turns
 
@@ -24,15 +23,6 @@ TASK = "What is 17 * 23?"
 def files(store):
     """The log's index holds no data. Readers note their places in it."""
     return {path: path.name.endswith("-shm") or path.read_bytes() for path in store.rglob("*") if path.is_file()}
-
-
-def unpack(store, number):
-    if number == 1:
-        store.mkdir()
-        (store / "memory.db").write_bytes(gzip.decompress((ROOT / "tests/store/format-1.db.gz").read_bytes()))
-    else:
-        with tarfile.open(ROOT / f"tests/store/format-{number}.tar.gz") as archive:
-            archive.extractall(store, filter="data")
 
 
 def looks(memory, export):
@@ -55,7 +45,7 @@ def add_migration(monkeypatch):
 
 @pytest.mark.parametrize("number", [1, 2, 3, 4])
 def test_an_older_folder_is_read_as_it_will_be_and_only_a_write_migrates_it(store, tmp_path, monkeypatch, number):
-    unpack(store, number)
+    unpack_folder(store, number)
     add_migration(monkeypatch)
     monkeypatch.setattr(read_only_view, "_MOST_RAM_BYTES", 10**9 * (number % 2))
     before = files(store)
@@ -114,9 +104,7 @@ def test_a_dry_run_makes_no_fleet(fleet):
 
 
 def test_an_older_fleet_is_read_as_it_will_be_and_only_its_owners_write_migrates_it(fleet, tmp_path):
-    with tarfile.open(ROOT / "tests/store/fleet-1.tar.gz") as archive:
-        archive.extractall(tmp_path / "backup", filter="data")
-    fleet.restore(tmp_path / "backup")
+    restore_fleet(fleet, 1, tmp_path)
     role = f"{fleet.schema}_worker"
     fleet.sql(f"""
         CREATE ROLE {role} LOGIN PASSWORD 'p'; GRANT USAGE ON SCHEMA {fleet.schema} TO {role};
@@ -224,7 +212,7 @@ def test_a_read_only_folder_serves_in_silence_and_refuses_writes(crashed, store,
 
 @linux
 def test_a_read_only_folder_of_an_older_format_replays(store, reader):
-    unpack(store, 2)
+    unpack_folder(store, 2)
     set_modes(store, 0o400, 0o500)
     assert reader(f"Memory({str(store)!r}).solve({TASK!r}).text") == "391"
 

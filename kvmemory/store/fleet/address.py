@@ -44,7 +44,7 @@ class Address:
 def _has_odd_port(place: str) -> bool:
     """Such as "user:password/database", where the host has been left out."""
     hosts = re.sub(r"\[.*?\]", "", re.split("[/?]", place)[0])
-    return any(not re.fullmatch("[0-9]{0,5}", each.partition(":")[2]) for each in hosts.split(","))
+    return any(not re.fullmatch("[0-9]{0,5}", host.partition(":")[2]) for host in hosts.split(","))
 
 
 def _schema(options: str) -> str:

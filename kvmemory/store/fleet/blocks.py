@@ -118,7 +118,7 @@ class FleetBlocks(Blocks):
         while self._bucket and (dropped := self._dropped()):
             self._database.require_writable()
             self._require_own(self._bucket)
-            self._bucket.delete([self._key(each) for each in dropped])
+            self._bucket.delete([self._key(name) for name in dropped])
             with self._database.writing(durable=False) as db:
                 db.execute("DELETE FROM dropped_objects WHERE object = ANY(?)", [dropped])
 
@@ -146,10 +146,10 @@ class FleetBlocks(Blocks):
         removed, folder = 0, f"{self._store_id()}/"
         for keys in self._bucket.keys(folder) if self._bucket else ():
             # The tables are read after the listing, so they have every listed object that can still be committed.
-            names = [each.removeprefix(folder).removesuffix(".safetensors") for each in keys]
+            names = [key.removeprefix(folder).removesuffix(".safetensors") for key in keys]
             with self._database.writing() as db:
-                strays = set(names) - {each for (each,) in db.execute(known, {"names": names})}
-                strays = {each for each in strays if self._key(each) in keys}
+                strays = set(names) - {name for (name,) in db.execute(known, {"names": names})}
+                strays = {name for name in strays if self._key(name) in keys}
                 db.execute_many("INSERT INTO dropped_objects VALUES (?) ON CONFLICT DO NOTHING", zip(strays))
             removed += len(strays)
         self.sweep()
@@ -283,7 +283,7 @@ class FleetBlocks(Blocks):
 
     def _dropped(self) -> list[str]:
         with self._database.reading() as db:
-            return [each for (each,) in db.execute("SELECT object FROM dropped_objects LIMIT ?", [_SWEPT_AT_ONCE])]
+            return [name for (name,) in db.execute("SELECT object FROM dropped_objects LIMIT ?", [_SWEPT_AT_ONCE])]
 
     def _key(self, name: str | None) -> str:
         """Under the store's own id, so that stores which share a prefix leave each other's objects alone."""

@@ -37,7 +37,7 @@ class Bucket:
             )
         if find_spec("boto3") is None:  # Importing it is left to the first request, since a replay makes none.
             raise StoreError(missing_extra("A bucket", "fleet", ImportError("No module named 'boto3'")))
-        self._name, self._prefix = found[1], "".join(f"{each}/" for each in (found[2] or "").split("/") if each)
+        self._name, self._prefix = found[1], "".join(f"{part}/" for part in (found[2] or "").split("/") if part)
         self.url = f"s3://{self._name}/{self._prefix}".rstrip("/")
         self._is_known, self._rests_until = False, 0.0
         self.renew()
@@ -76,16 +76,16 @@ class Bucket:
         def delete(key: str, client: Any) -> None:
             client.delete_object(Bucket=self._name, Key=self._prefix + key)
 
-        for each in self._run([partial(delete, key) for key in keys], REQUEST_SECONDS):
-            if each is not None:
-                raise each
+        for failure in self._run([partial(delete, key) for key in keys], REQUEST_SECONDS):
+            if failure is not None:
+                raise failure
 
     def keys(self, under: str) -> Iterator[list[str]]:
         """A page at a time."""
         asked = {"Bucket": self._name, "Prefix": self._prefix + under}
         while True:
             page = self._call(lambda client: client.list_objects_v2(**asked))
-            yield [each["Key"].removeprefix(self._prefix) for each in page.get("Contents", ())]
+            yield [listed["Key"].removeprefix(self._prefix) for listed in page.get("Contents", ())]
             if not page.get("IsTruncated"):
                 return
             asked["ContinuationToken"] = page["NextContinuationToken"]
@@ -124,8 +124,8 @@ class Bucket:
                         future.set_result(request(client))
                     except Exception as error:
                         future.set_exception(error)
-                        for each in futures:
-                            each.cancel()
+                        for future in futures:
+                            future.cancel()
 
         try:
             client = self._connect()
@@ -134,8 +134,8 @@ class Bucket:
         except Exception as error:  # botocore raises several kinds for wrong settings.
             return [self._explain(error)] * len(requests)
         wait(futures, seconds)
-        is_late = not all(each.done() for each in futures)
-        errors = [each.exception() for each in futures if not each.cancel() and each.done()]
+        is_late = not all(future.done() for future in futures)
+        errors = [future.exception() for future in futures if not future.cancel() and future.done()]
         failure = self._explain(next(filter(None, errors), TimeoutError(f"it took more than {seconds:.3g} seconds")))
         if is_late:
             self._rests_until = time.monotonic() + _RESTING_SECONDS

@@ -66,9 +66,9 @@ class Connections:
         """A forked child must neither use its parent's sockets, nor keep them open when the parent dies."""
         _inherited.append(self._pool)
         with open(os.devnull, "rb") as nothing:  # noqa: PTH123
-            for each in self._made:
+            for connection in self._made:
                 with suppress(psycopg.Error):
-                    os.dup2(nothing.fileno(), each.fileno(), inheritable=False)
+                    os.dup2(nothing.fileno(), connection.fileno(), inheritable=False)
         self._pool, self._made, self._lock = None, weakref.WeakSet(), threading.Lock()
 
     def take(self, first: Callable[[Connection], T], *, again: bool = True) -> tuple[Connection, T]:

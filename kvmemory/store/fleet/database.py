@@ -40,7 +40,7 @@ class FleetDatabase:
         # What every exchange with the server starts by reading, for `_note`.
         self.heading = f"kvmemory_store.id, format, erasures, {self.schema}.clock()"
         self._settings = f"SET LOCAL search_path = {self.schema}; SET LOCAL join_collapse_limit = 1; " + "".join(
-            f"SET LOCAL {each} = off; " for each in _PLANNING
+            f"SET LOCAL {setting} = off; " for setting in _PLANNING
         )
         self.id, self._is_read_only, self._format = "", False, 0
         # The server's time, less this machine's monotonic clock.
@@ -260,7 +260,7 @@ class FleetDatabase:
         if self._is_purge_due and not self._open.transaction:
             self._is_purge_due = False
             try:
-                for purge in filter(None, (each() for each in self._purges)):
+                for purge in filter(None, (reference() for reference in self._purges)):
                     purge()
             except StoreError:  # The call in hand has succeeded. The next tries again.
                 self._is_purge_due = True

@@ -59,7 +59,7 @@ class _Json(Loader):
         if "\\u0001" not in text:
             return text
         return re.sub(
-            r"\\u0001\\u000([12])|\\.", lambda each: f"\\u000{int(each[1]) - 1}" if each[1] else each[0], text
+            r"\\u0001\\u000([12])|\\.", lambda found: f"\\u000{int(found[1]) - 1}" if found[1] else found[0], text
         )
 
 

@@ -66,7 +66,7 @@ class DiskCache:
 
     def keep_only(self, among: Callable[[list[str]], Collection[str]]) -> None:
         """`among` gives those of the names that are to stay."""
-        files = {each.path: each.name.partition(".")[0] for each in self._files()}
+        files = {file.path: file.name.partition(".")[0] for file in self._files()}
         kept = among(sorted(set(files.values())))
         for path, name in files.items():
             if name not in kept:
@@ -75,9 +75,9 @@ class DiskCache:
     def _trim(self, most: float) -> None:
         """The least recently used go first."""
         files = []
-        for each in self._files():
+        for file in self._files():
             with suppress(OSError):
-                files.append((each.stat().st_mtime_ns, each.stat().st_size, each.path))
+                files.append((file.stat().st_mtime_ns, file.stat().st_size, file.path))
         excess = sum(size for _, size, _ in files) - most
         for _, size, path in sorted(files):
             if excess <= 0:
@@ -87,7 +87,7 @@ class DiskCache:
 
     def _files(self) -> list[os.DirEntry[str]]:
         with suppress(OSError), os.scandir(self._root / self._store_id()) as found:
-            return [each for each in found if each.name.endswith((".safetensors", ".tmp"))]
+            return [file for file in found if file.name.endswith((".safetensors", ".tmp"))]
         return []
 
     def _path(self, name: str) -> Path:

@@ -46,7 +46,7 @@ class FleetTransaction:
             raise self._failed(error) from None
 
     def execute_many(self, query: str, rows: Iterable[Values]) -> None:
-        statements = (statement(query, each) for each in rows)
+        statements = (statement(query, row) for row in rows)
         try:
             while batch := list(islice(statements, _ROWS_AT_ONCE)):
                 if len(batch) == 1:
@@ -138,7 +138,8 @@ class RowListings:
             ) FROM unnest(?::bigint[], ?::bigint[]) WITH ORDINALITY AS asked (wanted, most, place) ORDER BY place
         """
         values = [_array(term for term, _ in wanted), _array("NULL" if most is None else most for _, most in wanted)]
-        return (np.frombuffer(each or b"", ">i8")[::-1].astype(np.int64) for (each,) in self._db.execute(query, values))
+        lists = self._db.execute(query, values)
+        return (np.frombuffer(packed or b"", ">i8")[::-1].astype(np.int64) for (packed,) in lists)
 
     def have_sums(self, sums: Mapping[int, int]) -> bool:
         return dict(self._db.stream(f"SELECT term, sum(listing)::bigint FROM {self._index} GROUP BY term")) == sums

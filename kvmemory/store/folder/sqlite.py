@@ -19,8 +19,14 @@ _WAIT_AS_USUAL = f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}"
 
 
 class Connection(sqlite_utils.Database):
+    """Around a connection whose `isolation_level` is None."""
+
     # Whether commits are synced, once a write has set that.
     _is_durable: bool | None = None
+
+    def execute(self, sql: str, parameters: Values | None = None) -> sqlite3.Cursor:
+        """sqlite-utils' own looks for a transaction that a statement has begun implicitly. None does so here."""
+        return self.conn.execute(sql, parameters or ())
 
     def begin_write(self, durable: bool, patience: float) -> None:
         if durable != self._is_durable:
@@ -44,11 +50,11 @@ class Connection(sqlite_utils.Database):
 
     def execute_within(self, statement: str, seconds: float) -> list[Any]:
         """Its rows. SQLite waits only so long for a lock."""
-        self.conn.execute(f"PRAGMA busy_timeout = {int(seconds * 1000)}")
+        self.execute(f"PRAGMA busy_timeout = {int(seconds * 1000)}")
         try:
-            return self.conn.execute(statement).fetchall()
+            return self.execute(statement).fetchall()
         finally:
-            self.conn.execute(_WAIT_AS_USUAL)
+            self.execute(_WAIT_AS_USUAL)
 
     def execute_many(self, query: str, rows: Iterable[Any]) -> None:
         self.conn.executemany(query, rows)
