@@ -45,7 +45,8 @@ COLUMNS = """
     verifier_stamps, task_sha256, solution_sha256, cost_tokens, cost_seconds, passes, failures, pinned, imported_from,
     bare_tokens, bare_seconds
 """
-_NAMES = COLUMNS.replace(",", " ").split()
+# They become keywords of Entry, which Python matches more quickly if they are interned.
+_NAMES = [sys.intern(name) for name in COLUMNS.replace(",", " ").split()]
 _FIRST_PAGE = 4
 _UNFILED = 8
 _NEWEST_FIRST = "ORDER BY certified_at DESC, number DESC"
@@ -321,12 +322,15 @@ class Entries:
 
 def entry_of(values: Sequence[Any], body: bytes | None, stamps: dict[str, str], db: Transaction | None) -> Entry:
     """`db` is needed for an entry that has earlier turns."""
-    row, text = dict(zip(_NAMES, values, strict=True)), texts.parse(body)
+    row = dict(zip(_NAMES, values, strict=True))
+    text = texts.parse(body)
     if isinstance(text, dict) and text.pop("seal", None) == texts.seal(row, stamps):
-        if not (name := text.pop("earlier", None)):
-            return _entry(row | text, stamps)
-        if db and (earlier := conversations.get(db, row["namespace"], name)):
-            return _entry(row | text | {"messages": earlier + text["messages"]}, stamps)
+        earlier_name = text.pop("earlier", None)
+        row |= {sys.intern(name): value for name, value in text.items()}
+        if not earlier_name:
+            return _entry(row, stamps)
+        if db and (earlier := conversations.get(db, row["namespace"], earlier_name)):
+            return _entry(row | {"messages": earlier + row["messages"]}, stamps)
     return _entry(row | _TEXT | {"withheld": DAMAGED, "verifier_stamps": "{}"}, stamps)
 
 

@@ -1,6 +1,10 @@
+import sqlite3
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
+from stores import sql
 from support import accept, cold_hash, python, turns
 
 from kvmemory import Memory
@@ -66,3 +70,19 @@ def test_a_replay_does_not_wait_for_a_long_write_and_is_counted_afterwards(memor
         assert [memory.solve("2 + 2?").text for _ in range(3)] == ["4"] * 3
     memory.close()
     assert Memory(store).stats().routes["replay"].calls == 3
+
+
+@pytest.mark.folder_only
+@pytest.mark.parametrize("lock", ["BEGIN", "BEGIN EXCLUSIVE"])
+def test_after_a_write_reads_and_commits_still_wait_for_a_lock(memory, store, lock):
+    """Without WAL, as in a database made by VACUUM INTO, a reader holds up a commit and a writer holds up a read."""
+    memory.deposit("2 + 2?", "4", verifier=accept)
+    memory.close()
+    sql(store, "PRAGMA journal_mode = DELETE")
+    memory.set_version("row", "1")
+    with closing(sqlite3.connect(store / "memory.db", check_same_thread=False)) as other:
+        other.execute(lock).execute("SELECT * FROM entries").fetchall()
+        threading.Timer(0.1, other.rollback).start()
+        assert memory.recall("2 + 2?").answer == "4"
+        memory.set_version("row", "2")
+    assert sql(store, "SELECT version FROM versions WHERE key = 'row' AND is_current") == [("2",)]

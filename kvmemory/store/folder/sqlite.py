@@ -15,26 +15,33 @@ from ..sql import Values
 BUSY_SECONDS = 60
 # SQLite's own wait backs off until it looks once in 100 ms, and would miss the pauses of a long write.
 _POLL_SECONDS = 0.003
-_WAIT_AS_USUAL = f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}"
 
 
 class Connection(sqlite_utils.Database):
-    """Around a connection whose `isolation_level` is None."""
+    """Around a connection whose `isolation_level` is None.
 
-    # Whether commits are synced, once a write has set that.
+    SQLite compiles a PRAGMA anew each time, and every replay begins a write. So a setting stays until another is
+    needed.
+    """
+
+    # Whether commits are synced, and how long SQLite waits for a lock. None where that is not known.
     _is_durable: bool | None = None
+    _wait_seconds: float | None = BUSY_SECONDS
 
     def execute(self, sql: str, parameters: Values | None = None) -> sqlite3.Cursor:
-        """sqlite-utils' own looks for a transaction that a statement has begun implicitly. None does so here."""
+        """It waits BUSY_SECONDS for a lock. A statement that was refused one has done nothing, and can be repeated."""
+        try:
+            return self.conn.execute(sql, parameters or ())
+        except sqlite3.OperationalError as error:
+            if primary_code(error) != sqlite3.SQLITE_BUSY or self._wait_seconds == BUSY_SECONDS:
+                raise
+        self._set_wait(BUSY_SECONDS)
         return self.conn.execute(sql, parameters or ())
 
-    def begin_write(self, durable: bool, patience: float) -> None:
-        if durable != self._is_durable:
-            self._is_durable = None  # Unknown, should this be interrupted.
-            self.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
-            self._is_durable = durable
-        # A deferred transaction that later writes fails at once if another process got there first.
-        self.execute_in_turn("BEGIN IMMEDIATE", patience)
+    def execute_within(self, statement: str, seconds: float) -> list[Any]:
+        """Its rows. SQLite waits only so long for a lock."""
+        self._set_wait(seconds)
+        return self.conn.execute(statement).fetchall()
 
     def execute_in_turn(self, statement: str, patience: float) -> None:
         """For a statement that needs a lock. It tries again and again, for `patience` seconds."""
@@ -48,13 +55,17 @@ class Connection(sqlite_utils.Database):
                     raise
             time.sleep(_POLL_SECONDS)
 
-    def execute_within(self, statement: str, seconds: float) -> list[Any]:
-        """Its rows. SQLite waits only so long for a lock."""
-        self.execute(f"PRAGMA busy_timeout = {int(seconds * 1000)}")
-        try:
-            return self.execute(statement).fetchall()
-        finally:
-            self.execute(_WAIT_AS_USUAL)
+    def begin_write(self, durable: bool, patience: float) -> None:
+        if durable != self._is_durable:
+            self._is_durable = None  # In case this is interrupted.
+            self.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+            self._is_durable = durable
+        # A deferred transaction that later writes fails at once if another process got there first.
+        self.execute_in_turn("BEGIN IMMEDIATE", patience)
+
+    def commit(self) -> None:
+        if self.conn.in_transaction:
+            self.execute("COMMIT")
 
     def execute_many(self, query: str, rows: Iterable[Any]) -> None:
         self.conn.executemany(query, rows)
@@ -83,6 +94,12 @@ class Connection(sqlite_utils.Database):
         for index in indexes:
             self.execute(index)
         self.execute("DROP TABLE temp.kept")
+
+    def _set_wait(self, seconds: float) -> None:
+        if seconds != self._wait_seconds:
+            self._wait_seconds = None  # In case this is interrupted.
+            self.conn.execute(f"PRAGMA busy_timeout = {int(seconds * 1000)}")
+            self._wait_seconds = seconds
 
 
 def connect(target: str | Path, *, uri: bool = False, exclusive: bool = False) -> Connection:
