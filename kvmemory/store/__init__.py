@@ -1,4 +1,8 @@
-"""Records in a database, and state in blocks beside it. Knows nothing of what the tensors mean."""
+"""Records in a database, and state in blocks beside it. Knows nothing of what the tensors mean.
+
+`folder/` and `fleet/` each provide what `sql.py` and `blocks.py` ask for. The modules here hold the tables, whose SQL
+is written once for both.
+"""
 
 import logging
 import os

@@ -1,4 +1,15 @@
-"""What is the same wherever blocks are kept. A block's checksum is in its row, so swapped bytes count as damaged."""
+"""Blocks of state, wherever they are kept.
+
+A block is named by the hash of its parent's name and its own token ids, from a root that hashes the model's fingerprint
+and the namespace. So entries share the blocks of a common prefix, and other weights or namespaces never find them.
+
+Its XXH3-128 checksum is in its row, so swapped bytes count as damaged, and every read from a disk checks it. State is
+computed again from the first block that is missing or damaged. If a block cannot be written, its entry is kept, and the
+rest of its state is computed on each use.
+
+KVMEMORY_CACHE_BYTES caps the blocks in RAM, and 0 keeps none. Of a longer prefix, the first blocks stay. A block is
+served from RAM only while it has its row, and in a folder while its file is untouched.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Named running totals."""
+"""Named running totals. They are not synced, and a call waits at most 2 seconds to be counted."""
 
 import threading
 import time

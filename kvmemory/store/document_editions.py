@@ -4,6 +4,9 @@ A part has its `line` from its `edition` on, and its `old_line` until then. At l
 raising the document's `edition` brings in, moves and takes out any number of parts at once. A document whose `version`
 is empty has shown none yet. `draft` is the edition of the one writer who may go on, and `drafted_at` is when that last
 had a turn. It is NULL once no hidden part is left.
+
+If the writer is interrupted, the old text stays in use. Adding the document again takes up what was stored, erasing
+removes it, and `gc` drops it after 10 minutes.
 """
 
 import json

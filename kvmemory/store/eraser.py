@@ -1,4 +1,14 @@
-"""Erases records, and then what traces of them can be reached."""
+"""Erases records, and then what traces of them can be reached.
+
+In a folder the rows are overwritten in place, their words' hashes are merged out of the index, and the log is emptied.
+
+A document's name goes with it, and an entry's stamps go unless another entry has them. That rewrites the tables of
+names, which takes time by the number of stamps in the store. The same solution under other stamps stays, and so does a
+turn of a conversation whose later turns are stored.
+
+Work that began before an erasure deposits and counts nothing afterwards, and neither does a receipt from before it: see
+`erasures.py`. Erased keys and versions keep their hashes, so that no stale answer becomes fresh.
+"""
 
 import secrets
 from collections import defaultdict

@@ -3,6 +3,18 @@
 A state is the blocks of one entry or one part of a document, on one model. Its worth is the number of its uses, plus
 the worth of the last state to have been evicted when it was last used, so old uses count for less and less. Triggers
 drop a block with its last holder, and list its file or object for removal.
+
+A memory gives its `disk_budget` to the store with its first write, or at the end of its `with` block. That then holds
+for every process, besides any lower one of their own. What is over a lowered budget goes at the next deposit or `gc`.
+While they write, concurrent processes may each hold one block more.
+
+A state is evicted whole, less the blocks that others share. First goes that of entries whose ttl has run out, whose
+published version has changed, or that failed a check. Then goes the one of least worth, and among equals the one used
+longest ago. Pinned state stays, on every model and even above the budget. Nothing is evicted for a state that cannot
+fit anyway.
+
+`warm` builds pinned entries first, then the newest, then the documents. For room it evicts only stale state and other
+models', and else it stops. State from formats 1 and 2 counts as another model's until it is used or warmed.
 """
 
 from collections.abc import Sequence

@@ -1,7 +1,8 @@
 """A folder's blocks, as safetensors files.
 
 A file gets its name, and loses it, only under the database's write lock. Whoever holds that lock therefore knows that
-a file without a row is of no use to anyone.
+a file without a row is of no use to anyone. A block is synced under a temporary name first, and rows are deleted before
+their files, so a crash can leave a stray file for `gc`, but no half-written block in use.
 """
 
 import logging

@@ -1,4 +1,13 @@
-"""Reads a folder's database and leaves it as it is: one that is not made yet, is older, or may only be read."""
+"""Reads a folder's database and leaves it as it is: one that is not made yet, is older, or may only be read.
+
+Calls that only read, such as `list`, `show`, `stats`, `families`, `export` and `check --dry-run`, read an older folder
+through a migrated copy. That is in RAM up to 256 MiB, and else in a temporary file without a name. It is made again
+whenever the folder has changed.
+
+A process that may only read sees what the owner has committed when each read begins. If no other process has the store
+open then, and the owner erases, compacts or writes megabytes before the read ends, the read raises StoreError and can
+be repeated.
+"""
 
 import os
 import sqlite3
