@@ -7,7 +7,7 @@ from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 
-from kvmemory.engine.limits import usable_cores
+from kvmemory.util.cgroups import usable_cores
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:

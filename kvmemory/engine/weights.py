@@ -16,12 +16,12 @@ from platformdirs import user_cache_path
 from safetensors import SafetensorError, safe_open
 
 from ..domain.errors import ModelError
+from ..util.cgroups import usable_cores
 from ..util.digest import digest
 from ..util.files import write_whole
 from ..util.progress import working
 from ..util.tensors import TYPE_NAMES, dtype_of, read_header
 from .checkpoint import Checkpoint
-from .limits import usable_cores
 
 _TYPES = ("BF16", "F16", "F32")
 # File times are coarse, so a file changed this recently could change again and look the same.

@@ -1,4 +1,8 @@
-"""Calls a function in a process that can be killed, which is the only time limit that works from every thread."""
+"""Calls a function in a process that can be killed, which is the only time limit that works from every thread.
+
+Pebble and loky do not serve. Their workers inherit the caller's environment, and so its secrets, cannot start in a
+daemon process, and stop answering after a fork. Unless they are forked, Pebble's also run the user's script again.
+"""
 
 import atexit
 import json
@@ -15,12 +19,13 @@ from contextlib import suppress
 from typing import Any
 
 from ..domain.errors import KVMemoryError
+from ..util.cgroups import usable_cores
 from ..util.forks import renew_in_children
 
 _START = "import sys; sys.path[:] = sys.argv[2:]; from kvmemory.sandbox.workers import serve; serve(sys.argv[1])"
 _START_SECONDS = 120
 _GRACE_SECONDS = 5
-_AT_ONCE = max(4, os.cpu_count() or 1)
+_AT_ONCE = max(4, usable_cores())
 
 
 class Unfinished(Exception):
@@ -59,11 +64,16 @@ class Workers:
         return reply["result"]
 
     def _take(self) -> "_Worker":
-        with suppress(IndexError):
-            while (worker := self._idle.pop()).process.poll() is not None:
-                self._drop(worker)
-            return worker
-        self._all.add(worker := _Worker(self._function))
+        while True:
+            try:
+                worker = self._idle.pop()  # Not tested for first: another thread could take it in between.
+            except IndexError:
+                break
+            if worker.process.poll() is None:
+                return worker
+            self._drop(worker)
+        worker = _Worker(self._function)
+        self._all.add(worker)
         return worker
 
     def _drop(self, worker: "_Worker") -> None:
@@ -91,7 +101,8 @@ class _Worker:
     def call(self, seconds: float, arguments: object) -> Any:
         assert self.process.stdin
         if not self._started:
-            if "error" in (greeting := self._read(_START_SECONDS)):
+            greeting = self._read(_START_SECONDS)
+            if "error" in greeting:
                 raise Unfinished(greeting["error"])
             self._started = True
         rest = memoryview(json.dumps([seconds, arguments]).encode() + b"\n")
@@ -117,14 +128,17 @@ class _Worker:
 
     def _read(self, seconds: float) -> Any:
         assert self.process.stdout
-        deadline, line = time.monotonic() + seconds, bytearray()
+        deadline = time.monotonic() + seconds
+        line = bytearray()
         with selectors.DefaultSelector() as pipe:
             pipe.register(self.process.stdout, selectors.EVENT_READ)
             while not line.endswith(b"\n"):
-                if (left := deadline - time.monotonic()) <= 0:
+                left = deadline - time.monotonic()
+                if left <= 0:
                     raise Unfinished(f"passed its time limit of {seconds:g} seconds")
                 if pipe.select(min(left, 3600)):
-                    if not (data := self.process.stdout.read(65536)):
+                    data = self.process.stdout.read(65536)
+                    if not data:
                         raise Unfinished(f"ended with status {self.process.wait()}")
                     line += data
         return json.loads(line)

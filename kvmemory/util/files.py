@@ -48,9 +48,11 @@ def settled_identity(path: Path) -> tuple[int, ...] | None:
 
 
 def remove_tree(folder: Path) -> None:
-    """Whatever its modes and depth. It follows no link."""
+    """Whatever its modes and depth. It follows no link inside the folder."""
     try:
         shutil.rmtree(folder)
     except (OSError, RecursionError):
-        for command in ["chmod", "-R", "u+rwx"], ["rm", "-rf"]:
-            subprocess.run([*command, folder], capture_output=True)
+        # TemporaryDirectory is no help here. It fails on a deep tree as rmtree does, and in Python 3.11.7 its repair
+        # of modes follows links.
+        subprocess.run(["chmod", "-R", "u+rwx", folder], capture_output=True)
+        subprocess.run(["rm", "-rf", folder], capture_output=True)

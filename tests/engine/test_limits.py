@@ -8,6 +8,7 @@ from support import linux, random_tokens
 from kvmemory import ModelError, load_engine
 from kvmemory.engine import limits
 from kvmemory.engine.ordered import engine as ordered
+from kvmemory.util import cgroups
 
 pytestmark = linux
 
@@ -24,7 +25,7 @@ def container(tmp_path, monkeypatch):
             (tmp_path / "sys" / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / "sys" / name).write_text(f"{text}\n")
 
-    monkeypatch.setattr(limits, "_PROCESS", tmp_path)
+    monkeypatch.setattr(cgroups, "_PROCESS", tmp_path)
     monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(16))
     return make
 

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 
 from ...domain.errors import InputError, KVMemoryError, ModelError
+from ...util.cgroups import usable_cores
 from ...util.digest import digest
 from ...util.progress import working
 from ..base import Engine, Logits, State, logits_sha256
 from ..chat import Chat
 from ..checkpoint import Checkpoint, headline
-from ..limits import usable_cores
 from ..sampling import choose
 from ..weights import Weights
 from .config import Config

@@ -7,12 +7,13 @@ from numpy.typing import NDArray
 
 from ...domain.errors import InputError, ModelError
 from ...util.buffers import spare_bytes
+from ...util.cgroups import usable_cores
 from ...util.digest import digest
 from ...util.progress import working
 from ..base import Engine, Logits, State
 from ..chat import Chat, read_chat
 from ..checkpoint import Checkpoint
-from ..limits import require_memory, usable_cores
+from ..limits import require_memory
 from ..weights import Weights
 from . import attention
 from .crew import Crew
