@@ -3,26 +3,33 @@
 from dataclasses import replace
 
 from kvmemory.domain.errors import InputError
-from kvmemory.domain.results import sentence
 from kvmemory.domain.verdict import Identity, Verdict, Verifier
 from kvmemory.domain.verifier import check, require_verifier
-from kvmemory.families.programs import program_limits
+from kvmemory.sandbox import program_limits
 
 
 def _parts(name: str, verifiers: tuple[Verifier, ...]) -> tuple[Verifier, ...]:
     if not verifiers:
         raise InputError(f"{name} has no verifiers. Give at least one.")
-    for each in verifiers:
-        require_verifier(each)
+    for verifier in verifiers:
+        require_verifier(verifier)
     return verifiers
 
 
+def _reasons(verdicts: list[Verdict]) -> str:
+    return "; ".join(verdict.reason for verdict in verdicts if verdict.reason)
+
+
+def _first_output(verdicts: list[Verdict]) -> str | None:
+    return next((verdict.output for verdict in verdicts if verdict.output is not None), None)
+
+
 class AllOf:
-    """Passes if every verifier does. They run in order, until one fails."""
+    """Passes if every verifier does, with all their stamps. They run in order, until one fails."""
 
     def __init__(self, *verifiers: Verifier) -> None:
         self._verifiers = _parts("AllOf", verifiers)
-        self._program_limits = program_limits(*verifiers)
+        self.program_limits = program_limits(*verifiers)
 
     @property
     def identity(self) -> Identity:
@@ -30,19 +37,22 @@ class AllOf:
 
     def __call__(self, task: str, solution: str) -> Verdict:
         verdicts: list[Verdict] = []
-        for each in self._verifiers:
-            verdicts.append(verdict := check(each, task, solution))
+        for verifier in self._verifiers:
+            verdict = check(verifier, task, solution)
+            verdicts.append(verdict)
             if verdict.status == "fail":
-                break
-        output = next((each.output for each in verdicts if each.output is not None), None)
-        if refusals := [each for each in verdicts if not each]:
-            return replace(refusals[-1] if verdict.status == "fail" else refusals[0], output=output)
+                return replace(verdict, output=_first_output(verdicts))
+        output = _first_output(verdicts)
+        for verdict in verdicts:
+            if verdict.status == "undecided":
+                return replace(verdict, output=output)
         stamps: dict[str, str] = {}
-        for key, version in (pair for each in verdicts for pair in (each.depends_on or {}).items()):
-            if stamps.setdefault(key, version) != version:
-                return Verdict("undecided", f"the verifiers found two versions of {key}", output=output)
-        reason, form_only = sentence(*(each.reason for each in verdicts)), all(each.form_only for each in verdicts)
-        return Verdict("pass", reason, "", output, stamps or None, form_only=form_only)
+        for verdict in verdicts:
+            for key, version in (verdict.depends_on or {}).items():
+                if stamps.setdefault(key, version) != version:
+                    return Verdict("undecided", f"the verifiers found two versions of {key}", output=output)
+        form_only = all(verdict.form_only for verdict in verdicts)
+        return Verdict("pass", _reasons(verdicts), "", output, stamps or None, form_only=form_only)
 
 
 class AnyOf:
@@ -50,7 +60,7 @@ class AnyOf:
 
     def __init__(self, *verifiers: Verifier) -> None:
         self._verifiers = _parts("AnyOf", verifiers)
-        self._program_limits = program_limits(*verifiers)
+        self.program_limits = program_limits(*verifiers)
 
     @property
     def identity(self) -> Identity:
@@ -58,13 +68,11 @@ class AnyOf:
 
     def __call__(self, task: str, solution: str) -> Verdict:
         verdicts = []
-        for each in self._verifiers:
-            if verdict := check(each, task, solution):
+        for verifier in self._verifiers:
+            verdict = check(verifier, task, solution)
+            if verdict.status == "pass":
                 return verdict
             verdicts.append(verdict)
-        return Verdict(
-            "fail" if all(each.status == "fail" for each in verdicts) else "undecided",
-            sentence(*(each.reason for each in verdicts)),
-            next((each.feedback for each in verdicts if each.feedback), ""),
-            next((each.output for each in verdicts if each.output is not None), None),
-        )
+        all_failed = all(verdict.status == "fail" for verdict in verdicts)
+        feedback = next((verdict.feedback for verdict in verdicts if verdict.feedback), "")
+        return Verdict("fail" if all_failed else "undecided", _reasons(verdicts), feedback, _first_output(verdicts))

@@ -16,13 +16,13 @@ class Program:
 
     def __init__(self, inner: Verifier, **options: Unpack[Options]) -> None:
         require_verifier(inner)
-        self._inner, self._program_limits = inner, Limits.of(options)
+        self._inner = inner
+        self.program_limits = Limits.of(options)
 
     @property
     def identity(self) -> Identity:
-        return Identity.declare(self, Program, "program", "1", self._program_limits.settings).around(
-            Identity.of(self._inner)
-        )
+        own = Identity.declare(self, Program, "program", "1", self.program_limits.settings)
+        return own.around(Identity.of(self._inner))
 
     def __call__(self, task: str, solution: str) -> Verdict:
         if (refusal := too_long(solution)) is not None:
@@ -30,11 +30,11 @@ class Program:
         if (code := program(solution)) is None:
             return NO_CODE
         try:
-            run = run_python(code, self._program_limits)
+            run = run_python(code, self.program_limits)
         except Unavailable as error:
             return Verdict("undecided", str(error))
         if run.exceeded:
-            return exceeded("program", run.exceeded, self._program_limits)
+            return exceeded("program", run.exceeded, self.program_limits)
         if run.exit_code:
             cause = run.last_error
             return Verdict("fail", f"the program failed: {cause}", f"The program failed: {cause}", run.output)

@@ -13,6 +13,7 @@ from ..domain.results import sentence
 from ..domain.settings import Policy, Settings
 from ..domain.verdict import Identity, Verdict, Verifier
 from ..domain.verifier import check
+from ..sandbox import program_limits
 from ..stamps.freshness import Freshness
 from ..store import Store
 from ..store.sql import ReadOnly
@@ -21,7 +22,7 @@ from ..tools.scopes import nested
 from .guards import Guards
 from .keeper import Keeper, Standing
 from .lifting import LEAST_INSTANCES
-from .programs import limits_of, printed, program_limits, run
+from .programs import limits_of, printed, run
 from .wording import Instance, certified_instance, instance_of
 
 logger = logging.getLogger("kvmemory")

@@ -2,13 +2,7 @@
 
 from dataclasses import replace
 
-from ..sandbox import Limits, Run, run_python
-
-
-def program_limits(*verifiers: object) -> Limits | None:
-    """Those of the first that is a `Program`, or has one among its parts."""
-    found = (getattr(each, "_program_limits", None) for each in verifiers)
-    return next((each for each in found if isinstance(each, Limits)), None)
+from ..sandbox import Limits, Run, program_limits, run_python
 
 
 def limits_of(verifier: object) -> Limits:

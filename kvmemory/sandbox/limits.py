@@ -30,7 +30,17 @@ _SYSTEM = [
 
 
 class Options(TypedDict, total=False):
-    """The keywords of every verifier that runs code."""
+    """The keywords of every verifier that runs code.
+
+    timeout: Seconds on the clock. The default is 10. Waiting for another run to end does not count.
+    memory_bytes: For all of a run's processes together. The default is 1 GiB, and the least is 64 MiB.
+    output_bytes: Standard output and error together. The default is 1,000,000.
+    disk_bytes: What the run may add to its folder. The default is 1 GiB, and the least is 1 MiB.
+    processes: How many may run at one time, with 16 threads for each. The default is 64, and the most is 4,096.
+        Starting more fails inside the code.
+    readable: More files and folders that the code may read.
+    allow_unisolated: Where the system cannot isolate, run the code anyway, with access to your files and network.
+    """
 
     timeout: float
     memory_bytes: int
@@ -75,11 +85,11 @@ class Limits:
         return [*_standard_paths(), *self.readable]
 
     def can_read(self, path: str) -> bool:
-        return not self.isolated or any(Path(path).resolve().is_relative_to(each) for each in self.all_readable)
+        return not self.isolated or any(Path(path).resolve().is_relative_to(root) for root in self.all_readable)
 
     def can_import(self, path: str) -> bool:
         """Whether a module that the caller finds at `path` is installed, and not merely beside the caller's script."""
-        return any(Path(path).resolve().is_relative_to(Path(each).resolve()) for each in (*_sites(), *self.readable))
+        return any(Path(path).resolve().is_relative_to(Path(root).resolve()) for root in (*_sites(), *self.readable))
 
     def describe(self, limit: str) -> str:
         amount = {
@@ -90,6 +100,15 @@ class Limits:
             "process": f"{self.processes:,} processes",
         }
         return f"{limit} limit of {amount[limit]}"
+
+
+def program_limits(*verifiers: object) -> Limits | None:
+    """The first `program_limits` attribute among these: a `Program` has one, and so has whatever holds a `Program`."""
+    for verifier in verifiers:
+        limits = getattr(verifier, "program_limits", None)
+        if isinstance(limits, Limits):
+            return limits
+    return None
 
 
 @cache
@@ -113,18 +132,18 @@ def _isolates(opted_in: bool) -> bool:
 
 
 def _existing(paths: object) -> tuple[str, ...]:
-    if not isinstance(paths, list | tuple) or not all(isinstance(each, str | os.PathLike) for each in paths):
+    if not isinstance(paths, list | tuple) or not all(isinstance(path, str | os.PathLike) for path in paths):
         raise InputError(f"readable is {paths!r}. Give a list of paths.")
-    for each in paths:
-        if not os.fspath(each) or not expand(each).exists():
-            raise InputError(f"readable names {os.fspath(each)!r}, which does not exist. Check the path.")
-    return tuple(str(expand(each).resolve()) for each in paths)
+    for path in paths:
+        if not os.fspath(path) or not expand(path).exists():
+            raise InputError(f"readable names {os.fspath(path)!r}, which does not exist. Check the path.")
+    return tuple(str(expand(path).resolve()) for path in paths)
 
 
 @cache
 def _standard_paths() -> list[str]:
     """The system's programs and the interpreter's own files. Not its whole prefix, which may be a project's root."""
-    prefixes = [Path(each) for each in (sys.prefix, sys.base_prefix)]
+    prefixes = [Path(sys.prefix), Path(sys.base_prefix)]
     paths: list[str | Path] = [
         *_SYSTEM,
         *(prefix / part for prefix in prefixes for part in ("bin", "lib", "lib64", "pyvenv.cfg", "share/zoneinfo")),
@@ -132,7 +151,7 @@ def _standard_paths() -> list[str]:
         *_sites(),
         sys.executable,
     ]
-    return sorted({str(Path(each).resolve()) for each in paths if Path(each).exists()})
+    return sorted({str(Path(path).resolve()) for path in paths if Path(path).exists()})
 
 
 def _sites() -> list[str]:

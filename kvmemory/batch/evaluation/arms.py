@@ -11,9 +11,9 @@ from ...domain.request import Request
 from ...domain.results import Usage, sentence
 from ...domain.settings import Settings
 from ...domain.verifier import check
-from ...families.programs import program_limits
 from ...knowledge.recall import find_entry, find_examples, find_replay, why_no_example
 from ...loop.episode import Journal
+from ...sandbox import program_limits
 from ...stamps.freshness import Freshness
 from ...store.states import Holder
 from ...store.working_copy import WorkingCopy
