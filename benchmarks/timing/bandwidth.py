@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from numba import njit
 
-from kvmemory.engine.ordered.lanes import fetch, lane, load, splat
+from kvmemory.engine.ordered.simd import fetch, lane, load, splat
 
 from .rig import timed
 

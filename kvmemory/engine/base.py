@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from ..domain.errors import InputError
 from ..util.digest import sha256
 from .chat import Chat
-from .guessing import Guesser
 from .sampling import choose
+from .speculative_decoding import Guesser
 
 if TYPE_CHECKING:
-    from .guiding import Guide
+    from .constrained_decoding import Guide
 
 BLOCK_TOKENS = 64
 

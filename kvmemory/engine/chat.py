@@ -16,7 +16,7 @@ from .checkpoint import Checkpoint
 from .template import PLAIN, Template
 
 if TYPE_CHECKING:
-    from .guiding import Guide
+    from .constrained_decoding import Guide
 
 
 class Chat:
@@ -91,15 +91,15 @@ class Chat:
         """For one reply of `Engine.generate`, which may call `tools`, and whose answer must fit `schema`."""
         if schema is None and not must_call and (not tools or self._template.knows_tools):
             return None
-        from .guiding import InsideCalls, WholeReply
+        from .constrained_decoding import ReplyGuide, ToolCallGuide
 
         if schema is None and not must_call:
-            return InsideCalls(lambda: self._vocabulary, self.decode, tools)
-        return WholeReply(self._vocabulary, tools, None if must_call else schema)
+            return ToolCallGuide(lambda: self._vocabulary, self.decode, tools)
+        return ReplyGuide(self._vocabulary, tools, None if must_call else schema)
 
     @cached_property
     def _vocabulary(self) -> Any:
-        from .guiding import vocabulary
+        from .constrained_decoding import vocabulary
 
         return vocabulary(self._tokenizer.to_str(), sorted(self.stop_tokens))
 

@@ -36,7 +36,7 @@ def launch(job: dict[str, Any], plan: dict[str, Any], groups: list[int]) -> int:
         fs_writable=[*plan["folders"], *job["writable"]],
         cwd=plan["folders"][0],
         clean_env=True,
-        env=dict(each.split("=", 1) for each in job["environment"]),
+        env=dict(variable.split("=", 1) for variable in job["environment"]),
         max_processes=plan["processes"],
         extra_deny_syscalls=_REFUSED,
     )
@@ -106,7 +106,7 @@ class _OwnFiles:
         descriptor = os.open(path / call.read_cstr(address, 4096) if address else path, os.O_PATH | flags)
         try:
             file = Path(f"/proc/self/fd/{descriptor}")
-            if not any(file.readlink().is_relative_to(each) for each in self._folders):
+            if not any(file.readlink().is_relative_to(own) for own in self._folders):
                 raise OSError(errno.EPERM, "outside the scratch folder")
             yield file
         finally:

@@ -1,4 +1,4 @@
-"""What a warden asks of Linux for itself, before it starts anything."""
+"""What a supervisor asks of Linux for itself, before it starts anything."""
 
 import ctypes
 import os

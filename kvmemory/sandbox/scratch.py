@@ -1,4 +1,4 @@
-"""The caller's side of a run: it lays out a folder, hands it to a warden, and reads what was left there."""
+"""The caller's side of a run: it lays out a folder, hands it to a supervisor, and reads what was left there."""
 
 import os
 import re
@@ -15,7 +15,7 @@ from ..util.files import remove_tree
 from .limits import Limits
 from .workers import Unfinished, Workers, bare_environment
 
-_ENTRY = str(Path(__file__).with_name("entry.py").resolve())
+_BOOTSTRAP = str(Path(__file__).with_name("bootstrap.py").resolve())
 _KEPT_ERRORS = 4096
 _TIDYING_SECONDS = 30
 _SELF_CONTAINED = frozenset(
@@ -24,7 +24,7 @@ _SELF_CONTAINED = frozenset(
 )
 _IMPORT = re.compile(r"[ \t]*+(?:from (\w++) import [\w, *]++|import ([\w, ]++))")
 
-_wardens = Workers("kvmemory.sandbox.warden:supervise")
+_supervisors = Workers("kvmemory.sandbox.supervisor:supervise")
 
 
 class Unavailable(KVMemoryError):
@@ -89,7 +89,7 @@ class Scratch:
         planned = [self._plan(number, job) for number, job in enumerate(jobs)]
         plan = asdict(limits) | {"jobs": planned, "root": str(self.root), "folders": [str(self.work), str(self._home)]}
         try:
-            exit_code, exceeded = _wardens.call(limits.timeout + _TIDYING_SECONDS, plan)
+            exit_code, exceeded = _supervisors.call(limits.timeout + _TIDYING_SECONDS, plan)
         except Unfinished as error:
             raise Unavailable(f"the sandbox {error}") from None
         output, errors, started = map(Path, planned[0]["files"])
@@ -97,9 +97,8 @@ class Scratch:
             raise Unavailable(f"the sandbox could not start Python (status {exit_code})")
         with output.open("rb") as printed, errors.open("rb") as complained:
             complained.seek(max(errors.stat().st_size - _KEPT_ERRORS, 0))
-            text, last = (
-                each.decode(errors="replace") for each in (printed.read(limits.output_bytes), complained.read())
-            )
+            text = printed.read(limits.output_bytes).decode(errors="replace")
+            last = complained.read().decode(errors="replace")
         if exceeded is None and exit_code and "MemoryError" in last.strip().rpartition("\n")[2].partition(":")[0]:
             exceeded = "memory"
         return Run(text, last, exit_code, exceeded)
@@ -118,11 +117,11 @@ class Scratch:
         }
         bounds = [int(limits.timeout) + 2, limits.memory_bytes, max(limits.disk_bytes, limits.output_bytes + 1)]
         flags, kind = "-P" if job.has_packages else "-PS", "python" if job.is_python else "command"
-        command = [sys.executable, flags, _ENTRY, *files, *bounds, kind]
+        command = [sys.executable, flags, _BOOTSTRAP, *files, *bounds, kind]
         return {
-            "command": [str(each) for each in (*command, *job.arguments)],
+            "command": [str(argument) for argument in (*command, *job.arguments)],
             "environment": [f"{name}={value}" for name, value in environment.items()],
-            "readable": [*limits.all_readable, _ENTRY, *map(str, job.readable)],
+            "readable": [*limits.all_readable, _BOOTSTRAP, *map(str, job.readable)],
             "writable": [*files, os.devnull, *map(str, job.writable)],
             "files": files,
         }
@@ -141,8 +140,13 @@ def run_python(code: str, limits: Limits) -> Run:
 
 def _is_self_contained(code: str) -> bool:
     """Whether each mention of importing is a plain statement, for a module that needs nothing installed."""
-    found = (_IMPORT.fullmatch(line) for line in code.replace("\\\n", " ").splitlines() if "import" in line)
-    return all(
-        each and {name.split(" as ")[0].strip() for name in (each[1] or each[2]).split(",")} <= _SELF_CONTAINED
-        for each in found
-    )
+    for line in code.replace("\\\n", " ").splitlines():
+        if "import" not in line:
+            continue
+        statement = _IMPORT.fullmatch(line)
+        if not statement:
+            return False
+        modules = {name.split(" as ")[0].strip() for name in (statement[1] or statement[2]).split(",")}
+        if not modules <= _SELF_CONTAINED:
+            return False
+    return True

@@ -4,8 +4,8 @@ from support import STOP, random_tokens, save_model, turns
 
 from kvmemory import load_engine
 from kvmemory.engine import base
-from kvmemory.engine.guessing import Guesser
 from kvmemory.engine.sampling import TEMPERATURE, TOP_K, choose
+from kvmemory.engine.speculative_decoding import Guesser
 
 
 def passes(engine, prompt, limit, **options):

@@ -42,7 +42,8 @@ def flash(
     """As `masked`. torch's public function has no window, and aligns its causal mask with the first key."""
     rows, length = query.shape[1], keys.shape[1]
     reach = {"window_size_left": window - 1, "window_size_right": 0} if window and length > window else {}
-    mixed: torch.Tensor = torch.ops.aten._flash_attention_forward.default(
+    kernel = torch.ops.aten._flash_attention_forward.default  # noqa: SLF001 (the docstring says why)
+    mixed: torch.Tensor = kernel(
         query, keys, values, None, None, rows, length, 0.0, rows > 1, False, scale=scale, **reach
     )[0]
     return mixed
@@ -81,9 +82,15 @@ def _attend(
 
 def fold_attention(model: Any) -> None:
     """Leaves alone a model that needs, or is written for, another kernel."""
-    if model.config._attn_implementation == "sdpa" and model.is_backend_compatible():
+    if kernel_name(model.config) == "sdpa" and model.is_backend_compatible():
         model.set_attn_implementation(FOLDED)
 
 
 AttentionInterface.register(FOLDED, _attend)
 AttentionMaskInterface.register(FOLDED, sdpa_mask)
+
+
+def kernel_name(config: Any) -> str:
+    """The attention kernel that a loaded model uses."""
+    name: str = config._attn_implementation  # noqa: SLF001 (transformers has a public setter, and no getter)
+    return name

@@ -15,6 +15,7 @@ from ..chat import Chat
 from ..checkpoint import Checkpoint, headline
 from ..sampling import choose
 from ..weights import Weights
+from .attention import kernel_name
 from .config import Config
 from .device import choose_dtype, describe, find_device, is_out_of_memory
 from .loading import load_model, quietly, require_room, type_name
@@ -24,7 +25,7 @@ from .state import GridState
 from .tokenizer import find_chat
 
 if TYPE_CHECKING:
-    from ..guiding import Guide
+    from ..constrained_decoding import Guide
 
 T = TypeVar("T")
 # Part of the fingerprint. Raise it with any change to the bits of the state or to the layout of a block.
@@ -46,7 +47,7 @@ class GridEngine(Engine):
         self._passes, self._layout = plan.passes, plan.layout
         self._vocabulary = model.get_input_embeddings().num_embeddings
         self.context_length, self.grain, self.inexact = config.context, plan.layout.grain, plan.inexact
-        kernels = type(plan.passes).__name__, model.config._attn_implementation, self.grain, type_name(self._dtype)
+        kernels = type(plan.passes).__name__, kernel_name(model.config), self.grain, type_name(self._dtype)
         self.fingerprint = digest(
             NUMERICS,
             config.contents,

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from transformers import AttentionInterface
 
-from .attention import flash, has_flash, masked
+from .attention import flash, has_flash, kernel_name, masked
 from .buffers import Layer, Layout
 from .state import GridState
 
@@ -26,7 +26,7 @@ FAMILIES = frozenset(
 
 def can_capture(model: Any) -> bool:
     config = model.config
-    return model.device.type == "cuda" and config.model_type in FAMILIES and config._attn_implementation == "sdpa"
+    return model.device.type == "cuda" and config.model_type in FAMILIES and kernel_name(config) == "sdpa"
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from ...domain.errors import ModelError
 from ..checkpoint import Checkpoint, headline
 from .config import Config
 from .device import free_bytes, is_out_of_memory
-from .products import use_onednn
+from .onednn import use_onednn
 
 # None means the class's default. A config.json could otherwise name kernels to fetch from the hub and run.
 _OWN_KERNELS = {"attn_implementation": None, "experts_implementation": None, "trust_remote_code": False}

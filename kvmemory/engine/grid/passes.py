@@ -28,7 +28,7 @@ class Caller:
         self._trims = "logits_to_keep" in names
         # Dynamic scaling keeps the frequencies of the longest text so far, whoever's text it was.
         self._rotaries = [
-            (module, dict(vars(module)), dict(module._buffers))
+            (module, dict(vars(module)), dict(module._buffers))  # noqa: SLF001 (torch's own table of them)
             for module in model.modules()
             if "dynamic" in str(getattr(module, "rope_type", ""))
         ]

@@ -9,7 +9,7 @@ import torch
 from torch import _C
 
 from ...domain.errors import ModelError
-from .turns import in_turn
+from .torch_thread import in_turn
 
 T = TypeVar("T")
 _TRIES = 3
@@ -32,8 +32,8 @@ def _full_precision(backend: str, *operations: str) -> list[_Setting]:
     """A level that is unset reads as the one above it, so the upper ones come first."""
     return [
         _Setting(
-            partial(_C._get_fp32_precision_getter, backend, operation),
-            partial(_C._set_fp32_precision_setter, backend, operation),
+            partial(_C._get_fp32_precision_getter, backend, operation),  # noqa: SLF001 (torch's accessor by name)
+            partial(_C._set_fp32_precision_setter, backend, operation),  # noqa: SLF001 (torch's accessor by name)
             "ieee",
         )
         for operation in ("all", *operations)
@@ -68,7 +68,7 @@ def _on_cuda() -> list[_Setting]:
         _flag("cublas_allow_bf16_reduced_precision_reduction", (True, True)),
         _flag("cublas_allow_fp16_reduced_precision_reduction", (True, True)),
         _flag("cublas_allow_fp16_accumulation", False),
-        _flag("blas_preferred_backend", _C._BlasBackend.Cublas),
+        _flag("blas_preferred_backend", _C._BlasBackend.Cublas),  # noqa: SLF001 (torch's enum has no public name)
         _flag("cudnn_enabled", True),
         _flag("cudnn_benchmark", False),
         _flag("mem_efficient_sdp_enabled", True, "sdp_use_mem_efficient"),
@@ -82,7 +82,7 @@ def _deterministic(wanted: bool) -> _Setting:
     """An operation without a deterministic kernel warns. Some recurrent models need one, and they are not grafted."""
     return _Setting(
         lambda: (torch.are_deterministic_algorithms_enabled(), torch.is_deterministic_algorithms_warn_only_enabled()),
-        lambda mode: _C._set_deterministic_algorithms(mode[0], warn_only=mode[1]),
+        lambda mode: _C._set_deterministic_algorithms(mode[0], warn_only=mode[1]),  # noqa: SLF001 (torch's flag)
         (wanted, wanted),
     )
 

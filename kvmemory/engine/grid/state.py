@@ -7,7 +7,7 @@ from typing import Any
 from ...domain.errors import InputError
 from ..base import BLOCK_TOKENS, Tensors
 from .buffers import Buffers, Layout
-from .turns import in_turn
+from .torch_thread import in_turn
 
 
 class GridState:

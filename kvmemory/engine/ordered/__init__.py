@@ -1,6 +1,16 @@
 """The ordered engine: a forward pass whose bits do not depend on how it is split, threaded or vectorised.
 
-`spec`, `names`, `packing`, `rotary` and `decoder` describe the model, `kernels` and `attention` are its arithmetic, and
-`lanes`, `tiles` and `crew` emit the instructions. Nothing here may use `fastmath`, libm or a numpy reduction on floats:
-each of those picks its own order or rounding.
+`spec`, `tensor_names`, `packing`, `rotary` and `decoder` describe the model, `kernels` and `attention` are its
+arithmetic, and `simd`, `matmul` and `thread_pool` emit the instructions.
+
+A floating-point sum depends on its order, so the order is fixed:
+
+- Each output of a matrix product is one chain of fused multiply-adds in index order. Lanes, tiles and threads spread
+  across outputs, never across a chain.
+- The sums in norms and softmax gather index `i` in lane `i mod 16` on every processor, and add the lanes in order.
+- The exponential and the rotary table are computed here from IEEE operations, as libm's results vary between machines.
+- Weights keep the checkpoint's type, sums are float32, and state is rounded to float16 before anything reads it. The
+  large activations of Gemma and Qwen travel between layers in float32.
+
+So nothing here may use `fastmath`, libm or a numpy reduction on floats: each of those picks its own order or rounding.
 """

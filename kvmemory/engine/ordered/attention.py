@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..base import BLOCK_TOKENS
-from .crew import JOB, THREADS, Place, claim
 from .kernels import VECTOR_BYTES, exp, norm_scale, row_of, total
-from .lanes import LANES, Address, floats, if_less, kernel, lane, load, splat, store, store_half
 from .layout import FLOAT16, STRIP, Floats, Shape, padded, table
-from .tiles import TILE_ROWS, multiply
+from .matmul import TILE_ROWS, multiply
+from .simd import LANES, Address, floats, if_less, kernel, lane, load, splat, store, store_half
+from .thread_pool import JOB, THREADS, Place, claim
 
 Pages = NDArray[np.int64]
 
@@ -22,7 +22,7 @@ _HALF_LIMIT = 65504
 
 
 def scratch(shape: Shape, length: int) -> Floats:
-    """One thread's room for a job over `length` tokens. Each row holds a query, its result, then its scores."""
+    """One thread's workspace for a job over `length` tokens. Each row holds a query, its result, then its scores."""
     return table(_QUERIES_A_JOB, 2 * padded(shape.head_size) + length)
 
 
@@ -118,11 +118,11 @@ def _queries_a_job(place: Place, queries: int, groups: int) -> int:
 
 @kernel
 def attend(
-    place: Place, shape: Shape, qkv: Floats, pages: Pages, layer: Any, start: int, room: Floats, out: Floats
+    place: Place, shape: Shape, qkv: Floats, pages: Pages, layer: Any, start: int, workspace: Floats, out: Floats
 ) -> None:
     size, sharing = shape.head_size, shape.heads // shape.groups
-    width, stride = padded(size), room.strides[0]
-    queries, results, scores = row_of(room, 0), row_of(room, 0) + 4 * width, row_of(room, 0) + 8 * width
+    width, stride = padded(size), workspace.strides[0]
+    queries, results, scores = row_of(workspace, 0), row_of(workspace, 0) + 4 * width, row_of(workspace, 0) + 8 * width
     count = _queries_a_job(place, len(qkv) * sharing, shape.groups)
     batches = -(-len(qkv) * sharing // count)
     while claim(place, shape.groups * batches):

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from ...util.digest import digest
 from ..base import BLOCK_TOKENS
 from .attention import Pages, attend, rotate_and_keep
-from .crew import Place
 from .kernels import add_and_norm, gated_linear, linear, row_of
-from .lanes import KERNEL_OPTIONS
-from .layout import HEAD, LAYER, Activations, Floats, Rooms, Shape
+from .layout import HEAD, LAYER, Activations, Floats, Shape, Workspace
+from .simd import KERNEL_OPTIONS
+from .thread_pool import Place
 
 
 @cache
@@ -23,9 +23,10 @@ def compiled_pass() -> Any:
     sources = digest(BLOCK_TOKENS, [path.read_text("utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))])
     revision = int(sources[:15], 16)
 
-    def run(
+    # Rename it with any class of its arguments: numba unpickles an old cache of this name before it checks its age.
+    def decoder_pass(
         place: Place,
-        rooms: Rooms,
+        workspace: Workspace,
         shape: Shape,
         layers: NDArray[Any],
         head: NDArray[Any],
@@ -49,10 +50,10 @@ def compiled_pass() -> Any:
                 skip = len(residual) - len(logits)
                 residual, update, normed = residual[skip:], update[skip:], normed[skip:]
                 qkv, attended, gated, start = qkv[skip:], attended[skip:], gated[skip:], start + skip
-            attend(place, shape, qkv, pages, layer, start, rooms.attention, attended)
+            attend(place, shape, qkv, pages, layer, start, workspace.attention, attended)
             linear(place, attended, layer.output, update)
             add_and_norm(place, shape, residual, update, layer.attended_gain, layer.mlp_gain, normed)
-            gated_linear(place, shape, normed, layer.gate_up, row_of(rooms.gates, 0), gated)
+            gated_linear(place, shape, normed, layer.gate_up, row_of(workspace.gates, 0), gated)
             linear(place, gated, layer.down, update)
             update_gain = layer.mlp_output_gain
         add_and_norm(place, shape, residual, update, update_gain, head[0].gain, normed)
@@ -60,9 +61,9 @@ def compiled_pass() -> Any:
         return revision
 
     try:
-        return njit(_signature(), nogil=True, cache=True, **KERNEL_OPTIONS)(run)
+        return njit(_signature(), nogil=True, cache=True, **KERNEL_OPTIONS)(decoder_pass)
     except (RuntimeError, OSError):  # No folder for the cache can be written, or its disk is full.
-        return njit(_signature(), nogil=True, **KERNEL_OPTIONS)(run)
+        return njit(_signature(), nogil=True, **KERNEL_OPTIONS)(decoder_pass)
 
 
 def _signature() -> tuple[Any, ...]:
@@ -71,5 +72,5 @@ def _signature() -> tuple[Any, ...]:
     shape = Shape(1, 1, 1, 1, 1, np.float32(1), np.float32(1), False)
     model = shape, np.zeros(1, LAYER), np.zeros(1, HEAD)
     rows = Activations(*[table] * len(Activations._fields))
-    operands = numbers, Rooms(table, table), *model, rows, (table, table), numbers[None], 0, table, numbers
+    operands = numbers, Workspace(table, table), *model, rows, (table, table), numbers[None], 0, table, numbers
     return tuple(map(typeof, operands))

@@ -16,14 +16,14 @@ from ..checkpoint import Checkpoint
 from ..limits import require_memory
 from ..weights import Weights
 from . import attention
-from .crew import Crew
 from .decoder import compiled_pass
-from .layout import STRIP, Activations, Floats, Rooms, Shape, activations, padded, table
-from .names import parameters
+from .layout import STRIP, Activations, Floats, Shape, Workspace, activations, padded, table
 from .packing import PackedModel
 from .rotary import Rotary
 from .spec import Spec
 from .state import OrderedState
+from .tensor_names import parameters
+from .thread_pool import ThreadPool
 
 # Part of the fingerprint. Raise it with any change to the bits of the state or to the layout of a block.
 NUMERICS = "ordered-1"
@@ -52,13 +52,13 @@ class OrderedEngine(Engine):
             gelu=spec.activation == "gelu",
         )
         self._unchecked_bytes = 0
-        self._crew = Crew(self.threads)
-        # These belong to whoever has the crew's turn.
+        self._pool = ThreadPool(self.threads)
+        # These belong to whoever has the pool's turn.
         self._rotary = Rotary(spec.head_size, spec.theta, spec.scaling)
         self._local_rotary = Rotary(spec.head_size, *spec.local_rotary) if spec.local_rotary else self._rotary
         self._rows = activations(self._shape, _PASS_TOKENS)
-        self._rooms: list[Rooms] = []
-        self._room_tokens = 0
+        self._workspaces: list[Workspace] = []
+        self._workspace_tokens = 0
         with self._model.loading(self.threads), working("Preparing kernels (compiled once, then cached)"):
             self._run = compiled_pass()
         self.fingerprint = digest(NUMERICS, spec.identity(), weights.digest(), self._chat and self._chat.digest)
@@ -98,13 +98,14 @@ class OrderedEngine(Engine):
     def _pass(self, tokens: NDArray[np.int64], state: OrderedState, logits: Floats) -> None:
         start, end = len(state), len(state) + len(tokens)
         pages, overflow = state.reserve(end), np.zeros(1, np.int64)
-        with self._crew.taking_turn():
-            rooms, rows = self._rooms_for(end), Activations(*(each[: len(tokens)] for each in self._rows))
+        with self._pool.taking_turn():
+            workspaces = self._workspaces_for(end)
+            rows = Activations(*(activation[: len(tokens)] for activation in self._rows))
             turns = self._rotary.turns(start, len(tokens)), self._local_rotary.turns(start, len(tokens))
             rows.residual[:] = rows.update[:] = 0
             rows.residual[:, : self._spec.hidden] = self._model.embed(tokens)
             operands = self._shape, self._model.layers, self._model.head, rows, turns, pages, start, logits, overflow
-            self._crew.run(lambda thread, place: self._run(place, rooms[thread], *operands))
+            self._pool.run(lambda thread, place: self._run(place, workspaces[thread], *operands))
         if overflow[0] or not np.isfinite(logits).all():
             raise ModelError(
                 f"The model {self._name!r} overflowed its float16 state or its logits, between positions {start} and "
@@ -113,12 +114,12 @@ class OrderedEngine(Engine):
             )
         state.tokens += tokens.tolist()
 
-    def _rooms_for(self, length: int) -> list[Rooms]:
-        if length > self._room_tokens:
+    def _workspaces_for(self, length: int) -> list[Workspace]:
+        if length > self._workspace_tokens:
             length = min(2 * length, self.context_length)
-            self._rooms = [
-                Rooms(attention.scratch(self._shape, length), table(_PASS_TOKENS, 2 * STRIP))
+            self._workspaces = [
+                Workspace(attention.scratch(self._shape, length), table(_PASS_TOKENS, 2 * STRIP))
                 for _ in range(self.threads)
             ]
-            self._room_tokens = length
-        return self._rooms
+            self._workspace_tokens = length
+        return self._workspaces

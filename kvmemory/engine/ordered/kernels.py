@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from .crew import JOB, THREADS, Place, claim
-from .lanes import (
+from .layout import STRIP, Floats, Shape, line_bytes, line_inputs
+from .matmul import TILE_ROWS, multiply
+from .simd import (
     LANES,
     Address,
     Lanes,
@@ -20,8 +21,7 @@ from .lanes import (
     splat,
     store,
 )
-from .layout import STRIP, Floats, Shape, line_bytes, line_inputs
-from .tiles import TILE_ROWS, multiply
+from .thread_pool import JOB, THREADS, Place, claim
 
 VECTOR_BYTES = 4 * LANES
 # Every tile takes its turn at this much of a strip while it is in the first-level cache.
@@ -151,10 +151,10 @@ def _activate(x: Lanes, gelu: bool) -> Lanes:
 
 
 @kernel
-def gated_linear(place: Place, shape: Shape, x: Floats, matrix: Any, room: Address, out: Floats) -> None:
+def gated_linear(place: Place, shape: Shape, x: Floats, matrix: Any, workspace: Address, out: Floats) -> None:
     """out = activation(x @ gate) * (x @ up), where the strips of the two alternate.
 
-    `room` is this thread's own, and holds two strips' outputs for each row.
+    `workspace` is this thread's own, and holds two strips' outputs for each row.
     """
     while True:
         index, first, rows = _claim_rows(place, matrix.strips // 2, len(x))
@@ -162,9 +162,9 @@ def gated_linear(place: Place, shape: Shape, x: Floats, matrix: Any, room: Addre
             return
         for half in range(2):
             following = 2 * (index + place[THREADS]) if half else 2 * index + 1
-            source, target = row_of(x, first), room + 4 * STRIP * rows * half
+            source, target = row_of(x, first), workspace + 4 * STRIP * rows * half
             _times_strip(matrix, 2 * index + half, following, rows, source, x.strides[0], target, 4 * STRIP)
         for row in range(rows):
-            gate, target = room + 4 * STRIP * row, row_of(out, first + row) + 4 * STRIP * index
+            gate, target = workspace + 4 * STRIP * row, row_of(out, first + row) + 4 * STRIP * index
             for at in range(0, 4 * STRIP, VECTOR_BYTES):
                 store(target + at, _activate(load(gate + at), shape.gelu) * load(gate + 4 * STRIP * rows + at))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from .lanes import kernel
+from .simd import kernel
 
 # A matrix is cut into strips of this many outputs, so that a strip is one stream. It has a line for each input, but
 # in bfloat16 a line holds two inputs, as the halves of a 32-bit word: one shift or one mask then widens either.
@@ -52,7 +52,7 @@ class Activations(NamedTuple):
     gated: Floats
 
 
-class Rooms(NamedTuple):
+class Workspace(NamedTuple):
     """What one thread has to itself."""
 
     attention: Floats

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from ...util.progress import working
 from ..weights import Weights
 from .layout import HEAD, KINDS, LAYER, STRIP, Floats, line_inputs, padded, widened
-from .names import MATRIX_PARTS, find_names, gain_names
 from .spec import Spec
+from .tensor_names import MATRIX_PARTS, find_names, gain_names
 
 # A tensor is read in pieces that stay in the processor's cache while they are rearranged.
 _PIECE_BYTES = 2**19

@@ -18,7 +18,7 @@ from numba import types
 from numpy.typing import NDArray
 
 from ...util.forks import renew_in_children
-from .lanes import I32, I64, call, instruction, kernel, pointer
+from .simd import I32, I64, call, instruction, kernel, pointer
 
 # A thread's place in a pass: the address of the shared counts, the jobs of earlier steps, the job in hand or -1, and
 # the number of threads.
@@ -28,14 +28,15 @@ _DONE = 128  # The count of finished jobs lies this many bytes after the count o
 _SPINS = 4000
 
 
-class Crew:
+class ThreadPool:
     def __init__(self, threads: int) -> None:
         self.threads = threads
         self.renew()
         renew_in_children(self)
 
     def renew(self) -> None:
-        self.turn, self._next = threading.Lock(), threading.Lock()
+        self.turn = threading.Lock()
+        self._next = threading.Lock()
         self._helpers = ThreadPoolExecutor(max(self.threads - 1, 1), thread_name_prefix="kvmemory")
 
     @contextmanager
@@ -74,9 +75,8 @@ def _increment(builder: Any, address: Any) -> None:
 
 @instruction(types.boolean, types.int64, types.int64)
 def _increment_from(builder: Any, address: Any, expected: Any) -> Any:
-    outcome = builder.cmpxchg(
-        pointer(builder, address, I64), expected, builder.add(expected, I64(1)), "acq_rel", "acquire"
-    )
+    count = pointer(builder, address, I64)
+    outcome = builder.cmpxchg(count, expected, builder.add(expected, I64(1)), "acq_rel", "acquire")
     return builder.extract_value(outcome, 1)
 
 
@@ -88,7 +88,8 @@ def _give_way(builder: Any) -> None:
 @kernel
 def claim(place: Place, jobs: int) -> bool:
     """Finishes the job in hand and puts another of this step's `jobs` in place[JOB]. False once all are done."""
-    shared, first = place[_SHARED], place[_PASSED]
+    shared = place[_SHARED]
+    first = place[_PASSED]
     if place[JOB] >= 0:
         _increment(shared + _DONE)
     claimed = _read(shared)
@@ -102,5 +103,6 @@ def claim(place: Place, jobs: int) -> bool:
         spins += 1
         if spins > _SPINS:
             _give_way()
-    place[_PASSED], place[JOB] = first + jobs, -1
+    place[_PASSED] = first + jobs
+    place[JOB] = -1
     return False

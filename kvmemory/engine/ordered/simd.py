@@ -88,7 +88,8 @@ def floats(builder: Any, address: Any) -> Any:
 
 @instruction(types.void, types.int64, types.float32)
 def store_half(builder: Any, address: Any, value: Any) -> None:
-    builder.store(builder.bitcast(builder.fptrunc(value, ir.HalfType()), I16), pointer(builder, address, I16))
+    half = builder.fptrunc(value, ir.HalfType())
+    builder.store(builder.bitcast(half, I16), pointer(builder, address, I16))
 
 
 @instruction(types.void, types.int64)
@@ -130,7 +131,9 @@ def if_less(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
 @instruction(_LANES, _LANES)
 def as_exponent(builder: Any, value: Any) -> Any:
     """The floats whose exponent fields are the low bits of these floats."""
-    return builder.bitcast(builder.shl(builder.bitcast(value, INTEGERS), INTEGERS([23] * LANES)), VECTOR)
+    bits = builder.bitcast(value, INTEGERS)
+    shifted = builder.shl(bits, INTEGERS([23] * LANES))
+    return builder.bitcast(shifted, VECTOR)
 
 
 @instruction(types.float32, _LANES, types.int64)
@@ -140,10 +143,16 @@ def lane(builder: Any, value: Any, index: Any) -> Any:
 
 def _define_operator(function: Any, opcode: str) -> None:
     apply = instruction(_LANES, _LANES, _LANES)(lambda builder, a, b: getattr(builder, opcode)(a, b))
+
     # Not inline="always": numba then removes "dead" code in the caller, and takes stores through `floats` for dead.
-    overload(function)(lambda a, b: (lambda a, b: apply(a, b)) if a == b == _LANES else None)
+    @overload(function)
+    def for_lanes(a, b):  # type: ignore[no-untyped-def]  # numba wants the lambda's very signature.
+        if a == b == _LANES:
+            return lambda a, b: apply(a, b)
+        return None
 
 
-for _function, _opcode in (operator.add, "fadd"), (operator.sub, "fsub"), (operator.mul, "fmul"):
-    _define_operator(_function, _opcode)
+_define_operator(operator.add, "fadd")
+_define_operator(operator.sub, "fsub")
+_define_operator(operator.mul, "fmul")
 _define_operator(operator.truediv, "fdiv")

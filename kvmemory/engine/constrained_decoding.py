@@ -24,36 +24,43 @@ class Guide(Protocol):
     def choose(self, logits: NDArray[np.float32], seed: int | None, position: int) -> int: ...
 
 
-class WholeReply:
+class ReplyGuide:
     """The reply is a call of one of `tools`, given as definitions, or else JSON that fits `schema`."""
 
     def __init__(self, tokens: LLTokenizer, tools: Sequence[Json], schema: Json | None) -> None:
-        calls = [form for call in map(_call, tools) for form in (f'"{OPENING}" {call} "{CLOSING}"', call)]
-        self._matcher = _matcher(tokens, [*([] if schema is None else [_json(schema)]), *calls])
+        forms = [] if schema is None else [_json(schema)]
+        for call in map(_call, tools):
+            forms += [f'"{OPENING}" {call} "{CLOSING}"', call]
+        self._matcher = _matcher(tokens, forms)
 
     def choose(self, logits: NDArray[np.float32], seed: int | None, position: int) -> int:
         return _choose(self._matcher, logits, seed, position)
 
 
-class InsideCalls:
+class ToolCallGuide:
     """The reply is free, but a call that the model begins is a sound one. For a model that was not taught to call."""
 
     def __init__(self, tokens: Callable[[], LLTokenizer], decode: Callable[[list[int]], str], tools: Sequence[Json]):
-        self._tokens, self._decode, self._tools = tokens, decode, tools
+        self._tokens = tokens
+        self._decode = decode
+        self._tools = tools
         self._latest: list[int] = []
         self._matcher: LLMatcher | None = None
 
     def choose(self, logits: NDArray[np.float32], seed: int | None, position: int) -> int:
         if self._matcher is not None and not self._matcher.is_accepting():
             return _choose(self._matcher, logits, seed, position)
-        self._matcher, token = None, choose(logits, seed, position)
+        self._matcher = None
+        token = choose(logits, seed, position)
         self._latest = [*self._latest[-len(OPENING) :], token]
         _, opened, begun = self._decode(self._latest).rpartition(OPENING)
         if opened:
             self._latest = []
             with suppress(InputError, ModelError):  # Then the call is left to the model, and checked afterwards.
-                matcher = _matcher(self._tokens(), [f'"\\n"? {_call(each)} "{CLOSING}"' for each in self._tools])
-                self._matcher = matcher if matcher.consume_tokens(self._tokens().tokenize_str(begun)) else None
+                forms = [f'"\\n"? {_call(tool)} "{CLOSING}"' for tool in self._tools]
+                matcher = _matcher(self._tokens(), forms)
+                if matcher.consume_tokens(self._tokens().tokenize_str(begun)):
+                    self._matcher = matcher
         return token
 
 
@@ -99,7 +106,7 @@ def _json(schema: Json) -> str:
 def _closed(node: Any) -> Any:
     """An object that lists its properties gets no others, unless it says so."""
     if isinstance(node, list):
-        return [_closed(each) for each in node]
+        return [_closed(item) for item in node]
     if not isinstance(node, Mapping):
         return node
     closing = {"additionalProperties": False} if node.get("type") == "object" and "properties" in node else {}

@@ -16,15 +16,17 @@ def _lower(limit: int, value: int) -> None:
 
 def _main(output: str, errors: str, started: str, seconds: str, memory: str, size: str, kind: str, *job: str) -> None:
     for number, path in (1, output), (2, errors):
-        posix.dup2(opened := posix.open(path, posix.O_WRONLY | posix.O_APPEND), number)
+        opened = posix.open(path, posix.O_WRONLY | posix.O_APPEND)
+        posix.dup2(opened, number)
         posix.close(opened)
-    # The warden keeps the time. This ends a busy loop even if the warden has died.
+    # The supervisor keeps the time. This ends a busy loop even if the supervisor has died.
     _lower(resource.RLIMIT_CPU, int(seconds) * (posix.cpu_count() or 1))
     _lower(resource.RLIMIT_FSIZE, int(size))
     _lower(resource.RLIMIT_CORE, 0)
     if sys.platform == "linux":  # Not RLIMIT_AS: many runtimes reserve far more addresses than they use.
         _lower(resource.RLIMIT_DATA, int(memory))
-    posix.write(opened := posix.open(started, posix.O_WRONLY), b"1")
+    opened = posix.open(started, posix.O_WRONLY)
+    posix.write(opened, b"1")
     posix.close(opened)
     if kind == "command":
         import os

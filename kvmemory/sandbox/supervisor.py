@@ -29,7 +29,8 @@ _FILE_BYTES = 4096  # What an empty file counts as.
 def supervise(plan: Plan) -> tuple[int, str | None]:
     """The first job's exit status, and the limit that was passed."""
     _prepare()
-    caller, launch = os.getppid(), _unisolated
+    caller = os.getppid()
+    launch = _unisolated
     if plan["isolated"]:
         from .isolation import launch
     gauges = _gauges(plan)
@@ -41,9 +42,11 @@ def supervise(plan: Plan) -> tuple[int, str | None]:
             for job in plan["jobs"]:
                 running.append(threads.submit(launch, job, plan, groups))
             exceeded = None
-            while not exceeded and not wait(running[:1], _POLL_SECONDS).done and os.getppid() == caller:
-                exceeded = next(filter(None, (gauge() for gauge in gauges)), None)
-                exceeded = exceeded or ("time" if time.monotonic() > deadline else None)
+            while not exceeded:
+                has_ended = wait(running[:1], _POLL_SECONDS).done
+                if has_ended or os.getppid() != caller:
+                    break
+                exceeded = _passed_limit(gauges, deadline)
         finally:
             _kill_all(running, groups)
             if os.getppid() != caller:
@@ -62,7 +65,7 @@ def _prepare() -> None:
 
 
 def _unisolated(job: Plan, plan: Plan, groups: list[int]) -> int:
-    environment = dict(each.split("=", 1) for each in job["environment"])
+    environment = dict(variable.split("=", 1) for variable in job["environment"])
     with subprocess.Popen(job["command"], cwd=plan["folders"][0], env=environment, start_new_session=True) as child:
         groups.append(child.pid)
         return child.wait()
@@ -72,10 +75,12 @@ class _Gauge:
     """A measure that spends at most a tenth of the time on measuring."""
 
     def __init__(self, measure: Callable[[], str | None]) -> None:
-        self.measure, self._due = measure, time.monotonic() + _UNMEASURED_SECONDS
+        self.measure = measure
+        self._due = time.monotonic() + _UNMEASURED_SECONDS
 
     def __call__(self) -> str | None:
-        if (began := time.monotonic()) < self._due:
+        began = time.monotonic()
+        if began < self._due:
             return None
         exceeded = self.measure()
         self._due = began + 10 * (time.monotonic() - began)
@@ -91,6 +96,14 @@ def _gauges(plan: Plan) -> list[_Gauge]:
     ]
 
 
+def _passed_limit(gauges: list[_Gauge], deadline: float) -> str | None:
+    for gauge in gauges:
+        exceeded = gauge()
+        if exceeded:
+            return exceeded
+    return "time" if time.monotonic() > deadline else None
+
+
 def _output(plan: Plan) -> str | None:
     written = sum(Path(name).stat().st_size for job in plan["jobs"] for name in job["files"][:2])
     return "output" if written > plan["output_bytes"] else None
@@ -100,15 +113,18 @@ def _processes(plan: Plan) -> str | None:
     memory = threads = 0
     for process in psutil.Process().children(recursive=True):
         with suppress(psutil.Error), process.oneshot():
-            if resident := process.memory_info().rss:
-                memory, threads = memory + resident, threads + process.num_threads()
+            resident = process.memory_info().rss
+            if resident:
+                threads += process.num_threads()
+                memory += resident
     if memory > plan["memory_bytes"]:
         return "memory"
     return "process" if threads > plan["processes"] * len(plan["jobs"]) * _THREADS_PER_PROCESS else None
 
 
 def _disk_bytes(folders: list[str], enough: int) -> int:
-    total, waiting = 0, list(folders)
+    total = 0
+    waiting = list(folders)
     while waiting and total < enough:
         with suppress(OSError), os.scandir(waiting.pop()) as entries:
             for entry in entries:

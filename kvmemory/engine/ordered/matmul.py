@@ -12,7 +12,8 @@ from numba import config, types
 from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 
-from .lanes import (
+from .layout import BFLOAT16, FLOAT16, FLOAT32, STRIP, line_bytes, line_inputs
+from .simd import (
     F32,
     I16,
     I64,
@@ -27,7 +28,6 @@ from .lanes import (
     pointer,
     prefetch,
 )
-from .layout import BFLOAT16, FLOAT16, FLOAT32, STRIP, line_bytes, line_inputs
 
 _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 TILE_ROWS = 6
@@ -70,7 +70,8 @@ def _emit_tile(builder: Any, kind: int, rows: int, vectors: int, *operands: Any)
         for cell in cells:
             builder.store(builder.load(targets[cell], align=4), sums[cell])
     with cgutils.for_range(builder, lines) as loop:
-        line, later = _offset(builder, strip, strip_line, loop.index), _offset(builder, ahead, pace, loop.index)
+        line = _offset(builder, strip, strip_line, loop.index)
+        later = _offset(builder, ahead, pace, loop.index)
         for at in range(0, line_bytes(kind) * vectors * LANES // STRIP, 64):
             prefetch(builder, builder.add(later, I64(at)))
         for half in range(line_inputs(kind)):
@@ -81,7 +82,8 @@ def _emit_tile(builder: Any, kind: int, rows: int, vectors: int, *operands: Any)
                 value = broadcast(builder, builder.load(source))
                 for vector, weight in enumerate(weights):
                     total = sums[row, vector]
-                    builder.store(call(builder, "llvm.fma.v16f32", VECTOR, value, weight, builder.load(total)), total)
+                    updated = call(builder, "llvm.fma.v16f32", VECTOR, value, weight, builder.load(total))
+                    builder.store(updated, total)
     for cell in cells:
         builder.store(builder.load(sums[cell]), targets[cell], align=4)
 
@@ -106,12 +108,12 @@ def _tile(builder: Any, kind: Any, rows: Any, *operands: Any) -> None:
     builder.function.attributes.add("noinline")
     done = builder.append_basic_block()
     switch = builder.switch(builder.add(builder.mul(rows, I64(4)), kind), done)
-    for each_kind in (BFLOAT16, FLOAT16, FLOAT32):
-        for each_rows in range(1, TILE_ROWS + 1):
+    for case_kind in (BFLOAT16, FLOAT16, FLOAT32):
+        for case_rows in range(1, TILE_ROWS + 1):
             case = builder.append_basic_block()
-            switch.add_case(I64(each_rows * 4 + each_kind), case)
+            switch.add_case(I64(case_rows * 4 + case_kind), case)
             builder.position_at_end(case)
-            _emit_rows(builder, each_kind, each_rows, *operands)
+            _emit_rows(builder, case_kind, case_rows, *operands)
             builder.branch(done)
     builder.position_at_end(done)
 
@@ -136,8 +138,11 @@ def multiply(
     in the cache and memory is never idle while the tiles compute. Any address will do: a prefetch cannot fault.
     """
     tiles = -(-rows // TILE_ROWS)
-    pace, (least, larger) = -(-line_bytes(kind) // tiles), divmod(rows, tiles)
+    pace = -(-line_bytes(kind) // tiles)
+    least, larger = divmod(rows, tiles)
     for tile in range(tiles):
         count = least + (tile < larger)
         _tile(kind, count, x, x_row, strip, strip_line, out, out_row, lines, resume, ahead, pace)
-        x, out, ahead = x + count * x_row, out + count * out_row, ahead + pace * lines
+        x += count * x_row
+        out += count * out_row
+        ahead += pace * lines

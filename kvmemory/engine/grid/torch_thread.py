@@ -20,7 +20,7 @@ T = TypeVar("T")
 _Job = tuple[Callable[[], Any], Future[Any]]
 
 
-class _Turns:
+class _TorchThread:
     def __init__(self) -> None:
         self.renew()
         self._forked = False
@@ -28,7 +28,8 @@ class _Turns:
 
     def renew(self) -> None:
         self._forked = True  # The main thread of a forked child would wait for ever on its parent's OpenMP team.
-        self._starting, self._turn = threading.Lock(), threading.Lock()
+        self._starting = threading.Lock()
+        self._turn = threading.Lock()
         self._jobs: SimpleQueue[_Job] = SimpleQueue()
         self._worker: threading.Thread | None = None
 
@@ -68,10 +69,10 @@ class _Turns:
 
 def _is_plain_main_thread() -> bool:
     flushes = sys.float_info.min / 2 == 0
-    modes = torch._C._len_torch_function_stack() + torch._C._len_torch_dispatch_stack()
-    return threading.current_thread() is threading.main_thread() and not (
-        flushes or modes or torch.is_autocast_enabled("cpu")
-    )
+    function_modes = torch._C._len_torch_function_stack()  # noqa: SLF001 (torch has no public count)
+    dispatch_modes = torch._C._len_torch_dispatch_stack()  # noqa: SLF001 (torch has no public count)
+    is_plain = not (flushes or function_modes or dispatch_modes or torch.is_autocast_enabled("cpu"))
+    return is_plain and threading.current_thread() is threading.main_thread()
 
 
-in_turn = _Turns().run
+in_turn = _TorchThread().run

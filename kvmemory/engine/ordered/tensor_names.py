@@ -38,14 +38,14 @@ def parameters(spec: Spec) -> int:
 
 
 @dataclass(frozen=True)
-class Names:
+class TensorNames:
     body: str
     embedding: str
     head: str
     shapes: Shapes
 
 
-def find_names(spec: Spec, weights: Weights) -> Names:
+def find_names(spec: Spec, weights: Weights) -> TensorNames:
     """Raises unless the checkpoint has exactly the tensors that the spec needs."""
     body, head = "model", "lm_head"
     if spec.multimodal and "model.language_model.norm.weight" in weights:
@@ -59,15 +59,18 @@ def find_names(spec: Spec, weights: Weights) -> Names:
     elif spec.tied and f"{embedding}.weight" not in weights:
         embedding = head
     layer = _layer_shapes(spec)
-    shapes = {f"{body}.layers.{index}.{name}": shape for index in range(spec.layers) for name, shape in layer.items()}
+    shapes: Shapes = {}
+    for index in range(spec.layers):
+        shapes |= {f"{body}.layers.{index}.{name}": shape for name, shape in layer.items()}
     shapes[f"{body}.norm.weight"] = (spec.hidden,)
     shapes[f"{embedding}.weight"] = shapes[f"{head}.weight"] = (spec.vocabulary, spec.hidden)
     weights.expect(shapes, _VISION if spec.multimodal else ())
-    return Names(body, embedding, head, shapes)
+    return TensorNames(body, embedding, head, shapes)
 
 
 def _layer_shapes(spec: Spec) -> Shapes:
-    queries, keys = spec.heads * spec.head_size, spec.groups * spec.head_size
+    queries = spec.heads * spec.head_size
+    keys = spec.groups * spec.head_size
     input_bias = spec.attention_bias or spec.input_bias
     matrices = {
         "self_attn.q_proj": (queries, spec.hidden, input_bias),

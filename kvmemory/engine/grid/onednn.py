@@ -12,7 +12,7 @@ _SMALLEST = 2**16
 
 
 def use_onednn(model: Any) -> None:
-    if platform.machine().lower() not in ("x86_64", "amd64") or not torch._C._has_mkldnn:
+    if platform.machine().lower() not in ("x86_64", "amd64") or not torch.backends.mkldnn.is_available():  # type: ignore[no-untyped-call]
         return
     for module in model.modules():
         if type(module) not in (torch.nn.Linear, Conv1D):
@@ -28,5 +28,6 @@ def use_onednn(model: Any) -> None:
 def _linear(weight: torch.Tensor, bias: torch.Tensor | None, rows: torch.Tensor) -> torch.Tensor:
     if not rows.numel():  # An expert that no token chose.
         return torch.nn.functional.linear(rows, weight, bias)
-    product: torch.Tensor = torch.ops.mkldnn._linear_pointwise.default(rows, weight, bias, "none", [], "")
+    linear = torch.ops.mkldnn._linear_pointwise.default  # noqa: SLF001 (torch's only way to it for dense tensors)
+    product: torch.Tensor = linear(rows, weight, bias, "none", [], "")
     return product

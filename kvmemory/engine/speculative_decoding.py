@@ -1,4 +1,8 @@
-"""Guesses the next tokens by finding the latest ones earlier in the text: the example, the prompt or the reply."""
+"""Guesses the next tokens by finding the latest ones earlier in the text: the example, the prompt or the reply.
+
+This is speculative decoding by prompt lookup. `Engine.generate` checks up to 11 guesses in one pass. The guesser goes
+only as far as is likely to stand, so it stops where guesses fail and starts again where they would not.
+"""
 
 import sys
 from collections.abc import Iterable
@@ -38,9 +42,11 @@ class Guesser:
 
     def guess(self, most: int) -> list[int]:
         """What followed the longest match, the last time that it occurred, for as long as it is likely to stand."""
-        guesses: list[int] = []
+        if not self._matched:
+            return []
+        guesses = []
         chance = 1.0
-        for index, worth in enumerate(_WORTH[:most] if self._matched else ()):
+        for index, worth in enumerate(_WORTH[:most]):
             chance *= self._chances[_grade(self._matched + index)]
             if chance < worth:
                 break
@@ -50,12 +56,14 @@ class Guesser:
 
     def _longest_match(self) -> tuple[int, int]:
         """Its length, and the position after it."""
-        found = 0, 0
+        matched = end = 0
         for length in range(1, min(_LONGEST + 1, len(self._text))):
-            if (start := self._text.rfind(self._text[-length:], 0, found[1] or -1)) < 0:
+            start = self._text.rfind(self._text[-length:], 0, end or -1)
+            if start < 0:
                 break
-            found = length, start + length
-        return found
+            matched = length
+            end = start + length
+        return matched, end
 
 
 def _grade(matched: int) -> int:
