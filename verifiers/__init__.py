@@ -1,7 +1,7 @@
 """Verifiers: each is a callable `(task, solution) -> Verdict`."""
 
 from .answer_key import AnswerKey
-from .combining import AllOf, AnyOf
+from .combinators import AllOf, AnyOf
 from .command import Command
 from .math_check import MathCheck
 from .program import Program

@@ -12,11 +12,11 @@ from kvmemory.domain.errors import InputError
 from kvmemory.domain.verdict import Identity, Verdict
 from kvmemory.text.normalising import normalise
 
-from .answers.asking import context_of
-from .answers.comparing import Context
+from .answers.comparison import Context
 from .answers.errors import Undecided
 from .answers.keys import Key, MathKey, Question, TextKey, read_key
 from .answers.solver import Solver
+from .answers.task_context import context_of
 from .answers.verdicts import final_answer_verdict, passed
 
 MAX_KEY = 10_000

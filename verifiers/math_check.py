@@ -15,8 +15,8 @@ from kvmemory.domain.verdict import Identity, Verdict
 from .answers import problems
 from .answers.errors import Undecided, Unreadable
 from .answers.forms import require_form
+from .answers.markup import tidy
 from .answers.solver import Solver
-from .answers.tidying import tidy
 from .answers.tokens import MAX_LENGTH
 from .answers.verdicts import final_answer_verdict
 

@@ -8,7 +8,7 @@ from kvmemory.domain.verifier import check, require_verifier
 from kvmemory.sandbox import Limits, Options, Unavailable, run_python
 from kvmemory.text.code_blocks import program
 
-from .common import NO_CODE, exceeded, too_long
+from .refusals import NO_CODE, exceeded, too_long
 
 
 class Program:

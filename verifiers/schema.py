@@ -13,7 +13,7 @@ from kvmemory.domain.verdict import Identity, Verdict
 from kvmemory.sandbox.workers import Unfinished, Workers
 from kvmemory.text.code_blocks import blocks
 
-from .common import too_long
+from .refusals import too_long
 
 _PASSED = "the JSON fits the schema; whether it is true was not checked"
 # Standard formats that jsonschema passes unchecked if it lacks a package.

@@ -8,7 +8,7 @@ from typing import Any
 import sympy
 from sympy.core.evalf import PrecisionExhausted
 
-from .comparing import Context
+from .comparison import Context
 from .errors import Undecided
 from .nodes import Node, is_expression
 from .rational import bits, require_small

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import pairwise
 
-from .comparing import Context
+from .comparison import Context
 from .errors import Unclear, Undecided
 from .grammar import parse
+from .markup import tidy
 from .nodes import Node, is_expression, variables, walk
 from .solver import Solver
 from .statements import Statement
-from .tidying import tidy
 
 MAX_LINKS = 50
 

@@ -7,8 +7,8 @@ from contextlib import suppress
 
 from .errors import Undecided, WrongForm
 from .grammar import parse
+from .markup import tidy
 from .nodes import Node, is_expression, variables, walk
-from .tidying import tidy
 
 _PARSED_OF_TASK = 5_000
 _PROSE = re.compile(r"(?<![\\\w])(?!sqrt|sin\b|cos\b|tan\b|log\b)[A-Za-z]{2,}+(?: an?\b)?|[?:=]|[.,] ")

@@ -3,15 +3,15 @@
 import re
 from dataclasses import dataclass
 
-from .comparing import Context
+from .comparison import Context
 from .errors import Malformed, Unclear, Undecided, Unreadable
 from .expressions import FUNCTIONS, NAMED
 from .forms import asks_to_round, require_form
 from .grammar import parse
+from .markup import squeezed, tidy
 from .nodes import Node, is_expression, variables, walk
 from .rational import require_defined
 from .solver import Solver
-from .tidying import squeezed, tidy
 from .words import HEDGE, NEGATION, WRONG
 
 _CHOICE_KEY = re.compile(r"\(?([A-J])\)?|\(([a-j])\)")

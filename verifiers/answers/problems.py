@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from .errors import Malformed
 from .grammar import parse
+from .markup import tidy
 from .nodes import Node, is_expression, variables, walk
 from .rational import require_defined
-from .tidying import tidy
 
 
 @dataclass(frozen=True)

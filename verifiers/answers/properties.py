@@ -7,11 +7,11 @@ from typing import Any
 import sympy
 
 from .algebra import Expr, build, equal, is_defined
+from .equations import Equations
 from .errors import Undecided
 from .nodes import Node, is_expression
 from .problems import Problem, read
 from .shapes import assignment, has_both_signs, members, named_values
-from .solving import Equations
 
 
 def flaw(settings: list[Any], text: str) -> str:

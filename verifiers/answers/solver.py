@@ -5,7 +5,7 @@ from dataclasses import astuple
 
 from kvmemory.sandbox.workers import Unfinished, Workers
 
-from .comparing import Comparison, Context, Fractions
+from .comparison import Comparison, Context, Fractions
 from .errors import Undecided
 from .grammar import parse
 from .rational import NeedsAlgebra

@@ -6,7 +6,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from .expressions import FUNCTIONS, NAMED
-from .tidying import tidy
+from .markup import tidy
 from .units import SCALES, known
 from .words import NEGATION, Vocabulary, is_noun, phrases
 

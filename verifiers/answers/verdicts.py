@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 from kvmemory.domain.verdict import Verdict
 
-from ..common import too_long
+from ..refusals import too_long
 from .errors import Unclear, Undecided, Unreadable, WrongForm
-from .finding import Judge, Reply
+from .final_answer import Judge, Reply
+from .markup import tidy
 from .solver import Solver
-from .tidying import tidy
 from .tokens import MAX_LENGTH
 
 _ASK_FOR_ONE = "End with one line of the form: The answer is ..."

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from .algebra import Algebra
-from .comparing import Comparison, Context
+from .comparison import Comparison, Context
 from .errors import Undecided
 from .grammar import parse
 from .properties import flaw

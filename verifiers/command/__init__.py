@@ -15,10 +15,10 @@ from kvmemory.domain.verdict import Identity, Verdict
 from kvmemory.sandbox import Job, Limits, Options, Run, Scratch, Unavailable, search_path
 from kvmemory.util.files import expand
 
-from ..common import exceeded, too_long
-from .evidence import Notes, Witness, added_exits, saw_every_end, why_unfinished
+from ..refusals import exceeded, too_long
+from .evidence import Monitor, Notes, added_exits, saw_every_end, why_unfinished
 from .patches import applies_otherwise, apply_patch, exact_diff, find_patch
-from .protecting import Protection
+from .protected_files import ProtectedFiles
 from .repository import Repository
 
 _SECONDS = 300
@@ -53,15 +53,15 @@ class Command:
             raise InputError(f"repo is {reprlib.repr(repo)}, which is not a folder. Give the repository's root.")
         if not shutil.which("git"):
             raise KVMemoryError("Command applies patches with git, which is not installed. Install it.")
-        self._protection = Protection(root := expand(repo).resolve(), protect, line)
-        self._repository = Repository(root, self._protection.covers, self._limits)
+        self._protected = ProtectedFiles(root := expand(repo).resolve(), protect, line)
+        self._repository = Repository(root, self._protected.covers, self._limits)
         if not (isinstance(command, str) and _NEEDS_SHELL.search(command)):
             self._require_program(words[0])
 
     @property
     def identity(self) -> Identity:
         """It holds the repository's contents, so a patch is tested again once those have changed."""
-        settings = self._arguments, self._env, self._protection.patterns, self._limits.settings
+        settings = self._arguments, self._env, self._protected.patterns, self._limits.settings
         return Identity.declare(self, Command, "command", "2", *settings, self._repository.snapshot())
 
     def __call__(self, task: str, solution: str) -> Verdict:
@@ -116,20 +116,20 @@ class Command:
         return Verdict("pass", f"`{self._shown}` fails without the patch, and succeeds with it", output=diff)
 
     def _run(self, scratch: Scratch, changed: list[str]) -> tuple[Run, Notes]:
-        witness = Witness(scratch, changed)
-        for path in (scratch.work / name for name in self._protection.drivers):
+        monitor = Monitor(scratch, changed)
+        for path in (scratch.work / name for name in self._protected.drivers):
             script = path.read_bytes().decode(errors="surrogateescape") if path.is_file() else ""
             if "PYTHONPATH" in script and os.access(path, os.W_OK):
-                path.write_bytes(witness.kept_on_path(script).encode(errors="surrogateescape"))
+                path.write_bytes(monitor.kept_on_path(script).encode(errors="surrogateescape"))
         self._repository.link_readable(scratch.work)
         job = Job(
-            [witness.kept_on_path(argument) for argument in self._arguments],
+            [monitor.kept_on_path(argument) for argument in self._arguments],
             is_python=False,
-            readable=[witness.folder],
-            writable=[witness.notes],
-            environment=self._environment(scratch.work, witness.folder),
+            readable=[monitor.folder],
+            writable=[monitor.notes],
+            environment=self._environment(scratch.work, monitor.folder),
         )
-        return scratch.run(job), witness.read()
+        return scratch.run(job), monitor.read()
 
     def _refusal(self, run: Run) -> Verdict:
         if run.exceeded:
@@ -142,11 +142,11 @@ class Command:
         reason = f"`{self._shown}` exited with status {run.exit_code}: {said}"
         return Verdict("fail", reason, "The tests fail with that patch. Try again.")
 
-    def _environment(self, copy: Path, witness: Path) -> dict[str, str]:
+    def _environment(self, copy: Path, monitor: Path) -> dict[str, str]:
         """The copy comes early, or the tests would import the original, or an installed release of it."""
         original = re.compile(rf"(?<![^:=\s]){re.escape(str(self._repository.root))}(?![^/:\s])")
         given = {name: original.sub(lambda _: str(copy), value) for name, value in self._env.items() if name != "PATH"}
-        paths = str(witness), given.get("PYTHONPATH"), str(copy / "src"), str(copy)
+        paths = str(monitor), given.get("PYTHONPATH"), str(copy / "src"), str(copy)
         return self._env | given | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
 
     def _require_program(self, name: str) -> None:

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from kvmemory.sandbox import Scratch
 
-from . import witness
-from .protecting import is_driver, is_shell_script
+from . import monitor
+from .protected_files import is_driver, is_shell_script
 
-# What the witness has noted: of each kind, the names.
+# What the monitor has noted: of each kind, the names.
 Notes = defaultdict[str, set[str]]
 
 _MOST_NOTE_BYTES = 2**28
@@ -33,13 +33,13 @@ _NOT_CODE = re.compile(
 )
 
 
-class Witness:
+class Monitor:
     """Its folder must come first on PYTHONPATH."""
 
     def __init__(self, scratch: Scratch, changed: Iterable[str]) -> None:
-        self.folder = scratch.file("witness/sitecustomize.py", Path(witness.__file__).read_text("utf-8")).parent
-        self.notes = scratch.file(f"witness/{witness.NOTES}")
-        scratch.file(f"witness/{witness.CHANGED}", "\0".join(str(scratch.work / name) for name in changed))
+        self.folder = scratch.file("monitor/sitecustomize.py", Path(monitor.__file__).read_text("utf-8")).parent
+        self.notes = scratch.file(f"monitor/{monitor.NOTES}")
+        scratch.file(f"monitor/{monitor.CHANGED}", "\0".join(str(scratch.work / name) for name in changed))
 
     def kept_on_path(self, script: str) -> str:
         """A line for the shell or a makefile may set a PYTHONPATH of its own."""
@@ -76,7 +76,7 @@ def why_unfinished(patched: Notes, control: Notes) -> str | None:
 
 
 def saw_every_end(notes: Notes) -> bool:
-    """Whether the witness saw changed code run, and saw how each process that ran it ended."""
+    """Whether the monitor saw changed code run, and saw how each process that ran it ended."""
     return bool(notes["began"]) and not notes["forked"] and notes["began"] | notes["child began"] <= notes["ended"]
 
 
@@ -111,7 +111,7 @@ def _groups(names: set[str]) -> set[tuple[str, ...]]:
 
 
 def added_exits(changed: Iterable[str], original: Path, copy: Path, command: str) -> dict[str, str]:
-    """For code that no witness sees run: by file, a new line that could end or skip the checks, and so pass them."""
+    """For code that no monitor sees run: by file, a new line that could end or skip the checks, and so pass them."""
     exits = {}
     for name in changed:
         if _NOT_CODE.fullmatch(Path(name).name) and not is_shell_script(copy / name):

@@ -17,7 +17,7 @@ from kvmemory.sandbox import Job, Limits, Options, Scratch, Unavailable
 from kvmemory.text.code_blocks import defined, definitions
 from kvmemory.text.normalising import plain_line_ends
 
-from ..common import NO_CODE, exceeded, too_long
+from ..refusals import NO_CODE, exceeded, too_long
 from .inside.runner import FILE
 from .suite import Suite, read_suite
 

@@ -7,9 +7,9 @@ import math
 import os
 from _thread import RLock
 
-from .crossing import Crossing
+from .codec import Codec
 from .effects import repeat
-from .mirrors import SPECIALS, Mirrors
+from .proxies import SPECIALS, Proxies
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ class Peer:
         self._turn = RLock()
         self.effects: list[list[Any]] = []
         self._loop: Any = None
-        self.crossing = Crossing(Mirrors(self.ask, self.operate), is_tests)
+        self.codec = Codec(Proxies(self.ask, self.operate), is_tests)
 
     def ask(self, *request: Any) -> Any:
         with self._turn:
@@ -69,8 +69,8 @@ class Peer:
         change: Any = {"get": getattr, "set": setattr, "delete": delattr}[action]
         return change(target, *rest)
 
-    def operate(self, mirror: Any, name: str, *arguments: Any) -> Any:
-        return self.ask("special", mirror, name, *arguments)
+    def operate(self, proxy: Any, name: str, *arguments: Any) -> Any:
+        return self.ask("special", proxy, name, *arguments)
 
     def raised(self, error: BaseException) -> NoReturn:
         raise error
@@ -83,7 +83,7 @@ class Peer:
         try:
             effects = self.effects.copy()
             del self.effects[: len(effects)]
-            message = self.crossing.pack(value) | {"tag": tag, "effects": effects}
+            message = self.codec.pack(value) | {"tag": tag, "effects": effects}
             line = json.dumps(message, ensure_ascii=False, separators=(",", ":")) + "\n"
             self._outgoing.write(line.encode(errors="surrogatepass"))
             self._outgoing.flush()
@@ -97,7 +97,7 @@ class Peer:
             message = json.loads(line.decode(errors="surrogatepass"), parse_constant=_CONSTANTS.get)
             if "gave up" in message:
                 raise MemoryError if message["gave up"] == "MemoryError" else RecursionError
-            received, effects = (message["tag"], self.crossing.unpack(message)), message["effects"]
+            received, effects = (message["tag"], self.codec.unpack(message)), message["effects"]
         except Exception as error:
             self.broken(error)
         repeat(effects)  # The tests may have made a warning an error.

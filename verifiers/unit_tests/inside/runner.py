@@ -11,7 +11,7 @@ import sys
 from functools import partial
 from types import ModuleType
 
-from .mirrors import mirrored_super
+from .proxies import proxy_super
 from .tests_side import TestsSide
 
 TYPE_CHECKING = False
@@ -96,7 +96,7 @@ class Run:
             report = self.failure(error)
         if self._missing:
             return {"outcome": "missing", "name": self._missing}
-        if report["outcome"] == "passed" and self.side.crossing.sent_failed_assertion:
+        if report["outcome"] == "passed" and self.side.codec.sent_failed_assertion:
             report = {"outcome": "swallowed"}
         return self._faulted() or report | {"checks": self._checks, "uses": self._uses}
 
@@ -128,7 +128,7 @@ class Run:
         names = _Names(self)
         names[COUNT] = self._count
         if self.suite["uses_super"]:
-            names["super"] = partial(mirrored_super, self.side.ask)
+            names["super"] = partial(proxy_super, self.side.ask)
         for name, source in self.suite["libraries"].items():
             library, _, member = source.partition(":")
             names[name] = getattr(__import__(library), member) if member else __import__(library)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from .mirrors import is_mirror
+from .proxies import is_proxy
 
 if TYPE_CHECKING:
     from .runner import Run
@@ -22,7 +22,7 @@ class _Plugin:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_pycollect_makeitem(self, obj: object) -> list[pytest.Item] | None:
-        return [] if is_mirror(obj) else None
+        return [] if is_proxy(obj) else None
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool | None:

@@ -18,33 +18,38 @@ _UNSOLVED = "sympy could not find all the solutions"
 
 class Equations:
     def __init__(self, relations: list[Node], problem: Problem) -> None:
-        self._problem, self._is_real = problem, problem.domain != "complex"
+        self._problem = problem
+        self._is_real = problem.domain != "complex"
         self._unknowns = {name: sympy.Symbol(name, real=self._is_real or None) for name in problem.variables}
         self._parts = [
             (sign, *sides)
-            for each in relations
-            for sign, sides in zip(each[1].split(), pairwise(each[2:]), strict=True)
+            for relation in relations
+            for sign, sides in zip(relation[1].split(), pairwise(relation[2:]), strict=True)
         ]
 
     def flaw(self, answer: Node) -> str:
         is_range = answer[0] != "seq" or len(self._unknowns) == 1
-        if is_range and any(sign != "=" for sign, *_ in self._parts) and (ranges := intervals(answer)):
+        has_inequality = any(sign != "=" for sign, *_ in self._parts)
+        ranges = intervals(answer) if is_range and has_inequality else None
+        if ranges:
             return self._range_flaw(*ranges)
-        if (points := self._points(answer)) is None:
+        points = self._points(answer)
+        if points is None:
             return f"does not give a value for each of {', '.join(self._unknowns)}"
         if not all(map(self._holds, points)):
             return "is not a solution"
         if points and not self._problem.all_solutions:
             return ""
         for solution in self._solutions():
-            if self._holds(solution) and not any(all(map(equal, solution, each)) for each in points):
+            if self._holds(solution) and not any(all(map(equal, solution, point)) for point in points):
                 return "leaves out a solution"
         return ""
 
     def _points(self, answer: Node) -> list[Point] | None:
         names = list(self._unknowns)
         if answer[:2] in (("rel", "∈"), ("rel", "=")) and answer[-1][0] == "set":
-            subject = [each[1] for each in (answer[2][2:] if answer[2][0] == "seq" else [answer[2]])]
+            symbols = answer[2][2:] if answer[2][0] == "seq" else [answer[2]]
+            subject = [symbol[1] for symbol in symbols]
             if subject not in (names, ["S"]):
                 return None
             answer = answer[-1]
@@ -54,40 +59,49 @@ class Equations:
         elif len(names) == 1 and answer[:2] == ("seq", "[]"):
             items = list(answer[2:])
         points = []
-        for each in items:
-            named = named_values(each) or dict(filter(None, [assignment(each)]))
+        for item in items:
+            named = named_values(item) or dict(filter(None, [assignment(item)]))
             if len(names) == len(named) == 1:  # As in x_1 = 2, x_2 = 3.
                 named = {name if name in names else name.partition("_")[0]: value for name, value in named.items()}
-            values = [named.get(name) for name in names] if named else list(each[2:]) if each[0] == "seq" else [each]
-            if len(values) != len(names) or len(named) > len(names) or not all(v and is_expression(v) for v in values):
+            if named:
+                values = [named.get(name) for name in names]
+            elif item[0] == "seq":
+                values = list(item[2:])
+            else:
+                values = [item]
+            if len(values) != len(names) or len(named) > len(names):
+                return None
+            if not all(value and is_expression(value) for value in values):
                 return None
             points.append(tuple(build(value, self._unknowns) for value in values if value))
         return points
 
     def _holds(self, point: Point) -> bool:
-        if any(each.has(*self._unknowns.values(), sympy.oo, -sympy.oo) or not is_defined(each) for each in point):
+        if any(value.has(*self._unknowns.values(), sympy.oo, -sympy.oo) or not is_defined(value) for value in point):
             return False
-        if self._is_real and not all(each.free_symbols or equal(sympy.im(each), sympy.S.Zero) for each in point):
+        if self._is_real and not all(value.free_symbols or equal(sympy.im(value), sympy.S.Zero) for value in point):
             return False
-        if self._problem.domain == "integer" and not all(equal(each, sympy.floor(each)) for each in point):
+        if self._problem.domain == "integer" and not all(equal(value, sympy.floor(value)) for value in point):
             return False
         values = dict(zip(self._unknowns, point, strict=True))
         return all(self._part_holds(sign, sides, values) for sign, *sides in self._parts)
 
     def _part_holds(self, sign: str, sides: list[Node], values: dict[str, Expr]) -> bool:
         # Built with the values in place, so that a zero denominator is not cancelled away first.
-        if not all(self._is_in_domain(each, values) for each in sides):
+        if not all(self._is_in_domain(side, values) for side in sides):
             return False
-        left, right = (build(each, values) for each in sides)
-        if (same := equal(left, right)) or sign in ("=", "≠"):
+        left, right = (build(side, values) for side in sides)
+        same = equal(left, right)
+        if same or sign in ("=", "≠"):
             return same == (sign in ("=", "<=", ">="))
-        if (holds := _RELATIONS[sign](left, right)) not in (sympy.true, sympy.false):
+        holds = _RELATIONS[sign](left, right)
+        if holds not in (sympy.true, sympy.false):
             raise Undecided("sympy could not settle the inequality")
         return bool(holds)
 
     def _is_in_domain(self, node: Node, values: dict[str, Expr]) -> bool:
         """Every step must be defined, and real if the unknowns are: log(-1) + log(-1) solves nothing."""
-        if not all(self._is_in_domain(each, values) for each in node[1:] if isinstance(each, tuple)):
+        if not all(self._is_in_domain(part, values) for part in node[1:] if isinstance(part, tuple)):
             return False
         value = build(node, values)
         leaves_reals = self._is_real and node[0] in ("call", "pow") and value.is_number and value.is_real is False
@@ -100,28 +114,18 @@ class Equations:
         """Every solution, and perhaps some that are none. Only from methods that cannot miss any."""
         unknowns = list(self._unknowns.values())
         differences = [left - right for sign, left, right in self._sides() if sign == "="]
-        powers = {
-            each for difference in differences for each in difference.atoms(sympy.Pow) if each.base.has(*unknowns)
-        }
-        if any(each.exp.is_Rational and each.exp.q & (each.exp.q - 1) for each in powers):
-            raise Undecided(_UNSOLVED)  # sympy takes no odd root of a negative number.
+        for difference in differences:
+            exponents = [power.exp for power in difference.atoms(sympy.Pow) if power.base.has(*unknowns)]
+            if any(exponent.is_Rational and exponent.q & (exponent.q - 1) for exponent in exponents):
+                raise Undecided(_UNSOLVED)  # sympy takes no odd root of a negative number.
         if len(unknowns) > 1:
-            numerators = [sympy.together(each).as_numer_denom()[0] for each in differences]
-            if not numerators or not all(each.is_polynomial(*unknowns) for each in numerators):
-                raise Undecided(_UNSOLVED)
-            free = [sympy.Dummy() for _ in unknowns]
-            system = [each.xreplace(dict(zip(unknowns, free, strict=True))) for each in numerators]
-            if (basis := sympy.groebner(system, *free)).exprs == [1]:
-                return []
-            if not basis.is_zero_dimensional:
-                raise Undecided(_UNSOLVED)
-            return sympy.solve_poly_system(system, *free, strict=True) or []
+            return _solve_system(differences, unknowns)
         found = self._solution_set()
         while isinstance(found, sympy.Complement | sympy.Intersection | sympy.ConditionSet):
             found = found.base_set if isinstance(found, sympy.ConditionSet) else min(found.args, key=_is_infinite)
         if _is_infinite(found):
             raise Undecided("there are infinitely many solutions, or sympy could not list them")
-        return [(each,) for each in found]
+        return [(value,) for value in found]
 
     def _solution_set(self) -> Expr:
         (unknown,) = self._unknowns.values()
@@ -135,10 +139,11 @@ class Equations:
         # sympy gives one period of a periodic solution, and cancels the factors that make a gap.
         (unknown,) = self._unknowns.values()
         sides = [side for _, *both in self._sides() for side in both]
-        if not all(each.replace(sympy.Abs, lambda inside: inside).is_rational_function(unknown) for each in sides):
+        if not all(side.replace(sympy.Abs, lambda inside: inside).is_rational_function(unknown) for side in sides):
             raise Undecided(_UNSOLVED)
-        gaps = [sympy.solveset(build(each, self._unknowns), unknown, sympy.S.Reals) for each in self._denominators()]
-        wanted, given = self._solution_set() - sympy.Union(*gaps), sympy.Union(*map(_as_set, pieces))
+        gaps = [sympy.solveset(build(node, self._unknowns), unknown, sympy.S.Reals) for node in self._denominators()]
+        wanted = self._solution_set() - sympy.Union(*gaps)
+        given = sympy.Union(*map(_as_set, pieces))
         if (given - wanted).is_empty is False:
             return "includes values that are not solutions"
         if self._problem.all_solutions and (wanted - given).is_empty is False:
@@ -152,7 +157,23 @@ class Equations:
         return ""
 
     def _denominators(self) -> list[Node]:
-        return [each[1] for _, *sides in self._parts for side in sides for each in walk(side) if each[0] == "inv"]
+        sides = [side for _, *both in self._parts for side in both]
+        return [node[1] for side in sides for node in walk(side) if node[0] == "inv"]
+
+
+def _solve_system(differences: list[Expr], unknowns: list[Expr]) -> list[Point]:
+    numerators = [sympy.together(difference).as_numer_denom()[0] for difference in differences]
+    if not numerators or not all(numerator.is_polynomial(*unknowns) for numerator in numerators):
+        raise Undecided(_UNSOLVED)
+    free = [sympy.Dummy() for _ in unknowns]
+    renamed = dict(zip(unknowns, free, strict=True))
+    system = [numerator.xreplace(renamed) for numerator in numerators]
+    basis = sympy.groebner(system, *free)
+    if basis.exprs == [1]:
+        return []
+    if not basis.is_zero_dimensional:
+        raise Undecided(_UNSOLVED)
+    return sympy.solve_poly_system(system, *free, strict=True) or []
 
 
 def _is_infinite(found: Expr) -> bool:

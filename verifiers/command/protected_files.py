@@ -27,9 +27,9 @@ _NAMED_AS_CHECK = re.compile(r"(?<![a-z])(?:(?:run|self)?tests?|checks?|verify|c
 _MOST_DRIVER_BYTES = 1_000_000
 
 
-class Protection:
+class ProtectedFiles:
     def __init__(self, root: Path, protect: Sequence[str], command: str) -> None:
-        if not isinstance(protect, list | tuple) or not all(isinstance(each, str) for each in protect):
+        if not isinstance(protect, list | tuple) or not all(isinstance(pattern, str) for pattern in protect):
             raise InputError(f"protect is {reprlib.repr(protect)}. Give a list of patterns, as in .gitignore.")
         self._root = root
         checks = dict.fromkeys(_scripts(root, command))
@@ -39,16 +39,18 @@ class Protection:
             for name in _scripts(root, _commands_in(root / driver)):
                 if _NAMED_AS_CHECK.search(name) and name not in checks:
                     checks[name] = None
-                    self.drivers += [name] if is_driver(root / name) else []
+                    if is_driver(root / name):
+                        self.drivers.append(name)
         scripts = (re.sub(r"([\[*?\\])", r"\\\1", name) for name in checks)
-        self.patterns = [*_PROTECTED, *(f"/{each}" for each in scripts), *protect]
+        self.patterns = [*_PROTECTED, *(f"/{script}" for script in scripts), *protect]
         try:
             self._spec = GitIgnoreSpec.from_lines(self.patterns)
         except ValueError as error:
             raise InputError(f"protect has a pattern that cannot be read ({error}). Correct it.") from None
 
     def covers(self, name: str) -> bool:
-        if (listed := self._spec.check_file(name).include) is not None:
+        listed = self._spec.check_file(name).include
+        if listed is not None:
             return listed
         # A new module that would take the place of one that the test runner imports.
         top = re.match(r"(?:src/)?(\w+)(?:\.py\Z|/__init__\.py\Z)", name)
@@ -75,11 +77,14 @@ def _commands_in(driver: Path) -> str:
 
 def _scripts(root: Path, command: str) -> Iterator[str]:
     """The files that the command runs. Its other arguments may be the very files to be patched."""
-    folder, expects_script, previous = Path(), False, ""
+    folder = Path()
+    expects_script = False
+    previous = ""
     for word in _words(command):
         is_module = expects_script and previous == "-m"
-        paths = [word.replace(".", "/") + end for end in (".py", "/__main__.py")] if is_module else [word]
-        for path in (os.path.normpath(folder / each) for each in paths):
+        names = [word.replace(".", "/") + end for end in (".py", "/__main__.py")] if is_module else [word]
+        for name in names:
+            path = os.path.normpath(folder / name)
             is_file = not path.startswith(("/", "..")) and os.path.isfile(root / path)  # noqa: PTH113 (Path.is_file raises on a long name)
             if is_file and (expects_script or ("/" in word and os.access(root / path, os.X_OK))):
                 expects_script = False
@@ -88,14 +93,21 @@ def _scripts(root: Path, command: str) -> Iterator[str]:
             folder /= word
         if is_module or word in ("&&", "||", ";", "|"):
             expects_script = False
-        expects_script, previous = expects_script or bool(_INTERPRETER.fullmatch(word.rpartition("/")[2] or word)), word
+        if _INTERPRETER.fullmatch(word.rpartition("/")[2] or word):
+            expects_script = True
+        previous = word
 
 
 def _words(command: str) -> Iterator[str]:
     """Also those of a quoted command, as in `sh -c '...'`."""
     lexer = shlex.shlex(command.replace("\n", " ; "), posix=True, punctuation_chars=True)
-    lexer.whitespace_split, lexer.commenters, previous = True, "", ""
+    lexer.whitespace_split = True
+    lexer.commenters = ""
+    previous = ""
     with suppress(ValueError):  # The quoted text was not for a shell.
         for word in lexer:
-            yield from _words(word) if previous == "-c" and word != command else [word]
+            if previous == "-c" and word != command:
+                yield from _words(word)
+            else:
+                yield word
             previous = word

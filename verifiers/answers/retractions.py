@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from .declarations import sentences
 from .errors import Unclear
+from .markup import tidy
 from .statements import NUMBER, Statement
-from .tidying import tidy
 from .words import FOREIGN_CLAUSE, FOREIGN_DENIAL, FOREIGN_LEAD, HEDGE, NEGATION, WRONG, Vocabulary, phrases, prose
 
 # Says whether a text is the answer again.
@@ -75,7 +75,8 @@ def is_farewell(sentence: str) -> bool:
 
 def require_asserted(statement: Statement, vocabulary: Vocabulary, agrees: Agrees) -> None:
     """Judges the answer's own sentence."""
-    before, after = _spoken(statement.before), _spoken(statement.after)
+    before = _spoken(statement.before)
+    after = _spoken(statement.after)
     clause = re.split(r"[,;] (?!that)|\b(?:so|therefore|thus|hence|but) ", before)[-1]
     is_denied = FOREIGN_DENIAL.search(before) or _DENIED.search(clause) or vocabulary.finds(clause, WRONG, _DESCRIBED)
     if is_denied or vocabulary.finds(before, HEDGE):
@@ -91,7 +92,8 @@ def require_asserted(statement: Statement, vocabulary: Vocabulary, agrees: Agree
 
 def require_whole(statement: Statement, vocabulary: Vocabulary, agrees: Agrees) -> None:
     """In its own sentence a number must be no part of an expression, and have no rival."""
-    before, after = _spoken(statement.before), _spoken(statement.after)
+    before = _spoken(statement.before)
+    after = _spoken(statement.after)
     is_bound = re.search(r"(?:[≤≥]|\\[lg]eq?)$", before) and _ASKS_FOR_BOUND.search(vocabulary.task)
     is_factor = re.match(r"(?![gms]\b)[a-z]\b", statement.after)
     is_asked = (is_factor or before.endswith("^{")) and _ASKS_FOR_PART.search(vocabulary.task)
@@ -123,7 +125,7 @@ def require_upheld(tail: str, answer: str, vocabulary: Vocabulary, agrees: Agree
             raise Unclear("what follows the answer may take it back")
     if _DANGLES.search(parts[-1]) or re.fullmatch(r"(?:[A-Za-z,']+ ){3,}[a-z]+", parts[-1]):
         raise Unclear("the reply was cut off")
-    last = ["", *filter(NUMBER.search, said)][-1]
+    last = next(filter(NUMBER.search, reversed(said)), "")
     is_explained = any(map(_EXPLAINS.search, said))
     if _restates(last, vocabulary, agrees):
         return
@@ -142,7 +144,10 @@ def _spoken(text: str) -> str:
 
 def _restates(sentence: str, vocabulary: Vocabulary, agrees: Agrees) -> bool:
     is_clear = sentence and not NEGATION.search(sentence) and not vocabulary.is_foreign(sentence)
-    return bool(is_clear) and (agrees(sentence) or agrees((NUMBER.findall(sentence) or sentence.split())[-1]))
+    if not is_clear:
+        return False
+    values = NUMBER.findall(sentence) or sentence.split()
+    return agrees(sentence) or agrees(values[-1])
 
 
 def _require_kept(sentence: str, vocabulary: Vocabulary, agrees: Agrees) -> None:

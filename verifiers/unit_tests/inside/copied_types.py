@@ -62,7 +62,8 @@ class Container:
     """A mutable type: how to make an empty one like it, read its items, and replace them."""
 
     def __init__(self, items: Parts, fill: Build, empty: tuple[Parts, Build] | None = None, raw: bool = False) -> None:
-        self.items, self.fill = items, fill
+        self.items = items
+        self.fill = fill
         self.head, self.empty = empty or _fields()
         # Its items are made anew on each reading, so they are compared by value and not by identity.
         self.raw = raw
@@ -150,7 +151,8 @@ def standard_class(name: str) -> type | None:
     module, _, attribute = name.rpartition(".")
     if module == "builtins" and attribute in _UNNAMED:
         return type(_UNNAMED[attribute])
-    if (root := module.partition(".")[0]) in sys.stdlib_module_names or root == "numpy":
+    root = module.partition(".")[0]
+    if root in sys.stdlib_module_names or root == "numpy":
         found = getattr(sys.modules.get(module), attribute, None)
         return found if isinstance(found, type) else None
     return None

@@ -1,7 +1,7 @@
 """Turns values into JSON and back, so that no code crosses with them.
 
 Immutable values are copied. Lists, dicts and the like are copied too, and kept in step while both sides hold them.
-Anything else stays where it is, and the other side gets a mirror. Whatever has an identity has a number, which is
+Anything else stays where it is, and the other side gets a proxy. Whatever has an identity has a number, which is
 positive if the tests' side gave it.
 """
 
@@ -12,14 +12,14 @@ from itertools import count
 from operator import is_
 from types import CodeType, FrameType, ModuleType, TracebackType
 
-from .kinds import CONTAINERS, CORES, VALUES, copied_class, name_of
+from .copied_types import CONTAINERS, CORES, VALUES, copied_class, name_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from .kinds import Container
-    from .mirrors import Mirrors
+    from .copied_types import Container
+    from .proxies import Proxies
 
 _SMALL = 2**63
 
@@ -31,9 +31,10 @@ def _holders(things: dict[int, Any], number: int) -> int:
 _TABLE_ONLY = _holders({0: []}, 0)
 
 
-class Crossing:
-    def __init__(self, mirrors: Mirrors, is_tests: bool) -> None:
-        self._mirrors, self._is_tests = mirrors, is_tests
+class Codec:
+    def __init__(self, proxies: Proxies, is_tests: bool) -> None:
+        self._proxies = proxies
+        self._is_tests = is_tests
         self._next = count(1) if is_tests else count(-1, -1)
         self._things: dict[int, Any] = {}
         self._numbers: dict[int, int] = {}
@@ -54,7 +55,8 @@ class Crossing:
     def pack(self, value: object) -> dict[str, Any]:
         if not self._unpacking:
             self._unsent += [number for number in self._shared if self._changed(number)]
-        encoded, contents = self._encode(value), []
+        encoded = self._encode(value)
+        contents = []
         while self._unsent:
             contents.append(self._contents(self._unsent.pop()))
         new, self._new = self._new, {}
@@ -67,7 +69,8 @@ class Crossing:
         self._unpacking += 1
         try:
             for number, encoded in reversed(message["contents"]):
-                container, items = self._thing(number), [self._decode(each) for each in encoded]
+                container = self._thing(number)
+                items = [self._decode(item) for item in encoded]
                 kind, _ = self._shared[number]
                 kind.fill(container, items)
                 self._shared[number] = kind, kind.items(container)
@@ -81,31 +84,42 @@ class Crossing:
     def _changed(self, number: int) -> bool:
         kind, before = self._shared[number]
         now = kind.items(self._things[number])
-        return bool(now != before if kind.raw else len(now) != len(before) or not all(map(is_, now, before)))
+        if kind.raw:
+            return bool(now != before)
+        return len(now) != len(before) or not all(map(is_, now, before))
 
     def _contents(self, number: int) -> tuple[int, list[Any]]:
         kind, _ = self._shared[number]
-        self._shared[number] = kind, (items := kind.items(self._things[number]))
-        return number, [self._encode(each) for each in items]
+        items = kind.items(self._things[number])
+        self._shared[number] = kind, items
+        return number, [self._encode(item) for item in items]
 
     def _drop_if_unheld(self, number: int) -> bool:
-        if unheld := _holders(self._things, number) <= _TABLE_ONLY:
+        unheld = _holders(self._things, number) <= _TABLE_ONLY
+        if unheld:
             self._drop(number)
         return unheld
 
     def _drop(self, number: int) -> None:
-        del self._shared[number], self._numbers[id(self._things.pop(number))]
+        del self._shared[number]
+        thing = self._things.pop(number)
+        del self._numbers[id(thing)]
 
     def _encode(self, value: Any) -> Any:
         kind = type(value)
         if kind is str or kind is float or kind is bool or value is None or (kind is int and -_SMALL < value < _SMALL):
             return value
-        if (number := self._numbers.get(id(value))) is not None:
+        number = self._numbers.get(id(value))
+        if number is not None:
             return ["thing", number]
-        if (name := name_of(kind)) in VALUES:
-            return ["value", name, *map(self._encode, VALUES[name][0](value))]
-        if issubclass(kind, type) and copied_class(own := name_of(value)) is value:
-            return ["class", own]
+        name = name_of(kind)
+        if name in VALUES:
+            take_apart, _ = VALUES[name]
+            return ["value", name, *map(self._encode, take_apart(value))]
+        if issubclass(kind, type):
+            own_name = name_of(value)
+            if copied_class(own_name) is value:
+                return ["class", own_name]
         if issubclass(kind, BaseException):
             self.sent_failed_assertion |= issubclass(kind, AssertionError)
             if copied_class(name) is kind:
@@ -116,23 +130,25 @@ class Crossing:
 
     def _introduce(self, value: Any, name: str) -> int:
         number = self._register(next(self._next), value)
-        if (container := CONTAINERS.get(name)) and (name != "numpy.ndarray" or value.dtype.kind not in "OVT"):
+        container = CONTAINERS.get(name)
+        if container and (name != "numpy.ndarray" or value.dtype.kind not in "OVT"):
             self._shared[number] = container, []
             self._unsent.append(number)
             description = ["container", name, *container.head(value)]
         elif issubclass(type(value), type):
             self._lent.add(number)
-            description = ["class", *self._mirrors.describe(value)]
+            description = ["class", *self._proxies.describe(value)]
         else:
             self._lent.add(number)
-            core = next((CORES[each](value) for each in type(value).__mro__ if each in CORES), None)
-            # The class of a bare object() would be copied, and a mirror needs one of its own.
+            core = next((CORES[base](value) for base in type(value).__mro__ if base in CORES), None)
+            # The class of a bare object() would be copied, and a proxy needs one of its own.
             description = ["object", _Opaque if copied_class(name) is type(value) else type(value), core]
-        self._new[number] = [self._encode(each) for each in description]
+        self._new[number] = [self._encode(part) for part in description]
         return number
 
     def _register(self, number: int, thing: Any) -> int:
-        self._things[number], self._numbers[id(thing)] = thing, number
+        self._things[number] = thing
+        self._numbers[id(thing)] = number
         return number
 
     def _decode(self, encoded: Any) -> Any:
@@ -143,9 +159,11 @@ class Crossing:
         tag, name, *rest = encoded
         if tag == "thing":
             return self._thing(name)
-        kind, parts = copied_class(name), [self._decode(each) for each in rest]
+        kind = copied_class(name)
+        parts = [self._decode(part) for part in rest]
         if tag == "value":
-            return VALUES[name][1](kind, *parts)
+            _, put_together = VALUES[name]
+            return put_together(kind, *parts)
         # This side has not imported the error's module, so it can only be asking for Exception.
         return _error(kind or Exception, *parts) if tag == "error" else kind or Exception
 
@@ -159,7 +177,7 @@ class Crossing:
                 thing = kind.empty(copied_class(parts[0]), *parts[1:])
                 self._shared[number] = kind, []
             else:
-                thing = self._mirrors.of_class(*parts) if tag == "class" else self._mirrors.of_object(*parts)
+                thing = self._proxies.of_class(*parts) if tag == "class" else self._proxies.of_object(*parts)
             self._register(number, thing)
         return self._things[number]
 
@@ -179,8 +197,9 @@ def _error(kind: Any, arguments: tuple[Any, ...], attributes: tuple[tuple[str, A
     if not issubclass(kind, BaseException):
         raise ValueError("not an error")
     error = kind.__new__(kind, *arguments)
+    built_in = next(base for base in kind.__mro__ if base.__module__ == "builtins")
     try:
-        next(each for each in kind.__mro__ if each.__module__ == "builtins").__init__(error, *arguments)
+        built_in.__init__(error, *arguments)
     except TypeError:
         error.args = arguments
     vars(error).update((name, value) for name, value in attributes if not name.startswith("__"))

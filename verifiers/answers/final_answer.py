@@ -4,13 +4,13 @@ import re
 from collections.abc import Callable
 from itertools import pairwise
 
-from . import chains, progress, standing
+from . import chains, retractions, unfinished_work
 from .declarations import Declaration, cleaned, declarations, rest_of_sentence, sentences
 from .errors import Malformed, Unclear, Undecided, Unreadable, WrongForm
 from .forms import asks_to_round
+from .markup import tidy
 from .solver import Solver
 from .statements import MAX_SENTENCE, NUMBER, Statement, readings, unit_in
-from .tidying import tidy
 from .words import FOREIGN_DENIAL, HEDGE, NEGATION, WRONG, Vocabulary, phrases, prose
 
 # Says whether a text is the right answer. It raises Unreadable if the text is no answer of the right sort.
@@ -30,7 +30,11 @@ _OPENING = re.compile(r"(?i:yes|no)\.(?=\s)|\*\*(?:[^*A-Za-z\n]|\\[a-z]+){1,200}
 
 class Reply:
     def __init__(self, text: str, task: str, judge: Judge, solver: Solver, is_text: bool) -> None:
-        self._text, self._task, self._judge, self._solver, self._is_text = cleaned(text), task, judge, solver, is_text
+        self._text = cleaned(text)
+        self._task = task
+        self._judge = judge
+        self._solver = solver
+        self._is_text = is_text
         self._vocabulary = Vocabulary(task)
         # The text that was taken as the answer.
         self.answer = ""
@@ -47,19 +51,21 @@ class Reply:
             return False
         if len(self._text) - last.end > MAX_TAIL or len(after) > MAX_SENTENCE:
             raise Unclear("the reply goes on for too long after its answer")
-        self._require_standing(statement, last.end + len(after), bool(declared))
+        self._require_upheld(statement, last.end + len(after), bool(declared))
         self._require_true(statement, last)
         self._require_agreement(declared)
-        progress.require_new(self._text if declared else last.text, self._task, not declared and not self._is_text)
+        unfinished_work.require_new(
+            self._text if declared else last.text, self._task, not declared and not self._is_text
+        )
         return True
 
-    def _require_standing(self, statement: Statement, end: int, is_declared: bool) -> None:
-        standing.require_asserted(statement, self._vocabulary, self._agrees)
-        standing.require_upheld(self._text[end:], statement.value, self._vocabulary, self._agrees)
+    def _require_upheld(self, statement: Statement, end: int, is_declared: bool) -> None:
+        retractions.require_asserted(statement, self._vocabulary, self._agrees)
+        retractions.require_upheld(self._text[end:], statement.value, self._vocabulary, self._agrees)
         if not self._is_text:
-            standing.require_whole(statement, self._vocabulary, self._agrees)
+            retractions.require_whole(statement, self._vocabulary, self._agrees)
         if not _FINAL.search(statement.before):
-            progress.require_every_step(self._text[max(end - MAX_TAIL, 0) : end], self._task, is_declared)
+            unfinished_work.require_every_step(self._text[max(end - MAX_TAIL, 0) : end], self._task, is_declared)
 
     def _require_true(self, statement: Statement, declaration: Declaration) -> None:
         chains.require_true(statement, self._solver, asks_to_round(self._task))
@@ -70,8 +76,13 @@ class Reply:
     def _declared(self) -> list[Declaration]:
         found: list[Declaration] = []
         for declaration in declarations(self._text):
-            if declaration.text and not (declaration.marker and self._is_prose(declaration.text[:_NEAR])):
-                found[-1:] = self._joined(found[-1], declaration) if found else [declaration]
+            if not declaration.text or (declaration.marker and self._is_prose(declaration.text[:_NEAR])):
+                continue
+            if found:
+                previous = found.pop()
+                found += self._joined(previous, declaration)
+            else:
+                found.append(declaration)
         opening = _OPENING.match(self._text)
         if not found and opening and opening[0][0].isalpha() == self._is_text:
             return [Declaration(0, opening.end(), opening[0], marker=" ")]
@@ -101,7 +112,7 @@ class Reply:
     def _undeclared(self) -> Declaration:
         """The last sentence that is no farewell, if the one before does not leave it in doubt."""
         parts = sentences(self._text[-2 * MAX_TAIL :])
-        while len(parts) > 1 and standing.is_farewell(parts[-1]):
+        while len(parts) > 1 and retractions.is_farewell(parts[-1]):
             parts.pop()
         if not parts or re.fullmatch(r"[\[{(][^A-Za-z]*+", self._text):  # A printed matrix takes several lines.
             return Declaration(0, len(self._text), self._text)
@@ -124,7 +135,8 @@ class Reply:
     def _lead(self, declaration: Declaration) -> tuple[str, str]:
         """The sentence before its own, and the start of its own."""
         line_break = "\n" if declaration.marker.startswith("####") else ""
-        *earlier, own = sentences(f"{self._text[max(declaration.start - _NEAR, 0) : declaration.start]}{line_break}\0")
+        near = self._text[max(declaration.start - _NEAR, 0) : declaration.start]
+        *earlier, own = sentences(f"{near}{line_break}\0")
         return "".join(earlier[-1:]), own.removesuffix("\0")
 
     def _around(self, declaration: Declaration) -> tuple[str, str]:
@@ -167,7 +179,9 @@ class Reply:
         is_asked = re.match(r"dozen|thousand|\w+illion", unit) and unit.split()[0] in self._vocabulary.task
         try:
             is_bare = is_percent or is_asked or not unit
-            return bool(is_bare and self._judge(value)) or bool(unit and self._judge(f"{tidy(value)} {unit}"))
+            if is_bare and self._judge(value):
+                return True
+            return bool(unit and self._judge(f"{tidy(value)} {unit}"))
         except Unreadable:
             label, _, last = tidy(value).rpartition("=")
             # A label names one thing, as in "Total cost = $2 + $3 = $5".
@@ -188,7 +202,8 @@ class Reply:
         """Another answer may stand only before a correction, or before the one that is called final."""
         if len({declaration.text for declaration in declared}) > MAX_RIVALS + 1:
             raise Unclear(f"the reply declares more than {MAX_RIVALS} different answers")
-        agreeing, has_final = set(), False
+        agreeing = set()
+        has_final = False
         for later, earlier in pairwise(reversed(declared)):
             between = self._text[earlier.end : later.start]
             if WRONG.search(between) or "actually" in between.lower():

@@ -2,7 +2,7 @@
 
 import re
 
-from .comparing import Context
+from .comparison import Context
 
 _QUESTION = 300  # It stands at the end of the task.
 _ASKS_FOR_PERCENT = re.compile(r"(?:what|which|many|an?|in|nearest|the|whole) percent|percentage|in %", re.IGNORECASE)
@@ -21,12 +21,16 @@ _ASKS_FOR_TUPLE = re.compile(r"\(([a-z](?:, ?[a-z])++)\)")
 def context_of(task: str, solution: str, slack: tuple[str, str], is_list: bool) -> Context:
     question = task[-_QUESTION:]
     asks_for_percent = ("ercent" in task or "%" in task) and _ASKS_FOR_PERCENT.search(task)
-    order_is_free = (
-        is_list
-        and _ORDER_IS_FREE.search(said := f"{task}\n{solution}")
-        and not (_ORDER_MATTERS.search(said) or _TWO_UNKNOWNS.search(question))
-    )
-    names = _ASKS_FOR_NAME.findall(question[-40:]) or re.findall(
-        "[a-z]", "".join(_ASKS_FOR_TUPLE.findall(question)[-1:])
-    )
-    return Context(*slack, bool(asks_for_percent), bool(order_is_free), _ASKS_FOR_UNIT.findall(question), names)
+    order_is_free = is_list and _order_is_free(f"{task}\n{solution}", question)
+    units = _ASKS_FOR_UNIT.findall(question)
+    return Context(*slack, bool(asks_for_percent), order_is_free, units, _asked_names(question))
+
+
+def _order_is_free(said: str, question: str) -> bool:
+    return bool(_ORDER_IS_FREE.search(said)) and not (_ORDER_MATTERS.search(said) or _TWO_UNKNOWNS.search(question))
+
+
+def _asked_names(question: str) -> list[str]:
+    """The variable that the question ends on, or else those of its last tuple."""
+    last_tuple = "".join(_ASKS_FOR_TUPLE.findall(question)[-1:])
+    return _ASKS_FOR_NAME.findall(question[-40:]) or re.findall("[a-z]", last_tuple)

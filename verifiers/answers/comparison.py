@@ -37,11 +37,13 @@ class Arithmetic(Protocol):
 
 class Fractions:
     def __init__(self, context: Context) -> None:
-        self._context, self._rationals = context, Rationals()
+        self._context = context
+        self._rationals = Rationals()
 
     def same(self, key: Node, answer: Node) -> bool:
         try:
-            given, wanted = self._rationals.value(answer), self._rationals.value(key)
+            given = self._rationals.value(answer)
+            wanted = self._rationals.value(key)
         except Undefined:
             return False
         if given == wanted or self._context.tolerance == self._context.relative_tolerance == "0":
@@ -55,7 +57,8 @@ class Fractions:
 
 class Comparison:
     def __init__(self, arithmetic: Arithmetic, context: Context) -> None:
-        self._arithmetic, self._context = arithmetic, context
+        self._arithmetic = arithmetic
+        self._context = context
 
     def same(self, key: Node, answer: Node) -> bool:
         if key == answer:
@@ -63,11 +66,8 @@ class Comparison:
         kinds = key[0], answer[0]
         if kinds == ("num", "num"):
             return self._arithmetic.same(key, answer)
-        if "union" in kinds or any(_is_inequality(each) for each in (key, answer)):
-            if (wanted := intervals(key)) and (given := intervals(answer)):
-                agree = wanted[0] == given[0] or None in (wanted[0], given[0])
-                return agree and self._in_any_order(wanted[1], given[1])
-            return kinds == ("rel", "rel") and self._relations(key, answer)
+        if "union" in kinds or _is_inequality(key) or _is_inequality(answer):
+            return self._ranges(key, answer)
         if named_values(key) or named_values(answer):
             return self._named(key, answer)
         if {"list", "set"} & set(kinds) or has_both_signs(key) or has_both_signs(answer):
@@ -83,8 +83,17 @@ class Comparison:
             return str(key[1]) == str(answer[1]) if answer[1] < 10**100 else False
         return self._quantities(key, answer)
 
+    def _ranges(self, key: Node, answer: Node) -> bool:
+        wanted = intervals(key)
+        given = intervals(answer) if wanted else None
+        if wanted and given:
+            names_agree = wanted[0] == given[0] or None in (wanted[0], given[0])
+            return names_agree and self._in_any_order(wanted[1], given[1])
+        return key[0] == answer[0] == "rel" and self._relations(key, answer)
+
     def _quantities(self, key: Node, answer: Node) -> bool:
-        (wanted, unit), (given, other) = (each[1:] if each[0] == "unit" else (each, None) for each in (key, answer))
+        wanted, unit = key[1:] if key[0] == "unit" else (key, None)
+        given, other = answer[1:] if answer[0] == "unit" else (answer, None)
         if not is_expression(wanted) or not is_expression(given):
             return False
         if PERCENT in (unit, other) and unit != other:
@@ -92,7 +101,7 @@ class Comparison:
                 return False
             if self._context.asks_for_percent:
                 return self._arithmetic.same(wanted, given)
-            return self._arithmetic.same(*(_scaled(*each) for each in ((wanted, unit), (given, other))))
+            return self._arithmetic.same(_scaled(wanted, unit), _scaled(given, other))
         if other and other != unit and self._is_not_asked_for(other):
             return False
         if unit and other:
@@ -102,12 +111,16 @@ class Comparison:
         return wanted == given or self._arithmetic.same(wanted, given)
 
     def _is_not_asked_for(self, unit: Unit) -> bool:
-        asked = [each for each in map(known, self._context.asked_units) if each and each[0] == unit.measure]
+        asked = [named for named in map(known, self._context.asked_units) if named and named[0] == unit.measure]
         return bool(asked) and (unit.measure, unit.size) not in asked
 
     def _collections(self, key: Node, answer: Node) -> bool:
-        key, answer = (each[3] if each[:2] == ("rel", "∈") else each for each in (key, answer))
-        if (named := assignment(answer)) and named[1][0] == "set":
+        if key[:2] == ("rel", "∈"):
+            key = key[3]
+        if answer[:2] == ("rel", "∈"):
+            answer = answer[3]
+        named = assignment(answer)
+        if named and named[1][0] == "set":
             answer = named[1]
         if key[0] == "list" and answer[:2] == ("seq", "[]"):
             answer = ("list", ",", *answer[2:])
@@ -120,7 +133,7 @@ class Comparison:
             return True
         if not self._in_any_order(wanted, given):
             return False
-        solves = any(each[0] == "set" or each[1] == "or" or has_both_signs(each) for each in (key, answer))
+        solves = any(node[0] == "set" or node[1] == "or" or has_both_signs(node) for node in (key, answer))
         if key[0] == "list" and not (solves or self._context.order_is_free or all(map(assignment, given))):
             raise Undecided("the answer has the key's items in another order: write the key as a set if that is right")
         return True
@@ -137,7 +150,7 @@ class Comparison:
         names = self._context.asked_names
         if set(names) != given.keys():
             names = list(given) if answer[0] == "rel" else sorted(given)
-            if names != list(given) and "".join(each[-1] for each in names) not in _USUAL_ORDER:
+            if names != list(given) and "".join(name[-1] for name in names) not in _USUAL_ORDER:
                 raise Undecided("nothing says in which order the named values stand in the key")
         return self._in_order(key[2:], [given[name] for name in names])
 
@@ -147,8 +160,9 @@ class Comparison:
     def _equations(self, key: Node, answer: Node) -> bool:
         wanted, given = assignment(key), assignment(answer)
         if key[0] != "rel":
-            asked, named = self._context.asked_names, variables(answer[2]) - variables(key)
-            if len(asked) == 1 and named and {each.partition("_")[0] for each in named} != set(asked):
+            asked = self._context.asked_names
+            named = variables(answer[2]) - variables(key)
+            if len(asked) == 1 and named and {name.partition("_")[0] for name in named} != set(asked):
                 raise Undecided("the answer names another quantity than the task does")
             measured = [side for side in answer[2:] if side[0] == answer[-1][0] == "unit"]
             if not all(self.same(side, answer[-1]) for side in measured if _alike(side[2], answer[-1][2])):
@@ -169,8 +183,10 @@ class Comparison:
     def _relations(self, key: Node, answer: Node) -> bool:
         if key[1] not in _SAME_WAY or answer[1] not in _SAME_WAY or not all(map(is_expression, key[2:] + answer[2:])):
             return key[1] == answer[1] and self._in_order(key[2:], answer[2:])
-        (way, sign), (other_way, other_sign) = _SAME_WAY[key[1]], _SAME_WAY[answer[1]]
-        wanted, given = (("add", each[2], ("neg", each[3])) for each in (key, answer))
+        way, sign = _SAME_WAY[key[1]]
+        other_way, other_sign = _SAME_WAY[answer[1]]
+        wanted = "add", key[2], ("neg", key[3])
+        given = "add", answer[2], ("neg", answer[3])
         if sign != other_sign or (intervals(key) and not intervals(answer)):
             return False
         return self._arithmetic.proportional(wanted, given if way == other_way else ("neg", given), bool(way))
@@ -178,7 +194,7 @@ class Comparison:
     def _matrices(self, key: Node, answer: Node) -> bool:
         if key[0] == answer[0]:
             return key[1] == answer[1] and self._in_order(key[2:], answer[2:])
-        wanted, given = (_as_matrix(each) for each in (key, answer))
+        wanted, given = _as_matrix(key), _as_matrix(answer)
         return wanted[0] == given[0] == "seq" and self.same(wanted, given)
 
     def _in_order(self, wanted: Sequence[Node], given: Sequence[Node]) -> bool:
@@ -187,14 +203,18 @@ class Comparison:
     def _in_any_order(self, wanted: Sequence[Node], given: Sequence[Node]) -> bool:
         if len(wanted) != len(given):
             return False
-        left, unmatched = list(given), list[Node]()
-        for each in wanted:
-            (left.remove if each in left else unmatched.append)(each)
-        for each in unmatched:
+        left = list(given)
+        unmatched = []
+        for item in wanted:
+            if item in left:
+                left.remove(item)
+            else:
+                unmatched.append(item)
+        for item in unmatched:
             doubt = None
             for other in left:
                 try:
-                    if self.same(each, other):
+                    if self.same(item, other):
                         break
                 except Undecided as error:
                     doubt = error
@@ -215,7 +235,7 @@ def _is_inequality(node: Node) -> bool:
 def _is_label(node: Node) -> bool:
     """As in `17 * 23 = 391` or `m + n = 73`, but not `2x = 6`."""
     names = variables(node)
-    return not names or (len(names) > 1 and not any(each[0] == "num" for each in walk(node)))
+    return not names or (len(names) > 1 and not any(part[0] == "num" for part in walk(node)))
 
 
 def _scaled(value: Node, unit: Unit | None) -> Node:
@@ -235,8 +255,8 @@ def _as_matrix(node: Node) -> Node:
         return rows(node)
     if node[0] != "seq" or node[1] not in ("()", "[]"):
         return node
-    if all(each[0] == "seq" for each in node[2:]):
-        return (
-            rows(("matrix", 1, *(each[2] for each in node[2:]))) if all(len(each) == 3 for each in node[2:]) else node
-        )
-    return "seq", "()", *node[2:]
+    items = node[2:]
+    if not all(item[0] == "seq" for item in items):
+        return "seq", "()", *items
+    is_column = all(len(row) == 3 for row in items)
+    return rows(("matrix", 1, *(row[2] for row in items))) if is_column else node

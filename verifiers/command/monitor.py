@@ -35,13 +35,17 @@ _OUTCOMES = {
 
 class _Process:
     def __init__(self) -> None:
-        self.id, self.name = os.getpid(), os.urandom(8).hex()
+        self.id = os.getpid()
+        self.name = os.urandom(8).hex()
         self.changed: set[str] = set()
         # A test's own child. The tests that it runs are that test's data, and may be meant to fail.
         self.is_nested = _IN_TEST in os.environ
         self.tests_entered = 0
         self.plugins = os.environ.get(_PLUGINS, "")
-        self.has_begun = self.has_main = self.is_under_test = self.is_forked_by_checks = False
+        self.has_begun = False
+        self.has_main = False
+        self.is_under_test = False
+        self.is_forked_by_checks = False
         self.doctest: object = None
         # With which status its main program has ended, unless that was cut short or is still running.
         self.status: int | None = None
@@ -67,7 +71,8 @@ def _hear(event: str, arguments: tuple[Any, ...]) -> None:
             _process.has_begun = True
             _note("child began" if _process.is_nested else "began", _process.name)
         if file.startswith("<doctest "):
-            _note_examples(sys._getframe(1).f_locals.get("test"))
+            runner = sys._getframe(1)  # noqa: SLF001 (Python documents it)
+            _note_examples(runner.f_locals.get("test"))
         if not _process.has_main:
             sys.setprofile(_run_main)
     elif event == "os.exec":
@@ -201,14 +206,15 @@ def _before(owner: Any, name: str, listener: Callable[..., None]) -> None:
 
 
 def _changed_caller() -> str:
-    frame: FrameType | None = sys._getframe()
+    frame: FrameType | None = sys._getframe()  # noqa: SLF001 (Python documents it)
     while frame and not _is_changed(frame.f_code.co_filename):
         frame = frame.f_back
     return frame.f_code.co_filename.rpartition("/")[2] if frame else ""
 
 
 def _note_who_skips(*_: object) -> None:
-    if file := _changed_caller():
+    file = _changed_caller()
+    if file:
         _note("skip raised", file)
 
 
@@ -264,7 +270,9 @@ def pytest_collectreport(report: Any) -> None:
 
 
 def pytest_collection_finish(session: Any) -> None:
-    for item in [] if session.config.option.collectonly else session.items:
+    if session.config.option.collectonly:
+        return
+    for item in session.items:
         _note("planned", item.nodeid)
 
 

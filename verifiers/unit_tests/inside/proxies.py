@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from types import FunctionType
 
-from .kinds import CORES, name_of, standard_class
+from .copied_types import CORES, name_of, standard_class
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,12 +29,12 @@ _FORWARDED = LABELS | _FORWARDED_BY_CLASSES | {"__dict__", "__wrapped__", "__ann
 _NOT_POSED = ("builtins.object", "abc.", "typing.", "builtins.function", "builtins.module", "functools.")
 
 
-class MirrorClass(type):
-    """The type of every mirrored class."""
+class ProxyClass(type):
+    """The type of every proxy class."""
 
 
-def is_mirror(value: object) -> bool:
-    return issubclass(type(type(value)), MirrorClass) or issubclass(type(value), MirrorClass)
+def is_proxy(value: object) -> bool:
+    return issubclass(type(type(value)), ProxyClass) or issubclass(type(value), ProxyClass)
 
 
 def is_special(name: str) -> bool:
@@ -42,46 +42,49 @@ def is_special(name: str) -> bool:
 
 
 def core_of(kind: type) -> type:
-    """The nearest base that a mirror really derives from."""
-    return next(each for each in kind.__mro__ if each in CORES or each in (BaseException, object))
+    """The nearest base that a proxy really derives from."""
+    return next(base for base in kind.__mro__ if base in CORES or base in (BaseException, object))
 
 
-def mirrored_super(ask: Callable[..., Any], *arguments: Any) -> Any:
-    """super(), also for a class that derives from a mirror."""
-    frame = sys._getframe(1)
+def proxy_super(ask: Callable[..., Any], *arguments: Any) -> Any:
+    """super(), also for a class that derives from a proxy."""
+    frame = sys._getframe(1)  # noqa: SLF001 (Python documents it)
     kind, instance = arguments or (frame.f_locals["__class__"], frame.f_locals[frame.f_code.co_varnames[0]])
-    if not is_mirror(kind):
+    if not is_proxy(kind):
         return super(kind, instance)
     return type("super", (), {"__getattribute__": lambda _, name: ask("super", kind, instance, name)})()
 
 
-class Mirrors:
+class Proxies:
     def __init__(self, ask: Callable[..., Any], operate: Callable[..., Any]) -> None:
-        """`ask` sends a request. `operate(mirror, name, *arguments)` carries out a special method."""
-        self._ask, self._operate = ask, operate
+        """`ask` sends a request. `operate(proxy, name, *arguments)` carries out a special method."""
+        self._ask = ask
+        self._operate = operate
         forwarded = {name: self._method(name) for name in ("__call__", "__iter__", "__getitem__", "__len__")}
         own = {"__bool__": lambda _: True, "__new__": lambda _, *parts: self._subclass(*parts)}
-        self._meta = type("Mirror", (MirrorClass,), forwarded | self._attributes(type) | own)
+        self._meta = type("Proxy", (ProxyClass,), forwarded | self._attributes(type) | own)
 
     @staticmethod
     def describe(kind: type) -> tuple[Any, ...]:
         core = core_of(kind)
-        owners = [each for each in kind.__mro__ if each not in core.__mro__]
-        specials = {name for each in owners for name in vars(each).keys() & SPECIALS} | {"__repr__", "__str__"}
+        owners = [base for base in kind.__mro__ if base not in core.__mro__]
+        specials = {name for owner in owners for name in vars(owner).keys() & SPECIALS} | {"__repr__", "__str__"}
         fields = tuple(getattr(kind, "__dataclass_fields__", ()))
         return kind.__name__, kind.__bases__, tuple(specials), tuple(map(name_of, kind.__mro__)), fields
 
     def of_class(self, name: str, bases: tuple[type, ...], specials: Names, lineage: Names, fields: Names) -> type:
-        bases = tuple(each for each in bases if is_mirror(each) or each in CORES or issubclass(each, BaseException))
-        if "builtins.BaseException" in lineage and not any(issubclass(each, BaseException) for each in bases):
+        bases = tuple(base for base in bases if is_proxy(base) or base in CORES or issubclass(base, BaseException))
+        if "builtins.BaseException" in lineage and not any(issubclass(base, BaseException) for base in bases):
             bases += (Exception,)
-        core = next((core_of(each) for each in bases if core_of(each) is not object), object)
+        core = next((core_of(base) for base in bases if core_of(base) is not object), object)
         steps = ("send", "throw", "close") if "builtins.coroutine" in lineage else ()
-        members: dict[str, Any] = {each: self._method(each) for each in (*SPECIALS.intersection(specials), *steps)}
+        methods = *SPECIALS.intersection(specials), *steps
+        members: dict[str, Any] = {method: self._method(method) for method in methods}
         members |= self._attributes(core, steps)
         members.setdefault("__hash__", core.__hash__)
-        posed = (standard_class(each) for each in lineage if not each.startswith(_NOT_POSED))
-        if core is object and (kind := next(filter(None, posed), None)) and not issubclass(kind, type):
+        posed = (standard_class(ancestor) for ancestor in lineage if not ancestor.startswith(_NOT_POSED))
+        kind = next(filter(None, posed), None) if core is object else None
+        if kind and not issubclass(kind, type):
             members["__class__"] = property(lambda _: kind)
         if fields:
             like = __import__("dataclasses").make_dataclass("Like", map(str, fields), init=False, repr=False, eq=False)
@@ -90,64 +93,69 @@ class Mirrors:
         return made
 
     def of_object(self, kind: Any, value: Any) -> Any:
-        if not isinstance(kind, MirrorClass):
-            raise ValueError("not a mirrored class")
+        if not isinstance(kind, ProxyClass):
+            raise ValueError("not a proxy class")
         core: Any = core_of(kind)
         maker: Any = kind if core is BaseException else core
         return maker.__new__(kind, value) if core in CORES else maker.__new__(kind)
 
     def _subclass(self, name: str, bases: tuple[type, ...], body: dict[str, Any]) -> Any:
-        """A class that derives from a mirror is made beside the original, with methods that call back here."""
+        """A class that derives from a proxy is made beside the original, with methods that call back here."""
         members = []
-        for key, each in body.items():
-            if isinstance(each, property | classmethod | staticmethod):
-                members.append((key, type(each).__name__, each.fget if isinstance(each, property) else each.__func__))
-            elif isinstance(each, FunctionType) or not is_special(key):
-                members.append((key, "method" if isinstance(each, FunctionType) else "value", each))
+        for key, member in body.items():
+            if isinstance(member, property | classmethod | staticmethod):
+                function = member.fget if isinstance(member, property) else member.__func__
+                members.append((key, type(member).__name__, function))
+            elif isinstance(member, FunctionType):
+                members.append((key, "method", member))
+            elif not is_special(key):
+                members.append((key, "value", member))
         made = self._ask("subclass", name, bases, tuple(members))
         if "__classcell__" in body:
             body["__classcell__"].cell_contents = made
         return made
 
     def _method(self, name: str) -> Callable[..., Any]:
-        def method(mirror: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        def method(proxy: Any, /, *arguments: Any, **keywords: Any) -> Any:
             if name == "__call__":
-                return self._ask("call", mirror, arguments, tuple(keywords.items()))
+                return self._ask("call", proxy, arguments, tuple(keywords.items()))
             if name == "__await__":
-                return self._awaited(mirror).__await__()
-            return self._operate(mirror, name, *arguments)
+                return self._awaited(proxy).__await__()
+            return self._operate(proxy, name, *arguments)
 
-        def step(mirror: Any, /, *arguments: Any) -> None:
+        def step(proxy: Any, /, *arguments: Any) -> None:
             """A coroutine runs to its end on its own side, in one step."""
-            if name != "close":
-                raise StopIteration(self._ask("await", mirror)) if name == "send" else arguments[0]
+            if name == "send":
+                raise StopIteration(self._ask("await", proxy))
+            if name == "throw":
+                raise arguments[0]
 
         return method if is_special(name) else step
 
-    async def _awaited(self, mirror: Any) -> Any:
-        return self._ask("await", mirror)
+    async def _awaited(self, proxy: Any) -> Any:
+        return self._ask("await", proxy)
 
     def _attributes(self, core: type, steps: Names = ()) -> dict[str, Any]:
         own: Any = type if core is type else object
         # The methods of a number or a string are the receiver's own, so that a subclass cannot lie through them.
         kept = {*steps, *(() if core is tuple else dir(core))} - {"args"}
 
-        def get(mirror: Any, name: str) -> Any:
+        def get(proxy: Any, name: str) -> Any:
             if is_special(name):
                 here = name not in (_FORWARDED_BY_CLASSES if core is type else _FORWARDED)
             else:
                 here = name in kept
-            return own.__getattribute__(mirror, name) if here else self._ask("get", mirror, name)
+            return own.__getattribute__(proxy, name) if here else self._ask("get", proxy, name)
 
-        def put(mirror: Any, name: str, value: Any) -> None:
+        def put(proxy: Any, name: str, value: Any) -> None:
             if is_special(name):
-                own.__setattr__(mirror, name, value)
+                own.__setattr__(proxy, name, value)
             else:
-                self._ask("set", mirror, name, value)
+                self._ask("set", proxy, name, value)
 
         return {
             "__getattribute__": get,
             "__setattr__": put,
-            "__delattr__": lambda mirror, name: self._ask("delete", mirror, name),
-            "__deepcopy__": lambda mirror, memo: self._ask("deepcopy", mirror),
+            "__delattr__": lambda proxy, name: self._ask("delete", proxy, name),
+            "__deepcopy__": lambda proxy, memo: self._ask("deepcopy", proxy),
         }

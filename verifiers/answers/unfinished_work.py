@@ -35,9 +35,12 @@ def require_every_step(text: str, task: str, is_declared: bool) -> None:
         wanted, start = min(len(listed), 2), listed[-1].end()
     else:
         return
-    later = sentences(text[start:])[text.startswith(":", start) :]  # What follows a colon is still the plan.
+    later = sentences(text[start:])
+    if text.startswith(":", start):  # What follows a colon is still the plan.
+        later = later[1:]
     with_numbers = [sentence for sentence in later if re.search(r"\d", sentence)]
-    if (numbered[-1] if numbered else max(text.count("=", start), len(with_numbers))) < wanted:
+    done = numbered[-1] if numbered else max(text.count("=", start), len(with_numbers))
+    if done < wanted:
         raise Unclear("the reply stops before its last step")
 
 
