@@ -2,6 +2,8 @@ import os
 import pty
 import sqlite3
 from contextlib import closing
+from functools import partial
+from pathlib import Path
 
 import pytest
 from safetensors.numpy import load, save
@@ -13,7 +15,8 @@ from kvmemory.cli import cli
 pytestmark = pytest.mark.conformance
 
 
-def test_an_entry_from_deposit_to_forget(run):
+def test_an_entry_from_deposit_to_forget(run, store):
+    run = partial(run, process=isinstance(store, Path))  # Once as a user does, with nothing imported beforehand.
     verify = "--expected", "4", "--program"
     assert run("deposit", "2 + 2?", "print(5)", *verify, "--json", status=1)["entry_id"] is None
     entry_id = run("deposit", "2 + 2?", "print(4)", *verify, "--depends-on", "k=a=b", "--json")["entry_id"]
@@ -50,6 +53,7 @@ def test_standard_input_is_utf_8_unless_another_encoding_is_given(run, memory, e
 
 @pytest.mark.folder_only
 def test_bad_input_gets_one_line_and_changes_nothing(run, memory, store, tiny_folder):
+    run = partial(run, process=True)  # Only there would a library's warning be seen.
     memory.deposit("2 + 2?", "4", verifier=accept)
     before = snapshot(store)
     for arguments, message in [
