@@ -1,6 +1,13 @@
 """Documents: whether access stays flat up to 3 million tokens, and whether planted facts are found and answered.
 
 DATA holds gsm8k_train.jsonl. The rest of the prose is Python's language reference, from the standard library.
+
+The sentences are mixed anew once those run out, and the facts go between them. An answer is right if it holds the
+fact's key word.
+
+A time is the median of a whole `ask` for one token. A process for each store takes turns by the question, and both are
+started anew for each of ten rounds. The common words are those of the word problems' own questions. They cost more
+because their lists in the index are long.
 """
 
 import random

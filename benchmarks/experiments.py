@@ -1,4 +1,8 @@
-"""The experiments of docs/experiments.md, one a run."""
+"""The experiments of docs/experiments.md, one a run.
+
+The modules of learning/ have each one's method and target. DATA holds gsm8k_train.jsonl and gsm8k_test.jsonl, the two
+splits of OpenAI's grade-school-math, whose authors wrote the solutions.
+"""
 
 import tempfile
 from pathlib import Path

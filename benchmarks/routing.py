@@ -2,6 +2,15 @@
 
 ranking: how often each scorer finds a reworded task's family, at thresholds that let equally many strangers through.
 families, gsm8k: what the best example does to the answer, by its score.
+
+DATA holds gsm8k_train.jsonl. For the ranking, each of 60 rewordings is sought among 20 families and 1,500 training
+questions, and the strangers are 150 unrelated questions. The scorers are words, stems, and all-MiniLM-L6-v2,
+all-MiniLM-L12-v2 and e5-small-v2, each alone and averaged with stems. Embeddings rank better with no threshold, but
+they also score unrelated tasks on the same topic highly.
+
+In the other two, each task gets one attempt bare and one with the example. The GSM8K questions are from the last 1,000
+of the training split, and their examples from the rest. A right example helps at any score, but at low scores the best
+one is more often of another family.
 """
 
 import re

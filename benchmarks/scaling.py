@@ -1,4 +1,11 @@
-"""From 1,000 to 100,000 entries: replay, deposit and finding an example. DATA holds gsm8k_train.jsonl."""
+"""From 1,000 to 100,000 entries: replay, deposit and finding an example. DATA holds gsm8k_train.jsonl.
+
+Two folders with no state take turns for 300 rounds, and 5 for `forget`. A decode step is timed in the same run. Varied
+tasks are four random sentences of OpenAI's grade-school-math. The second kind draws 20 of 200 words, so that no word is
+rare. The third differs only in a number. An example is sought for a stored task with a fifth of its words replaced, and
+the run counts how often that task comes first. `forget` grows with the search index, and with the stamps if it erases
+one.
+"""
 
 import random
 import re

@@ -1,4 +1,12 @@
-"""Times the ordered engine beside stock transformers, prints a Markdown table, and draws the first-token curve."""
+"""Times the ordered engine beside stock transformers, prints a Markdown table, and draws the first-token curve.
+
+It takes about ten minutes, and wants nothing else running. Stock has as many threads as we do. The sides take turns,
+and a figure is the median of three rounds: five for the short prefill and two for the long one. The modules of timing/
+have each row's method.
+
+The manual's figures are with two threads and numba 0.68. With AVX-512 each group of --rows was run by itself, and with
+AVX2 all were in one run with --no-bfloat16.
+"""
 
 import argparse
 import sys

@@ -1,4 +1,16 @@
-"""False accepts, false rejects and times of AnswerKey and UnitTests, beside math-verify and pytest."""
+"""False accepts, false rejects and times of AnswerKey and UnitTests, beside math-verify and pytest.
+
+math-verify is given each key as LaTeX. pytest runs one file, with no plug-ins and no isolation. Ours and the peer take
+turns, and a time includes making the verifier. Code gets 5 seconds and 512 MiB, and undecided counts as a reject. Every
+row where our verdict differs from the label is listed. With no answer declared, AnswerKey passes only a plain last
+sentence, and the rest are undecided.
+
+The hard sets are in tests/verifiers, and are model-written and model-labelled. DATA holds four files of OpenAI's.
+gsm8k_train.jsonl and gsm8k_test.jsonl are the two splits of grade-school-math, unchanged. gsm8k_model_outputs.jsonl has
+the four replies to each of the first 660 questions in its example_model_solutions.jsonl, with OpenAI's labels, as rows
+of question, expected, output and is_correct. humaneval.jsonl is HumanEval, unpacked. Each of its solutions also gets up
+to three seeded edits, which plain pytest labels, and the first 20 are run with a fixture too.
+"""
 
 import argparse
 import json

@@ -1,4 +1,14 @@
-"""The experiments that compare arms. Each fills a store, writes a file of tasks, and runs `kvmemory eval` on them."""
+"""The experiments that compare arms. Each fills a store, writes a file of tasks, and runs `kvmemory eval` on them.
+
+transfer: the memory holds one supplied program of each family, families are off, and each family has five tasks with
+new numbers. The target is at least 90% correct, and 50 points above bare.
+
+reworded: the same memory, and four tasks of each family with other words and names. It has no target.
+
+no-harm: the memory holds those of GSM8K's training solutions that AnswerKey certifies, which at its version 1 were all
+but three. The tasks are 100 test questions, drawn with a fixed seed, and none is in the store. The target is to be no
+worse than bare, within the paired interval.
+"""
 
 import json
 import random

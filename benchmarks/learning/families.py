@@ -1,4 +1,16 @@
-"""The experiments on the family route. The memory has no model, so a task that it refuses raises."""
+"""The experiments on the family route. The memory has no model, so a task that it refuses raises.
+
+families: four instances of each family are deposited with their programs, and 12 new ones are asked. The peer is one
+bare attempt at two instances of each, taken in turn in the same run. The target is that all admitted tasks are correct,
+with no token, 50 times as fast as a cold solve. Most of an answer's time goes on starting Python in the sandbox.
+
+near-misses: an admitted task has one word or a constant changed, a number made negative, zero or decimal, or an order
+reversed or made equal. It is asked with families="always" and no verifier, so only the guards can refuse it. The target
+is that none takes the family route.
+
+retirement: a shop takes a tenth off bills above 500, which no certified order reaches. The family should pass a new
+small order, fail a large one, and then answer no more.
+"""
 
 import re
 from argparse import Namespace

@@ -1,4 +1,12 @@
-"""The experiments in which tasks come back: the very same ones, or new instances with nothing but a verifier."""
+"""The experiments in which tasks come back: the very same ones, or new instances with nothing but a verifier.
+
+recurrence: the first eight tasks that the bare model fails in three attempts get their supplied programs. The target is
+that all are then correct, with no token. This shows that the memory keeps what it is given, and says nothing of
+transfer.
+
+stream: twenty rounds each have one new instance of each of ten families, so the quarters are equally hard, and no task
+is a replay. The target is that accuracy rises and tokens fall, from the first quarter to the last.
+"""
 
 import random
 from argparse import Namespace

@@ -1,4 +1,8 @@
-"""The model-written families that the experiments score. Nothing is tuned on them."""
+"""The model-written families that the experiments score. Nothing is tuned on them.
+
+Fifteen families each have a wording, two rewordings, a program, and a key that is worked out another way. Ten easier
+ones, without programs, make the stream. Their numbers are seeded. A reply has up to 256 tokens.
+"""
 
 import math
 from collections.abc import Callable

@@ -1,4 +1,11 @@
-"""The experiments on state: grafted where it was computed, and moved to where it was not."""
+"""The experiments on state: grafted where it was computed, and moved to where it was not.
+
+exactness: 50 prompts of 118 to 1,400 tokens each begin with an example whose state is read from disk, and are also run
+cold. The target is 50 equal hashes, and a KL divergence of 0.
+
+shift: 64 tokens of other text go before 15 stored examples, whose state is used as it is, and with its keys rotated to
+the new position. The KL divergence is of the next token, from a cold run of the same tokens. It has no target.
+"""
 
 import random
 from argparse import Namespace

@@ -1,4 +1,7 @@
-"""How fast this many threads can read memory and do nothing with it. Decoding reads every weight for each token."""
+"""How fast this many threads can read memory and do nothing with it. Decoding reads every weight for each token.
+
+The limit is the quickest of six ways to read as many bytes as the weights have.
+"""
 
 from concurrent.futures import ThreadPoolExecutor
 

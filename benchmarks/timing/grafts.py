@@ -1,4 +1,14 @@
-"""The first token after a graft from disk: checksums on, and no block in the RAM cache."""
+"""The first token after a graft from disk: checksums on, and no block in the RAM cache.
+
+The model is loaded and the page cache is warm. The process has held a state before, and reuses its memory. Each graft's
+logits must have the cold run's hash. Our cold run is the prefix alone, without the new tokens.
+
+For a cold page cache, the files are dropped with posix_fadvise. A virtual machine's host may still have them. Stock
+restores its cache by mapping a safetensors file of the right size, and checks nothing.
+
+Through `solve`, the question's own tokens take most of the time. Each attends to the whole prefix, and so costs about
+1.3 times the cold run's average token. With 28 of them, even a free graft would be only about 110 times as fast.
+"""
 
 import os
 import tempfile

@@ -1,4 +1,10 @@
-"""What only a new process can show: its start, its peak memory and its first graft."""
+"""What only a new process can show: its start, its peak memory and its first graft.
+
+At the second start, the kernels and the hash of the weights are cached, and neither side asks the hub. Peak memory is
+the resident size of a process that reads 4,096 tokens and generates, less its state. It must be within 30% and 400 MB
+of the weights file. A first graft goes into fresh memory, which is slow and unsteady on a virtual machine whose host
+supplies pages on demand.
+"""
 
 import json
 import os

@@ -1,4 +1,11 @@
-"""Prefill, decoding, guessing and a whole task."""
+"""Prefill, decoding, guessing and a whole task.
+
+Decoding is 24 greedy tokens after 128. To make guesses fail, the reply is forced to be the prompt's tokens in random
+order, so there is always a match and it misleads.
+
+The whole task is a new instance of each of four of the demo's kinds, and the run reports how many pass their verifier.
+Our time includes recall, running the program, and the deposit with its state. Stock only generates.
+"""
 
 import random
 import tempfile

@@ -40,7 +40,26 @@ class _Commands(click.Group):
 @click.version_option(package_name="kvmemory")
 @click.pass_context
 def cli(context: click.Context) -> None:
-    """Agent memory that keeps only verified solutions, and grafts their attention state bit for bit."""
+    """Agent memory that keeps only verified solutions, and grafts their attention state bit for bit.
+
+    In solve, deposit, verify, recall and ask, one argument may be "-", which reads standard input. Put "--" before a
+    task that begins with a minus sign. Input is UTF-8, with or without a byte order mark, unless --encoding names
+    another. Nothing is guessed: other bytes are an error that names their line. A file of --tests or --tools is always
+    UTF-8.
+
+    An answer that goes to a file or a pipe is written exactly, in UTF-8. All other output shows escapes for control
+    characters, for invisible ones such as marks of direction, and for whatever its encoding lacks. Progress bars appear
+    when standard error is a terminal.
+
+    \b
+    Exit status:
+      0    Done. That includes a recall that finds nothing.
+      1    A verdict or an audit did not pass, learn left a task unlearned,
+           check left damage, or warm ran out of budget.
+      2    An error, which standard error explains, an invalid row, a file that
+           docs add refused, or standard output on a full disk.
+      141  The reader closed the pipe, as head does.
+    """
     context.with_resource(watching(progress_bars()))
 
 

@@ -52,7 +52,27 @@ def learn(
     retry: bool,
     **choices: Any,
 ) -> None:
-    """Have the model, or a teacher, try each task of FILE, and deposit what passes. Run it again to resume."""
+    """Have the model, or a teacher, try each task of FILE, and deposit what passes. Run it again to resume.
+
+    FILE has the columns task and either expected or tests, in the format of `kvmemory verify --help`. If any row is
+    bad, or too long for the model, its line is named and nothing runs. A prompt that an endpoint refuses for its length
+    or content is undecided, and any other error stops the run at its line. An interrupted run loses only the task in
+    hand.
+
+    The state that is stored is --model's own, built from the teacher's certified text. A budget counts this run alone,
+    and lets the task in hand finish. Where an endpoint reports no usage, four characters count as a token.
+
+    \b
+    A row ends as one of these. The exit status is 1 unless all are of the first two.
+      learned          It was deposited. If a family answered, it cost no tokens.
+      known            The store had it already.
+      unsolved         Every attempt failed.
+      unsolved before  They did in an earlier run.
+      left             The budget ran out, or the run was stopped.
+
+    An earlier run counts if it had a model of the same name, and the same key or tests, --attempts, --seed and
+    --max-new-tokens. The store keeps a hash of those, unless the endpoint gave no reply.
+    """
     settings = Settings(**choices)
     limits = Budget(
         None if budget is None else inputs.whole("--budget", budget, 0),
@@ -111,7 +131,44 @@ def _show_lessons(lessons: list[Lesson], tasks: list[FileTask], json: bool) -> N
 @options.longest_reply
 @options.with_memory
 def evaluate(memory: Memory, json: bool, read_tasks: ReadTasks, out: str, with_random: bool, **choices: Any) -> None:
-    """Score the tasks of FILE bare, with a random example and with memory. The store is left unchanged."""
+    """Score the tasks of FILE bare, with a random example and with memory. The store is left unchanged.
+
+    FILE is as for learn. Each task gets one greedy attempt in each arm, and no verdict changes what a later task is
+    given. The work is done on a copy of the namespace, in a temporary file without a name, which goes however the run
+    ends. Tasks that the store already has are added up apart from the others, in the groups "stored" and "new".
+
+    The random arm draws from up to 1,000 fresh entries with the same system prompt. In the memory arm, a replay or a
+    family's answer that fails is scored so, where solve would go on to the model. --families off measures grafts alone.
+
+    Only a pass is correct. Undecided replies, such as cut-off ones, are counted beside it. The 95% interval is
+    Wilson's. Against bare, the report has wins and losses by line, the difference with Bonett and Price's paired
+    interval, and McNemar's exact p. All of these take the tasks to be independent.
+
+    Routes, tokens and forward passes are each result's usage, and a hosted model reports its own tokens. Wall and CPU
+    seconds cover the whole attempt, with recall, the verifier and the sandbox. The arms take turns at going first.
+    Joules are those of the processor packages, with whatever else they run and without GPUs. They need Linux's RAPL
+    counters, which usually only root can read.
+
+    The cost of building is the tokens and seconds of finding the namespace's entries, of learn's unsolved tasks, and of
+    building state, which includes any that an example lacks before an attempt. A teacher's tokens count as the model's
+    do, and supplied solutions are free. Payback is that cost over what the memory saves on a task of the group. It is
+    given in seconds only if that saving is above its 95% margin.
+
+    \b
+    A run replaces its own files in --out, and refuses to replace others:
+      report.html       The figures, plots and replies of up to 4,000 characters.
+                        It has no script and loads nothing.
+      report.json       All of it, as --json prints it: setting, warnings, groups,
+                        building and tasks.
+      manifest.json     The tasks and examples, but no keys. The hashes of the
+                        model, tasks, memory and report, and of each attempt's
+                        input, output and first logits.
+      unfinished.jsonl  The progress, until the run ends.
+
+    The same command resumes, unless the tasks, the settings, the endpoint or the store have changed. The progress is
+    enciphered with a key that comes from the namespace's entries, so it cannot be read once one of them is erased. The
+    report and the manifest quote entries, and are yours to delete.
+    """
     from ..batch.evaluation import running
     from ..batch.evaluation.manifest import MANIFEST, REPORT
     from .reports import show_report

@@ -39,7 +39,12 @@ _NEW, _QUIT = "/new", ("/quit", "/exit")
 def chat(
     memory: Memory, json: bool, choice: Choice, system: str | None, python: bool, max_steps: int, **choices: Any
 ) -> None:
-    """Talk to the model, a line a turn. /new starts again, and /quit or the end of input ends."""
+    """Talk to the model, a line a turn. /new starts again, and /quit or the end of input ends.
+
+    Each turn goes through the memory with the turns before it. Its route, verdict and entry follow the reply on
+    standard error. A turn that ends in an error is left out, and the conversation goes on. With --json, the results
+    come as one list at the end. With input from a file or a pipe, the exit status is that of the worst turn.
+    """
     settings, toolbox = Settings(choice.verifier, **choices), Toolbox(_python() if python else [])
     inputs.whole("--max-steps", max_steps, 1)
     history: list[Json] = []

@@ -38,7 +38,12 @@ class Total(NamedTuple):
 )
 @options.json_flag
 def demo(model: str, store: str | None, blocks: str | None, kinds: int, json: bool) -> None:
-    """Run a real model with and without memory. Programs that the model writes are run in the sandbox."""
+    """Run a real model with and without memory. Programs that the model writes are run in the sandbox.
+
+    The model tries two tasks of each kind bare. One solution of each kind is deposited: the model's own if it passed,
+    else a supplied one. A second process then asks the same tasks, audits the grafts and changes a version. Every task
+    gets one attempt of up to 256 tokens. The demo ignores the store and the model that the environment names.
+    """
     if store is None:
         store = click.get_current_context().with_resource(tempfile.TemporaryDirectory(prefix="kvmemory-demo-"))
     bare: list[Solved] = []

@@ -51,7 +51,10 @@ def list_entries(memory: Memory, json: bool, limit: int | None, stale: bool) -> 
 @click.argument("entry_id", metavar="ENTRY")
 @options.with_memory
 def show(memory: Memory, json: bool, entry_id: str) -> None:
-    """Show one entry whole: what was asked, the steps that were taken, the solution, and who certified it."""
+    """Show one entry whole: what was asked, the steps that were taken, the solution, and who certified it.
+
+    It also shows the tools, what the certifier checked, the hashes, and why the entry does not replay, if so.
+    """
     if (entry := memory.entry(entry_id)) is None:
         raise unknown_entry(entry_id)
     if json:
@@ -117,7 +120,7 @@ def _transcript(messages: Sequence[Json]) -> str:
 @click.command("families")
 @options.with_memory
 def list_families(memory: Memory, json: bool) -> None:
-    """List the families, newest first, each with its evidence."""
+    """List the families, newest first, each with its program, guards and evidence."""
     families = memory.families()
     if json:
         display.as_json(families)
@@ -145,7 +148,22 @@ def list_families(memory: Memory, json: bool) -> None:
 @click.command()
 @options.with_memory
 def stats(memory: Memory, json: bool) -> None:
-    """Show the routes taken, and the tokens and seconds saved."""
+    """Show the routes taken, and the tokens and seconds saved.
+
+    Savings are of this namespace, and are net, so they may be negative. They are measured against a bare agent, which
+    makes one attempt with no example, no verifier and no stored state. A call counts under its last attempt's route.
+
+    A replay saves what the first attempt on that task took without its example, less its own time. A family's answer
+    saves the same, by the cheapest of its entries that a model found. Where all of those were supplied, no model was
+    timed on the task, so the call is counted and saves nothing.
+
+    A graft, text or cold call saves what its first attempt took without its example, less all that the call spent. So
+    examples, retries, recall and the verifier are costs, and a graft saves what it covers of the system prompt, the
+    tools or a document. A hosted model counts only whole prompts, so its example is given its share of the characters,
+    and none of the seconds.
+
+    The totals also take off the prefill that was spent on building state, at a deposit or by warm.
+    """
     counted = memory.stats()
     if json:
         display.as_json(counted)
@@ -209,6 +227,15 @@ def audit(
     """Graft stored state, run the same prompts cold, and compare the hashes of the logits.
 
     Exits with 1 on a difference, or if nothing was grafted.
+
+    Each of the newest fresh entries serves as the example for its own task. Given TASKS, each is asked after its best
+    example. The cold run uses no cache of any kind. No state is built, so an entry that has none for this model is
+    reported and skipped.
+
+    With --manifest it needs no store, and runs an evaluation's calls again from an empty state. It compares their
+    inputs, logits and replies with the hashes, and checks a report.json that lies beside the manifest. A model with
+    another fingerprint fails. --limit takes calls that are evenly spread. Replays and families' answers have no logits,
+    and are left out.
     """
     if manifest is not None:
         if tasks or system:

@@ -96,7 +96,11 @@ def pairs(context: click.Context, parameter: click.Parameter, given: tuple[str, 
 
 def depends_on(command: Command) -> Command:
     @click.option(
-        "--depends-on", multiple=True, metavar="KEY=VERSION", callback=pairs, help="A version stamp. May be repeated."
+        "--depends-on",
+        multiple=True,
+        metavar="KEY=VERSION",
+        callback=pairs,
+        help="A version stamp, whose key ends at the first =. May be repeated, as may the next two.",
     )
     @click.option("--depends-on-file", multiple=True, metavar="FILE", help="A stamp of this file's contents.")
     @click.option("--depends-on-package", multiple=True, metavar="NAME", help="A stamp of its installed version.")
@@ -118,7 +122,10 @@ def _bytes(context: click.Context, parameter: click.Parameter, given: str | None
 
 
 disk_budget = click.option(
-    "--disk-budget", metavar="SIZE", callback=_bytes, help="The most state to store, such as 2GB. The store keeps it."
+    "--disk-budget",
+    metavar="SIZE",
+    callback=_bytes,
+    help="The most state to store: bytes, or a size such as 500MB or 1.5GiB. The store keeps it.",
 )
 
 

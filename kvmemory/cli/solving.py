@@ -37,7 +37,10 @@ _MOST_NAMESAKES = 3
 @options.disk_budget
 @options.with_memory
 def solve(memory: Memory, json: bool, choice: Choice, **call: Any) -> None:
-    """Replay TASK, or have the model solve it and keep what passes. "-" reads it from standard input."""
+    """Replay TASK, or have the model solve it and keep what passes. "-" reads it from standard input.
+
+    The reply goes to standard output, and its route, verdict and reason to standard error.
+    """
     show_result(memory.solve(verifier=choice.verifier, **call), json)
 
 
@@ -88,7 +91,11 @@ def deposit(
     rows: list[Row] | None,
     **call: Any,
 ) -> None:
-    """Certify SOLUTION and keep it, or each row of a file. "-" reads either argument from standard input."""
+    """Certify SOLUTION and keep it, or each row of a file. "-" reads either argument from standard input.
+
+    With a model, it also builds the state. A file is read whole first, in the format of `kvmemory verify --help`. Each
+    row is then stored as it passes, and a second run makes no duplicates.
+    """
     if rows is not None and task is None:
         sys.exit(_deposit_rows(memory, rows, choice, json, call))
     if rows is not None or task is None or solution is None:
@@ -143,7 +150,16 @@ def _show_deposit(outcome: Deposit, json: bool) -> None:
 )
 @options.with_memory
 def recall(memory: Memory, json: bool, sources: tuple[str, ...], **call: Any) -> None:
-    """Show the answer, the examples and the passages that the memory has for TASK. Runs no model."""
+    """Show the answer, the examples and the passages that the memory has for TASK. Runs no model.
+
+    An entry answers only under the system prompt and the tools that it was certified with, in their order. For --tools,
+    a file holds a JSON list of schemas, such as the "tools" of `kvmemory show ENTRY --json`. MODULE:NAME is a function,
+    a tool of LangChain or LlamaIndex, or a list of those. The module is imported, and is looked for in the current
+    folder first.
+
+    Where there is no answer, the reason names up to three entries that have the same task under another system prompt,
+    other tools or earlier turns. That search passes over the namespace's entries once.
+    """
     call["tools"] = load_tools(sources)
     found = memory.recall(**call)
     if found.answer is None:

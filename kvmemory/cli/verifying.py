@@ -105,7 +105,22 @@ def _cell(row: Row, name: str) -> str:
 @click.option("--blocks", expose_value=False, help="Accepted beside --store.")
 @options.json_flag
 def verify(task: str | None, solution: str | None, choice: Choice, rows: list[Row] | None, json: bool) -> None:
-    """Try a verifier on TASK and SOLUTION, or on each row of a file. Stores nothing."""
+    """Try a verifier on TASK and SOLUTION, or on each row of a file. Stores nothing.
+
+    A file is CSV, JSON Lines or one JSON list, of up to 1 GiB. Its columns are task, solution, and either expected, or
+    tests with an optional entry_point. Their case is ignored. A row with no key and no tests takes the flags' verifier.
+    Each row that does not pass is listed with its line and reason.
+
+    CSV is separated by commas, semicolons, tabs or bars, and has its header in the first 100 lines. A cell that holds
+    the separator or a line break, or begins with a quote, is put in quotes, and each quote inside it is doubled. An
+    empty cell is written too, even at the end of a row.
+
+    No row is used if the file is broken: it has bytes that are not in its encoding, broken quotes or JSON, a list that
+    is not closed, or a row with more or fewer cells than the header. The error names the line and the cure.
+
+    A row is invalid if a required cell is empty, or if its key or tests cannot be parsed. In a file with semicolons, a
+    key such as 1,5 or 1.234 is invalid too, since it can be read in two ways. The other rows are still checked.
+    """
     if rows is not None and task is None:
         sys.exit(for_each_row(rows, choice, _verify_row, json))
     if rows is not None or task is None or solution is None:
