@@ -1,4 +1,7 @@
 import os
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import cache
 
 import pytest
 import servers as script
@@ -113,13 +116,30 @@ def endpoint():
 
 
 @pytest.fixture(scope="session")
-def servers(pytestconfig):
+def starting_servers():
+    with ExitStack() as stack, ThreadPoolExecutor(1) as thread:
+        yield thread.submit(stack.enter_context, script.running())
+
+
+@pytest.fixture(scope="session", autouse=True)
+def head_start_for_the_servers(request):
+    """SeaweedFS idles for 15 seconds before it takes an object, so other tests run meanwhile."""
+    if request.config.getoption("fleet") and not script.missing():
+        request.getfixturevalue("starting_servers")
+
+
+@pytest.fixture(scope="session")
+def servers(pytestconfig, request):
     if missing := " and ".join(script.missing()):
         (pytest.fail if pytestconfig.getoption("fleet") else pytest.skip)(
             f"{NO_SERVERS} {missing}: python3 scripts/servers.py --install"
         )
-    with script.running() as running:
-        yield running
+    import botocore.session
+
+    with pytest.MonkeyPatch.context() as patch:
+        # Each memory has a boto3 session of its own, and each of those would parse the description of S3 again.
+        patch.setattr(botocore.session, "create_loader", cache(botocore.session.create_loader))
+        yield request.getfixturevalue("starting_servers").result()
 
 
 @pytest.fixture

@@ -1,8 +1,12 @@
-"""The README's snippets and the examples, as a user runs them. The smaller model will do where no tool is called."""
+"""The README's snippets and the examples, as a user runs them. The smaller model will do where no tool is called.
+
+Their hosted model is scripted. tests/models/test_hosted.py has the test against a real server.
+"""
 
 import re
 
 import pytest
+from endpoint import completion
 from support import ROOT, SMOLLM, python
 
 pytestmark = pytest.mark.real_model
@@ -17,12 +21,11 @@ def routes(printed):
     return re.findall(r"^(?:cold|graft|text|replay)\b(?: pass)?", printed, re.MULTILINE)
 
 
-def test_the_readmes_snippets_run_one_after_another(tmp_path, served):
+def test_the_readmes_snippets_run_one_after_another(tmp_path, endpoint):
+    endpoint.replies = [completion("print(30)")]
     snippets = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
     assert max(each.count("\n") for each in snippets) <= 10
-    code = "\n".join(snippets).replace(
-        '360M-Instruct", base_url="http://localhost:8000/v1', f'135M-Instruct", base_url="{served}'
-    )
+    code = "\n".join(snippets).replace("http://localhost:8000/v1", endpoint.url)
     runner = """
 import ast, asyncio, sys
 asyncio.run(eval(compile(sys.argv[1], "README", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)))
@@ -57,5 +60,6 @@ def test_an_example_passes_by_the_routes_that_it_is_there_to_show(tmp_path, name
     assert routes(example(name, cwd=tmp_path)) == [f"{route} pass" for route in expected.split()]
 
 
-def test_the_hosted_example(tmp_path, served):
-    assert routes(example("hosted_model", SMOLLM, served, cwd=tmp_path)) == ["cold", "replay"]
+def test_the_hosted_example(tmp_path, endpoint):
+    endpoint.replies = [completion("It is Paris.")]
+    assert routes(example("hosted_model", SMOLLM, endpoint.url, cwd=tmp_path)) == ["cold", "replay"]

@@ -1,5 +1,6 @@
 import re
 import time
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -9,8 +10,26 @@ from stores import set_clock
 from support import ROOT, Scripted, accept, python, turns
 
 from kvmemory import Identity, Memory, Verdict, read_only
+from kvmemory.sandbox import run_python
 
 pytestmark = pytest.mark.conformance
+
+FINISHED_RUNS = {}
+
+
+@pytest.fixture(autouse=True)
+def each_program_runs_once(monkeypatch):
+    """These tests run the same few programs a thousand times, and a sandbox takes a twentieth of a second to start."""
+
+    def run_once(code, limits):
+        key = code, replace(limits, timeout=0)  # A family's search passes on whatever time it has left.
+        run = FINISHED_RUNS.get(key) or run_python(code, limits)
+        if not run.exceeded:
+            FINISHED_RUNS[key] = run
+        return run
+
+    for module in "kvmemory.families.programs", "kvmemory.verifiers.program":
+        monkeypatch.setattr(f"{module}.run_python", run_once)
 
 
 def test_a_new_instance_is_answered_and_checked_with_no_model(memory, ids):
