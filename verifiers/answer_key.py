@@ -25,7 +25,36 @@ Exact = str | int | Fraction | Decimal
 
 
 class AnswerKey:
-    """`expected` is one key, or a mapping from each task to its key."""
+    r"""Passes a reply whose final answer equals the key. docs/answers.md says how that answer is found.
+
+    A key is a string in LaTeX or plain text, an int, a Fraction or a Decimal. A float is refused, as it is not exact.
+    `expected` may also map tasks to keys, and any other task is then undecided.
+
+    With a tolerance, a number passes if it is within either `tolerance`, or `relative_tolerance` times the key.
+    `literal` compares letter for letter, for keys such as the version 1.10. `timeout` is the seconds that sympy gets,
+    without those of starting its process.
+
+    Where the task asks for no particular form:
+
+        kind        key               passes                   does not pass
+        number      1/3               2/6, 0.\overline{3}      0.333
+        thousands   1234              1,234.00                 1.234
+        percentage  0.25              25%                      0.25%
+        money       $1.50             1.5, 150 cents           €1.50
+        unit        5 km              5, 5000 m                5 m
+        radical     2\sqrt{3}         sqrt(12)                 3.4641
+        expression  (x+1)^2           x**2 + 2x + 1            x^2 + 1
+        equation    y = 2x + 1        2x - y + 1 = 0           y = 2x - 1
+        tuple       (1, 2)            x = 1, y = 2             (2, 1)
+        set         \{1, 2\}          2, 1                     1
+        interval    (1, 3]            1 < x <= 3               [1, 3]
+        matrix      [[1, 2], [3, 4]]  the same as a pmatrix    [[1, 3], [2, 4]]
+        choice      B                 (B) 12, option b         B or C
+        text        Paris             paris                    Paris, Texas
+
+    The task counts. If it asks for a percentage, 25 and 25% are the same. If it asks for hours, "5 minutes" is not 5.
+    A bare list such as "1, 2" keeps its order, unless the wording speaks of solutions or roots. Write a set to be sure.
+    """
 
     def __init__(
         self,

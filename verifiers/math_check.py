@@ -32,7 +32,24 @@ _OPERATION = re.compile(r"^(?:\\int|∫|\\frac\{d\w?\}\{d\w\}|d\w?/d\w)[^=]*+= ?
 
 
 class MathCheck:
-    """Give exactly one of the first six arguments."""
+    """Passes a final answer that has a property. Give exactly one of these, in the notation of `AnswerKey`'s keys.
+
+    solves: An equation or inequality, or a list of them. The answer must satisfy them, with every step defined. With
+        `all_solutions` it must leave none out. `domain` is "real", "complex" or "integer".
+    derivative_of: The answer must be its derivative.
+    antiderivative_of: The answer must have it as its derivative. "+ C" is optional.
+    equals: The answer must equal it, for real values of the variables.
+    factorisation_of: The answer must equal it, as a product that cannot be split further over the rationals. For an
+        integer, it must be a product of primes.
+    predicate: A function that must return True. It gets a sympy value, or a tuple, frozenset, matrix or dict of them.
+        It is pickled, and runs in sympy's process.
+
+    `variables`, such as "x, y", names the unknowns and their order in a tuple. The default is every letter, in
+    alphabetical order. e, i and pi are constants.
+
+    What sympy cannot settle in `timeout` seconds is undecided, such as all the solutions of cos(x) = x, of a system
+    that is not polynomial, or of an equation with a cube root.
+    """
 
     def __init__(
         self,

@@ -12,7 +12,11 @@ from .refusals import NO_CODE, exceeded, too_long
 
 
 class Program:
-    """The program is the reply's last Python block, else its first unlabelled block, else the whole reply."""
+    """Runs the reply's program in the sandbox, and gives what it prints to the verifier `inner`.
+
+    The program is the reply's last Python block, else its first unlabelled block, else the whole reply. It fails if it
+    raises, exits with a status other than 0, or prints nothing. `kvmemory.sandbox.Options` lists the options.
+    """
 
     def __init__(self, inner: Verifier, **options: Unpack[Options]) -> None:
         require_verifier(inner)

@@ -25,7 +25,15 @@ _workers = Workers(f"{__name__}:first_error")
 
 
 class Schema:
-    """`schema` is a JSON Schema, a pydantic model or a pydantic TypeAdapter."""
+    """Passes a reply that is JSON of the right form, or holds exactly one block of it. NaN and repeated keys fail.
+
+    `schema` is a JSON Schema as a dict, a pydantic model or a pydantic TypeAdapter. Feedback names the place and the
+    broken rule, but no value from the schema.
+
+    In a JSON Schema, `format` is enforced, and a standard format that jsonschema cannot check here is an error. A
+    `$ref` must point inside the schema, as nothing is fetched. A pydantic model runs in the caller's process, and
+    `timeout` does not apply to it.
+    """
 
     def __init__(self, schema: object, *, timeout: float = 10) -> None:
         self._timeout = inputs.seconds("timeout", timeout)

@@ -21,10 +21,18 @@ def load_engine(
     device: str | None = None,
     dtype: str | None = None,
 ) -> "Engine":
-    """Loads a checkpoint from a hub name or a folder. `threads` defaults to the cores that this process may use.
+    """Loads a checkpoint from a hub name or a folder. HF_HUB_OFFLINE=1 stops the check for a newer revision.
 
-    "auto" takes the ordered engine where it applies, and otherwise the grid engine. Only the grid engine runs on a
-    `device` other than "cpu", and has a choice of `dtype`.
+    numerics: "ordered", "grid" or "auto". "auto" takes the ordered engine if it implements the model and the processor,
+        and neither a GPU nor a `dtype` is asked for. "ordered" refuses by name any option of the model that it does not
+        implement, before the weights are downloaded.
+    threads: The default is the lower of the CPU affinity and a cgroup's CPU quota, rounded down.
+    device: "cpu", which is the default, "cuda", or a numbered GPU such as "cuda:1". A model runs whole on one device.
+    dtype: "float32", "bfloat16" or "float16". The grid engine's default is the type in config.json where the device has
+        instructions for it, and otherwise float32, which takes twice the memory of a 16-bit checkpoint.
+
+    ModelError is raised before a weight is read if the model does not fit in memory, or if its files are truncated or
+    do not match its config. A model without a chat template gets a plain one.
     """
     if numerics not in ("auto", "ordered", "grid"):
         raise InputError(f"numerics is {numerics!r}. Use 'auto', 'ordered' or 'grid'.")

@@ -44,6 +44,15 @@ class State(Protocol):
 
 
 class Engine(ABC):
+    """Runs a local model. Threads may share an engine, and take turns by the pass.
+
+    `chat` converts between text and tokens. `fingerprint` is a hash of the weights' contents, the config, the
+    tokenizer, the template and a version of the numerics. Names, paths and sharding are no part of it.
+
+    State is exact only at its position and after its prefix, so it is never shifted or spliced. A layer with a window
+    keeps the state of every token all the same, so that any prefix can be grafted.
+    """
+
     fingerprint: str
     context_length: int
     # State is stored and reused only in whole multiples of this many tokens: 1, or a multiple of BLOCK_TOKENS.
@@ -89,8 +98,11 @@ class Engine(ABC):
     ) -> Iterator[list[int]]:
         """Continues from the logits that `forward` gave, and yields the tokens that each pass settles.
 
-        Greedy unless `seed` is given. Ends after a stop token, `max_new_tokens`, or the last position of the context.
-        A guess is kept only if it is the token that would have been chosen anyway, so guessing changes only the speed.
+        Greedy unless `seed` is given. Sampling takes the best 40 tokens at a temperature of 0.7, and each draw depends
+        only on the logits, the seed and the position. A `guide` holds the reply to a schema.
+
+        Ends after a stop token, `max_new_tokens`, or the last position of the context. A guess is kept only if it is
+        the token that would have been chosen anyway, so guessing changes only the speed.
         """
         stop = self.chat.stop_tokens
         end = min(len(state) + max_new_tokens, self.context_length)

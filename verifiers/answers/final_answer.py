@@ -1,4 +1,17 @@
-"""Finds a reply's final answer. One that is declared stands unless the reply undoes it, and any other must be plain."""
+"""Finds a reply's final answer. One that is declared stands unless the reply undoes it, and any other must be plain.
+
+A check, a remark, a diagram or a farewell may follow a declared answer. In English, a denial or a retraction is known
+by its phrases, and any curt or personal remark after the answer counts as one unless it confirms the answer. Several
+answers do not pass unless there is a correction between them, or one is called final. In another language, a box passes
+as a sentence of its own, or after the usual words for a result in some widely used languages.
+
+A reply that declares nothing passes only if its last sentence is a bare value, a calculation, or a plain English
+statement. Apart from the name of the quantity, its words must be common ones or the task's own. Any other reply is
+undecided, and the feedback asks the model to declare its answer.
+
+A chain of equalities that ends on the answer, in its sentence or the one before, may have no false link. A link that
+cannot be worked out, such as `x = 5`, is not false, and neither is a rounded decimal, such as `1/3 = 0.33`.
+"""
 
 import re
 from collections.abc import Callable

@@ -28,7 +28,44 @@ _NEEDS_SHELL = re.compile(r"[|&;<>$`*?(\n]|^\w+=")
 
 
 class Command:
-    """`command` is a line for the shell or a list of arguments. It runs at the root of a copy of `repo`."""
+    """Passes a reply whose patch makes `command` succeed, where it fails without the patch.
+
+    `command` is a line for the shell or a list of arguments. It runs at the root of a copy of `repo`, with `env` added
+    to its environment. `kvmemory.sandbox.Options` lists the options. Here the defaults are 300 seconds, 4 GiB of memory
+    and 20,000,000 bytes of output.
+
+    The copy
+        It holds up to 200,000 files and `disk_bytes`. It leaves out .git, what git ignores, .env files, virtual
+        environments and kvmemory stores, and a patch may not write over those. List a folder such as node_modules in
+        `readable` to have it linked in. The copy's root and src are put on PYTHONPATH, ahead of any installed release.
+        For another layout, set that in `env`.
+
+    The patch
+        Every diff in the reply is applied, or the reply fails. Wrong line counts, missing context and differences in
+        whitespace are forgiven, unless git would also take the patch as it is written and make other files of it. A
+        patch fails if it changes a symbolic link or a protected file.
+
+    Protected files
+        These are test folders and files by their usual names, conftest.py, pytest's and tox's settings, pyproject.toml,
+        setup.cfg, makefiles, package.json, and new modules that would hide a standard one. So are the scripts that the
+        command runs, and those that they or a makefile run if they are named as checks (test, check, verify, ci).
+        `protect` adds .gitignore patterns. "!name" removes one, as for a file to which a patch may add tests.
+
+    What a pass needs
+        A Python process that loads a changed file does not end early with status 0: by os._exit, an exec, an exit
+        handler, or a sys.exit(0) out of changed code while the caller has work left. A changed script that is itself
+        the program may exit as it likes, and a test may stop a server that it started.
+
+        Under pytest or unittest, no test fails and at least one passes. Every test that was collected runs, and every
+        one that ran without the patch passes, unless it is marked xfail. Changed code skips no test and replaces no
+        part of the runner. In a changed file, every example of a doctest that ran without the patch is still there,
+        unchanged and in its place. New examples may follow them.
+
+        The monitor cannot see the end of other languages, of a Python that ignores PYTHONPATH, or of one that forks or
+        is killed. There the patch may add no line of code that names an exit, other than with a fixed status of
+        failure, or an exec or a skip. A shell script may exit if no script reads another in. Prose, markup and data
+        files, by their usual names, are not code.
+    """
 
     def __init__(
         self,

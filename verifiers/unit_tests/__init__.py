@@ -30,7 +30,32 @@ _FAULTS = {
 
 
 class UnitTests:
-    """`tests` is Python source, a list of asserts, or the path of a test file."""
+    """Passes a reply whose code passes `tests`: Python source, a list of asserts, or the path of one test file.
+
+    The tests may be bare asserts, or pytest or unittest tests with their fixtures and marks. No conftest.py or pytest
+    plug-in is loaded. Tests that assert nothing, or use nothing from the solution, are refused. A run in which no check
+    was reached does not pass. Feedback says that a result was wrong, or names the kind of error, and never quotes a
+    test or a value from one. `kvmemory.sandbox.Options` lists the options.
+
+    The tests reach the solution in any of three ways:
+
+    - They use a name that they never define. Standard modules, and helpers such as Counter and isclose, are imported
+      for them.
+    - They import `solution`, or one module that is not installed. Give `module` if that name is installed too.
+    - They define `check(candidate)`, as in HumanEval. It is called with the function that `entry_point` names.
+
+    The code is the reply's latest Python block for each name that the tests use, with the blocks that those depend on.
+    Examples of use are left out. A reply with no block is taken whole, or as the body of a signature in the task.
+
+    The tests and the solution run in two sandboxes, and values cross between them:
+
+    - Numbers, strings, tuples, dates and other immutable standard values are rebuilt by the receiver's own classes.
+    - The standard containers and numpy arrays are copied and kept in step, so changed arguments show.
+    - Functions, classes, generators and other objects become proxies that call back. Classes can be subclassed.
+    - Exceptions, printed text, warnings and log records are raised, printed or logged again beside the tests.
+
+    An object that claims to equal everything fails: to match an expected value, it must show a plain value that does.
+    """
 
     def __init__(
         self,
