@@ -1,7 +1,8 @@
 """Calls a function in a process that can be killed, which is the only time limit that works from every thread.
 
-Pebble and loky do not serve. Their workers inherit the caller's environment, and so its secrets, cannot start in a
-daemon process, and stop answering after a fork. Unless they are forked, Pebble's also run the user's script again.
+Pebble's pool does not serve. Its workers inherit the caller's environment, whose secrets stay in /proc even if they are
+cleared. It cannot start in a daemon process, and fails after a fork. Unless forked, its workers run the user's script
+again.
 """
 
 import atexit

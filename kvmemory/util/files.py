@@ -1,12 +1,13 @@
 """Paths as users type them, and files that a reader sees whole or not at all."""
 
 import os
+import secrets
 import shutil
-import subprocess
+import stat
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
@@ -48,11 +49,29 @@ def settled_identity(path: Path) -> tuple[int, ...] | None:
 
 
 def remove_tree(folder: Path) -> None:
-    """Whatever its modes and depth. It follows no link inside the folder."""
+    """Whatever its modes and depth. It follows no link, and leaves what it may not remove."""
     try:
         shutil.rmtree(folder)
     except (OSError, RecursionError):
-        # TemporaryDirectory is no help here. It fails on a deep tree as rmtree does, and in Python 3.11.7 its repair
-        # of modes follows links.
-        subprocess.run(["chmod", "-R", "u+rwx", folder], capture_output=True)
-        subprocess.run(["rm", "-rf", folder], capture_output=True)
+        # TemporaryDirectory is no help. It recurses too, and in Python 3.11.7 its repair of modes follows links.
+        _flatten(folder)
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _flatten(top: Path) -> None:
+    """Unlocks every folder below `top`, and moves it directly into `top`."""
+    waiting = [top]
+    while waiting:
+        folder = waiting.pop()
+        with suppress(OSError):
+            # Asked again after the move: until then, whoever writes in the tree could put a link in its place.
+            if not _is_real_folder(folder):
+                continue
+            folder.chmod(stat.S_IRWXU)
+            for inner in list(filter(_is_real_folder, folder.iterdir())):
+                inner.chmod(stat.S_IRWXU)  # Moving a folder writes its entry "..".
+                waiting.append(inner.rename(top / secrets.token_hex(16)))
+
+
+def _is_real_folder(path: Path) -> bool:
+    return stat.S_ISDIR(path.lstat().st_mode)

@@ -30,3 +30,13 @@ def test_a_tree_of_any_depth_and_modes_is_removed_and_no_link_is_followed(tmp_pa
 
     assert not tree.exists()
     assert (outside / "kept").stat().st_mode & 0o777 == 0o444
+
+
+def test_a_missing_tree_is_no_error_and_a_link_in_its_place_is_not_followed(tmp_path):
+    (tmp_path / "outside" / "kept").mkdir(parents=True)
+    (tmp_path / "link").symlink_to(tmp_path / "outside")
+
+    remove_tree(tmp_path / "missing")
+    remove_tree(tmp_path / "link")
+
+    assert (tmp_path / "outside" / "kept").is_dir()
