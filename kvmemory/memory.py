@@ -41,8 +41,8 @@ from .models.lazy import LazyModel
 from .stamps.lookups import retaken
 from .stamps.versions import set_version
 from .store import Store
-from .store.checking import Check
-from .store.erasing import Erased
+from .store.damage import Check
+from .store.eraser import Erased
 from .tools.scopes import namespace_in_scope
 from .tools.tool import Tool, tools_of
 

@@ -1,11 +1,14 @@
-"""How fast this many threads can read memory and do nothing with it. Decoding reads every weight for each token."""
+"""How fast this many threads can read memory and do nothing with it. Decoding reads every weight for each token.
+
+The limit is the quickest of six ways to read as many bytes as the weights have.
+"""
 
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from numba import njit
 
-from kvmemory.engine.ordered.lanes import fetch, lane, load, splat
+from kvmemory.engine.ordered.simd import fetch, lane, load, splat
 
 from .rig import timed
 

@@ -12,6 +12,7 @@ from ..domain.receipt import Receipt
 from ..domain.request import Request
 from ..domain.settings import Policy, Settings
 from ..domain.verdict import Identity, Verdict, Verifier
+from ..sandbox import program_limits
 from ..stamps.freshness import Freshness
 from ..store import Store
 from ..store.sql import ReadOnly
@@ -19,7 +20,7 @@ from ..tools.scopes import check_nested
 from .guards import Guards
 from .keeper import Keeper, Standing
 from .lifting import LEAST_INSTANCES
-from .programs import limits_of, printed, program_limits, run
+from .programs import limits_of, printed, run
 from .wording import Instance, certified_instance, instance_of
 
 logger = logging.getLogger("kvmemory")

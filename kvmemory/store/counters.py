@@ -1,4 +1,4 @@
-"""Named running totals."""
+"""Named running totals. They are not synced, and a call waits at most 2 seconds to be counted."""
 
 import threading
 import time
@@ -10,7 +10,7 @@ from contextlib import nullcontext, suppress
 from ..domain.errors import StoreError
 from ..util.forks import renew_in_children
 from .erasures import Erasures
-from .sql import BRIEFLY, Busy, ReadOnly, Records
+from .sql import BRIEFLY, Busy, Database, ReadOnly
 
 # What could not be written by then goes in with later counts.
 _PATIENCE_SECONDS = BRIEFLY
@@ -19,8 +19,10 @@ _BURST = 10
 
 
 class Counters:
-    def __init__(self, database: Records, erasures: Erasures, *, paced: bool) -> None:
-        self._database, self._erasures, self._is_paced = database, erasures, paced
+    def __init__(self, database: Database, erasures: Erasures, *, paced: bool) -> None:
+        self._database = database
+        self._erasures = erasures
+        self._is_paced = paced
         self.renew()
         renew_in_children(self)
         if paced:
@@ -49,8 +51,8 @@ class Counters:
 
     def settle(self) -> None:
         """For a fleet, those of this whole process, so that it reads its own counts."""
-        for each in [*_paced] if self._is_paced else [self]:
-            each.flush()
+        for counters in [*_paced] if self._is_paced else [self]:
+            counters.flush()
 
     def flush(self) -> None:
         with self._flushing, suppress(StoreError):

@@ -6,7 +6,7 @@ ones whose versions are current, so a long history of stale answers costs nothin
 
 import json
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -16,10 +16,10 @@ from ..domain.marks import DAMAGED, Mark
 from ..domain.stamp_keys import ENTRY_KEY, VERIFIER_KEY
 from ..domain.verdict import Identity
 from ..text import similarity
-from ..util.digest import digest
+from ..util.digest import digest, sha256
 from . import conversations, texts
 from .shapes import Shapes
-from .sql import Records, Sql, marks
+from .sql import Database, Transaction, marks
 from .versions import Latest
 
 # The fields that may hold users' text, with what stands in for them if it is damaged.
@@ -47,7 +47,8 @@ COLUMNS = """
     verifier_stamps, task_sha256, solution_sha256, cost_tokens, cost_seconds, passes, failures, pinned, imported_from,
     bare_tokens, bare_seconds
 """
-_NAMES = COLUMNS.replace(",", " ").split()
+# They become keywords of Entry, which Python matches more quickly if they are interned.
+_NAMES = [sys.intern(name) for name in COLUMNS.replace(",", " ").split()]
 _FIRST_PAGE = 4
 _UNFILED = 8
 _NEWEST_FIRST = "ORDER BY certified_at DESC, number DESC"
@@ -89,12 +90,17 @@ class Glance(NamedTuple):
 
 
 class Entries:
-    def __init__(self, database: Records, shapes: Shapes) -> None:
+    def __init__(self, database: Database, shapes: Shapes) -> None:
         self._database, self._shapes = database, shapes
 
     def get(self, namespace: str, entry_id: str) -> Entry | None:
         found = self._select("id = ?", entry_id)
         return found[0] if found and found[0].namespace == namespace else None
+
+    def newest(self, key: str) -> Entry | None:
+        """The entry that was certified last for this task, whether it is fresh or not."""
+        found = self._select(f"key = ? {_NEWEST_FIRST} LIMIT 1", key)
+        return found[0] if found else None
 
     def key_of(self, entry_id: str) -> str | None:
         """In whichever namespace it is."""
@@ -116,11 +122,13 @@ class Entries:
         rivals = (
             self._outlines(where, entry.key, entry.solution_sha256, entry.id) if however_old else self.rivals(entry)
         )
-        alike = (
-            each for each in rivals if (each.solution_sha256, each.stamps) == (entry.solution_sha256, entry.stamps)
-        )
-        found = filter(None, (self.get(entry.namespace, each.id) for each in alike))
-        return [each for each in found if bool(each.no_replay) == bool(entry.no_replay)]
+        twins = []
+        for rival in rivals:
+            if rival.solution_sha256 == entry.solution_sha256 and rival.stamps == entry.stamps:
+                twin = self.get(entry.namespace, rival.id)
+                if twin and bool(twin.no_replay) == bool(entry.no_replay):
+                    twins.append(twin)
+        return twins
 
     def with_key(self, key: str, current: Callable[[str], str | None], named: Mapping[str, str]) -> Iterator[Entry]:
         """The newest, then filed ones whose stamps have the `current` versions. Read these inside a transaction."""
@@ -146,6 +154,18 @@ class Entries:
         query = f"SELECT id FROM entries WHERE namespace == ? ORDER BY {'pinned DESC, ' * pinned_first}number DESC"
         with self._database.reading() as db:
             return [entry_id for (entry_id,) in db.execute(query, [namespace])]
+
+    def ids_with_task(self, namespace: str, spellings: Collection[str], most: int) -> list[str]:
+        """Under any system prompt, tools and earlier turns, the newest first.
+
+        No index serves this, so no agent's call uses it.
+        """
+        query = f"""
+            SELECT id FROM entries WHERE namespace == ? AND task_sha256 IN ({marks(spellings)})
+            ORDER BY number DESC LIMIT ?
+        """
+        with self._database.reading() as db:
+            return [entry_id for (entry_id,) in db.execute(query, [namespace, *map(sha256, spellings), most])]
 
     def count(self, namespace: str) -> int:
         with self._database.reading() as db:
@@ -219,7 +239,7 @@ class Entries:
                 db.execute("DELETE FROM instances WHERE number = (SELECT number FROM entries WHERE id = ?)", [entry.id])
             if before:
                 db.execute("DELETE FROM stamps WHERE entry_id = ?", [entry.id])
-            db.execute_many("INSERT INTO stamps VALUES (?, ?, ?)", [(entry.id, *each) for each in stamps.items()])
+            db.execute_many("INSERT INTO stamps VALUES (?, ?, ?)", [(entry.id, *stamp) for stamp in stamps.items()])
             if before:
                 self._shapes.drop_unused(before[:1])
                 conversations.release(db, before[1])
@@ -263,14 +283,14 @@ class Entries:
         """With their text, their listings in the index and their hold on any state."""
         with self._database.writing() as db:
             query = "SELECT shape, earlier FROM entries WHERE id = ?"
-            rows = [row for each in entry_ids for row in db.execute(query, [each])]
+            rows = [row for entry_id in entry_ids for row in db.execute(query, [entry_id])]
             db.execute_many("DELETE FROM entries WHERE id = ?", zip(entry_ids))
             for _, earlier in rows:
                 conversations.release(db, earlier)
             if self._shapes.drop_unused([shape for shape, _ in rows]):
                 self._shapes.index.purge()
 
-    def _file_oldest(self, db: Sql, key: str) -> None:
+    def _file_oldest(self, db: Transaction, key: str) -> None:
         for old in self._outlines(f"key = ? AND filed = '' {_NEWEST_FIRST} LIMIT ? OFFSET ?", key, 2**31, _UNFILED):
             db.execute("UPDATE entries SET filed = ? WHERE id = ?", [_filing(old.stamps), old.id])
             unlist = (
@@ -306,14 +326,17 @@ class Entries:
             return [entry_of(row, body, dict(db.execute(stamps, row[:1]).fetchall()), db) for *row, body in rows]
 
 
-def entry_of(values: Sequence[Any], body: bytes | None, stamps: dict[str, str], db: Sql | None) -> Entry:
+def entry_of(values: Sequence[Any], body: bytes | None, stamps: dict[str, str], db: Transaction | None) -> Entry:
     """`db` is needed for an entry that has earlier turns."""
-    row, text = dict(zip(_NAMES, values, strict=True)), texts.parse(body)
+    row = dict(zip(_NAMES, values, strict=True))
+    text = texts.parse(body)
     if isinstance(text, dict) and text.pop("seal", None) == texts.seal(row, stamps):
-        if not (name := text.pop("earlier", None)):
-            return _entry(row | text, stamps)
-        if db and (earlier := conversations.get(db, row["namespace"], name)):
-            return _entry(row | text | {"messages": earlier + text["messages"]}, stamps)
+        earlier_name = text.pop("earlier", None)
+        row |= {sys.intern(name): value for name, value in text.items()}
+        if not earlier_name:
+            return _entry(row, stamps)
+        if db and (earlier := conversations.get(db, row["namespace"], earlier_name)):
+            return _entry(row | {"messages": earlier + row["messages"]}, stamps)
     return _entry(row | _TEXT | {"withheld": DAMAGED, "verifier_stamps": "{}"}, stamps)
 
 

@@ -1,9 +1,10 @@
 """When things were erased, so that work which began earlier does not put them back. It holds only short hashes."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from ..util.digest import digest
-from .sql import Records, marks
+from .sql import Database, Transaction, marks
 
 _NAMES_AT_ONCE = 500
 
@@ -14,7 +15,7 @@ class Erasures:
     That is a task's key, a stamp's key, or the mark of a message that must not be kept.
     """
 
-    def __init__(self, database: Records) -> None:
+    def __init__(self, database: Database) -> None:
         self._database = database
 
     def note(self, subjects: Iterable[Sequence[str]]) -> None:
@@ -32,7 +33,8 @@ class Erasures:
             self.note([[namespace]])
 
     def has(self, *subject: str) -> bool:
-        return self._moment(subject) is not None
+        with self._database.reading() as db:
+            return _erased_at(db, subject) is not None
 
     def has_any(self, namespace: str, names: Sequence[str]) -> bool:
         with self._database.reading() as db:
@@ -45,14 +47,21 @@ class Erasures:
     def since(self, began_at: float, *subject: str) -> bool:
         """A moment that is still to come is from a clock that was wrong, and must not bar work until then."""
         with self._database.reading() as db:
-            moment = self._moment(subject)
+            moment = _erased_at(db, subject)
             return moment is not None and began_at < moment <= db.now()
 
-    def _moment(self, subject: Sequence[str]) -> float | None:
-        with self._database.reading() as db:
-            row = db.execute("SELECT erased_at FROM erasures WHERE subject = ?", [_hashed(*subject)]).fetchone()
-        return row[0] if row else None
+
+def _erased_at(db: Transaction, subject: Sequence[str]) -> float | None:
+    hashed = _hashed_namespace(subject[0]) if len(subject) == 1 else _hashed(*subject)
+    row = db.execute("SELECT erased_at FROM erasures WHERE subject = ?", [hashed]).fetchone()
+    return row[0] if row else None
 
 
 def _hashed(*subject: str) -> str:
     return digest("erased", *subject)[:16]
+
+
+@lru_cache(256)
+def _hashed_namespace(namespace: str) -> str:
+    """Every call that is counted asks for its own."""
+    return _hashed(namespace)

@@ -4,13 +4,13 @@ from collections.abc import Iterable
 
 from ..domain.entry import Repair
 from . import texts
-from .sql import Records
+from .sql import Database
 
 _MOST = 16
 
 
 class Repairs:
-    def __init__(self, database: Records) -> None:
+    def __init__(self, database: Database) -> None:
         self._database = database
 
     def put(self, entry_id: str, repairs: Iterable[Repair]) -> None:
@@ -35,4 +35,4 @@ class Repairs:
     def _read(self, query: str, *values: object) -> list[tuple[str, Repair]]:
         with self._database.reading() as db:
             found = [(entry_id, texts.get(db, text)) for entry_id, text in db.execute(query, values).fetchall()]
-        return [(entry_id, Repair(**each)) for entry_id, each in found if each]
+        return [(entry_id, Repair(**fields)) for entry_id, fields in found if fields]

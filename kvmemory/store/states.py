@@ -3,13 +3,25 @@
 A state is the blocks of one entry or one part of a document, on one model. Its worth is the number of its uses, plus
 the worth of the last state to have been evicted when it was last used, so old uses count for less and less. Triggers
 drop a block with its last holder, and list its file or object for removal.
+
+A memory gives its `disk_budget` to the store with its first write, or at the end of its `with` block. That then holds
+for every process, besides any lower one of their own. What is over a lowered budget goes at the next deposit or `gc`.
+While they write, concurrent processes may each hold one block more.
+
+A state is evicted whole, less the blocks that others share. First goes that of entries whose ttl has run out, whose
+published version has changed, or that failed a check. Then goes the one of least worth, and among equals the one used
+longest ago. Pinned state stays, on every model and even above the budget. Nothing is evicted for a state that cannot
+fit anyway.
+
+`warm` builds pinned entries first, then the newest, then the documents. For room it evicts only stale state and other
+models', and else it stops. State from formats 1 and 2 counts as another model's until it is used or warmed.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..domain.errors import StoreError
-from .sql import BRIEFLY, Records, Sql, now
+from .sql import BRIEFLY, Database, Transaction, now
 
 DEFAULT_BUDGET = 10 * 2**30
 
@@ -39,7 +51,7 @@ class BudgetSpent(StoreError):
 
 
 class States:
-    def __init__(self, database: Records, budget: int | None) -> None:
+    def __init__(self, database: Database, budget: int | None) -> None:
         """The budget that the store was last given holds, and so does this one."""
         self._database, self._budget = database, budget
         # Until a write has told the store.
@@ -50,7 +62,7 @@ class States:
         with self._database.reading() as db:
             used, stored = db.execute("SELECT used, budget FROM disk").fetchone()
         limits = [self._budget] if self.is_budget_new else [self._budget, stored]
-        return used, min((each for each in limits if each is not None), default=DEFAULT_BUDGET)
+        return used, min((limit for limit in limits if limit is not None), default=DEFAULT_BUDGET)
 
     def count(self) -> int:
         with self._database.reading() as db:
@@ -125,7 +137,7 @@ class States:
         with self._database.writing(durable=False) as db:
             db.execute_many(f"DELETE FROM states WHERE {_IS_HOLDERS}", map(vars, holders))
 
-    def _evict(self, db: Sql, most: int, own: int | None, spared: str | None) -> bool:
+    def _evict(self, db: Transaction, most: int, own: int | None, spared: str | None) -> bool:
         """Until at most `most` bytes are stored, if it can. Of the model `spared`, only stale state goes."""
         stale = ["expires_at <= :now", "worth = 0 ORDER BY used_at"]
         rest = (
@@ -142,7 +154,7 @@ class States:
                     db.execute("UPDATE disk SET floor = :worth WHERE floor < :worth", {"worth": row[1]})
         return self.usage()[0] <= most
 
-    def _pinned_bytes(self, db: Sql, besides: int | None) -> int:
+    def _pinned_bytes(self, db: Transaction, besides: int | None) -> int:
         """Without those that the state `besides` holds."""
         query = """
             SELECT coalesce(sum(size), 0) FROM blocks WHERE name IN (

@@ -11,14 +11,14 @@ from typing import Any
 
 from xxhash import xxh3_64_digest as checksum
 
-from .sql import Sql
+from .sql import Transaction
 
 _CHECKSUM_BYTES = 8
 _SEALED = ("id", "namespace", "key", "expires_at", "verifier_stamps", "verifier_settings")
 _encode = json.JSONEncoder(default=repr).encode
 
 
-def put(db: Sql, value: object) -> int:
+def put(db: Transaction, value: object) -> int:
     data = json.dumps(value, ensure_ascii=False).encode()
     return db.add_row("INSERT INTO texts (body) VALUES (?)", [checksum(data) + data])
 
@@ -28,7 +28,7 @@ def body_of(number: str) -> str:
     return f"(SELECT CAST(body AS BLOB) FROM texts WHERE texts.number = {number})"
 
 
-def get(db: Sql, number: int) -> Any:
+def get(db: Transaction, number: int) -> Any:
     return parse(db.execute(f"SELECT {body_of('?')}", [number]).fetchone()[0])
 
 
@@ -41,5 +41,5 @@ def parse(body: bytes | None) -> Any:
 
 def seal(row: Mapping[str, Any], stamps: Mapping[str, str]) -> str:
     """A checksum of what decides, outside its text, whether an entry is served. It is kept with the text."""
-    values = [float(row[each]) if isinstance(row[each], int) else row[each] for each in _SEALED]
+    values = [float(row[name]) if isinstance(row[name], int) else row[name] for name in _SEALED]
     return checksum(_encode([values, sorted(stamps.items())]).encode()).hex()

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import astuple, dataclass
 
-from .sql import BRIEFLY, Records
+from .sql import BRIEFLY, Database
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Tally:
 
 
 class Trials:
-    def __init__(self, database: Records) -> None:
+    def __init__(self, database: Database) -> None:
         self._database = database
 
     def of_entry(self, entry_id: str) -> list[Tally]:
@@ -42,7 +42,7 @@ class Trials:
                 bare_failures = trials.bare_failures + excluded.bare_failures
         """
         with self._database.writing(durable=False) as db:
-            db.execute_many(query, [(*astuple(each), entry_id) for entry_id, each in tallies])
+            db.execute_many(query, [(*astuple(tally), entry_id) for entry_id, tally in tallies])
 
     def was_in_vain(self, namespace: str, effort: str) -> bool:
         """`effort` is a hash of the task and of all that it was tried with."""

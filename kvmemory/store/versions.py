@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from ..domain.stamp_keys import VERIFIER_KEY
 from ..util.digest import digest
-from .sql import Records, Sql
+from .sql import Database, Transaction
 
 # A version's standing. These are stored. From OPEN on it is in use: beside others, alone, or alone and published.
 RETIRED, OUT, OPEN, ALONE, PUBLISHED = range(5)
@@ -62,7 +62,7 @@ class History:
 
 def counts_lower(version: str, other: str) -> bool:
     """Whether the two differ only in their numbers, and this one's are lower. That is a hint, and no proof of age."""
-    own, others = (re.split(f"([0-9]{{1,{_MOST_DIGITS}}})", each) for each in (version, other))
+    own, others = (re.split(f"([0-9]{{1,{_MOST_DIGITS}}})", text) for text in (version, other))
     return own[::2] == others[::2] and [*map(int, own[1::2])] < [*map(int, others[1::2])]
 
 
@@ -71,12 +71,14 @@ def _hidden(name: str) -> str:
 
 
 class Versions:
-    def __init__(self, database: Records) -> None:
+    def __init__(self, database: Database) -> None:
         self._database = database
 
     def latest(self, namespace: str, key: str) -> Latest | None:
-        row = self._row("is_current = 1", namespace, key)
-        return row and Latest(row.version, row.standing)
+        query = f"SELECT version, standing FROM versions WHERE {_OF_KEY} AND is_current = 1"
+        with self._database.reading() as db:
+            row = db.execute(query, [namespace, key]).fetchone()
+        return Latest(*row) if row else None
 
     def current(self, namespace: str, key: str) -> str | None:
         """None while the key is open, too."""
@@ -175,7 +177,7 @@ class Versions:
             versions = [version for (version,) in rows if only is None or version in only]
             db.execute_many(_RENAME, [(new_key, _hidden(version), namespace, key, version) for version in versions])
 
-    def _revealed(self, db: Sql, namespace: str, key: str, version: str) -> _Row | None:
+    def _revealed(self, db: Transaction, namespace: str, key: str, version: str) -> _Row | None:
         """The latest version, once this key and this version have their names back."""
         latest = self._row("is_current = 1", namespace, key)
         if latest and latest.version == version:
@@ -185,7 +187,7 @@ class Versions:
         db.execute(_RENAME, [key, version, namespace, key, _hidden(version)])
         return self._row("is_current = 1", namespace, key)
 
-    def _put_out(self, db: Sql, namespace: str, key: str, version: str, after_turn: int, is_sure: bool) -> bool:
+    def _put_out(self, db: Transaction, namespace: str, key: str, version: str, after_turn: int, is_sure: bool) -> bool:
         """The rivals that were last named after that turn. Returns whether any rival is still in use.
 
         A late worker also names its version both before and after the next, so one that counts lower puts none out.
@@ -196,7 +198,7 @@ class Versions:
         db.execute_many(f"UPDATE versions SET standing = {OUT} WHERE {_OF_KEY} AND version == ?", beaten)
         return db.execute(f"{rivals} LIMIT 1", [namespace, key, version]).fetchone() is not None
 
-    def _enter(self, db: Sql, namespace: str, key: str, row: _Row) -> None:
+    def _enter(self, db: Transaction, namespace: str, key: str, row: _Row) -> None:
         db.execute(f"DELETE FROM versions WHERE {_OF_KEY} AND version == ?", [namespace, key, row.version])
         insert = f"INSERT INTO versions (namespace, key, is_current, {', '.join(_Row._fields)})"
         db.execute(f"{insert} VALUES (?, ?, 1, ?, ?, ?, ?, ?)", [namespace, key, *row])

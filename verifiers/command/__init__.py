@@ -15,10 +15,10 @@ from kvmemory.domain.verdict import Identity, Verdict
 from kvmemory.sandbox import Job, Limits, Options, Run, Scratch, Unavailable, search_path
 from kvmemory.util.files import expand
 
-from ..common import exceeded, too_long
-from .evidence import Notes, Witness, added_exits, saw_every_end, why_unfinished
+from ..refusals import exceeded, too_long
+from .evidence import Monitor, Notes, added_exits, saw_every_end, why_unfinished
 from .patches import applies_otherwise, apply_patch, exact_diff, find_patch
-from .protecting import Protection
+from .protected_files import ProtectedFiles
 from .repository import Repository
 
 _SECONDS = 300
@@ -28,7 +28,44 @@ _NEEDS_SHELL = re.compile(r"[|&;<>$`*?(\n]|^\w+=")
 
 
 class Command:
-    """`command` is a line for the shell or a list of arguments. It runs at the root of a copy of `repo`."""
+    """Passes a reply whose patch makes `command` succeed, where it fails without the patch.
+
+    `command` is a line for the shell or a list of arguments. It runs at the root of a copy of `repo`, with `env` added
+    to its environment. `kvmemory.sandbox.Options` lists the options. Here the defaults are 300 seconds, 4 GiB of memory
+    and 20,000,000 bytes of output.
+
+    The copy
+        It holds up to 200,000 files and `disk_bytes`. It leaves out .git, what git ignores, .env files, virtual
+        environments and kvmemory stores, and a patch may not write over those. List a folder such as node_modules in
+        `readable` to have it linked in. The copy's root and src are put on PYTHONPATH, ahead of any installed release.
+        For another layout, set that in `env`.
+
+    The patch
+        Every diff in the reply is applied, or the reply fails. Wrong line counts, missing context and differences in
+        whitespace are forgiven, unless git would also take the patch as it is written and make other files of it. A
+        patch fails if it changes a symbolic link or a protected file.
+
+    Protected files
+        These are test folders and files by their usual names, conftest.py, pytest's and tox's settings, pyproject.toml,
+        setup.cfg, makefiles, package.json, and new modules that would hide a standard one. So are the scripts that the
+        command runs, and those that they or a makefile run if they are named as checks (test, check, verify, ci).
+        `protect` adds .gitignore patterns. "!name" removes one, as for a file to which a patch may add tests.
+
+    What a pass needs
+        A Python process that loads a changed file does not end early with status 0: by os._exit, an exec, an exit
+        handler, or a sys.exit(0) out of changed code while the caller has work left. A changed script that is itself
+        the program may exit as it likes, and a test may stop a server that it started.
+
+        Under pytest or unittest, no test fails and at least one passes. Every test that was collected runs, and every
+        one that ran without the patch passes, unless it is marked xfail. Changed code skips no test and replaces no
+        part of the runner. In a changed file, every example of a doctest that ran without the patch is still there,
+        unchanged and in its place. New examples may follow them.
+
+        The monitor cannot see the end of other languages, of a Python that ignores PYTHONPATH, or of one that forks or
+        is killed. There the patch may add no line of code that names an exit, other than with a fixed status of
+        failure, or an exec or a skip. A shell script may exit if no script reads another in. Prose, markup and data
+        files, by their usual names, are not code.
+    """
 
     def __init__(
         self,
@@ -53,15 +90,15 @@ class Command:
             raise InputError(f"repo is {reprlib.repr(repo)}, which is not a folder. Give the repository's root.")
         if not shutil.which("git"):
             raise KVMemoryError("Command applies patches with git, which is not installed. Install it.")
-        self._protection = Protection(root := expand(repo).resolve(), protect, line)
-        self._repository = Repository(root, self._protection.covers, self._limits)
+        self._protected = ProtectedFiles(root := expand(repo).resolve(), protect, line)
+        self._repository = Repository(root, self._protected.covers, self._limits)
         if not (isinstance(command, str) and _NEEDS_SHELL.search(command)):
             self._require_program(words[0])
 
     @property
     def identity(self) -> Identity:
         """It holds the repository's contents, so a patch is tested again once those have changed."""
-        settings = self._arguments, self._env, self._protection.patterns, self._limits.settings
+        settings = self._arguments, self._env, self._protected.patterns, self._limits.settings
         return Identity.declare(self, Command, "command", "2", *settings, self._repository.snapshot())
 
     def __call__(self, task: str, solution: str) -> Verdict:
@@ -116,20 +153,20 @@ class Command:
         return Verdict("pass", f"`{self._shown}` fails without the patch, and succeeds with it", output=diff)
 
     def _run(self, scratch: Scratch, changed: list[str]) -> tuple[Run, Notes]:
-        witness = Witness(scratch, changed)
-        for path in (scratch.work / name for name in self._protection.drivers):
+        monitor = Monitor(scratch, changed)
+        for path in (scratch.work / name for name in self._protected.drivers):
             script = path.read_bytes().decode(errors="surrogateescape") if path.is_file() else ""
             if "PYTHONPATH" in script and os.access(path, os.W_OK):
-                path.write_bytes(witness.kept_on_path(script).encode(errors="surrogateescape"))
+                path.write_bytes(monitor.kept_on_path(script).encode(errors="surrogateescape"))
         self._repository.link_readable(scratch.work)
         job = Job(
-            [witness.kept_on_path(argument) for argument in self._arguments],
+            [monitor.kept_on_path(argument) for argument in self._arguments],
             is_python=False,
-            readable=[witness.folder],
-            writable=[witness.notes],
-            environment=self._environment(scratch.work, witness.folder),
+            readable=[monitor.folder],
+            writable=[monitor.notes],
+            environment=self._environment(scratch.work, monitor.folder),
         )
-        return scratch.run(job), witness.read()
+        return scratch.run(job), monitor.read()
 
     def _refusal(self, run: Run) -> Verdict:
         if run.exceeded:
@@ -142,11 +179,11 @@ class Command:
         reason = f"`{self._shown}` exited with status {run.exit_code}: {said}"
         return Verdict("fail", reason, "The tests fail with that patch. Try again.")
 
-    def _environment(self, copy: Path, witness: Path) -> dict[str, str]:
+    def _environment(self, copy: Path, monitor: Path) -> dict[str, str]:
         """The copy comes early, or the tests would import the original, or an installed release of it."""
         original = re.compile(rf"(?<![^:=\s]){re.escape(str(self._repository.root))}(?![^/:\s])")
         given = {name: original.sub(lambda _: str(copy), value) for name, value in self._env.items() if name != "PATH"}
-        paths = str(witness), given.get("PYTHONPATH"), str(copy / "src"), str(copy)
+        paths = str(monitor), given.get("PYTHONPATH"), str(copy / "src"), str(copy)
         return self._env | given | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
 
     def _require_program(self, name: str) -> None:

@@ -11,7 +11,6 @@ from ...domain.request import Request
 from ...domain.results import Usage
 from ...domain.settings import Settings
 from ...domain.verifier import check
-from ...families.programs import program_limits
 from ...knowledge.entries import find_entry
 from ...knowledge.examples import can_be_example, find_examples
 from ...knowledge.harm import Candidate
@@ -21,6 +20,7 @@ from ...loop.context import Context
 from ...loop.episode import Episode
 from ...loop.run import Run
 from ...loop.steps import Recalled
+from ...sandbox import program_limits
 from ...stamps.freshness import Freshness
 from ...stamps.versions import CallVersions
 from ...store.states import Holder

@@ -18,7 +18,7 @@ _ROWS_AT_ONCE = 200
 _TERMS_AT_ONCE = 20_000
 
 
-class Transaction:
+class FleetTransaction:
     """It takes a connection only when it is first needed."""
 
     def __init__(self, connections: Connections, begin: Callable[[Connection], None], is_write: bool) -> None:
@@ -46,7 +46,7 @@ class Transaction:
             raise self._failed(error) from None
 
     def execute_many(self, query: str, rows: Iterable[Values]) -> None:
-        statements = (statement(query, each) for each in rows)
+        statements = (statement(query, row) for row in rows)
         try:
             while batch := list(islice(statements, _ROWS_AT_ONCE)):
                 if len(batch) == 1:
@@ -68,8 +68,8 @@ class Transaction:
         except psycopg.Error as error:
             raise self._failed(error) from None
 
-    def listings(self, table: str) -> "Postings":
-        return Postings(self, table)
+    def listings(self, table: str) -> "RowListings":
+        return RowListings(self, table)
 
     def now(self) -> float:
         return float(self.execute("SELECT clock()").fetchone()[0] / 1e6)
@@ -104,8 +104,8 @@ class Transaction:
         return self._failure
 
 
-class Postings:
-    def __init__(self, db: Transaction, table: str) -> None:
+class RowListings:
+    def __init__(self, db: FleetTransaction, table: str) -> None:
         self._db, self._index, self._counts = db, f"{table}_index", f"{table}_terms"
 
     def enter(self, listings: Sequence[tuple[int, list[int]]], counts: Mapping[int, int], step: int) -> None:
@@ -138,7 +138,8 @@ class Postings:
             ) FROM unnest(?::bigint[], ?::bigint[]) WITH ORDINALITY AS asked (wanted, most, place) ORDER BY place
         """
         values = [_array(term for term, _ in wanted), _array("NULL" if most is None else most for _, most in wanted)]
-        return (np.frombuffer(each or b"", ">i8")[::-1].astype(np.int64) for (each,) in self._db.execute(query, values))
+        lists = self._db.execute(query, values)
+        return (np.frombuffer(packed or b"", ">i8")[::-1].astype(np.int64) for (packed,) in lists)
 
     def have_sums(self, sums: Mapping[int, int]) -> bool:
         return dict(self._db.stream(f"SELECT term, sum(listing)::bigint FROM {self._index} GROUP BY term")) == sums
