@@ -74,6 +74,11 @@ def set_up(developing: bool) -> None:
     done.write_text(wanted)
 
 
+def lint() -> int:
+    floors = subprocess.run([str(PYTHON.with_name("lint-imports")), "--no-cache", "--no-logo"], cwd=ROOT).returncode
+    return floors | module("ruff", "check", ".") | module("ruff", "format", "--check", ".") | module("mypy")
+
+
 def main(job: str = "", *flags: str) -> int:
     if sys.version_info < (3, 11):  # noqa: UP036 (this file runs before anything has checked)
         sys.exit(f"kvmemory needs Python 3.11 or later, and this is {platform.python_version()}.")
@@ -86,7 +91,7 @@ def main(job: str = "", *flags: str) -> int:
         return module("kvmemory", "demo", *flags)
     if job == "test":
         return module("pytest", *flags)
-    return module("ruff", "check", ".") | module("ruff", "format", "--check", ".") | module("mypy")
+    return lint()
 
 
 if __name__ == "__main__":

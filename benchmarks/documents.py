@@ -67,7 +67,7 @@ def documents(data: Path, engine: Engine, tokens: int) -> list[list[str]]:
         count = 0
         while count < DOCUMENT_TOKENS:
             found[-1].append(text := next(source))
-            count += len(engine.chat._tokenizer.encode(text, add_special_tokens=False).ids)
+            count += len(engine.chat._tokenizer.encode(text, add_special_tokens=False).ids)  # noqa: SLF001
     return found
 
 

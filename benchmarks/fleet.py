@@ -152,10 +152,15 @@ def state(model: str, threads: int) -> None:
                 writer, reader = (worker(each) for each in (one, other))
                 entry_id = writer.deposit(str(tokens), "State.", verifier=accept).entry_id or ""
                 before = reader.stats().state_bytes
-                vars(writer._store._database)["_turn"] = turns = Turns()
-                times["store"].append(timed(StoredStates(writer._store, engine, NAMESPACE).save, entry_id, made, 1.0))
+                vars(writer.resources.store._database)["_turn"] = turns = Turns()  # noqa: SLF001 (it times the lock)
+                times["store"].append(
+                    timed(StoredStates(writer.resources.store, engine, NAMESPACE).save, entry_id, made, 1.0)
+                )
                 times["locked"].append(turns.seconds)
-                shelf, size = StoredStates(reader._store, engine, NAMESPACE), reader.stats().state_bytes - before
+                shelf, size = (
+                    StoredStates(reader.resources.store, engine, NAMESPACE),
+                    reader.stats().state_bytes - before,
+                )
                 for source in "fetch", "disk":
                     began, restored = time.perf_counter(), shelf.restore(tokens, from_disk=True)
                     times[source].append(time.perf_counter() - began)

@@ -53,7 +53,7 @@ def reworded() -> Iterator[tuple[int, Instance]]:
 
 def by_words(asked: list[str], stored: list[str]) -> np.ndarray:
     shapes = list(map(similarity.shape, stored))
-    similarity._features.cache_clear()
+    similarity._features.cache_clear()  # noqa: SLF001 (each search is timed cold)
     return np.array([[similarity.score(one, other) for other in shapes] for one in map(similarity.shape, asked)])
 
 

@@ -98,7 +98,7 @@ def compare(name: str, draw: Callable[[], str], sizes: list[int], step: float, r
                 "import": lambda: Memory(Path(folder, "copy")).import_archive(archive),
             }
             seconds = ", ".join(f"{chore} {timed(work):.1f} s" for chore, work in chores.items())
-            print(f"| {name} | {seconds}; {whole._store.size() / 1e6:.0f} MB | | | | |", flush=True)
+            print(f"| {name} | {seconds}; {whole.resources.store.size() / 1e6:.0f} MB | | | | |", flush=True)
 
 
 def main() -> None:

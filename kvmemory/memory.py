@@ -249,8 +249,9 @@ class Memory:
 
     def using(self, namespace: str) -> Self:
         """The same memory under another namespace, sharing its engine and its connection."""
-        view = copy.copy(self)
-        vars(view).update(_namespace=inputs.name("The namespace", namespace), _is_view=True)
+        view: Self = copy.copy(self)
+        view._namespace = inputs.name("The namespace", namespace)
+        view._is_view = True
         return view
 
     def entry(self, entry_id: str) -> Entry | None:

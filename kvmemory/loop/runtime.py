@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 from ..domain import inputs
 from ..domain.errors import InputError
@@ -136,6 +136,10 @@ class Runtime:
     def context_length(self) -> int | None:
         """Of the memory's own model, if that is known without loading it."""
         return self._resources.model.context_length
+
+    def __deepcopy__(self, _: object) -> Self:
+        """Frameworks copy their agents. A runtime is shared, as its memory is."""
+        return self
 
     def _namespace_for(self, settings: Settings) -> str:
         return settings.namespace or self._namespace

@@ -252,7 +252,7 @@ def test_another_process_finds_the_same_version(load):
     code = """
 import os
 import runpy, sys
-from kvmemory.tools.schemas import tools_of
+from kvmemory.tools.tool import tools_of
 print(tools_of([runpy.run_path(sys.argv[1])["gross"]])[0].stamp["tool-schema/gross/code"])
 """
     assert python(code, path, env={"PYTHONHASHSEED": "7"}) == version(runpy.run_path(path)["gross"])
