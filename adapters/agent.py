@@ -38,8 +38,8 @@ class Agent:
     A tool's name, docstring and type hints make its schema. A tool that raises, and a call with wrong arguments, become
     an error message for the model. A result that is no string is sent as JSON, and any is cut at 100,000 characters.
 
-    `max_steps` bounds the model's replies in one run, over all attempts. The `choices` are those of `Settings`, and
-    each call may give its own.
+    `max_steps` bounds the model's replies in one run, over all attempts. At that limit the last calls are not made, and
+    the answer is undecided. The `choices` are those of `kvmemory.loop.Settings`, and each call may give its own.
     """
 
     def __init__(

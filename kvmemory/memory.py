@@ -51,7 +51,20 @@ if TYPE_CHECKING:
 
 
 class Memory:
-    """Certified solutions in a folder, or in PostgreSQL for many machines. Safe across threads and processes."""
+    """Certified solutions, in a folder or in PostgreSQL for many machines.
+
+    It is a context manager, and is safe across threads and processes. A forked child can go on using it.
+
+    - `store` is a folder, which the first write creates, or the PostgreSQL URL of a fleet. `blocks` is the
+      `s3://bucket/prefix` that holds a fleet's state.
+    - `model` is a hub name, a folder or an engine. It loads on first need, with the `engine_options` of `load_engine`,
+      so a replay never loads it. Without one, everything works but `audit`, `warm`, and a `solve` or `ask` that misses.
+    - `base_url` or `client` makes `model` the name of a hosted model. `api_key` is the key for `base_url`.
+    - `namespace` says whose memory this is. Namespaces share no entries, documents, versions, state or statistics, and
+      none affects another's ranking. They do share the disk budget.
+    - `disk_budget` is the most bytes of state to store. The default is what the store was last given, else 10 GiB.
+    - `families` says when a family answers: "verified" if the call has a verifier, "always", or "off".
+    """
 
     def __init__(
         self,
@@ -93,7 +106,17 @@ class Memory:
         max_new_tokens: int = MAX_NEW_TOKENS,
         extract: Extract | None = None,
     ) -> Result:
-        """Answers by replay or by a family, or has the model try and deposits what passes. Else the last attempt."""
+        """Answers by replay or by a family, or asks the model and deposits what passes.
+
+        `task` is a string, or a list of messages in OpenAI's form. `tools` are JSON schemas or typed functions. The
+        model is shown them, and the calls are left to you. `kvmemory.loop.Settings` explains the other arguments.
+
+        If no attempt passes, the last is returned. Without a verifier there is one attempt, and nothing is deposited.
+
+        A call that goes on after tool results is known by the ids of its tool calls. It keeps its example, and a local
+        model's state: that waits in RAM for up to 64 episodes and 16,384 tokens besides the newest. After a call of an
+        undeclared tool, a retry may reword the answer but call no tool.
+        """
         settings = Settings(
             verifier=verifier,
             depends_on=depends_on,
@@ -114,7 +137,7 @@ class Memory:
         tools: Sequence[Json | Callable[..., Any]] | None = None,
         depends_on: Mapping[str, str] | None = None,
     ) -> Recall:
-        """What the memory has for a task. Never calls the model."""
+        """Asks no model. Returns a replay's `answer` or None, and up to three `examples` and three `passages`."""
         request, known = self._request(task, system, tools, depends_on)
         found = recall(self._store, request, known)
         return Recall(
@@ -135,7 +158,11 @@ class Memory:
         depends_on: Mapping[str, str] | None = None,
         ttl: float | None = None,
     ) -> Deposit:
-        """Certifies a solution, then stores it. With a model, it also builds the solution's state."""
+        """Certifies a solution, then stores it. `entry_id` is None unless it was stored.
+
+        With a local model it builds the solution's state now, and else the first use does. It replaces earlier entries
+        for the same task that have the same stamps, or only some of them. Those stay in the store, withheld.
+        """
         request, _ = self._request(task, system, tools, depends_on)
         solution = inputs.text("The solution", solution)
         ttl = None if ttl is None else inputs.seconds("ttl", ttl)
@@ -143,9 +170,14 @@ class Memory:
         return deposit_supplied(self.resources, request, solution, verifier, ttl)
 
     def certify(self, receipt: Json | str, *, verifier: Verifier) -> Deposit:
-        """Certifies a result by its receipt, and stores it with its stamps as they were read, in its own namespace.
+        """Certifies an earlier result by its receipt, which may be JSON text.
 
-        On a fail, it withholds the entry or the family that gave that answer.
+        A pass deposits the answer, unless its task or namespace has been erased since, or another answer has been
+        certified since. An entry that is served already stays as it is. A fail withholds the entry or the family that
+        gave the answer.
+
+        The receipt holds the stamps as they were read and the lifetime as it then ran, so an answer can be stale on
+        arrival. The entry goes to the receipt's namespace. A memory that names a namespace refuses another's receipt.
         """
         read = Receipt.read(receipt)
         if self._namespace not in ("default", read.request.namespace):
@@ -163,7 +195,15 @@ class Memory:
         depends_on: Mapping[str, str] | None = None,
         ttl: float | None = None,
     ) -> Deposit:
-        """Checks a stored solution again. On a pass, its stamps move to the current versions and its ttl restarts."""
+        """Checks a stored solution again, with no model. A fail withholds the entry, whatever its stamps.
+
+        On a pass, its stamps move to the versions that were current when the check began, or to those in `depends_on`,
+        and its lifetime starts again. It keeps its id, its state and the tool results that it shows, and what derives
+        from it is served again.
+
+        A key with several versions in use keeps its own. A tool's stamps do not move, since no check of an answer shows
+        that a changed tool may still be skipped. An entry whose file or package is missing is refused.
+        """
         require_verifier(verifier)
         named = inputs.stamps(depends_on)
         ttl = None if ttl is None else inputs.seconds("ttl", ttl)
@@ -173,7 +213,11 @@ class Memory:
         return recertify(self._store, entry, verifier, named, ttl)
 
     def add_document(self, name: str, text: str) -> Added:
-        """Keeps a text to ask questions of. It replaces one of the same name, and withholds what derives from that."""
+        """Keeps a text to ask questions of, and needs no model.
+
+        It replaces one of the same name, and withholds what derives from that. Line ends, Unicode composition and a
+        byte order mark make no difference. Its version is the SHA-256 of its text, and cannot be set.
+        """
         return add_document(self._store, self._here, name, text)
 
     def ask(
@@ -185,12 +229,20 @@ class Memory:
         seed: int = 0,
         max_new_tokens: int = MAX_NEW_TOKENS,
     ) -> Result:
-        """Has the model answer from the part of a document that fits best, which is the result's `sources`."""
+        """Has the model answer from the part of a document that fits best, which is the result's `sources`.
+
+        The part goes into the system prompt, and no example is given. The model's context must hold it, the question
+        and the reply. If no part has any of the question's words, it is solved as it is. A certified answer replays for
+        the same question and part.
+        """
         settings = Settings(verifier=verifier, attempts=attempts, seed=seed, max_new_tokens=max_new_tokens)
         return ask(self.resources, self._here, inputs.text("The question", question), settings)
 
     def set_version(self, key: str, version: str) -> None:
-        """Publishes a dependency's current version. Entries stamped with any other are withheld."""
+        """Publishes a dependency's current version. Entries stamped with any other are withheld.
+
+        Inside another namespace's tool, it also reaches this memory's own namespace if that has the key.
+        """
         key = inputs.name("The key", key)
         version = inputs.name("The version", version)
         set_version(self._store, self._here, key, version, shared=self._namespace)
@@ -255,6 +307,7 @@ class Memory:
         return view
 
     def entry(self, entry_id: str) -> Entry | None:
+        """With `withheld` set to the reason if it is not served. None if this namespace has no such entry."""
         return find_entry(self._store, self._here, inputs.name("The entry id", entry_id))
 
     def entries(self) -> Iterator[Entry]:
@@ -272,6 +325,7 @@ class Memory:
         return self._store.namespaces()
 
     def stats(self) -> Stats:
+        """The calls of each route, and the tokens and seconds saved, net of what the memory cost."""
         return Ledger(self._store, self._here).read()
 
     def audit(self, tasks: Sequence[Task] = (), *, system: str | None = None, limit: int = 20) -> Audit:

@@ -22,21 +22,22 @@ def routes(printed):
 
 
 def test_the_readmes_snippets_run_one_after_another(tmp_path, endpoint):
-    endpoint.replies = [completion("print(30)")]
+    endpoint.replies = [completion("The answer is 391.")]
     snippets = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
     assert max(each.count("\n") for each in snippets) <= 10
-    code = "\n".join(snippets).replace("http://localhost:8000/v1", endpoint.url)
+    code = "\n".join(snippets).replace("https://api.openai.com/v1", endpoint.url)
     runner = """
 import ast, asyncio, sys
 asyncio.run(eval(compile(sys.argv[1], "README", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)))
 """
     assert routes(python(runner, code, cwd=tmp_path)) == [
+        "cold pass",
+        "replay pass",
         "graft pass",
         "replay pass",
         "cold",
         "replay",
         "graft",
-        "text",
     ]
 
 

@@ -28,7 +28,16 @@ from .config import configured, is_side_job
 
 
 class ChatKVMemory(SolverFields, BaseChatModel):
-    """Replays, grafts an example, verifies and deposits. Under another adapter it only grafts and generates."""
+    """Replays, grafts an example, verifies and deposits. Under another adapter it only grafts and generates.
+
+    It takes the choices, `stop`, and `max_tokens` as another name for `max_new_tokens`. It has no temperature, since
+    the attempts decide when to sample, and it refuses a provider's own tools. With a required tool or a response
+    format, the whole reply is held to the schema, and one that is cut off is asked for again even with no verifier.
+
+    `usage_metadata` sums a call's attempts, and is zero for a replay. `cache_read` counts the tokens that were grafted
+    or kept from the step before. A follow-up's receipt is in the reply that you get, and is left out when that is
+    serialised.
+    """
 
     max_new_tokens: int = Field(
         default=Settings.max_new_tokens, validation_alias=AliasChoices("max_new_tokens", "max_tokens")

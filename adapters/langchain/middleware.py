@@ -57,8 +57,22 @@ class _State(AgentState[Any]):
 class KVMemoryMiddleware(AgentMiddleware[_State, Any]):
     """Replays, supplies an example, verifies, retries with the feedback and deposits, for any chat model.
 
-    List it last, so that it sees the prompt as the model will. With `catch_tool_errors`, a tool that raises is an
-    observation for the model.
+    List it last, so that it sees the prompt as the model will. A call's choices go under `kvmemory` in `configurable`,
+    or in a field of that name in the runtime context. Tools may be declared as ready-made objects, as in
+    `read_only(tool)`.
+
+    The metadata is in the state's `kvmemory`, and without its receipt in each reply's `response_metadata`. A
+    follow-up's receipt repeats the conversation, so it is in the state that a call returns but in no checkpoint.
+
+    Hooks run on a replay too, so what they add or escape is not stored. What they take out, or mask as `[hidden]`,
+    `<email>`, `***` or `REDACTED`, is not stored either: the masked text is verified and stored.
+
+    With a `response_format`, the JSON is verified, and a replay fills `structured_response`. A union of formats runs
+    without the memory. The result of a `return_direct` tool is verified and stored, but not retried. An error that only
+    reports an unfinished reply makes the attempt undecided, and is raised if no attempt follows.
+
+    With `catch_tool_errors`, a tool that raises becomes an error message for the model. Turn it off to leave that to
+    `ToolRetryMiddleware`. Mind that `ModelRetryMiddleware` retries any error by default, `UnverifiedError` too.
     """
 
     state_schema = _State

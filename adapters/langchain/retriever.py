@@ -16,7 +16,12 @@ from .config import configured
 
 
 class KVMemoryRetriever(RetrieverFields, BaseRetriever):
-    """Up to `k` fresh entries and passages for a task, the best first. It neither verifies nor deposits."""
+    """Up to `k` fresh entries and passages for a task, the best first. It neither verifies nor deposits.
+
+    An entry's metadata has `entry_id`, `task`, `solution`, `score`, `verdict` and `route`, which is `replay` for the
+    very same task and else `text`. A passage's has `name`, `line`, `heading`, `columns`, `stamp`, `score` and the route
+    `passage`.
+    """
 
     k: int = 3
 

@@ -33,7 +33,14 @@ _CONTEXT_WINDOW = 8192
 
 
 class KVMemoryLLM(SolverFields, FunctionCallingLLM):
-    """Replays, supplies an example, verifies, retries and deposits. Without `llm`, it runs the memory's own model."""
+    """Replays, supplies an example, verifies, retries and deposits. Without `llm`, it runs the memory's own model.
+
+    The replies of `llm` are passed on whole. The metadata is in a response's `raw` and `additional_kwargs`, and a stock
+    query engine drops it. `structured_predict` is verified and replayed as JSON. Unless you set `context_window`, it is
+    the model's once that is loaded, and 8,192 before.
+
+    To tell when a tool is running, and to hand it the namespace, it adds a span handler to LlamaIndex's dispatcher.
+    """
 
     llm: LLM | None = Field(default=None, exclude=True, repr=False)
     context_window: int | None = None

@@ -24,7 +24,15 @@ from .wrapped_llm import WrappedLLM, only_blocks, settings_of
 
 
 class KVMemoryQueryEngine(SolverFields, CustomQueryEngine):
-    """Without `retriever` the query is the whole task. Without `llm`, it runs the memory's own model."""
+    """Retrieves on every query, and replays only if it gets nodes with the same texts in the same order.
+
+    The verifier sees the query as its task. Without `retriever`, or if `KVMemoryRetriever` finds no passage, the query
+    is the whole task. Another retriever's empty result still goes to the model. Without `llm`, it runs the memory's own
+    model. With `streaming`, the metadata and `source_nodes` are filled in as the stream is read.
+
+    An entry is withheld, as an example too, once any query retrieves one of its nodes with another text, or its own
+    query retrieves others. To make a change known sooner, call `set_version("node/<id>", ...)`.
+    """
 
     retriever: BaseRetriever | None = Field(default=None, exclude=True)
     node_postprocessors: list[BaseNodePostprocessor] = Field(default_factory=list, exclude=True)

@@ -18,7 +18,10 @@ from . import conversion
 
 
 class KVMemoryRetriever(BaseRetriever):
-    """Up to `similarity_top_k` passages, and fresh entries with this system prompt and these tools."""
+    """Up to `similarity_top_k` passages, and fresh entries with this system prompt and these tools.
+
+    Scores run from 0 to 1. The metadata is that of LangChain's retriever, and is kept out of prompts.
+    """
 
     def __init__(
         self,
@@ -63,7 +66,11 @@ def _node(found: Found) -> NodeWithScore:
 
 
 class KVMemoryBlock(RetrieverFields, BaseMemoryBlock[list[ChatMessage]]):
-    """Puts the best example for the latest user message before the conversation, as a user and an assistant turn."""
+    """Puts the best example for the latest user message before the conversation, as a user and an assistant turn.
+
+    It goes in `Memory.from_defaults(memory_blocks=[...])`. `KVMemoryLLM` drops its example and recalls for itself, so
+    there is never a second.
+    """
 
     name: str = "kvmemory"
     # What overflows from a chat's history is not certified.

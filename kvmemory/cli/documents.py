@@ -40,7 +40,12 @@ def docs(context: click.Context, /, **given: object) -> None:
 def add(memory: Memory, json: bool, paths: tuple[str, ...]) -> None:
     """Add text and Markdown files, and those in folders. One that was added before is replaced.
 
-    Whatever else a folder holds is named as skipped.
+    Folders are searched for .txt, .text, .md and .markdown files that are neither hidden nor empty. Whatever else they
+    hold is named as skipped. A file that cannot be read is reported, and the others are still added.
+
+    A file's name in the store is its path from the current folder, or its absolute path if it lies outside or another
+    file has that name. It keeps its name when it is added again from anywhere else. It stays in the store if its file
+    is gone, since that may have been temporary or be on another machine.
     """
     files, skipped = _search(paths)
     for path, reason in islice(skipped.items(), _MOST_NAMED):

@@ -1,4 +1,9 @@
-"""Finds the parts that a question is about. Only reads."""
+"""Finds the parts that a question is about. Only reads.
+
+Rare words count most, and more so close together, or in a heading or the document's name. English words are stemmed,
+and case and accents are ignored. Words such as "the" and "who" count only in capitals, or in a question that has no
+others, and then only in headings.
+"""
 
 from collections.abc import Mapping
 from itertools import pairwise

@@ -39,27 +39,28 @@ class Usage:
 class Result(Explained):
     """An answer, or a step towards one. `usage` sums all attempts, and the rest describes the last.
 
-    `causes` and `reason` say why there was no replay or no example, and what became of the reply.
+    - `text` is the reply, and `output` is what its program printed, if one ran.
+    - `tool_calls` are for the caller to make, in OpenAI's form with `arguments` as a dict. With any, `text` is no
+      answer.
+    - `route` is "replay", "family", "graft", "text" or "cold".
+    - `verdict` is None if nothing has checked this answer. A replay that is not checked again carries its earlier pass.
+    - `entry_id` names the entry that was replayed or deposited.
+    - `causes` and `reason` say why there was no replay or no example, and what became of the reply.
+    - `logits_sha256` is of the float32 logits at the first generated position. Only a local model shows them.
+    - `receipt` has JSON values for `Memory.certify`. For an answer that may not be stored, it holds only the reason.
+    - `sources` has the passage that `Memory.ask` gave the model, and `evidence` the ids of the entries behind a family.
     """
 
     text: str
-    # What the reply's program printed, if one ran.
     output: str | None = None
     route: Route
-    # None if nothing has checked this answer. A replay that is not checked again carries its earlier pass.
     verdict: Verdict | None = None
-    # The entry that was replayed or deposited.
     entry_id: str | None = None
-    # Of the float32 logits at the first generated position. Only a local model shows them.
     logits_sha256: str | None = None
     usage: Usage
-    # Calls for the caller to make, in OpenAI's form with `arguments` as a dict. With any, `text` is not an answer.
     tool_calls: list[Json] = field(default_factory=list, compare=False)
-    # For `Memory.certify`. JSON values only.
     receipt: Json = field(default_factory=dict, compare=False, repr=False)
-    # From `Memory.ask`: the part of a document that the model read.
     sources: list[Passage] = field(default_factory=list, compare=False)
-    # On the family route: the ids of the entries behind the family.
     evidence: list[str] = field(default_factory=list, compare=False)
 
     @property
@@ -68,7 +69,12 @@ class Result(Explained):
         return (self.output or "").rstrip("\n") if self.route == "family" else self.text
 
     def metadata(self, *, keep: bool = True) -> dict[str, Any]:
-        """For a framework's message, as JSON values. `keep` is False once nothing of its conversation may be stored."""
+        """For a framework's message, as JSON values.
+
+        It has `route`, `entry_id`, `reason`, `causes`, `output`, `logits_sha256`, the `verdict`'s status, the episode's
+        `usage` so far, and the `receipt`, which is None on a step that calls tools. The family route adds `program` and
+        `evidence`. `keep` is there, as False, once the conversation holds a result that must not be kept.
+        """
         facts: dict[str, Any] = {
             "route": self.route,
             "verdict": None if self.verdict is None else self.verdict.status,

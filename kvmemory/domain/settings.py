@@ -34,11 +34,22 @@ class Choices(TypedDict, total=False):
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """The choices of one call, checked. `Memory.solve` says what each means."""
+    """The choices of one call.
+
+    - `verifier` certifies the answer. Without one, entries are recalled and nothing is deposited.
+    - `namespace` says whose entries these are. None is the memory's own.
+    - `depends_on` has stamps, besides those that tools report, and `ttl` is how many seconds the entry is served.
+    - `attempts` is the most answers to try, and `seed` seeds those that sample.
+    - `max_new_tokens` is the longest reply of the memory's own model.
+    - `extract` is given a transcript with `task`, `text`, `steps` and `messages`, and returns the text to verify and
+      store. If it returns nothing or raises, the verdict is undecided. Where that text was an argument of a tool call,
+      the example shows that call and its result.
+    - `on_unverified` is "return" for the last attempt with its verdict, or "raise" for an `UnverifiedError` whose
+      `result` is that attempt.
+    """
 
     verifier: Verifier | None = None
     depends_on: Mapping[str, str] | None = None
-    # None is the memory's own.
     namespace: str | None = None
     ttl: float | None = None
     attempts: int = ATTEMPTS

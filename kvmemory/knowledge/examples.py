@@ -1,4 +1,8 @@
-"""Finds the solutions of similar tasks, to show to a model. Only reads."""
+"""Finds the solutions of similar tasks, to show to a model. Only reads.
+
+Among tasks that differ only in their numbers, supplied solutions come first, and then the newest. Of one task's
+entries, only the eight that were certified last are examples, so that old answers slow no search.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,4 +1,10 @@
-"""Whether an example does worse than none, on the tasks that it is chosen for."""
+"""Whether an example does worse than none, on the tasks that it is chosen for.
+
+Each entry has a record of the greedy attempts that had it as their example, and of those that could have had it and had
+none. After three failures or more, it rests while there is a 90% chance that it does worse than none, from uniform
+priors. With nothing known of the bare model, that takes eight failures and no pass. Tasks that differ from its own only
+in their numbers have a separate record. A resting entry still replays.
+"""
 
 import math
 from collections.abc import Iterable

@@ -1,4 +1,8 @@
-"""Finds how a certified episode got past the error that a tool has just given."""
+"""Finds how a certified episode got past the error that a tool has just given.
+
+Errors are matched within a namespace, numbers aside. A repair carries the stamps of its two calls and of its verifier,
+and is erased with its entry.
+"""
 
 from dataclasses import replace
 

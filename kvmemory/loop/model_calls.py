@@ -1,4 +1,7 @@
-"""How a run calls its model: with which example, seed and feedback, and what it does if the prompt is refused."""
+"""How a run calls its model: with which example, seed and feedback, and what it does if the prompt is refused.
+
+An example that goes stale during an episode is dropped from its later steps, and the route stays that of the example.
+"""
 
 import json
 from collections.abc import Sequence

@@ -1,4 +1,13 @@
-"""A model behind an OpenAI-compatible endpoint. It takes the text route, and its client does the retrying."""
+"""A model behind an OpenAI-compatible endpoint. It takes the text route, and its client does the retrying.
+
+Greedy attempts ask for a temperature of 0, and later ones for 0.7 with a seed. An endpoint that refuses `temperature`,
+`seed` or `max_tokens` by name is asked without it, or with `max_completion_tokens`. JSON mode is sent as `json_object`
+and a schema as `json_schema`, or else as `json_object` with the schema in the system prompt.
+
+Fields that an endpoint adds to a tool call or its message go back with that call, unless it refuses them by name. They
+are never stored. Usage is the endpoint's own count, with its cached tokens left out of `prefilled_tokens`. A reply that
+shows that the endpoint ran a tool of its own, such as a web search, is not deposited.
+"""
 
 import json
 import re

@@ -19,7 +19,16 @@ MISSING = "missing"
 
 
 def file_stamp(*paths: str | os.PathLike[str], missing_ok: bool = False) -> dict[str, str]:
-    """For `depends_on`: the files' contents as they are now. The entry is served only while they have those."""
+    """For `depends_on`, a verdict or a report: the entry is served only while the files have these contents.
+
+    A process hashes a file again only when its inode, size or times have changed, which a write through an open memory
+    map may put off. A missing file is an error, since a typo would never go stale, and `missing_ok` stamps its absence
+    instead. Folders cannot be stamped.
+
+    `solve`, `recall` and the adapters take these stamps anew as an episode begins, so an episode that edits the file is
+    stored under the old contents. `deposit`, and a `solve` that goes on after a tool's result, use them as given: take
+    them before the work.
+    """
     stamps = {}
     for path in paths or [""]:
         path = inputs.path("The file to stamp", path)

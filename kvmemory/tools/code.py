@@ -1,4 +1,25 @@
-"""A version of a tool's code: its own, that of the user's helpers that it reaches, and the constants that they read."""
+"""A version of a tool's code: its own, that of the user's helpers that it reaches, and the constants that they read.
+
+These count:
+
+- The function, the user's functions that it reaches, and the whole of the user's classes, with their bases.
+- The statements at the top level of a module that assign or fill the globals that it reads.
+- Numbers, strings, tuples and the like in its globals, closure, defaults and `partial` arguments.
+- For a `pure` tool, its objects' attributes and what its lists and dicts hold, to 16 levels. For a `read_only` tool
+  those are the data that it reports, so only the code among the first 1,000 items of each counts.
+
+These do not:
+
+- Installed libraries, what a function imports in its body, and what a library's object has loaded from a file.
+- Comments, layout, file names and Python's version. Without its source file a function is stamped by its bytecode,
+  which does differ between versions of Python.
+- The values of one process: a start time, a process id, a UUID, a temporary path, a path made from `__file__` or the
+  working folder, and a token, password or API key from the environment. Each is known by the expression that gives it,
+  such as `time.time()`. Other settings from the environment count.
+
+Lists, dicts and what the code assigns to, such as a counter, count as they were when the tool was first called or given
+to an agent.
+"""
 
 import argparse
 import datetime

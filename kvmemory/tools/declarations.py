@@ -51,7 +51,8 @@ def read_only(tool: Any = None, *, current: Lookup | None = None) -> Any:
     """Declares that a tool changes nothing, and calls `report` with what it read.
 
     `current(key)` gives a key's version now, or None for a key that is not this tool's. It is asked before an entry is
-    served, so that a change counts even if nobody published it.
+    served, so that a change counts even if nobody published it. Any thread may ask, so keep it quick. If it raises, the
+    entry is withheld.
     """
     if current is not None and not callable(current):
         raise InputError(f"current is {reprlib.repr(current)}. Give a function from a key to its version.")

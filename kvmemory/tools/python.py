@@ -23,7 +23,12 @@ class ProgramError(Exception):
 
 
 def python_tool(**options: Unpack[Options]) -> Callable[[str], str]:
-    """A tool named `python`. `options` are the sandbox's. Without isolation it is undeclared, as it can do anything."""
+    """A tool named `python`, which runs a program in the sandbox. `options` are the sandbox's.
+
+    It counts as pure, except for a program that could read the time, chance or files: one that calls `open`, say, or
+    imports anything but modules of arithmetic, text and data structures. Without isolation it is undeclared, as it can
+    do anything.
+    """
     limits = Limits.of(options)
 
     def python(code: str) -> str:

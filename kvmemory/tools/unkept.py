@@ -2,6 +2,9 @@
 
 Plain messages carry no mark, and where the caller runs the tools nobody listens to them. So this process notes the
 calls whose results are awaited, and the store keeps `marks` of the messages that came of such a result.
+
+Such a report is traced to its call by the functions on the stack. If that finds none, or a tool is known only by its
+schema, every episode that may have made the report is left unstored.
 """
 
 import inspect

@@ -57,7 +57,7 @@ class Work(Generic[T]):
         yield event.value
 
     async def stream_async(self) -> AsyncIterator[Any]:
-        """As `stream`. Each stretch runs in a thread, so a cancelled call stops after the model's pass in hand."""
+        """As `stream`. Each stretch runs in one of up to 256 threads. A cancelled call stops after the pass in hand."""
         steps = self._steps
         event = await to_thread(_advance, steps.send, None)
         while not isinstance(event, _Done):
