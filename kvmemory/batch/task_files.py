@@ -55,11 +55,11 @@ def read_rows(
         text = opening[1] + text[opening.end() :].rstrip().removesuffix("```")
     rows, folded = [], {name: _folded(theirs) for name, theirs in columns.items()}
     present: dict[str, None] = {}
-    for row in _rows(text, path, [columns[each] for each in required], {*folded.values()}):
+    for row in _rows(text, path, [columns[column] for column in required], {*folded.values()}):
         present |= dict.fromkeys(row.values)
         cells = {name: row.values.get(theirs) for name, theirs in folded.items()}
         values = {name: cell for name, cell in cells.items() if cell not in (None, []) and str(cell).strip()}
-        missing = next((f"it has no {columns[each]}" for each in required if each not in values), "")
+        missing = next((f"it has no {columns[column]}" for column in required if column not in values), "")
         rows.append(Row(row.line, values, missing, row.has_decimal_commas))
     if not rows:
         raise InputError(f"{os.fspath(path)} has no rows. Add some below the header.")

@@ -92,7 +92,7 @@ def learn(
                 said = f"learned {how}" if lesson.entry_id else f"unsolved: {display.brief(lesson.reason, 100)}"
                 display.note(f"[{len(lessons):,}/{len(tasks):,}] line {lesson.line}: {said}")
             advance(1)
-    sys.exit(int(not all(each.entry_id for each in lessons)))
+    sys.exit(int(not all(lesson.entry_id for lesson in lessons)))
 
 
 def _teacher(name: str | None, url: str | None) -> LazyModel | None:
@@ -104,16 +104,20 @@ def _teacher(name: str | None, url: str | None) -> LazyModel | None:
     if url := url or flags["base_url"]:
         variable = KEY_VARIABLE if same_origin(url, flags["base_url"] or "") else "KVMEMORY_TEACHER_API_KEY"
         return LazyModel(name, Hosted(Endpoint(name, url, None, variable=variable)))
-    return LazyModel(name, None, {each: flags[each] for each in options.OF_ENGINE if flags[each]})
+    return LazyModel(name, None, {flag: flags[flag] for flag in options.OF_ENGINE if flags[flag]})
 
 
 def _show_lessons(lessons: list[Lesson], tasks: list[FileTask], json: bool) -> None:
-    lessons = lessons + [Lesson(each.line, "left") for each in tasks[len(lessons) :]]
-    tally, usage = Counter(each.status for each in lessons), sum((each.usage for each in lessons), Usage())
+    lessons = lessons + [Lesson(task.line, "left") for task in tasks[len(lessons) :]]
+    tally, usage = Counter(lesson.status for lesson in lessons), sum((lesson.usage for lesson in lessons), Usage())
     if json:
-        display.as_json({"counts": {each: tally[each] for each in get_args(Status)}, "usage": usage, "rows": lessons})
+        display.as_json(
+            {"counts": {status: tally[status] for status in get_args(Status)}, "usage": usage, "rows": lessons}
+        )
         return
-    counts = ", ".join(f"{tally[each]:,} {each}" for each in get_args(Status) if tally[each] or each == "learned")
+    counts = ", ".join(
+        f"{tally[status]:,} {status}" for status in get_args(Status) if tally[status] or status == "learned"
+    )
     display.say(f"{counts}. {usage.generated_tokens:,} tokens were generated, in {usage.seconds:,.1f} seconds.")
     if tally["left"]:
         display.say("Run the same command again to go on.")

@@ -60,14 +60,14 @@ def demo(model: str, store: str | None, blocks: str | None, kinds: int, json: bo
     with working("A second process is at work"), ProcessPoolExecutor(1, spawn) as pool:
         later = pool.submit(second_process, store, model, kinds, blocks).result()
     totals = [
-        _total(tasks, memory, [each for each in solved if each.repeat == repeat])
+        _total(tasks, memory, [answer for answer in solved if answer.repeat == repeat])
         for tasks, repeat in (("repeats", True), ("new instances", False))
         for memory, solved in (("without", bare), ("with", later.solved))
     ]
     if json:
         first = {"process": os.getpid(), "solved": bare, "deposited": deposited}
         display.as_json(
-            {"model": model, "first": first, "second": later, "totals": [each._asdict() for each in totals]}
+            {"model": model, "first": first, "second": later, "totals": [total._asdict() for total in totals]}
         )
     else:
         _show_later(later)
@@ -78,11 +78,11 @@ def demo(model: str, store: str | None, blocks: str | None, kinds: int, json: bo
 
 
 def _total(tasks: str, memory: str, solved: list[Solved]) -> Total:
-    usages = [each.result.usage for each in solved]
+    usages = [answer.result.usage for answer in solved]
     return Total(
         tasks,
         memory,
-        correct=sum(bool(each.result.verdict) for each in solved),
+        correct=sum(bool(answer.result.verdict) for answer in solved),
         of=len(solved),
         prefilled=sum(usage.prefilled_tokens for usage in usages),
         generated=sum(usage.generated_tokens for usage in usages),
@@ -120,9 +120,9 @@ def _show_later(later: Later) -> None:
         ("4. It solves new instances", False),
     ):
         _heading(title)
-        for each in later.solved:
-            if each.repeat == repeat:
-                _show_solved(each)
+        for answer in later.solved:
+            if answer.repeat == repeat:
+                _show_solved(answer)
     _heading("5. The logits' SHA-256 for those prompts, from stored state and from a cold run")
     for comparison in later.comparisons:
         show_comparison(comparison)

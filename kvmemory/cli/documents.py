@@ -63,15 +63,20 @@ def add(memory: Memory, json: bool, paths: tuple[str, ...]) -> None:
                 refused.append({"path": str(file), "reason": str(error)})
                 display.note(f"Error: {error}")
             advance(1)
-    folders = {_whole(each) for each in paths}
-    for each in memory.documents():
-        if each.path and folders.intersection(Path(each.path).parents) and not _has_text(Path(each.path)):
-            display.note(f"Warning: {each.name} is gone or empty, and its old text stays until `kvmemory docs forget`.")
+    folders = {_whole(given) for given in paths}
+    for document in memory.documents():
+        if document.path and folders.intersection(Path(document.path).parents) and not _has_text(Path(document.path)):
+            display.note(
+                f"Warning: {document.name} is gone or empty, and its old text stays until `kvmemory docs forget`."
+            )
     if json:
         left = [{"path": str(path), "reason": reason} for path, reason in skipped.items()]
         display.as_json({"added": added, "refused": refused, "skipped": left})
     elif added:
-        display.table(["document", "parts", "changed"], [(each.name, each.parts, each.changed_parts) for each in added])
+        display.table(
+            ["document", "parts", "changed"],
+            [(document.name, document.parts, document.changed_parts) for document in added],
+        )
     if refused:
         sys.exit(2)
 
@@ -153,7 +158,10 @@ def list_documents(memory: Memory, json: bool) -> None:
     if json:
         display.as_json(found)
     elif found:
-        display.table(["document", "characters", "parts"], [(each.name, each.characters, each.parts) for each in found])
+        display.table(
+            ["document", "characters", "parts"],
+            [(document.name, document.characters, document.parts) for document in found],
+        )
     else:
         display.say("There are no documents in this store and namespace.")
 
@@ -168,7 +176,7 @@ def forget(memory: Memory, json: bool, name: str) -> None:
     if json:
         display.as_json({"document": name, "forgotten": erased})
     else:
-        display.say(f"Forgot {name}{''.join(f', entry {each}' for each in erased)}.")
+        display.say(f"Forgot {name}{''.join(f', entry {entry_id}' for entry_id in erased)}.")
 
 
 @click.command()

@@ -26,21 +26,21 @@ def _when(moment: float | None) -> str | None:
 @options.with_memory
 def list_entries(memory: Memory, json: bool, limit: int | None, stale: bool) -> None:
     """List the entries, newest first."""
-    entries = islice((each for each in memory.entries() if each.withheld or not stale), limit)
+    entries = islice((entry for entry in memory.entries() if entry.withheld or not stale), limit)
     if json:
         display.as_json(list(entries))
     elif stale:
-        lines = [f"{each.id}  {display.brief(each.task, 80)}\n    {each.withheld}" for each in entries]
+        lines = [f"{entry.id}  {display.brief(entry.task, 80)}\n    {entry.withheld}" for entry in entries]
         display.say("\n".join(lines) or "No entry is withheld in this store and namespace.")
     elif rows := [
         (
-            each.id,
-            "withheld" if each.withheld else "fresh",
-            each.source,
-            each.verifier.kind,
-            display.brief(each.task, 50),
+            entry.id,
+            "withheld" if entry.withheld else "fresh",
+            entry.source,
+            entry.verifier.kind,
+            display.brief(entry.task, 50),
         )
-        for each in entries
+        for entry in entries
     ]:
         display.table(["entry", "status", "source", "verifier", "task"], rows)
     else:
@@ -125,19 +125,19 @@ def list_families(memory: Memory, json: bool) -> None:
     if json:
         display.as_json(families)
         return
-    for each in families:
+    for family in families:
         display.facts(
             [
-                ("family", each.id),
-                ("status", f"{each.status}: {each.reason}" if each.reason else each.status),
-                ("system", each.system),
-                ("task", each.task),
-                ("program", each.program),
-                ("guards", "\n".join(each.guards)),
-                ("stamps", "\n".join(f"{key}={version}" for key, version in each.stamps.items())),
+                ("family", family.id),
+                ("status", f"{family.status}: {family.reason}" if family.reason else family.status),
+                ("system", family.system),
+                ("task", family.task),
+                ("program", family.program),
+                ("guards", "\n".join(family.guards)),
+                ("stamps", "\n".join(f"{key}={version}" for key, version in family.stamps.items())),
             ]
         )
-        rows = [(one.entry_id, ", ".join(one.numbers), display.brief(one.output, 40)) for one in each.evidence]
+        rows = [(one.entry_id, ", ".join(one.numbers), display.brief(one.output, 40)) for one in family.evidence]
         display.table(["entry", "numbers", "certified output"], rows)
     if not families:
         display.say(
@@ -246,8 +246,8 @@ def audit(
         counts = {"passed": report.passed, "grafted": report.grafted, "different": report.different}
         display.as_json(counts | {"comparisons": report.comparisons})
     else:
-        for each in report.comparisons:
-            show_comparison(each)
+        for comparison in report.comparisons:
+            show_comparison(comparison)
         if report.grafted:
             display.say(f"{report.grafted - report.different} of {report.grafted} grafts equal their cold runs.")
         else:

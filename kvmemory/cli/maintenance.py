@@ -62,8 +62,8 @@ def check(memory: Memory, json: bool, dry_run: bool) -> None:
     if json:
         display.as_json({"sound": found.sound, **vars(found)})
     else:
-        for each in found.problems:
-            display.say(f"{'Repaired' if each.repaired else 'Found'}: {each.description}.")
+        for problem in found.problems:
+            display.say(f"{'Repaired' if problem.repaired else 'Found'}: {problem.description}.")
         outcome = (
             "No damage was found" if not found.problems else "It is sound now" if found.sound else "Damage is left"
         )
@@ -96,7 +96,7 @@ def export(memory: Memory, json: bool, file: str, state: bool) -> None:
         display.as_json(done)
     else:
         display.facts(vars(done).items())
-    if others := [each for each in memory.namespaces() if each != done.namespace]:
+    if others := [namespace for namespace in memory.namespaces() if namespace != done.namespace]:
         display.note(f"Other namespaces, which are not in it: {len(others):,}. `kvmemory namespaces` lists them.")
 
 
@@ -127,11 +127,11 @@ def namespaces(memory: Memory, json: bool, erase: str | None, yes: bool) -> None
     names = memory.namespaces()
     if erase is None:
         counted = ((name, memory.using(name).stats()) for name in names)
-        rows = [{"namespace": name, "entries": each.entries, "documents": each.documents} for name, each in counted]
+        rows = [{"namespace": name, "entries": stats.entries, "documents": stats.documents} for name, stats in counted]
         if json:
             display.as_json(rows)
         else:
-            display.table(["namespace", "entries", "documents"], [[*each.values()] for each in rows])
+            display.table(["namespace", "entries", "documents"], [[*row.values()] for row in rows])
         return
     if erase not in names:
         raise InputError(f"There is no namespace {erase!r} in this store. `kvmemory namespaces` lists them.")

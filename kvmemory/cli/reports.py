@@ -13,7 +13,7 @@ def show_report(report: Report) -> None:
     for name, group in report.groups.items():
         display.say(f"{GROUPS[name]}: {group.tasks:,}", "bold")
         if name == "stored":
-            lines = [each.line for each in report.tasks if each.stored_as]
+            lines = [task.line for task in report.tasks if task.stored_as]
             display.say(f"They show recall, and not transfer. Their lines are {_lines(lines)}.")
         _show_group(group)
     cost = report.building
@@ -24,8 +24,10 @@ def show_report(report: Report) -> None:
 
 
 def _show_group(group: Group) -> None:
-    columns = [_column(each, group.tasks) for each in group.arms.values()]
-    display.table(["", *map(ARMS.__getitem__, group.arms)], ([n, *(each[n] for each in columns)] for n in columns[0]))
+    columns = [_column(totals, group.tasks) for totals in group.arms.values()]
+    display.table(
+        ["", *map(ARMS.__getitem__, group.arms)], ([n, *(column[n] for column in columns)] for n in columns[0])
+    )
     for arm, paired in group.against_bare.items():
         lost = f" Lost on lines: {_lines(paired.losses)}." * bool(paired.losses)
         display.say(f"{ARMS[arm].capitalize()}: {against_bare(paired)}.{lost}")
@@ -40,7 +42,7 @@ def _column(totals: Totals, tasks: int) -> dict[str, object]:
         "correct": f"{totals.correct:,} of {tasks:,} ({percent(totals.accuracy)})",
         "95% interval": " to ".join(map(percent, totals.interval)),
         "undecided": totals.undecided,
-        "by route": "\n".join(f"{name} {each.correct:,} of {each.tasks:,}" for name, each in totals.routes.items()),
+        "by route": "\n".join(f"{name} {route.correct:,} of {route.tasks:,}" for name, route in totals.routes.items()),
         **{name.replace("_", " "): getattr(totals, name) for name in fields},
         "CPU seconds": totals.cpu_seconds,
         "joules": "no counter" if totals.joules is None else totals.joules,
@@ -52,7 +54,10 @@ def _lines(lines: list[int]) -> str:
 
 
 def show_rerun(rerun: Rerun) -> None:
-    for each in rerun.differences:
-        display.say(f"DIFFERENT: {each.what}" + (f" at line {each.line}, in the arm {each.arm}" if each.arm else ""))
+    for difference in rerun.differences:
+        display.say(
+            f"DIFFERENT: {difference.what}"
+            + (f" at line {difference.line}, in the arm {difference.arm}" if difference.arm else "")
+        )
     skipped = f" {counted(rerun.without_model, 'answer')} needed no model." * bool(rerun.without_model)
     display.say(f"{rerun.equal:,} of {rerun.compared:,} calls have the manifest's input, logits and output.{skipped}")

@@ -54,7 +54,7 @@ def show_result(result: Result, json: bool) -> None:
         display.facts(
             [
                 ("output", result.output),
-                *(("source", f"{each.name}, line {each.line}") for each in result.sources),
+                *(("source", f"{source.name}, line {source.line}") for source in result.sources),
                 ("route", result.route),
                 ("verdict", result.verdict),
                 ("entry", result.entry_id),
@@ -172,10 +172,10 @@ def recall(memory: Memory, json: bool, sources: tuple[str, ...], **call: Any) ->
         return
     display.facts([("answer", found.answer), ("reason", found.reason)])
     if found.examples:
-        rows = [(each.id, each.score, display.brief(each.task)) for each in found.examples]
+        rows = [(example.id, example.score, display.brief(example.task)) for example in found.examples]
         display.table(["entry", "score", "example"], rows)
     if found.passages:
-        parts = [(each.name, each.line, each.score, display.brief(each.text)) for each in found.passages]
+        parts = [(passage.name, passage.line, passage.score, display.brief(passage.text)) for passage in found.passages]
         display.table(["document", "line", "score", "passage"], parts)
 
 

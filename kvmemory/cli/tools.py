@@ -48,5 +48,5 @@ def _as_its_adapter_sees_it(tool: object) -> object:
     packages = {base.__module__.partition(".")[0] for base in type(tool).__mro__}
     for package, adapter in _ADAPTERS.items():
         if package in packages:
-            return pkgutil.resolve_name(f"kvmemory.adapters.{adapter}.converting:tool_of")(tool)
+            return pkgutil.resolve_name(f"kvmemory.adapters.{adapter}.conversion:tool_of")(tool)
     return tool

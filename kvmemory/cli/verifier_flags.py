@@ -32,7 +32,7 @@ class Choice:
     def verifier(self) -> Verifier | None:
         if self.expected is not None and self.tests is not None:
             raise InputError("There is both a key and tests. Give one of them.")
-        given = [each for each in (self.expected, self.tests) if each is not None]
+        given = [flag for flag in (self.expected, self.tests) if flag is not None]
         if not given and not self.name:
             if self.program or self.settings:
                 raise InputError("--program and --set have no verifier to apply to. Add --expected KEY, say.")
@@ -98,7 +98,7 @@ def with_choice(command: options.Command) -> options.Command:
     @click.option("--program", is_flag=True, help="Run the reply's Python program, and verify what it prints.")
     @functools.wraps(command)
     def chosen(*args: Any, settings: dict[str, str], **rest: Any) -> None:
-        flags = [rest.pop(each) for each in ("expected", "tests", "name", "program")]
+        flags = [rest.pop(flag) for flag in ("expected", "tests", "name", "program")]
         values = {name.replace("-", "_"): value for name, value in settings.items()}
         command(*args, choice=Choice(*flags, values), **rest)  # type: ignore[call-arg]
 

@@ -18,7 +18,7 @@ from ..domain.verdict import Identity, Verifier
 from ..memory import Memory
 from ..util.progress import working
 from . import display, options
-from .maintenance import check
+from ..domain.verifier import check
 from .verifier_flags import Choice, with_choice
 
 COLUMNS = ("task", "solution", "expected", "tests", "entry_point")
@@ -42,7 +42,7 @@ def _describing_a_file(command: options.Command) -> options.Command:
 def _read(file: str, columns: Mapping[str, str], required: Sequence[str]) -> list[Row]:
     if unknown := columns.keys() - set(COLUMNS):
         raise InputError(f"--column names {min(unknown)!r}. The columns are {', '.join(COLUMNS)}.")
-    return read_rows(file, {each: each for each in COLUMNS} | {**columns}, required, options.given_encoding())
+    return read_rows(file, {column: column for column in COLUMNS} | {**columns}, required, options.given_encoding())
 
 
 def with_file(command: options.Command) -> options.Command:
@@ -161,12 +161,12 @@ def for_each_row(
                 )
                 advance(1)
     finally:
-        tally = Counter(each["status"] for each in results)
+        tally = Counter(result["status"] for result in results)
         counts = {status: tally[status] for status in ("pass", "fail", "undecided", "invalid")}
         if json:
             display.as_json({"counts": counts, "rows": results})
         elif results:
-            if refused := [[*each.values()] for each in results if each["status"] != "pass"]:
+            if refused := [[*result.values()] for result in results if result["status"] != "pass"]:
                 display.table(["line", "verdict", "reason"], refused)
             display.say(
                 ", ".join(f"{n:,} {passed if status == 'pass' else status}" for status, n in counts.items()) + "."

@@ -54,12 +54,12 @@ class Template:
 
     @property
     def positions(self) -> set[int]:
-        return {each.position for each in self.parts if isinstance(each, Slot)}
+        return {part.position for part in self.parts if isinstance(part, Slot)}
 
     def filled(self, numbers: Sequence[Number]) -> str:
-        return "".join(each if isinstance(each, str) else each.filled(numbers) for each in self.parts)
+        return "".join(part if isinstance(part, str) else part.filled(numbers) for part in self.parts)
 
     def __str__(self) -> str:
         return "".join(
-            each if isinstance(each, str) else "-" * each.is_negated + slot_name(each.position) for each in self.parts
+            part if isinstance(part, str) else "-" * part.is_negated + slot_name(part.position) for part in self.parts
         )

@@ -85,10 +85,10 @@ class Identity:
         return replace(cls.from_settings(kind, version, *settings), is_built_in=True)
 
     def around(self, *inner: "Identity") -> "Identity":
-        hashes = [each.settings for each in (self, *inner)]
-        versions = ", ".join(each.version or "-" for each in inner)
-        version = f"{self.version}({versions})" if any(each.version for each in inner) else self.version
-        kind = f"{self.kind}({', '.join(each.kind for each in inner)})"
+        hashes = [identity.settings for identity in (self, *inner)]
+        versions = ", ".join(identity.version or "-" for identity in inner)
+        version = f"{self.version}({versions})" if any(identity.version for identity in inner) else self.version
+        kind = f"{self.kind}({', '.join(identity.kind for identity in inner)})"
         parts = tuple(part for identity in (self, *inner) for part in identity.parts or [identity])
         return Identity(kind, version, digest(*hashes) if all(hashes) else None, parts=parts)
 

@@ -15,8 +15,8 @@ _ORDERS = {"=": operator.eq, "<": operator.lt, ">": operator.gt, "<=": operator.
 class Guards:
     def __init__(self, rows: Sequence[Sequence[Number]]) -> None:
         columns = list(zip(*rows, strict=True))
-        self._kinds = [sorted({each.kind for each in column}) for column in columns]
-        self._values = [[each.value for each in column] for column in columns]
+        self._kinds = [sorted({number.kind for number in column}) for column in columns]
+        self._values = [[number.value for number in column] for column in columns]
         self.varied = [position for position, values in enumerate(self._values) if len(set(values)) > 1]
 
     @cached_property
@@ -42,14 +42,14 @@ class Guards:
         return None
 
     def described(self) -> Iterator[str]:
-        yield from (f"{slot_name(each)} is {' or '.join(self._kinds[each])}" for each in self.varied)
+        yield from (f"{slot_name(position)} is {' or '.join(self._kinds[position])}" for position in self.varied)
         for one, other, order in self._orders:
             yield f"{self._name(one)} {order} {self._name(other)}"
 
     @cached_property
     def _orders(self) -> list[tuple[int, int, str]]:
         varied = set(self.varied)
-        pairs = (each for each in combinations(range(len(self._values)), 2) if varied.intersection(each))
+        pairs = (pair for pair in combinations(range(len(self._values)), 2) if varied.intersection(pair))
         return [(*pair, order) for pair in pairs if (order := self._order(*pair))]
 
     def _order(self, one: int, other: int) -> str:

@@ -36,7 +36,7 @@ class Standing:
 
     @property
     def stamps(self) -> dict[str, str]:
-        return {key: version for each in self.evidence for key, version in each.entry.stamps.items()}
+        return {key: version for case in self.evidence for key, version in case.entry.stamps.items()}
 
 
 class Keeper:
@@ -80,7 +80,7 @@ class Keeper:
             if was_in_vain and len(outlines) > max(_ALWAYS_TRIED, 5 * len(now.unseen)):
                 return None
             cases = self._fresh(outlines)
-        is_enough = len({tuple(each.value for each in case.numbers) for case in cases}) >= LEAST_INSTANCES
+        is_enough = len({tuple(number.value for number in case.numbers) for case in cases}) >= LEAST_INSTANCES
         return self._find(now, lifted, cases, limits) if is_enough else None
 
     def _find(self, now: Standing, refuted: StoredFamily | None, cases: Sequence[Case], limits: Limits) -> Cause | None:
@@ -94,7 +94,7 @@ class Keeper:
                 refuted = replace(refuted, retired=refuted.retired or _REFUTED, is_refuted=True)
             self._commit(now, refuted, cases, is_new=not refuted)
             return Why.NO_FAMILY(failure.cause)
-        is_fenced = any(each.label != "whole" for each in code_blocks.blocks(source.entry.solution) or ())
+        is_fenced = any(block.label != "whole" for block in code_blocks.blocks(source.entry.solution) or ())
         found = StoredFamily(tuple(templates), _evidence([source], cases[::-1]), is_fenced)
         return Why.FAMILY_FOUND(family=found.id) if self._commit(now, found, cases, is_new=True) else None
 
@@ -102,23 +102,27 @@ class Keeper:
         """False if another process came first. What is then still unseen is left for the next call."""
         families = self._store.families
         with self._store.writing():
-            if families.get(self._wording) != now.lifted or not all(families.is_current(each.entry) for each in seen):
+            if families.get(self._wording) != now.lifted or not all(families.is_current(case.entry) for case in seen):
                 return False
             if is_new:
                 families.drop(self._wording)
-            families.mark_seen([each.entry.id for each in seen])
+            families.mark_seen([case.entry.id for case in seen])
             if lifted:
                 families.put(self._namespace, self._wording, lifted)
         return True
 
     def _unstale(self, outlines: Iterable[Outline]) -> list[Outline]:
         why_stale = self._freshness.why_stale
-        return [each for each in outlines if not each.withheld and not why_stale(each.stamps, each.expires_at)]
+        return [
+            outline
+            for outline in outlines
+            if not outline.withheld and not why_stale(outline.stamps, outline.expires_at)
+        ]
 
     def _fresh(self, unstale: Iterable[Outline]) -> list[Case]:
         findings: Findings = {}
-        cases = filter(None, (self._case(each.id) for each in unstale))
-        return [each for each in cases if not self._why_withheld(each.entry, findings)]
+        cases = filter(None, (self._case(outline.id) for outline in unstale))
+        return [case for case in cases if not self._why_withheld(case.entry, findings)]
 
     def _why_withheld(self, entry: Entry, findings: Findings) -> Cause | None:
         cause = self._freshness.why_withheld(entry, findings)
@@ -133,12 +137,12 @@ class Keeper:
 
 def adopt(store: Store, namespace: str, lifted: StoredFamily) -> None:
     """From an archive, on the sender's word. A family that is here stays, but a retirement carries over."""
-    entries = (store.entries.get(namespace, each) for each in lifted.evidence)
-    instances = [certified_instance(each) if each else None for each in entries]
+    entries = (store.entries.get(namespace, entry_id) for entry_id in lifted.evidence)
+    instances = [certified_instance(entry) if entry else None for entry in entries]
     first = instances[0] if instances else None
-    if first is None or any(each is None or each.wording != first.wording for each in instances):
+    if first is None or any(instance is None or instance.wording != first.wording for instance in instances):
         return
-    positions = {position for each in lifted.templates for position in each.positions}
+    positions = {position for template in lifted.templates for position in template.positions}
     if not positions or not positions <= set(range(len(first.numbers))):
         return
     if store.families.get(first.wording) is None:
@@ -160,7 +164,7 @@ def retire_alike(store: Store, namespace: str, wording: str, other: StoredFamily
 
 
 def _evidence(known: Sequence[Case], new: Sequence[Case]) -> tuple[str, ...]:
-    chosen, guards = {each.entry.id: each.numbers for each in known}, None
+    chosen, guards = {entry_id.entry.id: entry_id.numbers for entry_id in known}, None
     for case in new:
         if len(chosen) >= _ENOUGH_EVIDENCE:
             guards = guards or Guards(list(chosen.values()))

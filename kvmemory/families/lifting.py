@@ -40,15 +40,19 @@ class NoFamily(Exception):
 
 def reproduces(templates: Sequence[Template], cases: Sequence[Case], limits: Limits) -> bool:
     pairs = product(cases, templates)
-    return all(printed(run(each.filled(case.numbers), limits)) == case.entry.output for case, each in pairs)
+    return all(printed(run(source.filled(case.numbers), limits)) == case.entry.output for case, source in pairs)
 
 
 def lift(cases: Sequence[Case], limits: Limits) -> tuple[Case, list[Template]]:
     """The case whose program it is, and the bindings that fit. `cases` has the newest first."""
-    guards = Guards([each.numbers for each in cases])
-    sources = [(each, source) for each in cases[:_MOST_COMPARED] if (source := Source.of(each.entry.solution))]
+    guards = Guards([known.numbers for known in cases])
+    sources = [
+        (compared, source) for compared in cases[:_MOST_COMPARED] if (source := Source.of(compared.entry.solution))
+    ]
     # Where none of an instance's numbers is by chance another's, or a constant's, there is the least to try.
-    candidates = sorted((_Candidate(*each, sources, guards) for each in sources), key=lambda each: each.bindings)
+    candidates = sorted(
+        (_Candidate(*candidate, sources, guards) for candidate in sources), key=lambda each: each.bindings
+    )
     tried: set[tuple[str, ...]] = set()
     cause, is_decisive = Why.NO_PROGRAM(), False
     for candidate in candidates:
@@ -63,7 +67,7 @@ def lift(cases: Sequence[Case], limits: Limits) -> tuple[Case, list[Template]]:
         if candidate.bindings > MAX_BINDINGS:
             cause = cause if is_decisive else Why.TOO_MANY_BINDINGS(limit=MAX_BINDINGS)
             continue
-        trial = _Trial([*(each for each in cases if each is not case), case], limits)
+        trial = _Trial([*(known for known in cases if known is not case), case], limits)
         fits = list(islice(trial.fitting(map(source.bound, product(*candidate.choices))), _MOST_FITS + 1))
         if not fits:
             cause = cause if is_decisive else Why.NO_BINDING()
@@ -83,8 +87,8 @@ class _Candidate:
     def __init__(self, case: Case, source: Source, sources: Sequence[tuple[Case, Source]], guards: Guards) -> None:
         self.case, self.source, self._parameters = case, source, guards.parameters
         self._alike = [
-            (each.numbers, other)
-            for each, other in sources
+            (other_case.numbers, other)
+            for other_case, other in sources
             if other.outline == source.outline and len(other.literals) == len(source.literals)
         ]
         positions: dict[Decimal, list[int]] = {}
@@ -93,13 +97,13 @@ class _Candidate:
         choices: list[list[Slot | None]] = []
         for site in range(len(source.literals)):
             matching = positions.get(source.value(site).copy_abs(), ())
-            choices.append([*(source.slot(site, each, case.numbers[each]) for each in matching), None])
-        narrowed = [[slot for slot in each if self._explains(slot, site)] for site, each in enumerate(choices)]
+            choices.append([*(source.slot(site, position, case.numbers[position]) for position in matching), None])
+        narrowed = [[slot for slot in options if self._explains(slot, site)] for site, options in enumerate(choices)]
         self.choices = [some or every for some, every in zip(narrowed, choices, strict=True)]
         self.bindings = math.prod(map(len, self.choices))
         # Copies differ in a number that is none of their tasks', such as 0.15 for 15%. No binding can follow that.
         self.has_worked_out = any(
-            other.value(site).copy_abs() not in {each.value.copy_abs() for each in numbers}
+            other.value(site).copy_abs() not in {number.value.copy_abs() for number in numbers}
             for site, some in enumerate(narrowed)
             if not some
             for numbers, other in self._alike
@@ -141,8 +145,8 @@ class _Trial:
         if len(fits) == 1:
             return True
         has_printed = False
-        for numbers in islice(_probes([each.numbers for each in self._cases], guards), _PROBES):
-            outputs = {printed(run(each.filled(numbers), self._limits, self._seconds)) for each in fits}
+        for numbers in islice(_probes([case.numbers for case in self._cases], guards), _PROBES):
+            outputs = {printed(run(fit.filled(numbers), self._limits, self._seconds)) for fit in fits}
             if len(outputs) > 1:
                 return False
             has_printed |= outputs != {None}
@@ -158,7 +162,7 @@ def _probes(rows: Sequence[Sequence[Number]], guards: Guards) -> Iterator[list[N
             if draw.random() < 0.75:
                 value = row[position].value
                 moved = (value * factor + draw.choice((-1, 1, 2, 3))).to_integral_value() + (value - int(value))
-                for each in guards.twins(position):
-                    row[each] = Number(f"{moved:,f}" if "," in row[each].text else f"{moved:f}")
+                for twin in guards.twins(position):
+                    row[twin] = Number(f"{moved:,f}" if "," in row[twin].text else f"{moved:f}")
         if not guards.refusal(row) and all(row != list(each) for each in rows):
             yield row

@@ -14,11 +14,11 @@ def list_families(store: Store, namespace: str) -> list[Family]:
     found, freshness = [], Freshness.of(store, namespace)
     for wording in store.families.wordings(namespace):
         now = Keeper(store, namespace, wording, freshness).standing()
-        entries = [each.entry for each in now.evidence]
+        entries = [case.entry for case in now.evidence]
         if now.lifted is None or not entries or (first := certified_instance(entries[0])) is None:
             continue
-        guards = Guards([each.numbers for each in now.evidence])
-        names = [slot_name(at) if at in guards.varied else each.text for at, each in enumerate(first.numbers)]
+        guards = Guards([case.numbers for case in now.evidence])
+        names = [slot_name(at) if at in guards.varied else number.text for at, number in enumerate(first.numbers)]
         found.append(
             Family(
                 id=now.lifted.id,
@@ -26,7 +26,7 @@ def list_families(store: Store, namespace: str) -> list[Family]:
                 program=str(now.lifted.templates[0]),
                 system=entries[0].system,
                 guards=list(guards.described()),
-                evidence=[_evidence(each, guards) for each in now.evidence],
+                evidence=[_evidence(case, guards) for case in now.evidence],
                 stamps=now.stamps,
                 status="retired" if now.lifted.retired else "withheld" if now.withheld else "fresh",
                 reason=now.lifted.retired or str(now.withheld or ""),
@@ -37,4 +37,6 @@ def list_families(store: Store, namespace: str) -> list[Family]:
 
 def _evidence(case: Case, guards: Guards) -> Evidence:
     entry = case.entry
-    return Evidence(entry.id, entry.task, [case.numbers[each].text for each in guards.varied], entry.output or "")
+    return Evidence(
+        entry.id, entry.task, [case.numbers[position].text for position in guards.varied], entry.output or ""
+    )

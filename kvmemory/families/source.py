@@ -48,7 +48,7 @@ class Source:
             return None
         code = _without_remarks(code, r"\d")  # Such as "# prints 55", which would be wrong for other numbers.
         literals = tuple(_LITERAL.findall(code))
-        if any(len(each) > MAX_DIGITS for each in literals):
+        if any(len(literal) > MAX_DIGITS for literal in literals):
             return None
         bare = _LITERAL.sub("0", _without_remarks(code, ""))
         return cls(tuple(_LITERAL.split(code)), literals, _outline(bare), _computes(bare))
@@ -90,8 +90,8 @@ def _without_remarks(code: str, holding: str) -> str:
         return _GONE if (match["comment"] or is_docstring) and re.search(holding, match[0]) else match[0]
 
     lines = _STRING_OR_COMMENT.sub(marked, code).split("\n")
-    kept = (each.replace(_GONE, "").rstrip() or None if _GONE in each else each for each in lines)
-    return "\n".join(each for each in kept if each is not None).strip("\n")
+    kept = (line.replace(_GONE, "").rstrip() or None if _GONE in line else line for line in lines)
+    return "\n".join(line for line in kept if line is not None).strip("\n")
 
 
 def _outline(code: str) -> str:

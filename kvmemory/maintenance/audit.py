@@ -97,7 +97,7 @@ def _compare(engine: "Engine", store: Store, request: Request, example: Entry | 
     state = restored.state
     engine.rewind(state, reusable(state.tokens, prompt))
     if not (grafted := len(state)):
-        return Comparison(request.task, example.id, len(prompt), reason=str(restored.gap or _UNSHARED))
+        return Comparison(request.task, example.id, len(prompt), reason=restored.gap or _UNSHARED)
     warm = engine.forward(prompt[grafted:], state)
     cold = engine.forward(prompt, engine.new_state())
     return Comparison(
@@ -107,5 +107,5 @@ def _compare(engine: "Engine", store: Store, request: Request, example: Entry | 
         grafted,
         logits_sha256(warm),
         logits_sha256(cold),
-        str(restored.gap or ""),
+        restored.gap,
     )

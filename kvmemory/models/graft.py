@@ -24,7 +24,12 @@ class Restored:
     # What the restored blocks took to compute when they were made.
     seconds: float
     # Why the state stops short.
-    gap: Cause | None
+    cause: Cause | None
+
+    @property
+    def gap(self) -> str:
+        """That cause for a report, or ""."""
+        return str(self.cause or "")
 
 
 class StoredStates:

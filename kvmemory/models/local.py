@@ -160,8 +160,8 @@ class LocalSession:
             self._usage += Usage(grafted_tokens=grafted)
             self._grafted_seconds = restored.seconds * grafted / len(self._state)
         causes: tuple[Cause, ...] = ()
-        if restored.gap:
-            causes = present(Why.STATE_REBUILT(restored.gap), self._build(owner, prefix))
+        if restored.cause:
+            causes = present(Why.STATE_REBUILT(restored.cause), self._build(owner, prefix))
         else:
             self._stored.count_use(owner, prefix)
         self._engine.rewind(self._state, shared)

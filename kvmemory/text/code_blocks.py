@@ -52,11 +52,11 @@ def _closes(fence: re.Match[str], opening: re.Match[str]) -> bool:
 
 def _python(found: list[Block], is_code: Callable[[str], object]) -> list[str]:
     """The blocks that are labelled as Python, and the unlabelled ones that look like it."""
-    return [_source(each) for each in found if each.label in _PYTHON or (not each.label and is_code(each.text))]
+    return [_source(block) for block in found if block.label in _PYTHON or (not block.label and is_code(block.text))]
 
 
 def _unlabelled(found: list[Block]) -> list[str]:
-    return [_source(each) for each in found if each.label in ("", "whole")]
+    return [_source(block) for block in found if block.label in ("", "whole")]
 
 
 def _source(block: Block) -> str:

@@ -60,7 +60,7 @@ def split_calls(text: str, names: Collection[str]) -> tuple[str, list[Call]]:
         rest = text[start:].strip()
         rest = fenced[1] if (fenced := _FENCE.fullmatch(rest)) else rest
         found, end = _values(rest, 0)
-        is_calls = all(_is_call(each) and each["name"] in names for each in found)
+        is_calls = all(_is_call(value) and value["name"] in names for value in found)
         return (text[:start].rstrip(), [*map(_call, found)]) if found and is_calls and end == len(rest) else (text, [])
     # What follows a call is dropped: a model that goes on can only be inventing the result.
     content, calls = text[: tag.start()].rstrip(), list[Call]()

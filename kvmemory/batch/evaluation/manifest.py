@@ -83,18 +83,18 @@ def manifest_of(report: Report, examples: Mapping[str, Sequence[Json]]) -> Manif
         Call(
             task.line,
             arm,
-            each.route,
+            attempt.route,
             task.task,
-            each.example_id,
-            each.input_sha256,
-            each.output_sha256,
-            each.logits_sha256,
+            attempt.example_id,
+            attempt.input_sha256,
+            attempt.output_sha256,
+            attempt.logits_sha256,
         )
         for task in report.tasks
-        for arm, each in task.arms.items()
+        for arm, attempt in task.arms.items()
     ]
     hashes = setting.fingerprint, setting.tasks_sha256, setting.memory_sha256, digest(records.dump(report))
-    turns = {entry_id: list(each) for entry_id, each in examples.items()}
+    turns = {entry_id: list(shown) for entry_id, shown in examples.items()}
     return Manifest(_FORMAT, setting.model, *hashes, setting.system, setting.max_new_tokens, turns, calls)
 
 
@@ -121,7 +121,7 @@ def read_manifest(given: str) -> tuple[Manifest, Path]:
 
 def rerun(manifest: Manifest, path: Path, engine: "Engine", limit: int | None) -> Rerun:
     """Runs each prompt from an empty state, so a graft of the first machine is compared with a cold run of this one."""
-    calls, differences = [each for each in manifest.calls if each.logits_sha256], []
+    calls, differences = [call for call in manifest.calls if call.logits_sha256], []
     without_model, beside = len(manifest.calls) - len(calls), path.with_name(REPORT)
     if engine.fingerprint != manifest.fingerprint:
         what = f"the model: the run used {manifest.model}, and this one has other weights, tokenizer or numerics"
@@ -144,7 +144,7 @@ def _disagreement(manifest: Manifest, report: Any) -> str:
     if digest(report) != manifest.report_sha256:
         return f"the {REPORT} beside it is not the one that the run wrote"
     reported = [(task["line"], arm) for task in report["tasks"] for arm in task["arms"]]
-    is_whole = sorted(reported) == sorted((each.line, each.arm) for each in manifest.calls)
+    is_whole = sorted(reported) == sorted((call.line, call.arm) for call in manifest.calls)
     return "" if is_whole else f"its calls are not those of the {REPORT} beside it"
 
 

@@ -15,7 +15,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def against_bare(paired: Paired) -> str:
-    points = [f"{100 * each:+.1f}" for each in (paired.difference, *paired.interval)]
+    points = [f"{100 * share:+.1f}" for share in (paired.difference, *paired.interval)]
     counts = f"{len(paired.wins):,} won and {len(paired.losses):,} lost"
     chance = "p < 0.001" if paired.p_value < 0.001 else f"p = {paired.p_value:.3f}"
     return f"{points[0]} points against bare ({points[1]} to {points[2]}), {counts}, {chance}"

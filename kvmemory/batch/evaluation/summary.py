@@ -84,7 +84,7 @@ class Group:
 
 def building_cost(store: Store, namespace: str, scored: Sequence[Scored]) -> Building:
     found, supplied, tokens, seconds = store.entries.costs(namespace)
-    counts, late = Counter(store.counters.read(namespace)), sum((each.state for each in scored), Usage())
+    counts, late = Counter(store.counters.read(namespace)), sum((row.state for row in scored), Usage())
     vain = int(counts["vain_tokens"]), counts["vain_seconds"]
     state = int(counts["state_tokens"]) + late.prefilled_tokens, counts["state_seconds"] + late.seconds
     total = tokens + vain[0] + state[0], seconds + vain[1] + state[1]
@@ -92,15 +92,15 @@ def building_cost(store: Store, namespace: str, scored: Sequence[Scored]) -> Bui
 
 
 def groups(scored: Sequence[Scored], building: Building) -> dict[str, Group]:
-    parted = {"new": [each for each in scored if not each.stored_as], "stored": [e for e in scored if e.stored_as]}
+    parted = {"new": [row for row in scored if not row.stored_as], "stored": [e for e in scored if e.stored_as]}
     return {name: _group(tasks, building) for name, tasks in parted.items() if tasks}
 
 
 def _group(scored: Sequence[Scored], building: Building) -> Group:
-    arms = {arm: _totals([each.arms[arm] for each in scored]) for arm in scored[0].arms}
+    arms = {arm: _totals([row.arms[arm] for row in scored]) for arm in scored[0].arms}
     bare, memory, count = arms["bare"], arms["memory"], len(scored)
     saved_tokens = bare.prefilled_tokens + bare.generated_tokens - memory.prefilled_tokens - memory.generated_tokens
-    saved_seconds = [each.arms["bare"].cost.wall_seconds - each.arms["memory"].cost.wall_seconds for each in scored]
+    saved_seconds = [row.arms["bare"].cost.wall_seconds - row.arms["memory"].cost.wall_seconds for row in scored]
     payback = {
         "tokens": _payback(building.tokens, saved_tokens / count),
         "seconds": _payback(building.seconds, fmean(saved_seconds), intervals.margin_of_mean(saved_seconds)),
@@ -109,29 +109,32 @@ def _group(scored: Sequence[Scored], building: Building) -> Group:
 
 
 def _totals(attempts: Sequence[Attempt]) -> Totals:
-    correct, usage = sum(each.correct for each in attempts), sum((each.usage for each in attempts), Usage())
-    taken, passed = Counter(each.route for each in attempts), Counter(each.route for each in attempts if each.correct)
-    joules = [each.cost.joules for each in attempts if each.cost.joules is not None]
+    correct, usage = sum(attempt.correct for attempt in attempts), sum((attempt.usage for attempt in attempts), Usage())
+    taken, passed = (
+        Counter(attempt.route for attempt in attempts),
+        Counter(attempt.route for attempt in attempts if attempt.correct),
+    )
+    joules = [attempt.cost.joules for attempt in attempts if attempt.cost.joules is not None]
     return Totals(
         correct=correct,
-        undecided=sum(each.is_undecided for each in attempts),
+        undecided=sum(attempt.is_undecided for attempt in attempts),
         accuracy=correct / len(attempts),
         interval=intervals.of_rate(correct, len(attempts)),
         routes={route: Share(count, passed[route]) for route, count in taken.most_common()},
-        given_an_example=sum(each.example_id is not None for each in attempts),
+        given_an_example=sum(attempt.example_id is not None for attempt in attempts),
         grafted_tokens=usage.grafted_tokens,
         prefilled_tokens=usage.prefilled_tokens,
         generated_tokens=usage.generated_tokens,
         forward_passes=usage.forward_passes,
-        wall_seconds=sum(each.cost.wall_seconds for each in attempts),
-        cpu_seconds=sum(each.cost.cpu_seconds for each in attempts),
+        wall_seconds=sum(attempt.cost.wall_seconds for attempt in attempts),
+        cpu_seconds=sum(attempt.cost.cpu_seconds for attempt in attempts),
         joules=sum(joules) if len(joules) == len(attempts) else None,
     )
 
 
 def _paired(scored: Sequence[Scored], arm: Arm) -> Paired:
-    wins = [each.line for each in scored if each.arms[arm].correct > each.arms["bare"].correct]
-    losses = [each.line for each in scored if each.arms[arm].correct < each.arms["bare"].correct]
+    wins = [row.line for row in scored if row.arms[arm].correct > row.arms["bare"].correct]
+    losses = [row.line for row in scored if row.arms[arm].correct < row.arms["bare"].correct]
     won, lost, count = len(wins), len(losses), len(scored)
     interval = intervals.of_difference(won, lost, count)
     return Paired(wins, losses, (won - lost) / count, interval, intervals.chance(won, lost))

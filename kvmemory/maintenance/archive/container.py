@@ -62,7 +62,7 @@ class Writer:
             )
 
     def add_records(self, member: str, records: Iterable[object]) -> None:
-        self.add(member, (json.dumps(each, default=vars, ensure_ascii=False).encode() + b"\n" for each in records))
+        self.add(member, (json.dumps(record, default=vars, ensure_ascii=False).encode() + b"\n" for record in records))
 
 
 @contextmanager
@@ -129,26 +129,29 @@ class Reader:
 
     def _members(self, size: int) -> dict[str, zipfile.ZipInfo]:
         listed = self._archive.infolist()
-        for each in listed:
-            if re.search(r"^[/\\]|^\w:|(^|[/\\])\.\.([/\\]|$)", each.filename):
-                raise self.refusal(f"names a path outside itself, {each.filename!r}", "Nothing was imported.")
-        unpacked, limit = sum(each.file_size for each in listed), min(MAX_BYTES, max(_ALWAYS_BYTES, MAX_RATIO * size))
+        for member in listed:
+            if re.search(r"^[/\\]|^\w:|(^|[/\\])\.\.([/\\]|$)", member.filename):
+                raise self.refusal(f"names a path outside itself, {member.filename!r}", "Nothing was imported.")
+        unpacked, limit = (
+            sum(member.file_size for member in listed),
+            min(MAX_BYTES, max(_ALWAYS_BYTES, MAX_RATIO * size)),
+        )
         if unpacked > limit or len(listed) > MAX_MEMBERS:
             raise self.refusal(
                 f"is too large when unpacked: {unpacked:,} bytes in {len(listed):,} files",
                 f"The limits for a file of its size are {limit:,} bytes and {MAX_MEMBERS:,} files.",
             )
-        members = {each.filename: each for each in listed if not each.is_dir()}
+        members = {member.filename: member for member in listed if not member.is_dir()}
         if MANIFEST not in members:
             raise self.refusal(
                 f"is not a kvmemory archive: it has no {MANIFEST}", "Give a file from `kvmemory export`."
             )
-        if len(members) < sum(not each.is_dir() for each in listed):
+        if len(members) < sum(not member.is_dir() for member in listed):
             raise self.refusal("was altered: it holds two files of one name")
-        for name, each in members.items():
-            if each.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # Others unpack without a bound.
+        for name, member in members.items():
+            if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # Others unpack without a bound.
                 raise self.refusal(f"was altered: {name!r} is compressed by another method than deflate")
-            if name not in RECORDS and each.file_size > MAX_PIECE:
+            if name not in RECORDS and member.file_size > MAX_PIECE:
                 raise self.refusal(f"is too large when unpacked: {name!r} has more than {MAX_PIECE:,} bytes")
         return members
 
@@ -159,7 +162,7 @@ class Reader:
                 raise self.refusal(
                     f"has format {version!r}, and this kvmemory reads up to {FORMAT}", "Upgrade kvmemory."
                 )
-            files = {name: (each["sha256"], each["size"]) for name, each in manifest["files"].items()}
+            files = {name: (member["sha256"], member["size"]) for name, member in manifest["files"].items()}
             namespace = manifest["namespace"]
         except InputError:
             raise

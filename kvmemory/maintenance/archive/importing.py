@@ -294,19 +294,21 @@ class _Arrival:
         rivals = entries.rivals(entry)
         own = entries.get(self._target, entry.id) if key else None
         if not own and rivals and entry.id not in self._parents:
-            own = next((each for each in entries.twins(entry) if each.id not in self._shapes), None)
+            own = next((twin for twin in entries.twins(entry) if twin.id not in self._shapes), None)
             entry = replace(entry, id=own.id) if own else entry
         if own and own.intact:
             is_newer = (entry.certified_at, bool(entry.withheld)) > (own.certified_at, bool(own.withheld))
             if own.withheld or not is_newer:
                 return False
-        overruled = (self._overrules(each, entry) for each in rivals)
+        overruled = (self._overrules(rival, entry) for rival in rivals)
         entry = replace(entry, withheld=entry.withheld or next(filter(None, overruled), None))
         wording = certified_wording(entry)
         entries.put(entry, shape=self._shapes.get(entry.id), wording=wording)
-        self._store.repairs.put(entry.id, [replace(each, stamps=self._stamps(each.stamps)) for each in record.repairs])
+        self._store.repairs.put(
+            entry.id, [replace(repair, stamps=self._stamps(repair.stamps)) for repair in record.repairs]
+        )
         if record.trials and not own:
-            self._store.trials.add((entry.id, each) for each in record.trials)
+            self._store.trials.add((entry.id, trial) for trial in record.trials)
         if wording and wording in self._retired and self._store.families.get(wording) is None:
             # Else a reader would find the family anew in these entries, before it arrives as retired.
             self._store.families.mark_seen([entry.id])

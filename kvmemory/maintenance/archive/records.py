@@ -37,13 +37,13 @@ class EntryRecord:
         inputs.text("Its solution", entry.solution)
         _require(re.fullmatch("[0-9a-f]{16}", entry.id), "its id is not one")
         _require(entry.intact, "its text does not have the hash that was certified")
-        _require(all(isinstance(each.get("content"), str) for each in entry.messages), "a message has no text")
+        _require(all(isinstance(message.get("content"), str) for message in entry.messages), "a message has no text")
         _require(
             len(request.messages) == len(entry.messages) and entry.request.key == entry.key, "its key is not its task's"
         )
         counts = [entry.cost_tokens, entry.bare_tokens or 0, entry.passes, entry.failures]
         counts += [count for tally in self.trials for count in astuple(tally)]
-        _require(all(0 <= each < 2**62 for each in counts), "a count is odd")
+        _require(all(0 <= count < 2**62 for count in counts), "a count is odd")
         _require_finite(
             entry.certified_at, entry.expires_at or 0, entry.ttl or 0, entry.cost_seconds, entry.bare_seconds
         )
@@ -125,4 +125,4 @@ def _require(condition: object, cause: str) -> None:
 
 
 def _require_finite(*numbers: float) -> None:
-    _require(all(math.isfinite(each) and abs(each) < 2 * inputs.MAX_SECONDS for each in numbers), "a time is odd")
+    _require(all(math.isfinite(number) and abs(number) < 2 * inputs.MAX_SECONDS for number in numbers), "a time is odd")
