@@ -15,10 +15,10 @@ from ..domain import inputs
 from ..domain.errors import InputError
 from ..domain.request import Request
 from ..domain.verdict import Identity, Verifier
+from ..domain.verifier import check
 from ..memory import Memory
 from ..util.progress import working
 from . import display, options
-from ..domain.verifier import check
 from .verifier_flags import Choice, with_choice
 
 COLUMNS = ("task", "solution", "expected", "tests", "entry_point")

@@ -164,7 +164,7 @@ def retire_alike(store: Store, namespace: str, wording: str, other: StoredFamily
 
 
 def _evidence(known: Sequence[Case], new: Sequence[Case]) -> tuple[str, ...]:
-    chosen, guards = {entry_id.entry.id: entry_id.numbers for entry_id in known}, None
+    chosen, guards = {case.entry.id: case.numbers for case in known}, None
     for case in new:
         if len(chosen) >= _ENOUGH_EVIDENCE:
             guards = guards or Guards(list(chosen.values()))
