@@ -33,7 +33,7 @@ from kvmemory.demo.tasks import SYSTEM, Instance
 from kvmemory.domain.request import Request
 from kvmemory.domain.settings import Settings
 from kvmemory.engine.base import Engine
-from kvmemory.knowledge.harm import Candidate
+from kvmemory.knowledge.harmful_examples import Candidate
 from kvmemory.loop.context import Context
 from kvmemory.loop.episode import Episode
 from kvmemory.loop.run import Run

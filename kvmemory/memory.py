@@ -28,7 +28,7 @@ from .knowledge.recall import recall
 from .knowledge.resources import Resources
 from .knowledge.stats import Ledger, Stats
 from .loop.runtime import Runtime
-from .loop.solving import ask, solve
+from .loop.solve_and_ask import ask, solve
 from .loop.waiting import Waiting
 from .maintenance.archive.exporting import Exported, export
 from .maintenance.archive.importing import Imported, import_archive

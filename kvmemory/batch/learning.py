@@ -15,9 +15,9 @@ from ..knowledge.replay import find_replay
 from ..knowledge.resources import Resources
 from ..knowledge.stats import Ledger
 from ..loop.context import Context
-from ..loop.ending import receipt_of
 from ..loop.episode import Episode
 from ..loop.run import Run
+from ..loop.settling import receipt_of
 from ..models.lazy import LazyModel
 from ..models.protocol import Reply, Session
 from ..stamps.freshness import Freshness

@@ -16,7 +16,7 @@ from ..store import Store
 from ..store.entries import Outline
 from ..text import similarity
 from ..text.sensitive import secret_in
-from .harm import Candidate, does_harm
+from .harmful_examples import Candidate, does_harm
 
 MOST_EXAMPLES = 3
 

@@ -19,11 +19,11 @@ from ..tools.scopes import Inherited, is_nested, per_call, watch_tools
 from ..tools.tool import Tool
 from ..tools.toolbox import Toolbox, error_text
 from ..util.work import Steps, Wait, Work, to_thread
+from .chat_turns import Turn
 from .conversation import Conversation
 from .retrieval import Found
 from .run import Run
 from .runtime import Runtime
-from .stepwise import Turn
 
 __all__ = [
     "PROVIDER_FIELDS",

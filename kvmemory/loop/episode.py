@@ -10,7 +10,7 @@ from ..domain.errors import InputError
 from ..domain.messages import Json, checked_messages
 from ..domain.request import Request
 from ..domain.results import Usage
-from ..knowledge.harm import Candidate
+from ..knowledge.harmful_examples import Candidate
 from ..models.protocol import Correction
 from ..tools.reports import Reading
 from ..util import records
@@ -36,7 +36,7 @@ S = TypeVar("S")
 
 @dataclass(kw_only=True)
 class Episode:
-    """Steps are only ever added. This reads them back, and `decision.py` draws the conclusions."""
+    """Steps are only ever added. This reads them back, and `deposit_and_retry_rules.py` draws the conclusions."""
 
     request: Request
     steps: list[Step] = field(default_factory=list)

@@ -11,7 +11,7 @@ from ..domain.results import Transcript
 from ..domain.settings import Extract
 from ..domain.verdict import Verdict
 from ..domain.verifier import check
-from ..knowledge.harm import note_trial
+from ..knowledge.harmful_examples import note_trial
 from ..models.protocol import Reply
 from ..tools.scopes import nested
 from ..tools.tool import tools_called

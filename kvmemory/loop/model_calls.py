@@ -12,14 +12,14 @@ from ..domain.messages import Json
 from ..domain.results import Usage
 from ..domain.verdict import Verdict
 from ..knowledge.examples import fresh_example
-from ..knowledge.harm import Candidate
+from ..knowledge.harmful_examples import Candidate
 from ..models.protocol import Ask, Correction, Reply, Session, Speaker
 from ..models.providers import refuses_prompt, unfinished_by
 from ..text.tool_calls import Call
 from ..util.digest import digest
 from ..util.work import Steps, recorded
 from .context import Context
-from .decision import has_written
+from .deposit_and_retry_rules import has_written
 from .steps import Barred, ExampleRefused, Mending, ModelCall, Resumed, ToolCalls, ToolResult, Unsafe
 from .tool_results import with_hints
 

@@ -11,7 +11,7 @@ from ..tools.reports import inside_tool, report
 from ..tools.scopes import is_nested
 from ..tools.unkept import marks, unkept
 from .context import Context
-from .decision import may_keep
+from .deposit_and_retry_rules import may_keep
 from .steps import Barred, IssuedCall, Recalled
 
 

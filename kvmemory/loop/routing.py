@@ -11,13 +11,13 @@ from ..domain.receipt import Receipt
 from ..domain.results import Result
 from ..families.answering import FamilyAnswer, answer_by_family
 from ..knowledge.examples import find_examples
-from ..knowledge.harm import Candidate
+from ..knowledge.harmful_examples import Candidate
 from ..knowledge.replay import Replay, pass_on, replay
 from ..stamps.freshness import Freshness
 from ..stamps.lookups import retaken
 from ..store.sql import ReadOnly
 from .context import Context
-from .decision import why_not_served
+from .deposit_and_retry_rules import why_not_served
 from .steps import Recalled
 
 _MOST_RESTED = 16

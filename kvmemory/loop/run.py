@@ -15,12 +15,12 @@ from ..tools.outcome import Outcome, listening_to_tool
 from ..util.work import Steps, Work
 from .context import Context
 from .conversation import turns_of
-from .decision import decide, may_keep, why_no_calls
-from .ending import deposited, paused, undeposited
+from .deposit_and_retry_rules import decide, may_keep, why_no_calls
 from .judging import judge, note_example
 from .model_calls import ModelCalls
 from .privacy import expect_results, follow_unkept, mark_unkept
 from .routing import route
+from .settling import deposited, paused, undeposited
 from .steps import Answer, Barred, IssuedCall, Recalled, Retry, ToolCalls, ToolResult
 from .tool_results import take_results
 

@@ -18,12 +18,12 @@ from ..tools.outcome import Outcome, listening_to_tool
 from ..tools.scopes import Inherited, chosen
 from ..tools.tool import Tool
 from ..util.work import Steps, Work
+from .chat_turns import Turn, inner_turn, take_turn
 from .context import Context
 from .conversation import Conversation
 from .episode import Episode
 from .retrieval import Found, retrieve_entries, retrieve_passages
 from .run import Run
-from .stepwise import Turn, inner_turn, take_turn
 from .waiting import Waiting
 
 _DEFAULTS = Settings()

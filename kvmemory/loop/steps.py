@@ -9,7 +9,7 @@ from ..domain.causes import Cause
 from ..domain.messages import Json
 from ..domain.results import ToolStep, Usage
 from ..domain.verdict import Verdict
-from ..knowledge.harm import Candidate
+from ..knowledge.harmful_examples import Candidate
 from ..models.protocol import Correction, Origin
 from ..text.tool_calls import call_of
 from ..tools.declarations import Effect

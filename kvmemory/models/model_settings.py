@@ -7,7 +7,7 @@ from typing import Any
 from ..domain.json_values import as_json
 from ..domain.messages import Json
 from ..text.normalising import repaired
-from ..tools.provided import provider_kind
+from ..tools.provider_tools import provider_kind
 from ..util.digest import digest
 
 # Where integrations keep further settings, or another model.

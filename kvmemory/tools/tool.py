@@ -13,7 +13,7 @@ from ..domain.stamp_keys import CODE, TOOL_KEY
 from ..util.digest import digest
 from .code import code_version
 from .declarations import Declaration, Effect, declaration_of
-from .provided import provider_kind, provider_schema
+from .provider_tools import provider_kind, provider_schema
 from .schemas import canonical, definition
 from .signatures import arguments_model, checked_arguments, name_of
 

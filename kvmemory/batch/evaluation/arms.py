@@ -13,7 +13,7 @@ from ...domain.settings import Settings
 from ...domain.verifier import check
 from ...knowledge.entries import find_entry
 from ...knowledge.examples import can_be_example, find_examples
-from ...knowledge.harm import Candidate
+from ...knowledge.harmful_examples import Candidate
 from ...knowledge.replay import find_replay
 from ...knowledge.resources import Resources
 from ...loop.context import Context

@@ -4,7 +4,7 @@ import pytest
 from support import Scripted, accept
 
 from kvmemory import Memory
-from kvmemory.knowledge.harm import chance_of_harm
+from kvmemory.knowledge.harmful_examples import chance_of_harm
 from kvmemory.store.trials import Tally
 
 pytestmark = pytest.mark.conformance

@@ -8,7 +8,7 @@ from kvmemory import Verdict, Why
 from kvmemory.domain.request import Request
 from kvmemory.domain.results import ToolStep
 from kvmemory.domain.settings import Settings
-from kvmemory.loop.decision import decide, may_keep
+from kvmemory.loop.deposit_and_retry_rules import decide, may_keep
 from kvmemory.loop.episode import Episode
 from kvmemory.loop.steps import Answer, Barred, Bypassed, Retry, ToolResult, Unsafe
 from kvmemory.models.protocol import Origin

@@ -13,7 +13,7 @@ from ..knowledge.deposit import deposit
 from ..models.protocol import Origin, Reply, Session
 from ..store.sql import ReadOnly
 from .context import Context
-from .decision import decide
+from .deposit_and_retry_rules import decide
 from .steps import ToolResult
 from .worked_example import repairs_among, shown_extraction, shown_steps
 
