@@ -14,10 +14,10 @@ from ..batch.tasks import FileTask, refuse
 from ..domain import inputs
 from ..domain.errors import InputError
 from ..domain.verdict import Identity, Verifier
+from ..domain.verifier import check
 from ..memory import Memory
 from ..util.progress import working
 from . import display, options
-from .maintenance import check
 from .verifier_flags import Choice, with_choice
 
 COLUMNS = ("task", "solution", "expected", "tests", "entry_point")
