@@ -89,7 +89,8 @@ class Memory:
         hosted = None if base_url is None and client is None else Hosted(Endpoint(model, base_url, client, api_key))
         self._model = LazyModel(model, hosted, engine_options)
         self._store.after_erasures(self._model.drop_state)
-        self._waiting = Waiting()
+        self._waiting_solves = Waiting()
+        self._waiting_turns = Waiting()
         self._is_view = False
 
     def solve(
@@ -127,7 +128,7 @@ class Memory:
             extract=extract,
         )
         request, known = self._request(task, system, tools, depends_on)
-        return solve(self.resources, self._waiting, request, task, known, settings)
+        return solve(self.resources, self._waiting_solves, request, task, known, settings)
 
     def recall(
         self,
@@ -348,7 +349,7 @@ class Memory:
     @property
     def runtime(self) -> Runtime:
         """What an adapter runs episodes on."""
-        return Runtime(self.resources, self._namespace, self._waiting)
+        return Runtime(self.resources, self._namespace, self._waiting_turns)
 
     @property
     def resources(self) -> Resources:

@@ -1,9 +1,12 @@
 """Why the memory did what it did. Code passes causes around and branches on their codes. Only people get sentences."""
 
+import reprlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Self
+
+from .errors import InputError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +38,8 @@ class Why(StrEnum):
         return member
 
     def __call__(self, because: Cause | None = None, /, **data: Any) -> Cause:
+        if not isinstance(because, Cause | None):
+            raise InputError(f"Why.{self.name} takes its data as keywords, for the sentence {self.sentence!r}.")
         return Cause(code=self, data=data, because=because)
 
     # Why a stored entry is not served.
@@ -183,6 +188,7 @@ class Why(StrEnum):
     NOT_KEPT = "not_kept", "a tool asked that its result not be kept"
     INVALID_UNICODE = "invalid_unicode", "the answer is not valid Unicode"
     TASK_CHANGED = "task_changed", "the task was changed or added to during the episode"
+    SERVED_ALREADY = "served_already", "the memory had answered this task already"
     ECHO = "echo", "it called no tool, so it may only echo its example, which called {tool}"
     TWO_VERSIONS = "two_versions", "{key} was read at two versions, {one} and {other}"
     TOOL_UNHEARD = "tool_unheard", "what the tool {tool} reported could not be heard"
@@ -263,6 +269,12 @@ class Explained:
                 unfolded += _chain(cause)
         object.__setattr__(self, "causes", tuple(unfolded))
         object.__setattr__(self, "reason", sentence(leading))
+
+
+def require_cause(what: str, given: object) -> Cause:
+    if not isinstance(given, Cause):
+        raise InputError(f"{what} is {reprlib.repr(given)}. Give a cause, such as Why.ADAPTER(text='it has an image').")
+    return given
 
 
 def present(*causes: Cause | None) -> tuple[Cause, ...]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from ..domain import inputs
-from ..domain.causes import Cause, Why
+from ..domain.causes import Cause, Why, require_cause
 from ..domain.errors import InputError
 from ..domain.messages import Json, last_turn_at, split_work, without_system
 from ..domain.request import Request, Task, with_own_ids
@@ -52,6 +52,9 @@ class Conversation:
     live_stamps: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        for name in "unkeyed", "unsafe", "barred":
+            if getattr(self, name) is not None:
+                require_cause(name, getattr(self, name))
         object.__setattr__(self, "messages", [_readable(message) for message in self.messages])
         object.__setattr__(self, "tools", tools_of(self.tools))
         object.__setattr__(self, "tool_choice", _tool_choice(self.tool_choice, self.tools))

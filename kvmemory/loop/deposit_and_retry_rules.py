@@ -13,7 +13,7 @@ from ..models.protocol import requires_call
 from ..text.normalising import repaired
 from ..tools.tool import Tool, tools_called
 from .episode import Episode
-from .steps import Answer, Barred, ToolResult, Unsafe
+from .steps import Answer, Barred, Recalled, ToolResult, Unsafe
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +51,8 @@ def why_not_served(episode: Episode, settings: Settings, messages: Sequence[Json
     """Why no stored answer can stand in for the model in this call."""
     if len(messages) > len(episode.request.messages):
         return Why.MID_EPISODE()
+    if [message["content"] for message in messages] != [message["content"] for message in episode.request.messages]:
+        return Why.TASK_CHANGED()
     if settings.extract is not None:
         return Why.EXTRACTING()
     return Why.CALL_REQUIRED() if requires_call(tool_choice) else None
@@ -90,6 +92,11 @@ def _doubt(episode: Episode) -> Cause | None:
         return Why.INVALID_UNICODE()
     if answer.is_task_changed:
         return Why.TASK_CHANGED()
+    if episode.awaited:
+        return Why.CALL_LOST()
+    recalled = episode.last(Recalled)
+    if recalled and recalled.is_served:
+        return Why.SERVED_ALREADY()
     _, work_in_task = split_work(episode.request.messages)
     if work_in_task or any(result.ran for result in episode.all(ToolResult)):
         return None

@@ -51,7 +51,7 @@ class Episode:
     seconds: float = 0.0
 
     @classmethod
-    def read(cls, saved: object, history: Sequence[Json]) -> "Episode":
+    def read(cls, saved: Json, history: Sequence[Json]) -> "Episode":
         """From what `saved` gave, and the messages that it left out."""
         try:
             episode = records.load(cls, saved)
@@ -60,17 +60,16 @@ class Episode:
         with suppress(InputError):  # Then the call was not keyed either.
             history = checked_messages(history)
         episode.request = replace(episode.request, messages=(*history, *episode.request.messages))
+        if episode.request.key != saved.get("key"):  # A follow-up must not be stored as a task of its own.
+            episode.note(Barred, Why.HISTORY_CHANGED())
         return episode
 
     def saved(self, history: int) -> Json:
-        """As JSON values, without the first `history` messages and without the text of rejected answers."""
-        last = self.last(Answer)
-        steps = [
-            replace(step, text="", solution="", verdict=None) if isinstance(step, Answer) and step is not last else step
-            for step in self.steps
-        ]
+        """As JSON values, without the first `history` messages, and without the texts that no later step needs."""
         request = replace(self.request, messages=self.request.messages[history:])
-        return records.dump(replace(self, request=request, steps=steps))
+        needed = self.last(Answer), self.correction, self.awaited
+        steps = [_lean(step, *needed) for step in self.steps]
+        return {**records.dump(replace(self, request=request, steps=steps)), "key": self.request.key}
 
     def add(self, step: Step) -> None:
         self.steps.append(step)
@@ -161,3 +160,14 @@ class Episode:
         for result in self.all(ToolResult):
             total.absorb(result.reading)
         return total
+
+
+def _lean(step: Step, answer: Answer | None, correction: Correction | None, awaited: tuple[IssuedCall, ...]) -> Step:
+    """Without its text, unless it holds one of these three."""
+    if isinstance(step, Answer) and step is not answer:
+        return replace(step, text="", solution="", verdict=None)
+    if isinstance(step, Retry | Mending) and step.correction is not correction:
+        return replace(step, correction=None)
+    if isinstance(step, ToolCalls) and step.calls is not awaited:
+        return replace(step, calls=())
+    return step

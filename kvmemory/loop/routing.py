@@ -48,7 +48,7 @@ def _search(context: Context, messages: Sequence[Json], require_model: RequireMo
     freshness = context.freshness(glance)
     result, causes = (None, (obstacle,)) if obstacle else _without_model(context, freshness)
     if result:
-        episode.add(Recalled(causes=causes))
+        episode.add(Recalled(causes=causes, is_served=True))
         return result
 
     require_model(causes)  # First, so that a call that is refused for its model or its length writes nothing.

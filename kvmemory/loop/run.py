@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 
-from ..domain.causes import Cause, Why
+from ..domain.causes import Cause, Why, require_cause
 from ..domain.errors import KVMemoryError, UnverifiedError
 from ..domain.messages import Json
 from ..domain.results import AnswerStep, Result, ToolStep
@@ -44,6 +44,7 @@ class Run:
         self._model = ModelCalls(context, model, live=live)
         self._is_action = is_action
         self._first_step = len(context.episode.steps)
+        self._served: Result | None = None
 
     def step(
         self,
@@ -70,11 +71,21 @@ class Run:
         """Takes in the tools' results, as `step` does first, and returns the new ones."""
         return self._observe(turns_of(messages), outcomes)
 
-    def conclude(self, text: str, messages: Sequence[Json], flaw: Cause | None = None) -> None:
+    def conclude(
+        self,
+        text: str,
+        messages: Sequence[Json],
+        flaw: Cause | None = None,
+        outcomes: Mapping[str, Outcome] | None = None,
+    ) -> None:
         """Verifies an answer that is not the model's last reply: a tool's own, or one that was changed afterwards.
 
-        With a `flaw`, the verdict is undecided. Call `settle` next.
+        Tool results are taken in first, as by `step`. With a `flaw`, the verdict is undecided. Call `settle` next.
         """
+        if self._served:  # An edit of what the memory served is no new solution.
+            return
+        if outcomes or not flaw:
+            self.observe(messages, outcomes or {})
         before = self._episode.last_reply
         if isinstance(before, Answer):
             flaw = flaw or before.flaw  # No edit makes a cut-off reply whole.
@@ -84,7 +95,9 @@ class Run:
         self._judge(reply, turns_of(messages), by_model=False)
 
     def settle(self) -> Result:
-        """Deposits the answer if it may be, and counts the episode. Call it once, and not after a replay."""
+        """Deposits the answer if it may be, and counts the episode. Call it once. A replay is settled already."""
+        if self._served:
+            return self._served
         result = deposited(self._context, self._model.session_for_state)
         self.count(result)
         self._model.park()
@@ -94,7 +107,7 @@ class Run:
 
     def unsettled(self) -> Result:
         """The result as it stands, with the id of the entry that `settle` is to make."""
-        return undeposited(self._context)
+        return self._served or undeposited(self._context)
 
     def count(self, result: Result) -> None:
         """Adds an episode that will not be settled to the statistics."""
@@ -103,11 +116,12 @@ class Run:
 
     def bar(self, cause: Cause) -> None:
         """Nothing of this episode is stored, and its result says why."""
-        self._episode.note(Barred, cause)
+        self._episode.note(Barred, require_cause("The cause", cause))
 
     def decline(self, cause: Cause) -> None:
         """Turns down a replay or a family's answer that the framework cannot use. The next step asks the model."""
-        self._episode.add(Recalled(causes=(cause,)))
+        self._episode.add(Recalled(causes=(require_cause("The cause", cause),)))
+        self._served = None
 
     def save(self, history: int = 0) -> Json:
         """JSON values for `Runtime.resume`. They leave out the first `history` turns, which the caller has too."""
@@ -143,9 +157,9 @@ class Run:
         self, messages: Sequence[Json], outcomes: Mapping[str, Outcome], mend: bool, settle: bool, most: int
     ) -> Steps[Result]:
         self._observe(messages, outcomes)
-        result = None
         if self._episode.last(Recalled) is None:
-            result = route(self._context, messages, partial(self._model.require_model, messages))
+            self._served = route(self._context, messages, partial(self._model.require_model, messages))
+        result = self._served
         if result is None:
             result = yield from self._attempts(messages, mend, most)
         if result is None:

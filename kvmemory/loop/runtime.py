@@ -1,5 +1,6 @@
 """The one interface that adapters get."""
 
+import reprlib
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
@@ -30,6 +31,10 @@ _DEFAULTS = Settings()
 _MOST_RETRIEVED = 10_000
 
 
+class _Chosen(Settings):
+    """Settings that have taken in the choices from further out."""
+
+
 class Runtime:
     """Runs a memory's episodes for a framework. `memory.runtime` gives it, and threads and tasks may share it.
 
@@ -43,7 +48,7 @@ class Runtime:
 
     def settings(self, base: Settings = _DEFAULTS, *own: Mapping[str, Any] | None) -> Settings:
         """For one call: the adapter's `base`, then what `per_call` and outer tasks choose, then the call's `own`."""
-        return chosen(base, self._namespace, *own)
+        return _Chosen(**vars(chosen(base, self._namespace, *own)))
 
     def begin(
         self, conversation: Conversation, settings: Settings, model: CallerModel | None = None, *, live: bool = False
@@ -142,11 +147,15 @@ class Runtime:
         return self
 
     def _namespace_for(self, settings: Settings) -> str:
+        if not isinstance(settings, _Chosen):  # An adapter that forgot `settings` must not mix up two users.
+            settings = self.settings(settings)
         return settings.namespace or self._namespace
 
     def _run(
         self, episode: Episode, conversation: Conversation, settings: Settings, model: CallerModel | None, live: bool
     ) -> Run:
+        if not isinstance(model, CallerModel | None):
+            raise InputError(f"The model is {reprlib.repr(model)}. Give CallerModel(function), or None.")
         tools, choice = conversation.tools, conversation.tool_choice
         context = Context(self._resources, settings, episode, tools, tool_choice=choice, forgiving=True)
         return Run(context, model, live=live, is_action=conversation.is_action)

@@ -28,6 +28,8 @@ class Recalled:
     examples: tuple[Candidate, ...] = ()
     # Those that would be among the examples, had they not done worse than none.
     rested: tuple[Candidate, ...] = ()
+    # Whether the memory has answered by itself.
+    is_served: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -146,7 +148,7 @@ class Mending:
     """The model is asked to write a broken tool call again, within the same attempt."""
 
     kind: Literal["mending"] = "mending"
-    correction: Correction
+    correction: Correction | None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,10 +1,13 @@
 """The caller's own model, such as a framework's. It may be another adapter, with the memory's model behind it."""
 
+import inspect
+import reprlib
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
+from ..domain.errors import InputError
 from ..util.work import Steps, Wait
 from .protocol import Ask, Reply
 
@@ -30,6 +33,10 @@ class CallerModel:
     call: Callable[[Ask], Reply]
     call_async: Callable[[Ask], Awaitable[Reply]] | None = None
 
+    def __post_init__(self) -> None:
+        if inspect.iscoroutinefunction(self.call):
+            raise InputError("A CallerModel's first function must be a plain one. Give the async one as the second.")
+
     def speak(self, ask: Ask) -> Steps[Reply]:
         lease = Lease(ask)
 
@@ -43,6 +50,8 @@ class CallerModel:
                 return await self.call_async(ask)
 
         reply: Reply = yield Wait(call, call_async if self.call_async else None)
+        if not isinstance(reply, Reply):
+            raise InputError(f"The model's function returned {reprlib.repr(reply)}. Return Reply.of(ask, text).")
         return _with_inner(reply, lease.reply) if lease.reply else reply
 
 

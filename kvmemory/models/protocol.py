@@ -140,7 +140,7 @@ class Reply:
         text: str,
         calls: Sequence[Call] = (),
         *,
-        facts: Sequence[object] = (),
+        facts: object = (),
         blocks: Sequence[object] = (),
         flaw: Cause | None = None,
         prompt_tokens: int = 0,
@@ -150,10 +150,10 @@ class Reply:
     ) -> "Reply":
         """From a model that was sent `ask.as_text()`.
 
-        `facts` are the provider's response or its metadata, and `blocks` those of its content, as dicts or objects.
+        `facts` is the provider's response, or a list of its metadata. `blocks` are its content, as dicts or objects.
         They show whether the reply is finished, and whether the provider ran a tool of its own.
         """
-        flaw = providers.unfinished(*facts) or providers.refusal_among(blocks) or flaw
+        flaw = providers.unfinished(facts) or providers.refusal_among(blocks) or flaw
         if not (flaw or calls or text.strip()):
             flaw = Why.EMPTY_REPLY()
         example_tokens = 0
@@ -171,7 +171,7 @@ class Reply:
             usage=Usage(prefilled_tokens=prompt_tokens - cached_tokens, generated_tokens=generated_tokens),
             prompt_tokens=prompt_tokens,
             native=native,
-            unsafe=providers.unseen(providers.provider_tool(*facts, blocks)),
+            unsafe=providers.unseen(providers.provider_tool(facts, blocks)),
             example_tokens=example_tokens,
         )
 

@@ -27,7 +27,7 @@ class _Awaited:
     # Some providers number their calls from the start, so two episodes of one task can await the same.
     episodes: int = 0
     is_unkept: bool = False
-    # Whether a report came from nobody's tool, as one from a thread of the tool's own does.
+    # Whether nobody heard the report, as happens in another thread than the listener's.
     is_suspect: bool = False
 
 
@@ -58,8 +58,9 @@ class _Unkept:
         with self._lock:
             is_known = any(call.codes & stack for call in self._awaited.values())
             for call in self._awaited.values():
-                call.is_unkept |= not is_known or not call.codes or bool(call.codes & stack)
-                call.is_suspect |= not is_known and not is_heard
+                may_be_its = not is_known or not call.codes or bool(call.codes & stack)
+                call.is_unkept |= may_be_its
+                call.is_suspect |= may_be_its and not is_heard
             self._reporters |= stack
 
     def has_reported(self, codes: frozenset[CodeType]) -> bool:

@@ -3,6 +3,7 @@
 import copy
 import json
 import runpy
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from endpoint import completion
@@ -135,7 +136,7 @@ def test_a_saved_run_goes_on_in_another_memory_and_holds_no_history_or_rejected_
         promised = run.step(messages, {"a": outcome}, settle=False).finish().entry_id
         assert not list(second.entries())
         answers = [step["text"] for step in run.save()["steps"] if step["kind"] == "answer"]
-        assert answers == ["", "", "30"]
+        assert answers == ["", "", "30"] and "Nothing." not in json.dumps(run.save())
         assert run.settle().entry_id == promised
         assert second.recall(messages[:3], tools=[price]).answer == "30"
 
@@ -166,6 +167,15 @@ def test_misuse_is_named(memory):
         memory.runtime.resume({"steps": 3}, conversation, Settings())
     with pytest.raises(InputError, match="text as its content"):
         Conversation(messages=[{"role": "user", "content": [{"type": "text", "text": TASK}]}])
+    for misuse in (
+        lambda: Conversation(messages=conversation.messages, unkeyed="an image"),
+        lambda: memory.runtime.begin(conversation, Settings()).bar("no"),
+        lambda: Why.ADAPTER("no"),
+        lambda: memory.runtime.begin(conversation, Settings(), lambda ask: "30"),
+        lambda: memory.runtime.begin(conversation, Settings(), CallerModel(str)).step(conversation.messages).finish(),
+    ):
+        with pytest.raises(InputError, match=r"Give|Return|keywords"):
+            misuse()
     with pytest.raises(InputError, match="no such tool"):
         Conversation(messages=conversation.messages, tools=[pure(order)], tool_choice="price")
 
@@ -173,3 +183,70 @@ def test_misuse_is_named(memory):
 def test_an_adapter_can_be_copied(memory):
     memory.deposit(TASK, "30", verifier=right)
     assert copy.deepcopy(Agent(memory)).run(TASK).route == "replay"
+
+
+def begun(memory, *replies, tools=(), messages=None):
+    messages = messages or [{"role": "user", "content": TASK}]
+    conversation = Conversation(messages=messages, tools=tools)
+    return memory.runtime.begin(conversation, Settings(verifier=right), scripted(*replies)), messages
+
+
+def test_a_tools_own_answer_does_not_hide_its_side_effect(memory):
+    run, messages = begun(memory, Call("order", {"item": "lamp"}, id="a"), tools=[order])
+    messages.append({"role": "assistant", "content": "", "tool_calls": run.step(messages).finish().tool_calls})
+    messages.append({"role": "tool", "tool_call_id": "a", "content": "30"})
+    run.conclude("30", messages)
+    assert memory.entry(run.settle().entry_id).no_replay
+
+
+def test_an_edited_replay_is_not_stored_without_its_stamps(memory):
+    memory.deposit(TASK, "30", verifier=right, depends_on={"prices": "v1"})
+    run, messages = begun(memory)
+    replayed = run.step(messages, settle=False).finish()
+    resumed = memory.runtime.resume(run.save(), Conversation(messages=messages), Settings(verifier=right))
+    for either in run, resumed:
+        either.conclude("30 dollars", messages)
+    assert run.settle() == replayed and resumed.settle().entry_id is None
+    assert len(list(memory.entries())) == 1
+
+
+def test_a_follow_up_that_is_resumed_without_its_history_is_not_stored(memory):
+    turns = [{"role": "user", "content": "Hi."}, {"role": "assistant", "content": "A lamp?"}]
+    run, messages = begun(memory, "30", messages=[*turns, {"role": "user", "content": "Yes"}])
+    run.step(messages, settle=False).finish()
+    resumed = memory.runtime.resume(run.save(2), Conversation(messages=messages), Settings(verifier=right))
+    assert codes(resumed.settle())[-1] == Why.HISTORY_CHANGED and not list(memory.entries())
+
+
+def test_other_messages_than_the_run_began_with_get_no_replay(memory):
+    memory.deposit(TASK, "30", verifier=right)
+    run, _ = begun(memory, "300")
+    result = run.step([{"role": "user", "content": "And a desk?"}]).finish()
+    assert (result.text, result.entry_id) == ("300", None)
+
+
+def test_a_response_that_is_a_dict_shows_that_it_was_cut_off(memory):
+    model = CallerModel(lambda ask: Reply.of(ask, "30", facts={"choices": [{"finish_reason": "length"}]}))
+    conversation = Conversation.of_task(TASK)
+    run = memory.runtime.begin(conversation, Settings(verifier=right), model)
+    assert run.step(conversation.messages).finish().verdict.status == "undecided"
+
+
+def test_plain_settings_still_take_the_namespace_from_further_out(memory):
+    with per_call(namespace="ann"):
+        run, messages = begun(memory, "30")
+    run.step(messages).finish()
+    assert memory.namespaces() == ["ann"]
+
+
+def test_a_result_that_must_not_be_kept_is_noticed_in_another_thread(memory):
+    def secret() -> int:
+        """A secret."""
+        report(keep=False)
+        return 30
+
+    run, messages = begun(memory, Call("secret", {}, id="a"), "30", tools=[secret])
+    messages.append({"role": "assistant", "content": "", "tool_calls": run.step(messages).finish().tool_calls})
+    with run.tool_call() as outcome, ThreadPoolExecutor() as pool:
+        messages.append({"role": "tool", "tool_call_id": "a", "content": str(pool.submit(secret).result())})
+    assert run.step(messages, {"a": outcome}).finish().entry_id is None
