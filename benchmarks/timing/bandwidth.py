@@ -6,11 +6,10 @@ The limit is the quickest of six ways to read as many bytes as the weights have.
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+from common import timed
 from numba import njit
 
 from kvmemory.engine.ordered.simd import fetch, lane, load, splat
-
-from .rig import timed
 
 _AHEAD = 2**14
 

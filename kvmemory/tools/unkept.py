@@ -97,11 +97,12 @@ def marks(messages: Sequence[Json]) -> list[str]:
 
 
 def _by_turn(place: str, messages: Sequence[Json]) -> Iterator[tuple[str, Json]]:
-    turn = _turn(place, "")
+    asked, turn = "", None
     for message in messages:
         if message["role"] == "user":
-            turn = _turn(place, message["content"])
+            asked, turn = message["content"], None
         else:
+            turn = turn or _turn(place, asked)
             yield turn, message
 
 
