@@ -1,7 +1,7 @@
 """A certified solution, as it is stored."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from ..util.digest import sha256
@@ -9,6 +9,7 @@ from .marks import Mark
 from .messages import Json, last_turn_at
 from .request import Request
 from .stamp_keys import ENTRY_KEY
+from .trace import Trace
 from .verdict import Identity
 
 
@@ -59,6 +60,17 @@ class Entry:
     # What its first attempt took without the example, and so what a replay saves. None if that was not measured.
     bare_tokens: int | None = None
     bare_seconds: float = 0.0
+    # A `Trace` as JSON values. Empty if it has no tool calls and no date.
+    trace: Json = field(default_factory=dict, compare=False, repr=False)
+
+    @property
+    def lasting(self) -> "Entry":
+        """Without the stamps and the lifetime that its tools reported. Its calls outlast the data that they read."""
+        trace = Trace.read(self.trace)
+        if trace is None or not trace.calls:
+            return self
+        stamps = {key: version for key, version in self.stamps.items() if key not in trace.reported}
+        return replace(self, stamps=stamps, expires_at=trace.own_expires_at)
 
     @property
     def request(self) -> Request:

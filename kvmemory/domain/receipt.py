@@ -14,6 +14,7 @@ from .entry import Entry, Repair
 from .errors import InputError
 from .messages import Json, checked_messages
 from .request import Request
+from .trace import Trace
 from .verdict import Identity, Verdict
 
 _FORMAT = 1
@@ -46,6 +47,7 @@ class Receipt:
     family_id: str | None = None
     # What that family's program printed.
     output: str = ""
+    trace: Trace | None = None
 
     @classmethod
     def of_entry(cls, request: Request, entry: Entry, began_at: float) -> "Receipt":
@@ -62,6 +64,7 @@ class Receipt:
             began_at=began_at,
             ttl=entry.lifetime,
             served_by=entry.id,
+            trace=Trace.read(entry.trace),
         )
 
     @classmethod
@@ -123,6 +126,7 @@ class Receipt:
             ttl=self.ttl,
             form=request.form,
             steps=self.steps,
+            trace=records.dump(self.trace) if self.trace else {},
             no_replay=str(self.no_replay) if self.no_replay else None,
         )
 

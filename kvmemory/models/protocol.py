@@ -58,6 +58,8 @@ class Ask:
     is_live: bool = False
     # The id of the part of a document that the system prompt holds, which takes the place of an example.
     part: str | None = None
+    # What the reply is likely to be. A local model checks it first, which changes nothing but how soon the reply comes.
+    draft: str = ""
 
     def conversation(self, corrected: bool = True) -> list[Json]:
         """The messages, with the correction at the place where it was made."""

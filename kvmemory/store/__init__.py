@@ -26,6 +26,7 @@ from .folder.database import FolderDatabase
 from .folder.glances import FolderGlances
 from .folder.layout import BLOCKS
 from .folder.namespace_copy import copy_namespace
+from .labels import Labels
 from .location import BLOCKS_VARIABLE, folder_at, is_fleet
 from .long_write import LongWrite
 from .repairs import Repairs
@@ -62,6 +63,7 @@ class Store:
         self.shapes = Shapes(self._database)
         self.entries = Entries(self._database, self.shapes)
         self.families = Families(self._database)
+        self.labels = Labels(self._database)
         self.trials = Trials(self._database)
         self.documents = Documents(self._database)
         self.erasures = Erasures(self._database)

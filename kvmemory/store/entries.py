@@ -28,6 +28,7 @@ _TEXT: dict[str, Any] = {
     **dict.fromkeys(["task", "solution", "checked"], ""),
     **dict.fromkeys(["tools", "messages", "steps"], ()),
     "form": {},
+    "trace": {},
 }
 # An entry that is certified again keeps its origin, its pin and its record as an example.
 _LASTING = {

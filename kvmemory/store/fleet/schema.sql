@@ -124,6 +124,13 @@ CREATE TABLE instances (
 );
 CREATE INDEX instances_by_wording ON instances (wording, number);
 CREATE INDEX unseen_instances ON instances (wording, number) WHERE is_seen = 0;
+CREATE TABLE labels (
+    label bigint NOT NULL,
+    number bigint NOT NULL REFERENCES entries ON DELETE CASCADE,
+    mask bigint NOT NULL,
+    PRIMARY KEY (label, number, mask)
+);
+CREATE INDEX labels_by_entry ON labels (number);
 CREATE TABLE families (
     number bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     namespace text COLLATE "C" NOT NULL,

@@ -10,7 +10,7 @@ _OWN = "namespace == :namespace"
 _TABLES = {
     "shapes": f"number IN (SELECT shape FROM entries WHERE {_OWN})",
     "entries": _OWN,
-    "instances": f"number IN (SELECT number FROM entries WHERE {_OWN})",
+    **dict.fromkeys(["instances", "labels"], f"number IN (SELECT number FROM entries WHERE {_OWN})"),
     **dict.fromkeys(["stamps", "repairs", "trials"], f"entry_id IN (SELECT id FROM entries WHERE {_OWN})"),
     **dict.fromkeys(["versions", "counters", "families", "turns", "documents"], _OWN),
     "parts": f"document IN (SELECT number FROM documents WHERE {_OWN})",

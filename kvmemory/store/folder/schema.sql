@@ -151,6 +151,15 @@ CREATE TRIGGER renew_family AFTER UPDATE OF text ON families BEGIN
     UPDATE texts SET body = NULL WHERE number = old.text;
 END;
 
+-- See `labels.py`.
+CREATE TABLE labels (
+    label INTEGER NOT NULL,
+    number INTEGER NOT NULL REFERENCES entries ON DELETE CASCADE,
+    mask INTEGER NOT NULL,
+    PRIMARY KEY (label, number, mask)
+) WITHOUT ROWID;
+CREATE INDEX labels_by_entry ON labels (number);
+
 -- Documents. `document_editions.py` explains the editions.
 
 CREATE TABLE documents (

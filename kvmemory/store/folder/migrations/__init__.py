@@ -31,6 +31,7 @@ MIGRATIONS: list[Migration] = [
     format_3.migrate,
     format_4.migrate,
     _script("migrations/format_5.sql"),
+    _script("migrations/format_6.sql"),
 ]
 
 
