@@ -67,7 +67,7 @@ def test_a_new_entry_shares_cached_blocks_without_reading_them_and_keeps_them_al
     state, _ = stocked.restore()
     other = stocked.memory.deposit("Name a bird.", "Wren", verifier=accept).entry_id
     stocked.read.clear()
-    assert (stocked.shelf.save(other, state, 0), stocked.read) == ("", [])
+    assert (stocked.shelf.save(other, state, 0), stocked.read) == (None, [])
     stocked.memory.forget(stocked.entry_id)
     assert logits_sha256(tiny.forward([5], stocked.restore(from_disk=True)[0])) == cold_hash(tiny, [*stocked.tokens, 5])
 
