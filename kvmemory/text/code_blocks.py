@@ -3,7 +3,7 @@
 import re
 import textwrap
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from .normalising import plain_line_ends
 from .thinking import after_thinking
@@ -23,6 +23,8 @@ _MOST_BLOCKS = 100
 class Block:
     label: str
     text: str
+    # Where its lines lie in the reply, with any indentation that `text` has lost.
+    span: tuple[int, int] = field(default=(0, 0), compare=False)
 
 
 def blocks(reply: str) -> list[Block] | None:
@@ -31,18 +33,23 @@ def blocks(reply: str) -> list[Block] | None:
         return None
     found, lines = [], list[str]()
     opening = None
+    start = end = len(reply) - len(answer)
     for line in re.findall(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+", answer):
         fence = _FENCE.fullmatch(line.rstrip())
         if opening is None:
-            opening, lines = fence, []
+            opening, lines, start = fence, [], end + len(line)
         elif fence and not fence[3] and fence[2].startswith(opening[2]) and _closes(fence, opening):
-            found.append(Block(opening[3].lower(), "".join(lines)))
+            found.append(Block(opening[3].lower(), "".join(lines), (start, end)))
             opening = None
         else:
             lines.append(line.removeprefix(opening[1]))
+        end += len(line)
     if opening and (rest := "".join(lines).rstrip()).endswith(opening[2]):  # Closed on its last line of code.
-        return [*found, Block(opening[3].lower(), rest.removesuffix(opening[2]) + "\n")]
-    return None if opening else found or [Block("whole", _MBPP_MARKS.sub("", answer))]
+        end = len(reply.rstrip()) - len(opening[2])
+        return [*found, Block(opening[3].lower(), rest.removesuffix(opening[2]) + "\n", (start, end))]
+    if opening:
+        return None
+    return found or [Block("whole", _MBPP_MARKS.sub("", answer), (len(reply) - len(answer), len(reply)))]
 
 
 def _closes(fence: re.Match[str], opening: re.Match[str]) -> bool:
