@@ -12,6 +12,10 @@ TOOL_KEY = "tool-schema/"
 CODE = "/code"
 # Followed by a verifier's kind.
 VERIFIER_KEY = "verifier/"
-# These two are never published. Their versions are looked up on every read.
+# These three are never published. Their versions are looked up on every read.
 FILE_KEY = "file-sha256/"
 PACKAGE_KEY = "package-version/"
+# Followed by a database's path or URL, "#" and a table. The version is a hash of the table's definition.
+TABLE_KEY = "table-schema/"
+# The version of a file, package or table that is not there.
+MISSING = "missing"

@@ -1,4 +1,4 @@
-"""Stamps whose versions nobody has to publish: a file's contents, and an installed package's version."""
+"""Stamps whose versions nobody has to publish: a file's contents, a package's version and a table's schema."""
 
 import hashlib
 import os
@@ -10,12 +10,12 @@ from functools import lru_cache
 from importlib import metadata
 from pathlib import Path
 
+from ..databases import DatabaseError, table_version
 from ..domain import inputs
 from ..domain.errors import InputError
-from ..domain.stamp_keys import FILE_KEY, PACKAGE_KEY
+from ..domain.stamp_keys import FILE_KEY, PACKAGE_KEY, TABLE_KEY
+from ..domain.stamp_keys import MISSING as MISSING
 from ..util.files import expand, settled_identity
-
-MISSING = "missing"
 
 
 def file_stamp(*paths: str | os.PathLike[str], missing_ok: bool = False) -> dict[str, str]:
@@ -55,11 +55,13 @@ def package_stamp(*names: str) -> dict[str, str]:
 
 
 def is_looked_up(key: str) -> bool:
-    return key.startswith((FILE_KEY, PACKAGE_KEY))
+    return key.startswith((FILE_KEY, PACKAGE_KEY, TABLE_KEY))
 
 
 def look_up(key: str) -> str:
-    """Raises OSError for a file that is there but cannot be read."""
+    """Raises OSError for a file that is there but cannot be read, and DatabaseError for such a database."""
+    if key.startswith(TABLE_KEY):
+        return table_version(key)
     try:
         if key.startswith(PACKAGE_KEY):
             return metadata.version(key.removeprefix(PACKAGE_KEY)) or MISSING
@@ -76,7 +78,7 @@ def retaken(stamps: Mapping[str, str]) -> dict[str, str]:
     """With files and packages as they are now, since an adapter's stamps may be as old as the adapter."""
     stamps = dict(stamps)
     for key in filter(is_looked_up, stamps):
-        with suppress(OSError):
+        with suppress(OSError, DatabaseError):
             stamps[key] = look_up(key)
     return stamps
 
