@@ -6,6 +6,7 @@ from .command import Command
 from .math_check import MathCheck
 from .program import Program
 from .schema import Schema
+from .sql import Sql
 from .unit_tests import UnitTests
 
-__all__ = ["AllOf", "AnswerKey", "AnyOf", "Command", "MathCheck", "Program", "Schema", "UnitTests"]
+__all__ = ["AllOf", "AnswerKey", "AnyOf", "Command", "MathCheck", "Program", "Schema", "Sql", "UnitTests"]

@@ -43,7 +43,8 @@ class AllOf:
             if verdict.status == "fail":
                 return replace(verdict, output=_first_output(verdicts))
         output = _first_output(verdicts)
-        for verdict in verdicts:
+        # One that could not check at all says more than one that has only checked the form.
+        for verdict in sorted(verdicts, key=lambda verdict: verdict.form_only):
             if verdict.status == "undecided":
                 return replace(verdict, output=output)
         stamps: dict[str, str] = {}
@@ -75,4 +76,5 @@ class AnyOf:
             verdicts.append(verdict)
         all_failed = all(verdict.status == "fail" for verdict in verdicts)
         feedback = next((verdict.feedback for verdict in verdicts if verdict.feedback), "")
-        return Verdict("fail" if all_failed else "undecided", _reasons(verdicts), feedback, _first_output(verdicts))
+        verdict = Verdict("fail" if all_failed else "undecided", _reasons(verdicts), feedback, _first_output(verdicts))
+        return replace(verdict, form_only=not all_failed and all(part.form_only for part in verdicts))

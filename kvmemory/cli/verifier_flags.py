@@ -41,6 +41,9 @@ class Choice:
         factory = registered(kind)
         signature = inspect.signature(factory)
         settings = {name: _setting(text, signature.parameters.get(name)) for name, text in self.settings.items()}
+        if self.expected is not None and "expected" in list(signature.parameters)[1:]:  # As in Sql(database, expected).
+            key = given.pop()
+            settings["expected"] = _setting(key, signature.parameters["expected"]) if isinstance(key, str) else key
         try:
             signature.bind(*given, **settings)
         except TypeError as error:
@@ -86,7 +89,9 @@ def _setting(text: str, parameter: inspect.Parameter | None) -> Any:
 def with_choice(command: options.Command) -> options.Command:
     @click.option("--expected", metavar="KEY", help="Verify that the final answer equals this key.")
     @click.option("--tests", metavar="FILE", type=Path, help="Verify the reply's code with these tests.")
-    @click.option("--verifier", "name", metavar="NAME", help="A registered verifier, such as math-check or command.")
+    @click.option(
+        "--verifier", "name", metavar="NAME", help="A registered verifier, such as math-check, command or sql."
+    )
     @click.option(
         "--set",
         "settings",

@@ -17,6 +17,7 @@ MAX_VALUE = 1_000
 MAX_SPELLINGS = 1_000
 
 _READS = re.compile(r"(?:[\s(]|--[^\r\n]*+\r?\n|/\*(?:(?!/\*|\*/)(?s:.))*+\*/)*+(?:select|with|values|table)\b", re.I)
+_UNSENDABLE = re.compile(r"[\0\ud800-\udfff]")
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?")
 
 Rows = list[tuple[Any, ...]]
@@ -42,13 +43,15 @@ class Session(ABC):
 
     def run(self, query: str, max_rows: int) -> Rows:
         """Runs a query that nobody vouches for."""
-        if "\0" in query or not _READS.match(query):
+        if _UNSENDABLE.search(query):
+            raise QueryRejected("it holds a NUL or invalid Unicode")
+        if not _READS.match(query):
             raise QueryRejected("it is not a SELECT statement")
         return self._run(query, max_rows)
 
     @abstractmethod
     def schemas(self) -> dict[str, str]:
-        """The version of each table and view that the queries so far have used."""
+        """The version of each table and view that the latest query has used."""
 
     @abstractmethod
     def column(self, table: str, name: str) -> Column | None: ...
@@ -109,7 +112,9 @@ class Database(ABC):
         """
         if len(value) > MAX_VALUE:
             raise DatabaseError(f"A value of over {MAX_VALUE:,} characters is not looked up.")
-        if re.search("[\0\ud800-\udfff]", value):
+        if _UNSENDABLE.search(table + column):
+            raise DatabaseError(f"{self.locator} has no column {column!r} in {table!r}.")
+        if _UNSENDABLE.search(value):
             return []
         try:
             with self.session(LOOKUP_SECONDS) as session:

@@ -132,7 +132,7 @@ class PostgresSession(Session):
         try:
             connection.execute(
                 "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL standard_conforming_strings = on; "
-                f"SET LOCAL cursor_tuple_fraction = 1; {self._time_limit()}"
+                f"SET LOCAL cursor_tuple_fraction = 1; {self._time_limit()}; SAVEPOINT unused"
             )
         except BaseException:
             connection.close()
@@ -166,6 +166,7 @@ class PostgresSession(Session):
         return self._values(f'{select} {text} COLLATE "C" ~ $1 LIMIT {MAX_SPELLINGS + 1}', f"^{pattern}$")
 
     def _run(self, query: str, max_rows: int) -> Rows:
+        self.connection.execute("ROLLBACK TO unused")  # Drops the last query's cursor and locks, but not the snapshot.
         with self._explaining(has_run=False):
             self._refuse_side_effects(query)
             # A cursor takes only a query that writes nothing, and the binary protocol only one statement.
@@ -173,9 +174,7 @@ class PostgresSession(Session):
         with self._explaining(has_run=True):
             stream: Any = self.connection.cursor().stream(f"FETCH {max_rows + 1} FROM answer")
             with closing(stream):
-                rows = self._collect(stream, max_rows)
-        self.connection.execute("CLOSE answer")
-        return rows
+                return self._collect(stream, max_rows)
 
     def _refuse_side_effects(self, query: str) -> None:
         """A read-only transaction still lets a function end sessions, take locks or write files."""

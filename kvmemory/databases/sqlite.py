@@ -99,6 +99,7 @@ class SqliteSession(Session):
     def _run(self, query: str, max_rows: int) -> Rows:
         connection = self._connection
         pages = dict(connection.execute("SELECT rootpage, tbl_name FROM sqlite_master"))
+        self._used = set()
         connection.set_authorizer(self._authorize)
         longest = connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_BYTES)
         try:
@@ -131,7 +132,7 @@ class SqliteSession(Session):
     def _explaining(self, *, has_run: bool) -> Iterator[None]:
         try:
             yield
-        except (sqlite3.Error, UnicodeError) as error:
+        except sqlite3.Error as error:
             code = getattr(error, "sqlite_errorcode", None)  # Python's own refusals have none.
             if code == sqlite3.SQLITE_INTERRUPT:
                 raise self._out_of_time() from None

@@ -28,6 +28,15 @@ class Statement:
     tree: exp.Expr
 
 
+@dataclass(frozen=True)
+class Word:
+    """A token in upper case with any quotes, or "()" for all that a pair of parentheses holds."""
+
+    text: str
+    start: int
+    end: int
+
+
 def parse(sql: str, dialect: str | None) -> Statement | None:
     """None unless it is one query, INSERT, UPDATE or DELETE."""
     if len(sql) > MAX_CHARACTERS or "\0" in sql:
@@ -43,6 +52,27 @@ def tokenize(sql: str, dialect: str | None) -> list[Token] | None:
         return Dialect.get_or_raise(dialect).tokenize(sql)
     except Exception:
         return None
+
+
+def outer_words(sql: str, dialect: str) -> list[Word] | None:
+    """A statement's own words, without parentheses around the whole. None if a quote or comment is not closed."""
+    tokens = tokenize(sql, dialect)
+    if tokens is None:
+        return None
+    tokens = [token for token in tokens if token.token_type is not TokenType.SEMICOLON]
+    while True:
+        words: list[Word] = []
+        depth = 0
+        for token in tokens:
+            end = token.end + 1
+            if depth:
+                words[-1] = Word("()", words[-1].start, end)
+            else:
+                words.append(Word(" ".join(sql[token.start : end].upper().split()), token.start, end))
+            depth += (token.token_type is TokenType.L_PAREN) - (token.token_type is TokenType.R_PAREN)
+        if [word.text for word in words] != ["()"]:
+            return words
+        tokens = tokens[1:-1]
 
 
 def called_names(sql: str) -> list[str] | None:
