@@ -6,12 +6,12 @@ from decimal import Decimal
 from pathlib import Path
 
 import pytest
+from kvmemory.verifiers import AllOf, AnyOf, Sql
 from users_databases import UsersDatabase
 
 from kvmemory import InputError, Verdict
 from kvmemory.batch.task_files import Row
 from kvmemory.cli.verifier_flags import Choice
-from kvmemory.verifiers import AllOf, AnyOf, Sql
 
 on_sqlite = pytest.mark.parametrize("shop", ["sqlite"], indirect=True)
 on_postgres = pytest.mark.parametrize("shop", ["postgres"], indirect=True)
@@ -159,7 +159,7 @@ def test_a_change_of_schema_withholds_only_its_table(shop, memory):
         memory.deposit(task, query, verifier=Sql(shop.place, query))
 
     def routes():
-        return [memory.recall(task).replay is not None for task in queries]
+        return [memory.recall(task).answer is not None for task in queries]
 
     shop.change("UPDATE people SET name = 'Bo'; CREATE INDEX by_name ON people (name); CREATE TABLE more (a integer)")
     assert routes() == [True, True]
