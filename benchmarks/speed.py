@@ -29,6 +29,7 @@ ROWS = {
     "curve": grafts.curve,
     "task": throughput.task,
     "guessing": throughput.guessing,
+    "draft": throughput.draft,
     "memory": processes.memory,
     "start": processes.start,
     "closeness": throughput.closeness,

@@ -13,6 +13,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from statistics import median
 from unittest.mock import patch
 
@@ -26,7 +27,7 @@ from kvmemory.demo.tasks import KINDS, SYSTEM
 from kvmemory.engine import base
 
 from .bandwidth import Reader
-from .rig import Rig, Row, duration, faster, medians, target
+from .rig import Rig, Row, duration, faster, medians, target, times
 from .stock import Stock
 
 _CONTEXT, _DECODED, _UNGUESSABLE = 128, 24, 96
@@ -105,6 +106,40 @@ def task(rig: Rig) -> Iterator[Row]:
     rig.notes.append(f"{passed} of the {len(seconds)} new instances passed their verifier.")
     found = {side: median(each[side] for each in seconds) for side in seconds[0]}
     yield faster("a new instance of a remembered task, against stock", found, 5, 10)
+
+
+def draft(rig: Rig) -> Iterator[Row]:
+    """Only decoding is timed. Both sides have the example to guess from, and one has the filled program too."""
+    engine, seconds, passes, as_drafted = rig.engine, Counter(), Counter(), 0
+    state, replies = engine.new_state(), {}
+
+    def decoding(side: str, prompt: list[int], draft_tokens: list[int]) -> float:
+        state.truncate(min(len(state), len(prompt) - 1))
+        logits = engine.forward(prompt[len(state) :], state)
+        state.draft_tokens, replies[side] = draft_tokens, []
+        return timed(replies[side].extend, engine.generate(logits, state, 512))
+
+    for kind in KINDS:
+        first, new = kind.instances[:2]
+        turns = ("system", SYSTEM), ("user", first.task), ("assistant", kind.solution), ("user", new.task)
+        prompt = engine.chat.encode([{"role": role, "content": text} for role, text in turns])
+        filled = replace(kind, numbers=kind.numbers[1:]).solution
+        drafts = {"with": engine.chat.encode_reply(filled), "without": []}
+        sides = {side: partial(decoding, side, prompt, tokens) for side, tokens in drafts.items()}
+        state.truncate(0)
+        seconds.update(medians(rig.options.rounds, sides))
+        passes.update({side: len(reply) - 1 for side, reply in replies.items()})
+        drafted, plain = (list(chain.from_iterable(replies[side])) for side in drafts)
+        assert drafted == plain, "the draft changed the reply"
+        as_drafted += engine.chat.decode(plain) == filled
+    rig.notes.append(
+        f"The {len(KINDS)} replies took {passes['with']} passes with a draft, and {passes['without']} without. "
+        f"{as_drafted} of them equal their draft."
+    )
+    on, off = (duration(seconds[side] / len(KINDS)) for side in drafts)
+    yield Row(
+        "decoding a new instance with a draft, against none", on, off, times(seconds["without"] / seconds["with"])
+    )
 
 
 def guessing(rig: Rig) -> Iterator[Row]:

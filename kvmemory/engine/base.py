@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,6 +41,13 @@ class State(Protocol):
 
     def append_block(self, tokens: Sequence[int], tensors: Tensors) -> None:
         """Takes over an exported block, where it began. Read-only tensors are shared, and never written."""
+
+
+@runtime_checkable
+class TakesDraft(Protocol):
+    """A state on which a caller can leave the likely reply, as the first guesses of `Engine.generate`."""
+
+    draft_tokens: Sequence[int]
 
 
 class Engine(ABC):
@@ -123,7 +130,10 @@ class Engine(ABC):
             if token in stop or position == end:
                 return
             if guess:
-                guesser = guesser or Guesser(state.tokens)  # Only now, so that the first token does not wait for it.
+                if guesser is None:  # Only now, so that the first token does not wait for it.
+                    draft = state.draft_tokens if isinstance(state, TakesDraft) else ()
+                    # A tokenizer may know tokens that the model does not.
+                    guesser = Guesser(state.tokens, [drafted for drafted in draft if drafted < len(logits)])
                 guesser.extend(settled)
                 guesses = guesser.guess(end - position - 1)
             rows = self.score([token, *guesses], state, 1 + len(guesses))

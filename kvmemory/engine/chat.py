@@ -70,6 +70,10 @@ class Chat:
                 stretch.append(token)
         return ids[:-1]
 
+    def encode_reply(self, text: str) -> list[int]:
+        """As the model would write it. It is no part of a prompt, since it may spell control tokens."""
+        return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
+
     def decode(self, token_ids: Iterable[int]) -> str:
         return str(self._tokenizer.decode([token for token in token_ids if token not in self.stop_tokens]))
 

@@ -1,11 +1,11 @@
-"""Guesses the next tokens by finding the latest ones earlier in the text: the example, the prompt or the reply.
+"""Guesses the next tokens by finding the latest ones earlier: in the example, the prompt, a draft or the reply.
 
 This is speculative decoding by prompt lookup. `Engine.generate` checks up to 11 guesses in one pass. The guesser goes
 only as far as is likely to stand, so it stops where guesses fail and starts again where they would not.
 """
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 # For a match of at least this many tokens, the chance that the next one matches too, until the reply shows otherwise.
 _PRIOR = {8: 0.93, 4: 0.6, 3: 0.6, 2: 0.55, 1: 0.3}
@@ -20,8 +20,14 @@ _WORTH = [0.15] * 5 + [0.35] * 6
 class Guesser:
     """Learns from every token of the reply whether a guess would have stood, whether or not one was made."""
 
-    def __init__(self, tokens: Iterable[int]) -> None:
+    def __init__(self, tokens: Iterable[int], draft: Sequence[int] = ()) -> None:
         self._tokens = list(tokens)
+        self._draft_end = 0
+        if draft:
+            # As if the prompt had been answered with the draft and had then ended again. So the draft is the first
+            # match, and after a departure it is nearer than the example.
+            self._draft_end = len(self._tokens) + len(draft)
+            self._tokens += [*draft, *self._tokens[-_LONGEST:]]
         # One character a token, as searching a string needs no index and so no time before the first token.
         self._text = "".join(map(_character, self._tokens))
         self._chances = dict(_PRIOR)
@@ -44,6 +50,8 @@ class Guesser:
         """What followed the longest match, the last time that it occurred, for as long as it is likely to stand."""
         if not self._matched:
             return []
+        if self._source <= self._draft_end:
+            most = min(most, self._draft_end - self._source)
         guesses = []
         chance = 1.0
         for index, worth in enumerate(_WORTH[:most]):

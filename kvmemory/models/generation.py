@@ -4,7 +4,8 @@ from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from ..domain.causes import Cause, Why
-from ..engine.base import Engine, Logits, State
+from ..engine.base import Engine, Logits, State, TakesDraft
+from ..text.normalising import repaired
 from ..text.tool_calls import Call, split_calls, surely_content
 from ..util.progress import working
 from .protocol import Ask
@@ -24,6 +25,8 @@ def generate(engine: Engine, logits: Logits, state: State, ask: Ask) -> Generato
     """Yields once a pass or more: text if `ask.is_live`, and else "". What it yields begins the reply's text."""
     reply = Generated()
     names = ask.callable_names
+    if isinstance(state, TakesDraft):
+        state.draft_tokens = engine.chat.encode_reply(repaired(ask.draft)) if ask.draft else ()
 
     def passes() -> Iterator[list[int]]:
         guide = engine.chat.guide(ask.callable_tools, ask.request.form.get("schema"), ask.must_call)

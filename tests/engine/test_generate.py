@@ -46,9 +46,9 @@ def test_guesses_from_the_example_save_passes_on_a_real_model(smollm, seed):
     assert len(guessed) < len(plain) / 2
 
 
-def followed(prompt, reply):
+def followed(prompt, reply, draft=()):
     """The passes and the wrong guesses that a reply would take."""
-    guesser, passes, wrong, position = Guesser(prompt), 0, 0, 0
+    guesser, passes, wrong, position = Guesser(prompt, draft), 0, 0, 0
     while position < len(reply):
         guesses = guesser.guess(len(reply) - position - 1)
         right = next((i for i, token in enumerate(guesses) if token != reply[position + i]), len(guesses))
@@ -68,6 +68,17 @@ def test_guessing_stops_while_it_fails_and_starts_again_when_it_would_not():
     passes, wrong = followed(prompt, unrelated)
     assert passes > 290 and wrong < passes / 5
     assert followed(prompt, unrelated + prompt[:200])[0] < passes + 35
+
+
+def test_a_draft_comes_before_the_example_and_is_taken_up_after_a_departure():
+    reply, opening = random_tokens(120), random_tokens(10, seed=1)
+    example = [token if index % 10 else 3 for index, token in enumerate(reply)]
+    prompt = opening + example + opening
+    assert followed(prompt, reply)[0] > 30
+    assert followed(prompt, reply, reply) == (10, 0)
+    assert followed(prompt, reply, reply[:50] + random_tokens(7, seed=2) + reply[53:])[0] < 20
+    assert followed(prompt, reply, random_tokens(120, seed=3))[0] < 1.25 * followed(prompt, reply)[0]
+    assert Guesser(prompt, reply[:5]).guess(11) == reply[:5]
 
 
 def test_a_seed_fixes_the_sample(tiny):

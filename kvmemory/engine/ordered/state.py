@@ -21,6 +21,7 @@ class OrderedState:
 
     def __init__(self, spec: Spec, fingerprint: str) -> None:
         self.tokens: list[int] = []
+        self.draft_tokens: Sequence[int] = ()
         self.fingerprint = fingerprint
         self._head_size = spec.head_size
         # Both are strips as the tiles read them: keys have a token for each output, values a token for each input.
