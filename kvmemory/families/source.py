@@ -78,6 +78,20 @@ class Source:
         return Template((*parts, "".join(text)))
 
 
+def python_literals(code: str) -> tuple[str, list[tuple[int, int]]]:
+    """The code without its remarks, and where its numbers and its plain strings are in that."""
+    code = _without_remarks(code, "")
+    spans, after = [], 0
+    for string in [*_STRING_OR_COMMENT.finditer(code), None]:
+        start = string.start() if string else len(code)
+        spans += [number.span() for number in _LITERAL.finditer(code, after, start)]
+        if string:
+            is_prefixed = code[start - 1 : start].isalpha()
+            spans += [] if is_prefixed or string["comment"] else [string.span()]
+            after = string.end()
+    return code, spans
+
+
 def _without_remarks(code: str, holding: str) -> str:
     """Less the comments and docstrings in which the pattern is found."""
     after = 0

@@ -1,0 +1,140 @@
+"""Chooses among the families whose wording a task has. If two fit and differ, the model decides."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from ..domain.causes import Cause, Why
+from ..domain.entry import Entry
+from ..domain.marks import Mark
+from ..domain.request import Request
+from ..domain.trace import TracedCall
+from ..stamps.freshness import Findings, Freshness
+from ..store.labels import Labelled
+from .clock import Moment
+from .following import Follower, Next, Situation
+from .plan import Plan
+from .refusal import Refusal, Unfit
+from .retirement import why_retired
+from .shelf import Shelf
+from .slot_guards import resembles
+from .worked import Opening, Worked
+
+
+@dataclass(frozen=True, kw_only=True)
+class Move:
+    """What a family would do next."""
+
+    next: Next
+    plan: Plan
+    # Why it may answer only if a verifier passes that.
+    doubt: Cause | None
+
+    @property
+    def evidence(self) -> list[Entry]:
+        return [worked.lasting for worked in self.plan.all]
+
+
+class Evidence:
+    """The entries that one call may rest on. A plan reads live data, so what its tools reported does not count."""
+
+    def __init__(self, shelf: Shelf, freshness: Freshness, stamps: Mapping[str, str]) -> None:
+        self.shelf = shelf
+        self._freshness = freshness
+        self._stamps = stamps
+        self._findings: Findings = {}
+        self._by_stamps: dict[str, Cause | None] = {}
+        # Why the last that was left out is withheld.
+        self.lack: Cause | None = None
+
+    def fresh(self, rows: Iterable[Labelled]) -> list[Worked]:
+        found = []
+        for row in rows:
+            if (worked := self.shelf.worked(row)) is None:
+                continue
+            # Where it made calls, an answer on other data is no correction of its steps.
+            mark = Mark.read(row.withheld)
+            mark = replace(mark, replaced_by=None) if worked.trace.calls and mark.replaced_by else mark
+            if cause := mark.cause or self.why_withheld(worked.lasting):
+                self.lack = Why.ENTRY_WITHHELD(cause, entry=row.id)
+            else:
+                found.append(worked)
+        return found
+
+    def why_withheld(self, lasting: Entry) -> Cause | None:
+        if missing := self._stamps.items() - lasting.stamps.items():
+            key, version = min(missing)
+            return Why.STAMP_MISSING(entry=lasting.id, key=key, version=version)
+        alike = repr((lasting.stamps, lasting.verifier_stamps, lasting.expires_at))
+        if alike not in self._by_stamps:
+            self._by_stamps[alike] = self._freshness.why_withheld(replace(lasting, withheld=None), self._findings)
+        return self._by_stamps[alike]
+
+    def plans(self, worded: Sequence[Worked], task: str) -> Iterator[Plan]:
+        """One for each solution of each wording that the task has, those with the most slots first."""
+        leads = [worked for worked in worded if worked.can_lead and worked.phrasing.splits(task)]
+        covered: set[Worked] = set()
+        for lead in sorted(leads, key=lambda worked: -len(worked.said)):
+            if lead not in covered:
+                plan = Plan.of(lead, worded, self.fresh(self.shelf.alike(lead)), resembles)
+                covered.update(own for own in plan.own if plan.is_grown or own.phrasing == lead.phrasing)
+                if plan.is_grown:
+                    covered.update(other for other in leads if _is_of_another_day(other, lead))
+                yield plan
+
+
+def choose(
+    evidence: Evidence, request: Request, now: float, work: Sequence[TracedCall], reads: Iterable[str], may_write: bool
+) -> Move | Cause | None:
+    """None if no entry has the task's wording."""
+    shelf, opening = evidence.shelf, Opening.of(request)
+    if opening is None:
+        return None
+    with shelf.store.reading():
+        worded = evidence.fresh(shelf.worded(opening))
+    situation = Situation(
+        now=Moment.of(now, request.system),
+        work=work,
+        reads=set(reads),
+        may_write=may_write,
+        was_certified=partial(shelf.was_certified, opening.context),
+    )
+    moves: list[Move] = []
+    young: list[Plan] = []
+    unfit = None
+    for plan in evidence.plans(worded, opening.task):
+        splits = plan.lead.phrasing.splits(opening.task)
+        if not plan.is_grown:
+            young += [plan] * any(resembles(plan.lead, split) for split in splits)
+            continue
+        doubt = why_retired(shelf, plan, opening)
+        for split in splits:
+            try:
+                follower = Follower(plan, split, replace(situation, may_write=may_write and not doubt))
+                moves.append(Move(next=follower.next(), plan=plan, doubt=doubt))
+            except Unfit as refusal:
+                unfit = unfit or Why.FAMILY_REFUSES(refusal.cause, family=plan.id)
+            except Refusal as refusal:
+                is_retired = doubt and may_write and refusal.cause.code is Why.SIDE_EFFECT
+                return doubt if is_retired else Why.FAMILY_REFUSES(refusal.cause, family=plan.id)
+    young = [plan for plan in young if not any(_is_excused(plan, move.plan) for move in moves)]
+    if not moves:
+        return unfit or (Why.FAMILY_TOO_YOUNG(entry=young[0].lead.entry.id, count=young[0].instances) if young else None)
+    if young or any(move.next != moves[0].next for move in moves):
+        return Why.FAMILIES_DIFFER()
+    return max(moves, key=lambda move: move.doubt is not None)
+
+
+def _is_excused(young: Plan, grown: Plan) -> bool:
+    """One in the same wording that is no rival: it has the same steps, or it stopped where a lookup found nothing."""
+    return young.lead in grown.all or young.lead.phrasing == grown.lead.phrasing or _is_within(young, grown)
+
+
+def _is_within(young: Plan, grown: Plan) -> bool:
+    """Then the grown plan has weighed it already."""
+    return any(resembles(grown.lead, split) for split in grown.lead.phrasing.splits(young.lead.opening.task))
+
+
+def _is_of_another_day(other: Worked, lead: Worked) -> bool:
+    is_same = other.phrasing == lead.phrasing and other.likeness == lead.likeness
+    return is_same and not other.moment.is_same_day(lead.moment)

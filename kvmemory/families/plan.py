@@ -1,0 +1,182 @@
+"""A family as one wording has it: the steps, and those explanations of their values that fit every instance.
+
+The instances in this wording are its own. Those in other wordings show which values vary and how they are spelled,
+but not which row is meant: "the latest" and "the oldest" have the same steps.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from ..util.digest import digest
+from .lifting import LEAST_INSTANCES
+from .spellings import LISTED, Spelling, is_code, spellings_between
+from .worked import Explanations, Key, Worked
+
+Why = dict[Key, Explanations]
+# Whether these could be the values of that entry's slots.
+Resembles = Callable[[Worked, Sequence[str]], bool]
+
+
+@dataclass(frozen=True)
+class Member:
+    worked: Worked
+    # For one of the plan's own, what stands in the plan's slots.
+    split: tuple[str, ...] | None = None
+
+    def said(self, key: Key, slot: int) -> str:
+        """The words that gave a site its value."""
+        return self.worked.said[min(self.worked.why[key].said)] if self.split is None else self.split[slot]
+
+
+@dataclass(frozen=True)
+class Plan:
+    # The first gives the wording and the text of the steps.
+    members: tuple[Member, ...]
+    why: Why
+    # An entry in this wording that was certified with other steps.
+    rival: Worked | None
+
+    @classmethod
+    def of(cls, lead: Worked, worded: Sequence[Worked], alike: Sequence[Worked], resembles: Resembles) -> "Plan":
+        """`worded` may have its wording, and `alike` have its outline."""
+        plan = cls((Member(lead, lead.said),), lead.why, None)
+        others = []
+        for worked in {worked.entry.id: worked for worked in [*worded, *alike]}.values():
+            if worked.entry.id == lead.entry.id or worked.is_detour:
+                continue
+            if splits := lead.phrasing.splits(worked.opening.task):
+                plan = plan._with_own(worked, splits, resembles)
+            elif worked.can_lead and worked.outline == lead.outline:
+                others.append(worked)
+        # At first only those that keep its slots, so that one with a constant in their place does not close them.
+        for may_close_slots in False, True:
+            if not (may_close_slots and plan.is_grown):
+                for worked in others:
+                    plan = plan._with_other(worked, may_close_slots)
+        return plan
+
+    @property
+    def lead(self) -> Worked:
+        return self.members[0].worked
+
+    @cached_property
+    def own(self) -> list[Worked]:
+        return [member.worked for member in self.members if member.split is not None]
+
+    @cached_property
+    def all(self) -> list[Worked]:
+        return [member.worked for member in self.members]
+
+    @cached_property
+    def instances(self) -> int:
+        """How many have different values."""
+        return len({tuple(worked.values(key) for key in self.why) for worked in self.all})
+
+    @property
+    def is_grown(self) -> bool:
+        return self.instances >= LEAST_INSTANCES
+
+    @cached_property
+    def id(self) -> str:
+        """Of its solution, whatever the wording."""
+        return digest(self.lead.outline, [why.constant for why in self.why.values()])[:16]
+
+    @cached_property
+    def slots(self) -> dict[int, list[Key]]:
+        """The sites that each slot fills. One that fills none is a part of the wording."""
+        found: dict[int, list[Key]] = {slot: [] for slot in range(len(self.lead.said))}
+        for key, why in self.why.items():
+            for slot in why.said:
+                found[slot].append(key)
+        return found
+
+    @cached_property
+    def varying(self) -> list[Key]:
+        return [key for key, why in self.why.items() if why.constant is None]
+
+    @cached_property
+    def fixed(self) -> list[str | None]:
+        """For each slot that can hold only one text, that text."""
+        is_open = (any(key in self.varying for key in keys) for keys in self.slots.values())
+        return [None if opened else said for opened, said in zip(is_open, self.lead.said, strict=True)]
+
+    @cached_property
+    def wording(self) -> str:
+        return self.lead.phrasing.shown(self.fixed)
+
+    @cached_property
+    def feeding(self) -> set[int]:
+        """The steps whose results give a later one its values."""
+        return {source.step for key in self.varying for source in self.why[key].picks}
+
+    def _with_own(self, worked: Worked, splits: Sequence[tuple[str, ...]], resembles: Resembles) -> "Plan":
+        for split in splits if worked.outline == self.lead.outline else ():
+            why = {key: _own_narrowed(mine, worked, key, split) for key, mine in self.why.items()}
+            used = {slot for left in why.values() for slot in left.said}
+            is_worded = all(slot in used or said == self.lead.said[slot] for slot, said in enumerate(split))
+            unexplained = [key for key, left in why.items() if not left]
+            if is_worded and not unexplained:
+                return replace(self, members=(*self.members, Member(worked, split)), why=why) if worked.can_lead else self
+            is_dated = all(self.lead.why[key].offsets for key in unexplained)
+            if is_worded and is_dated and not worked.moment.is_same_day(self.lead.moment):
+                return self
+        if self.rival or _found_nothing(worked, self.lead) or not any(resembles(self.lead, split) for split in splits):
+            return self
+        return replace(self, rival=worked)
+
+    def _with_other(self, worked: Worked, may_close_slots: bool) -> "Plan":
+        if worked in self.all:
+            return self
+        why = {key: _other_narrowed(mine, worked.why[key]) for key, mine in self.why.items()}
+        closes_a_slot = any(self.why[key].said and not left.said for key, left in why.items())
+        if not all(why.values()) or (closes_a_slot and not may_close_slots):
+            return self
+        plan = replace(self, members=(*self.members, Member(worked)), why=why)
+        # Where one slot fills two sites, that may be chance, unless it is so in the other too.
+        is_alike = all(set.intersection(*_slots_of(worked, keys)) for keys in plan.slots.values() if keys)
+        return plan if is_alike else self
+
+
+def _slots_of(worked: Worked, keys: Sequence[Key]) -> Iterator[set[int]]:
+    return (set(worked.why[key].said) for key in keys)
+
+
+def _own_narrowed(mine: Explanations, worked: Worked, key: Key, split: Sequence[str]) -> Explanations:
+    theirs = worked.why[key]
+    said = {slot: spellings & _spellings(split[slot], worked, key) for slot, spellings in mine.said.items()}
+    picks = {source: picks & theirs.picks.get(source, frozenset()) for source, picks in mine.picks.items()}
+    return Explanations(
+        constant=mine.constant if mine.constant == theirs.constant else None,
+        said={slot: spellings for slot, spellings in said.items() if spellings},
+        picks={source: left for source, left in picks.items() if left},
+        offsets=mine.offsets & theirs.offsets,
+    )
+
+
+def _other_narrowed(mine: Explanations, theirs: Explanations) -> Explanations:
+    spelled = theirs.said[min(theirs.said)] if theirs.said else frozenset()
+    return Explanations(
+        constant=mine.constant if mine.constant == theirs.constant else None,
+        said={slot: spellings & spelled for slot, spellings in mine.said.items() if spellings & spelled},
+        picks={source: picks for source, picks in mine.picks.items() if picks & theirs.picks.get(source, frozenset())},
+        offsets=mine.offsets & theirs.offsets,
+    )
+
+
+def _spellings(said: str, worked: Worked, key: Key) -> frozenset[Spelling]:
+    value = worked.why[key].constant
+    if value is None:
+        return frozenset()
+    return spellings_between(said, value, worked.moment) or frozenset([LISTED] * is_code(value))
+
+
+def _found_nothing(worked: Worked, lead: Worked) -> bool:
+    """Whether it stopped where a lookup found nothing. The plan hands over there too."""
+    count = len(worked.steps)
+    if not 0 < count < len(lead.steps) or not worked.steps[-1].calls:
+        return False
+    outlines = [[(step.tool, step.forms[0].outline) for step in one.steps[:count]] for one in (worked, lead)]
+    was_empty = [any(result.is_nothing for result in one.steps[count - 1].results) for one in (worked, lead)]
+    is_source = any(source.step == count - 1 for why in lead.why.values() for source in why.picks)
+    return outlines[0] == outlines[1] and was_empty == [True, False] and is_source

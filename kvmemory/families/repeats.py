@@ -1,0 +1,83 @@
+"""The same task on live data: its calls are made again, and its answer stands if they give what they gave."""
+
+import json
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+from ..domain.causes import Cause, Why
+from ..domain.entry import Entry
+from ..domain.messages import split_work
+from ..domain.request import Request
+from ..domain.trace import Trace, TracedCall
+from ..text import sql
+from .choosing import Evidence
+from .clock import holds_until
+from .following import Next
+from .worked import MAX_CALLS, Opening
+
+
+@dataclass(frozen=True, kw_only=True)
+class Repeat:
+    next: Next
+    entry: Entry
+
+
+def repeat(
+    evidence: Evidence, request: Request, now: float, work: Sequence[TracedCall], reads: Collection[str]
+) -> Repeat | Cause | None:
+    """None if no entry with only declared calls has this task."""
+    store, opening = evidence.shelf.store, Opening.of(request)
+    refusal = None
+    with store.reading():
+        rows = evidence.shelf.with_calls(opening) if opening else []
+        newest = store.entries.newest(replace(request, messages=tuple(split_work(request.messages)[0])).key) if rows else None
+        for row in rows:
+            is_corrected = newest and newest.certified_at > row.certified_at and not newest.trace.get("calls")
+            entry = None if row.withheld or is_corrected else store.entries.get(request.namespace, row.id)
+            trace = Trace.read(entry.trace) if entry and entry.intact else None
+            if not entry or not trace or not 0 < len(trace.calls) <= MAX_CALLS:
+                continue
+            if any(not call.effect or call.tool not in reads for call in trace.calls):
+                continue
+            if evidence.why_withheld(entry.lasting):
+                continue
+            found = _next(entry, trace, now, work)
+            if isinstance(found, Next):
+                return Repeat(next=found, entry=entry)
+            refusal = refusal or found
+    return refusal
+
+
+def dated(trace: Trace, task: str, solution: str) -> Trace:
+    """With the time at which a date in its calls or its query stops holding."""
+    ends, sources, beside = [], "", ""
+    for at, call in enumerate(trace.calls):
+        if at and call.turn != trace.calls[at - 1].turn:
+            sources, beside = sources + beside, ""
+        ends.append(holds_until(_values_of(call.arguments), trace.made_at, task, sources))
+        beside += f"\n{call.result or ''}"
+    if span := sql.query_in(solution):
+        ends.append(holds_until(solution[slice(*span)], trace.made_at, task, sources + beside))
+    return replace(trace, dated_until=min(filter(None, ends), default=None))
+
+
+def _next(entry: Entry, trace: Trace, now: float, work: Sequence[TracedCall]) -> Next | Cause:
+    if trace.dated_until is not None and now >= trace.dated_until:
+        return Why.ENTRY_WITHHELD(Why.GUARD_CLOCK(), entry=entry.id)
+    if [_outcome(call) for call in work] != [_outcome(call) for call in trace.calls[: len(work)]]:
+        return Why.OTHER_RESULTS(entry=entry.id)
+    if rest := trace.calls[len(work) :]:
+        return Next(calls=tuple((call.tool, call.arguments) for call in rest if call.turn == rest[0].turn))
+    results = "\n".join(call.result or "" for call in trace.calls)
+    until = holds_until(entry.solution, trace.made_at, "", f"{entry.task}\n{results}", by_words=False)
+    is_sound = trace.last_message is None and (until is None or now < until)
+    return Next(text=entry.solution if is_sound else None)
+
+
+def _outcome(call: TracedCall) -> object:
+    return call.tool, call.arguments, call.result_sha256
+
+
+def _values_of(arguments: object) -> str:
+    """With line ends as they are, so that a date after one is still seen."""
+    return json.dumps(arguments, ensure_ascii=False).replace("\\n", "\n")

@@ -1,0 +1,193 @@
+"""Whether a step's result is like those on which the certified episodes went on."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from ..domain.causes import Cause, Why
+from .clock import Moment
+from .plan import Plan
+from .returned import WHOLE, Returned, Row, field_name, order_key, syntax_of
+from .syntax import FUNCTION_WORDS, holds, kind_of, occurrences, words
+from .worked import Key, Worked
+
+_CONDITION = re.compile(
+    r"\b(?:if|unless|when|whenever|provided|providing|only|except|whether|until|while|assuming|otherwise|in case"
+    r"|as long as|not|no|never|without|than|over|under|above|below|exceed\w*|still|already|yet|enough|once|because"
+    r"|overdue|late|expired|inactive|stale|old|idle|empty|duplicate\w*|upcoming|future|un\w+ed|unread|unpaid)\b"
+    r"|n['\u2019]t\b",
+    re.I,
+)
+_STATE = re.compile(r"status|state|stage|role|type|tier|plan", re.I)
+_NAMES_AN_ID = re.compile(r"(?:^|[._])id$|Id$")
+
+Field = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class Seen:
+    """One call's result, with the values of its episode that vary."""
+
+    returned: Returned
+    values: Mapping[Key, str]
+    moment: Moment
+    # The rows that count: those that later steps take their values from, or else all.
+    rows: Mapping[str, Sequence[Row]]
+
+    @cached_property
+    def columns(self) -> dict[Field, list[str]]:
+        found: dict[Field, list[str]] = {}
+        for table, rows in self.rows.items():
+            for row in rows:
+                for name, value in row.items():
+                    found.setdefault((table, name), []).append(value)
+        return found
+
+    @cached_property
+    def masked(self) -> dict[Field, set[str]]:
+        """So that two results that differ only in what was asked for are the same."""
+        return {field: {self.mask(value) for value in values} for field, values in self.columns.items()}
+
+    def mask(self, text: str) -> str:
+        for key, value in sorted(self.values.items(), key=lambda item: -len(item[1])):
+            for start, end in reversed(list(occurrences(value, text))):
+                text = f"{text[:start]}\0{'x' * key[0]}\1{'x' * key[1]}\0{text[end:]}"
+        return text
+
+
+def has_condition(text: str) -> bool:
+    """A wording in another language than English may have one that is not seen, and so counts as having one."""
+    found = words(text)
+    is_english = text.isascii() and (len(found) < 4 or not FUNCTION_WORDS.isdisjoint(found))
+    return _CONDITION.search(text) is not None or not is_english
+
+
+class ResultGuards:
+    def __init__(self, plan: Plan, step: int, *, is_conditional: bool) -> None:
+        self._plan = plan
+        self._step = step
+        self._tool = plan.lead.steps[step].tool
+        self._is_conditional = is_conditional
+        self._sources = {source for key in plan.varying for source in plan.why[key].picks if source.step == step}
+        # Sites of this step and before, and slots wherever they are used.
+        self._keys = [key for key in plan.varying if key[0] <= step or plan.why[key].said]
+        by_episode = {worked: list(self._certified(worked)) for worked in plan.all}
+        self._own = [seen for worked in plan.own for seen in by_episode[worked]]
+        self._all = [seen for results in by_episode.values() for seen in results]
+        self._counted = self._own if is_conditional else self._all
+
+    def seen(self, returned: Returned, call: int, values: Mapping[Key, Sequence[str]], moment: Moment) -> Seen:
+        rows = dict(returned.tables)
+        for table in {source.table for source in self._sources} & rows.keys():
+            picks = {
+                pick
+                for why in self._plan.why.values()
+                for source, picks in why.picks.items()
+                if source in self._sources and source.table == table
+                for pick in picks
+            }
+            picked = {id(row): row for pick in picks for row in pick.rows(rows[table])}
+            rows[table] = list(picked.values()) or rows[table]
+        own = {key: values[key][call if key[0] == self._step and call < len(values[key]) else 0] for key in self._keys}
+        return Seen(returned, own, moment, rows)
+
+    def misfit(self, new: Seen) -> Cause | None:
+        for difference in self._as_lookup(new):
+            return Why.GUARD_LOOKUP(tool=self._tool, difference=difference)
+        for field in self._as_condition(new):
+            return Why.GUARD_CONDITION(tool=self._tool, what=field_name(*field))
+        return None
+
+    def is_as_before(self, new: Seen) -> bool:
+        """For a read that gives no later step a value, and so can only have been a condition."""
+        return any(new.mask(new.returned.text) == seen.mask(seen.returned.text) for seen in self._counted)
+
+    def _certified(self, worked: Worked) -> Iterator[Seen]:
+        values = {key: worked.values(key) for key in self._keys}
+        for call, returned in enumerate(worked.steps[self._step].results):
+            yield self.seen(returned, call, values, worked.moment)
+
+    def _as_lookup(self, new: Seen) -> Iterator[str]:
+        def is_new(fact: Callable[[Seen], object]) -> bool:
+            return fact(new) not in map(fact, self._all)
+
+        if is_new(lambda seen: seen.returned.is_nothing):
+            yield "says that nothing was found" if new.returned.is_nothing else "has found something"
+        if is_new(lambda seen: seen.returned.is_prose):
+            yield "has another form"
+        for table in {name for seen in [new, *self._all] for name in seen.returned.tables}:
+            counts = [min(len(seen.returned.tables.get(table, ())), 2) for seen in self._all]
+            if min(count := len(new.returned.tables.get(table, ())), 2) not in counts:
+                yield f"has {count} rows in {field_name(table, WHOLE)}"
+        shared = set.intersection(*(set(seen.columns) for seen in self._all))
+        if missing := shared - new.columns.keys():
+            yield f"lacks {field_name(*min(missing))}"
+        sources = {(source.table, source.field) for source in self._sources}
+        for field in sorted(shared if len(shared) == 1 else shared & (sources | {(WHOLE, WHOLE)})):
+            syntaxes = {syntax_of(value) for seen in self._all for value in seen.columns[field]}
+            if unlike := set(map(syntax_of, new.columns[field])) - syntaxes:
+                yield f"has {min(unlike)} as {field_name(*field)}"
+        for key in self._keys:
+            for field in sorted(shared):
+                if not _keeps_holding(key, field, new, self._all):
+                    yield f"does not hold {new.values[key]!r} in {field_name(*field)}"
+
+    def _as_condition(self, new: Seen) -> Iterator[Field]:
+        sources = {(source.table, source.field) for source in self._sources}
+        for field in sorted(set.intersection(*(set(seen.columns) for seen in self._own)) - sources):
+            if field not in new.columns or not all(self._holds(field, new)):
+                yield field
+
+    def _holds(self, field: Field, new: Seen) -> Iterator[bool]:
+        """Each thing that a task may have asked of a field."""
+        values = new.columns[field]
+        raw = [value for seen in self._counted for value in seen.columns.get(field, ())]
+        masked = {value for seen in self._counted for value in seen.masked.get(field, ())}
+        is_known = new.masked[field] <= masked or set(values) <= set(raw)
+        if len(masked) == 1 or len(set(raw)) == 1:
+            yield is_known
+        own = [value for seen in self._own for value in seen.columns[field]]
+        for word in set(words(self._plan.wording)) - FUNCTION_WORDS:
+            if not word.isdigit() and all(word in words(value) for value in own):
+                yield all(word in words(value) for value in values)
+        sides = {side for seen in self._own for side in _sides(seen, field)}
+        if len(sides) == 1:
+            yield _sides(new, field) == sides
+        is_named = not set(words(field[1])).isdisjoint(set(words(self._plan.wording)) - FUNCTION_WORDS)
+        if set(own) <= {"true", "false"} and is_named:
+            yield set(values) <= set(own)
+        if self._is_conditional and not _NAMES_AN_ID.search(field[1]) and not is_known:
+            yield self._is_within(field, values, own, is_named)
+
+    def _is_within(self, field: Field, values: Sequence[str], own: Sequence[str], is_named: bool) -> bool:
+        """For a value that none of the wording's own episodes had. A state must be one of theirs, and a name need not."""
+        keys = [order_key(value) for value in [*own, *values]]
+        if None not in keys and len({type(key) for key in keys}) == 1:
+            ordered = sorted(key for key in keys[: len(own)] if key is not None)
+            return all(ordered[0] <= key <= ordered[-1] for key in keys[len(own) :])  # type: ignore[operator]
+        if field == (WHOLE, WHOLE):
+            return all(_without_values(value) in map(_without_values, own) for value in values)
+        every = [value for seen in self._all for value in seen.columns.get(field, ())]
+        return not (is_named or _STATE.search(field[1]) or len(set(every)) < len(every))
+
+
+def _keeps_holding(key: Key, field: Field, new: Seen, certified: Sequence[Seen]) -> bool:
+    """Whether the field has the value as closely as it had each certified one."""
+    tests: list[Callable[[str, str], bool]] = [str.__eq__, lambda text, value: text.casefold() == value.casefold(), holds]
+    for test in tests:
+        for quantifier in all, any:
+            results = (quantifier(test(text, seen.values[key]) for text in seen.columns[field]) for seen in certified)
+            if all(results) and not quantifier(test(text, new.values[key]) for text in new.columns[field]):
+                return False
+    return True
+
+
+def _sides(seen: Seen, field: Field) -> set[bool]:
+    """Whether its dates are past."""
+    dates = (value for value in seen.columns[field] if isinstance(order_key(value), str))
+    return {value[:10] < seen.moment.today.isoformat() for value in dates}
+
+
+def _without_values(text: str) -> list[str]:
+    return [word for word in text.split() if word.islower() and kind_of(word.rstrip(".,;")) == "text"]
