@@ -7,6 +7,7 @@ from typing import Any, Unpack
 from kvmemory import Memory, Result, UnverifiedError, Why, python_tool
 from kvmemory.loop import (
     AnswerStep,
+    Call,
     Choices,
     Conversation,
     Json,
@@ -90,10 +91,14 @@ class Agent:
                 return run.settle()
             messages.append({"role": "assistant", "content": result.text, "tool_calls": result.tool_calls})
             outcomes = {}
-            for call in run.replies[-1].calls:
+            for call in run.replies[-1].calls if run.replies else map(_planned, result.tool_calls):
                 text, outcomes[call.id] = yield from self._toolbox.call(call, run.tool_call)
                 messages.append({"role": "tool", "tool_call_id": call.id, "content": text})
             yield from run.observe(messages, outcomes)
+
+
+def _planned(call: Json) -> Call:
+    return Call.of(call["function"]["name"], call["function"]["arguments"], call["id"])
 
 
 def _with_steps(result: Result, run: Run) -> AgentResult:

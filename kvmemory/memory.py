@@ -21,6 +21,7 @@ from .domain.settings import ATTEMPTS, MAX_NEW_TOKENS, Extract, Policy, Settings
 from .domain.verdict import Verifier
 from .domain.verifier import require_verifier
 from .families.listing import list_families
+from .families.shelf import drop_examined
 from .knowledge.deposit import deposit_supplied
 from .knowledge.entries import all_entries, find_entry
 from .knowledge.later_checks import certify, recertify
@@ -64,6 +65,7 @@ class Memory:
       none affects another's ranking. They do share the disk budget.
     - `disk_budget` is the most bytes of state to store. The default is what the store was last given, else 10 GiB.
     - `families` says when a family answers: "verified" if the call has a verifier, "always", or "off".
+    - `plan_writes` lets a family also propose calls of tools that are not declared `pure` or `read_only`.
     """
 
     def __init__(
@@ -74,13 +76,14 @@ class Memory:
         namespace: str = "default",
         disk_budget: int | None = None,
         families: str = "verified",
+        plan_writes: bool = False,
         base_url: str | None = None,
         blocks: str | None = None,
         client: Any = None,
         api_key: str | None = None,
         engine_options: Mapping[str, Any] | None = None,
     ) -> None:
-        self._policy = Policy(families=families)
+        self._policy = Policy(families=families, plan_writes=plan_writes)
         self._namespace = inputs.name("The namespace", namespace)
         budget = None if disk_budget is None else min(inputs.whole("disk_budget", disk_budget, 0), 2**62)
         self._store = Store(store, budget, blocks)
@@ -164,11 +167,11 @@ class Memory:
         With a local model it builds the solution's state now, and else the first use does. It replaces earlier entries
         for the same task that have the same stamps, or only some of them. Those stay in the store, withheld.
         """
-        request, _ = self._request(task, system, tools, depends_on)
+        request, known = self._request(task, system, tools, depends_on)
         solution = inputs.text("The solution", solution)
         ttl = None if ttl is None else inputs.seconds("ttl", ttl)
         require_verifier(verifier)
-        return deposit_supplied(self.resources, request, solution, verifier, ttl)
+        return deposit_supplied(self.resources, request, solution, verifier, ttl, known)
 
     def certify(self, receipt: Json | str, *, verifier: Verifier) -> Deposit:
         """Certifies an earlier result by its receipt, which may be JSON text.
@@ -250,17 +253,17 @@ class Memory:
 
     def forget(self, entry_id: str) -> list[str]:
         """Erases an entry, its state and the entries derived from it. Returns their ids: none if it is unknown."""
-        self._model.drop_state()
+        self._drop_copies()
         return self._store.eraser.forget(self._here, inputs.name("The entry id", entry_id))
 
     def forget_document(self, name: str) -> list[str] | None:
         """Erases a document, its state and the entries derived from it. Returns their ids, or None if it is unknown."""
-        self._model.drop_state()
+        self._drop_copies()
         return self._store.eraser.forget_document(self._here, checked_name(name))
 
     def erase_namespace(self) -> Erased:
         """Erases all that this namespace has: entries, documents, versions, state and statistics."""
-        self._model.drop_state()
+        self._drop_copies()
         return self._store.eraser.erase_namespace(self._here)
 
     def pin(self, entry_id: str, pinned: bool = True) -> None:
@@ -361,6 +364,7 @@ class Memory:
         if not self._is_view:
             self._store.close()
             self._model.unload()
+            drop_examined(self._store)
 
     def __deepcopy__(self, _: object) -> Self:
         """Frameworks copy their models and agents. A memory is shared, as a connection is."""
@@ -378,6 +382,10 @@ class Memory:
     def _here(self) -> str:
         """Inside another namespace's tool, verifier or `per_call`, a memory that names none of its own is in that."""
         return self._namespace if self._is_view or self._namespace != "default" else namespace_in_scope()
+
+    def _drop_copies(self) -> None:
+        self._model.drop_state()
+        drop_examined(self._store)
 
     def _request(self, task: Task, system: str | None, tools: object, depends_on: object) -> tuple[Request, list[Tool]]:
         known = tools_of(tools)

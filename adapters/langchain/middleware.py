@@ -198,7 +198,7 @@ class KVMemoryMiddleware(AgentMiddleware[_State, Any]):
             formats=node.formats,
             choices=dict(self._runtime.inherited(settings)),
         )
-        if run.replies:
+        if run.replies or result.tool_calls:
             progress |= saved(run, history, messages)
         return ExtendedModelResponse(response, Command(update={**_update(run, metadata), _EPISODE: progress}))
 

@@ -81,8 +81,9 @@ class ModelNode:
 
     def _replayed(self, result: Result) -> ModelResponse[Any]:
         usage = {"input_tokens": 0, "output_tokens": 0, "total_tokens": 0}
-        message = AIMessage(result.shown, id=str(uuid4()), usage_metadata=usage)
-        if not self._specs:
+        calls, _ = conversion.calls(result.tool_calls)
+        message = AIMessage(result.shown, id=str(uuid4()), tool_calls=calls, usage_metadata=usage)
+        if calls or not self._specs:
             return ModelResponse([message])
         binding = OutputToolBinding.from_schema_spec(self._specs[0])
         return ModelResponse([message], binding.parse(json.loads(result.text)))

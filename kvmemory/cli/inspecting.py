@@ -10,6 +10,7 @@ import click
 
 from ..domain import inputs
 from ..domain.errors import InputError, unknown_entry
+from ..domain.family import Wording
 from ..domain.messages import Json, last_turn_at
 from ..maintenance.audit import Comparison
 from ..memory import Memory
@@ -120,7 +121,7 @@ def _transcript(messages: Sequence[Json]) -> str:
 @click.command("families")
 @options.with_memory
 def list_families(memory: Memory, json: bool) -> None:
-    """List the families, newest first, each with its program, guards and evidence."""
+    """List the families, newest first, each with its wordings, slots, steps, guards and evidence."""
     families = memory.families()
     if json:
         display.as_json(families)
@@ -131,18 +132,24 @@ def list_families(memory: Memory, json: bool) -> None:
                 ("family", family.id),
                 ("status", f"{family.status}: {family.reason}" if family.reason else family.status),
                 ("system", family.system),
-                ("task", family.task),
-                ("program", family.program),
-                ("guards", "\n".join(family.guards)),
+                *(fact for wording in family.wordings for fact in _facts_of(wording)),
                 ("stamps", "\n".join(f"{key}={version}" for key, version in family.stamps.items())),
             ]
         )
         rows = [(one.entry_id, ", ".join(one.numbers), display.brief(one.output, 40)) for one in family.evidence]
-        display.table(["entry", "numbers", "certified output"], rows)
+        display.table(["entry", "values", "certified output"], rows)
     if not families:
-        display.say(
-            "There are no families. One takes three entries, certified with --program, that differ only in numbers."
-        )
+        display.say("There are no families. One takes three certified entries that differ only in their values.")
+
+
+def _facts_of(wording: Wording) -> list[tuple[str, str]]:
+    return [
+        ("task", wording.task),
+        ("no plan", wording.reason),
+        ("slots", "\n".join(wording.slots)),
+        ("steps" if len(wording.steps) > 1 else "program", "\n".join(wording.steps)),
+        ("guards", "\n".join(wording.guards)),
+    ]
 
 
 @click.command()

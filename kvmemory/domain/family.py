@@ -1,7 +1,7 @@
 """A family as it is stored, and as it is shown."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from ..util.digest import digest
@@ -57,20 +57,37 @@ class Evidence:
     task: str
     # Those of the task's that vary, as they were typed.
     numbers: list[str]
+    # What its program printed, or else its last message.
     output: str
 
 
 @dataclass(frozen=True)
 class Family:
     id: str
-    # With {1} in the place of the task's first number, and so on, where that varies.
+    # Its first wording, with {1} in the place of the task's first value, and so on, where that varies.
     task: str
+    # Its program, query or steps, with the slots of that wording.
     program: str
     system: str | None
-    # What a new instance's numbers must satisfy.
+    # What a new instance must satisfy.
     guards: list[str]
     evidence: list[Evidence]
     stamps: Mapping[str, str]
     status: Literal["fresh", "withheld", "retired"]
     # Why it does not answer, or "".
     reason: str
+    wordings: list["Wording"] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Wording:
+    """One way to ask for a family's solution. Each has slots and guards of its own."""
+
+    task: str
+    # What each slot takes.
+    slots: list[str]
+    # The program or the query, or a line for each call and one for the last message.
+    steps: list[str]
+    guards: list[str]
+    # Why it has no plan, or "".
+    reason: str = ""

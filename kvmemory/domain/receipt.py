@@ -45,8 +45,9 @@ class Receipt:
     # The entry that was replayed, or the family that answered.
     served_by: str | None = None
     family_id: str | None = None
-    # What that family's program printed.
+    # What that family's program printed, and the ids of the entries that it rests on.
     output: str = ""
+    evidence: tuple[str, ...] = ()
     trace: Trace | None = None
 
     @classmethod
@@ -99,6 +100,13 @@ class Receipt:
     def _stamps(self, verdict: Verdict) -> dict[str, str]:
         return {**(verdict.depends_on or {}), **self.request.stamps}
 
+    def _trace(self, verdict: Verdict) -> Json:
+        """A stamp that the verifier gave is the entry's own, even if a tool reported it too."""
+        if self.trace is None:
+            return {}
+        reported = tuple(key for key in self.trace.reported if key not in (verdict.depends_on or ()))
+        return records.dump(replace(self.trace, reported=reported))
+
     def entry(self, verifier: Identity, verdict: Verdict, now: float) -> Entry:
         request = self.request
         return Entry(
@@ -126,7 +134,7 @@ class Receipt:
             ttl=self.ttl,
             form=request.form,
             steps=self.steps,
-            trace=records.dump(self.trace) if self.trace else {},
+            trace=self._trace(verdict),
             no_replay=str(self.no_replay) if self.no_replay else None,
         )
 

@@ -66,7 +66,7 @@ class Result(Explained):
     @property
     def shown(self) -> str:
         """What a user is shown. No model wrote a family's program for this task, so that is what it printed."""
-        return (self.output or "").rstrip("\n") if self.route == "family" else self.text
+        return self.output.rstrip("\n") if self.route == "family" and self.output is not None else self.text
 
     def metadata(self, *, keep: bool = True) -> dict[str, Any]:
         """For a framework's message, as JSON values.
@@ -86,7 +86,7 @@ class Result(Explained):
             "usage": dict(vars(self.usage)),
             "receipt": None if self.tool_calls else self.receipt or None,
         }
-        if self.route == "family":
+        if self.route == "family" and not self.tool_calls:
             facts |= {"program": self.text, "evidence": self.evidence}
         if not keep:
             facts["keep"] = False

@@ -93,12 +93,15 @@ class Policy:
     """What the memory itself may do in a call. No adapter's caller chooses these."""
 
     families: str = "verified"
+    # Whether a plan may propose a call of a tool that is not declared pure or read_only.
+    plan_writes: bool = False
     # Whether a verdict goes on the record of its example.
     judges_examples: bool = True
     # For scoring: a replay or a family's answer stands whatever its verdict, and is neither withheld nor retired.
     is_scored: bool = False
 
     def __post_init__(self) -> None:
+        inputs.flag("plan_writes", self.plan_writes)
         if self.families not in ("verified", "always", "off"):
             raise InputError(f"families is {self.families!r}. Use 'verified', 'always' or 'off'.")
 

@@ -1,10 +1,11 @@
 """The family route, and what a deposit does for it."""
 
 import logging
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from ..domain.causes import Cause, Why
+from ..domain.causes import Cause, Why, present
 from ..domain.entry import Entry, earliest
 from ..domain.errors import KVMemoryError, StoreError
 from ..domain.family import StoredFamily
@@ -16,12 +17,17 @@ from ..sandbox import program_limits
 from ..stamps.freshness import Freshness
 from ..store import Store
 from ..store.sql import ReadOnly
+from ..text import code_blocks
 from ..tools.scopes import check_nested
+from .choosing import Move
 from .guards import Guards
 from .keeper import Keeper, Standing
 from .lifting import LEAST_INSTANCES
 from .programs import limits_of, printed, run
+from .retirement import has_failed, note_outcome
+from .shelf import Shelf
 from .wording import Instance, certified_instance, instance_of
+from .worked import Opening
 
 logger = logging.getLogger("kvmemory")
 
@@ -33,8 +39,9 @@ _OF_ANSWERS = {"answer-key", "math-check", "schema", "all-of", "any-of"}
 class FamilyAnswer:
     family_id: str
     text: str
-    output: str = ""
-    verdict: Verdict | None
+    # What it printed, if it is a program.
+    output: str | None = None
+    verdict: Verdict | None = None
     evidence: list[Entry]
     stamps: dict[str, str]
 
@@ -45,10 +52,13 @@ class FamilyAnswer:
 
 def consider(store: Store, entry: Entry, verifier: Verifier) -> Cause | None:
     """After a deposit. The entry is safe by now, and whatever is left undone here is done on the next use."""
-    instance = certified_instance(entry)
-    if instance is None:
-        return None
+    instance, opening = certified_instance(entry), Opening.of(entry.request)
     try:
+        shelf = Shelf(store, entry.namespace)
+        if opening and has_failed(shelf, opening):  # The entry now bears the family out, or stands against it.
+            note_outcome(shelf, opening, passed=True)
+        if instance is None:
+            return None
         freshness = Freshness.of(store, entry.namespace, entry.stamps, verifier=Identity.of(verifier))
         keeper = Keeper(store, entry.namespace, instance.wording, freshness)
         now = keeper.standing()
@@ -80,41 +90,74 @@ def answer_by_family(
             return None, ()
         if obstacle := _obstacle(now, family, request, instance, has_verifier):
             return None, (obstacle,)
-        answer = _run(now, family, request, settings, instance)
+        evidence = [case.entry for case in now.evidence]
+        text = family.solution(instance.numbers)
+        filled = FamilyAnswer(family_id=family.id, text=text, evidence=evidence, stamps=now.stamps)
+        answer = _run(filled, [template.filled(instance.numbers) for template in family.templates], request, settings)
     except StoreError:
         raise
     except KVMemoryError as error:
         return None, (Why.FAMILY_ERROR(error=str(error)),)
     if isinstance(answer, Cause):
         return None, (Why.FAMILY_PASSED_OVER(answer, family=family.id),)
-    found = Why.FAMILY_ANSWERED(family=family.id, entries=list(family.evidence))
     verdict, identity = answer.verdict, freshness.versions.verifier
-    if verdict is None:
-        return answer, (found, Why.UNCHECKED())
-    if verdict.form_only:
-        # That cannot tell a right number from a wrong one, so the answer counts as unchecked.
+    is_trusted = True
+    if verdict is not None and verdict.form_only:
         unchecked = Keeper(store, request.namespace, instance.wording, freshness).standing()
-        is_allowed = verdict and policy.families == "always"
-        if is_allowed and not _obstacle(unchecked, family, request, instance, has_verifier=False):
-            return answer, (found, Why.ONLY_FORM_CHECKED())
-        return None, (Why.FAMILY_PASSED_OVER(Why.FORM_VERIFIER(), family=family.id),)
-    if identity and not policy.is_scored:
-        if verdict.status == "fail" or (verdict and (family.retired or family.failed)):
-            with suppress(ReadOnly):
+        is_trusted = not _obstacle(unchecked, family, request, instance, has_verifier=False)
+    elif verdict is not None and identity and not policy.is_scored:
+        with suppress(ReadOnly):
+            if verdict.status == "fail" or (verdict and (family.retired or family.failed)):
                 note_verdict(store, request, family.id, verdict, identity)
-        if not verdict:
-            fate = Why.FAMILY_FAILED if verdict.status == "fail" else Why.FAMILY_PASSED_OVER
-            return None, (fate(verdict.as_cause(Why.ANSWER_VERDICT), family=family.id),)
-    return answer, (found,)
+    is_served, cause = stands(verdict, policy, family.id, is_trusted=is_trusted)
+    found = Why.FAMILY_ANSWERED(family=family.id, entries=list(family.evidence))
+    return (answer, present(found, cause)) if is_served else (None, present(cause))
+
+
+def answer_by_plan(move: Move, request: Request, settings: Settings) -> FamilyAnswer | Cause:
+    """A program, a query or JSON that takes no tool call, with its verdict."""
+    text = move.next.text or ""
+    stamps = {key: version for entry in move.evidence for key, version in entry.stamps.items()}
+    answer = FamilyAnswer(family_id=move.plan.id, text=text, evidence=move.evidence, stamps=stamps)
+    if move.plan.lead.is_program:
+        return _run(answer, [code_blocks.program(text) or ""], request, settings)
+    verifier = settings.verifier
+    return answer if verifier is None else replace(answer, verdict=check_nested(verifier, request, text, settings))
+
+
+def stands(verdict: Verdict | None, policy: Policy, family_id: str, *, is_trusted: bool) -> tuple[bool, Cause | None]:
+    """Whether a family's answer is served with this verdict, and what there is to say of that.
+
+    A check of form cannot tell a right value from a wrong one, so it counts as none. `is_trusted` is whether the family
+    may answer with none.
+    """
+    if verdict is None:
+        return True, Why.UNCHECKED()
+    if verdict.form_only:
+        if verdict.status != "fail" and policy.families == "always" and is_trusted:
+            return True, Why.ONLY_FORM_CHECKED()
+        return False, Why.FAMILY_PASSED_OVER(Why.FORM_VERIFIER(), family=family_id)
+    if verdict or policy.is_scored:
+        return True, None
+    fate = Why.FAMILY_FAILED if verdict.status == "fail" else Why.FAMILY_PASSED_OVER
+    return False, fate(verdict.as_cause(Why.ANSWER_VERDICT), family=family_id)
+
+
+def draft_for(store: Store, request: Request) -> str:
+    """The program of the task's wording with its numbers, whatever the guards say."""
+    instance = instance_of(request)
+    family = store.families.get(instance.wording) if instance else None
+    return family.solution(instance.numbers) if instance and family else ""
 
 
 def note_verdict(store: Store, request: Request, family_id: str, verdict: Verdict, verifier: Identity) -> bool:
     """A fail retires the family, and a pass brings it back. False if it is gone or has been replaced."""
-    if (instance := instance_of(request)) is None:
-        return False
+    instance, opening = instance_of(request), Opening.of(request)
     with store.writing():
-        lifted = store.families.get(instance.wording)
-        if lifted is None or lifted.id != family_id:
+        lifted = store.families.get(instance.wording) if instance else None
+        if instance is None or lifted is None:
+            return bool(opening and note_outcome(Shelf(store, request.namespace), opening, passed=bool(verdict)))
+        if lifted.id != family_id:
             return False
         if verdict:
             lifted = lifted.after_passing(instance.numbers)
@@ -126,7 +169,7 @@ def note_verdict(store: Store, request: Request, family_id: str, verdict: Verdic
 
 def as_judged(receipt: Receipt, verifier: Verifier) -> str:
     """The text of an answer that this verifier is given, and so certifies."""
-    return receipt.output.rstrip("\n") if receipt.family_id and _judges_answers(verifier) else receipt.solution
+    return receipt.output.rstrip("\n") if receipt.output and _judges_answers(verifier) else receipt.solution
 
 
 def why_not_kept(store: Store, receipt: Receipt, verdict: Verdict) -> Cause | None:
@@ -134,7 +177,9 @@ def why_not_kept(store: Store, receipt: Receipt, verdict: Verdict) -> Cause | No
     if verdict.form_only:
         return Why.FAMILY_FORM_ONLY()
     instance = instance_of(receipt.request)
-    return None if instance and store.families.get(instance.wording) else Why.FAMILY_ERASED()
+    if instance and store.families.get(instance.wording):
+        return None
+    return None if receipt.evidence and all(map(store.entries.key_of, receipt.evidence)) else Why.FAMILY_ERASED()
 
 
 def _obstacle(
@@ -158,24 +203,19 @@ def _obstacle(
     return Why.FAMILY_GUARD(refusal, family=family.id) if refusal else None
 
 
-def _run(
-    now: Standing, family: StoredFamily, request: Request, settings: Settings, instance: Instance
-) -> FamilyAnswer | Cause:
-    """A verifier that runs the program itself spares a second run."""
+def _run(answer: FamilyAnswer, programs: Sequence[str], request: Request, settings: Settings) -> FamilyAnswer | Cause:
+    """The first program is the answer's, and any others must print the same. A verifier that runs it spares a run."""
     verifier = settings.verifier
     limits = limits_of(verifier)
-    own, *others = (template.filled(instance.numbers) for template in family.templates)
+    own, *others = programs
     outputs = {printed(run(program, limits)) for program in others}
     if len(outputs) > 1:
         return Why.AMBIGUOUS_USE()
-    text = family.solution(instance.numbers)
     verdict = None
     if verifier is not None and not _judges_answers(verifier):
-        verdict = check_nested(verifier, request, text, settings)
-    evidence = [case.entry for case in now.evidence]
-    answer = FamilyAnswer(family_id=family.id, text=text, verdict=verdict, evidence=evidence, stamps=now.stamps)
+        verdict = check_nested(verifier, request, answer.text, settings)
     if verdict is not None and not verdict:
-        return replace(answer, output=verdict.output or "")
+        return replace(answer, output=verdict.output or "", verdict=verdict)
     output = verdict.output if verdict and program_limits(verifier) else None
     output = output or printed(run(own, limits))
     if output is None:

@@ -18,6 +18,7 @@ from .refusal import Refusal, Unfit
 from .retirement import why_retired
 from .shelf import Shelf
 from .slot_guards import resembles
+from .wording import instance_of
 from .worked import Opening, Worked
 
 
@@ -35,7 +36,7 @@ class Move:
         return [worked.lasting for worked in self.plan.all]
 
 
-class Evidence:
+class Usable:
     """The entries that one call may rest on. A plan reads live data, so what its tools reported does not count."""
 
     def __init__(self, shelf: Shelf, freshness: Freshness, stamps: Mapping[str, str]) -> None:
@@ -44,8 +45,6 @@ class Evidence:
         self._stamps = stamps
         self._findings: Findings = {}
         self._by_stamps: dict[str, Cause | None] = {}
-        # Why the last that was left out is withheld.
-        self.lack: Cause | None = None
 
     def fresh(self, rows: Iterable[Labelled]) -> list[Worked]:
         found = []
@@ -55,9 +54,7 @@ class Evidence:
             # Where it made calls, an answer on other data is no correction of its steps.
             mark = Mark.read(row.withheld)
             mark = replace(mark, replaced_by=None) if worked.trace.calls and mark.replaced_by else mark
-            if cause := mark.cause or self.why_withheld(worked.lasting):
-                self.lack = Why.ENTRY_WITHHELD(cause, entry=row.id)
-            else:
+            if not mark.cause and not self.why_withheld(worked.lasting):
                 found.append(worked)
         return found
 
@@ -84,14 +81,15 @@ class Evidence:
 
 
 def choose(
-    evidence: Evidence, request: Request, now: float, work: Sequence[TracedCall], reads: Iterable[str], may_write: bool
+    usable: Usable, request: Request, now: float, work: Sequence[TracedCall], reads: Iterable[str], may_write: bool
 ) -> Move | Cause | None:
     """None if no entry has the task's wording."""
-    shelf, opening = evidence.shelf, Opening.of(request)
-    if opening is None:
+    shelf, opening = usable.shelf, Opening.of(request)
+    instance = instance_of(request)
+    if opening is None or (instance and shelf.store.families.get(instance.wording)):  # That one has had its say.
         return None
     with shelf.store.reading():
-        worded = evidence.fresh(shelf.worded(opening))
+        worded = usable.fresh(shelf.worded(opening))
     situation = Situation(
         now=Moment.of(now, request.system),
         work=work,
@@ -102,7 +100,7 @@ def choose(
     moves: list[Move] = []
     young: list[Plan] = []
     unfit = None
-    for plan in evidence.plans(worded, opening.task):
+    for plan in usable.plans(worded, opening.task):
         splits = plan.lead.phrasing.splits(opening.task)
         if not plan.is_grown:
             young += [plan] * any(resembles(plan.lead, split) for split in splits)
@@ -113,26 +111,25 @@ def choose(
                 follower = Follower(plan, split, replace(situation, may_write=may_write and not doubt))
                 moves.append(Move(next=follower.next(), plan=plan, doubt=doubt))
             except Unfit as refusal:
-                unfit = unfit or Why.FAMILY_REFUSES(refusal.cause, family=plan.id)
+                if not unfit or refusal.cause.code is not Why.GUARD_CONSTANT:  # That may be only a wrong split.
+                    unfit = Why.FAMILY_REFUSES(refusal.cause, family=plan.id)
             except Refusal as refusal:
                 is_retired = doubt and may_write and refusal.cause.code is Why.SIDE_EFFECT
                 return doubt if is_retired else Why.FAMILY_REFUSES(refusal.cause, family=plan.id)
     young = [plan for plan in young if not any(_is_excused(plan, move.plan) for move in moves)]
     if not moves:
-        return unfit or (Why.FAMILY_TOO_YOUNG(entry=young[0].lead.entry.id, count=young[0].instances) if young else None)
+        return unfit or (
+            Why.FAMILY_TOO_YOUNG(entry=young[0].lead.entry.id, count=young[0].instances) if young else None
+        )
     if young or any(move.next != moves[0].next for move in moves):
         return Why.FAMILIES_DIFFER()
     return max(moves, key=lambda move: move.doubt is not None)
 
 
 def _is_excused(young: Plan, grown: Plan) -> bool:
-    """One in the same wording that is no rival: it has the same steps, or it stopped where a lookup found nothing."""
-    return young.lead in grown.all or young.lead.phrasing == grown.lead.phrasing or _is_within(young, grown)
-
-
-def _is_within(young: Plan, grown: Plan) -> bool:
-    """Then the grown plan has weighed it already."""
-    return any(resembles(grown.lead, split) for split in grown.lead.phrasing.splits(young.lead.opening.task))
+    """Whether the grown plan has weighed it as an instance of its own wording, and found it to be no rival."""
+    splits = grown.lead.phrasing.splits(young.lead.opening.task)
+    return young.lead in grown.all or any(resembles(grown.lead, split) for split in splits)
 
 
 def _is_of_another_day(other: Worked, lead: Worked) -> bool:

@@ -96,15 +96,19 @@ def show_an_offset(moments: Sequence[float]) -> bool:
     return len({day.weekday() for day in days}) > 1 and len({day.day for day in days}) > 1
 
 
+def is_relative(task: str) -> bool:
+    """Whether it speaks of a day or a period by its distance from today."""
+    return _RELATIVE.search(task) is not None
+
+
 def holds_until(written: str, made_at: float, task: str, sources: str = "", *, by_words: bool = True) -> float | None:
     """When something that a model wrote stops holding, since its dates are in neither its task nor other `sources`.
 
     A date holds on its day, a year near the clock's within that year, and a time near the clock's not at all.
-    `by_words` also suspects any number, if the task speaks of a day or a period by its distance from today.
+    `by_words` also suspects any number, if the task is relative.
     """
-    is_relative = _RELATIVE.search(task) is not None
-    # Then a result that has the date does not show that the model took it from there.
-    given = task if is_relative else f"{task}\n{sources}"
+    # Where the task says "yesterday", a result with that date does not show that the model took it from there.
+    given = task if is_relative(task) else f"{task}\n{sources}"
     year = _days(made_at)[0].year
     ends: list[float] = []
     rest = list(written)
@@ -122,7 +126,7 @@ def holds_until(written: str, made_at: float, task: str, sources: str = "", *, b
             ends.append(_midnight(made_at))
         elif abs(number - year) <= 1:
             ends.append(_new_year(made_at))
-    is_suspect = by_words and is_relative and not dates and not _READS_CLOCK.search(written)
+    is_suspect = by_words and is_relative(task) and not dates and not _READS_CLOCK.search(written)
     if is_suspect and any(not holds(task, part) for part in _CALENDAR.findall(written)):
         ends.append(_midnight(made_at))
     return min(ends, default=None)

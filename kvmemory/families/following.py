@@ -151,12 +151,16 @@ class Follower:
     def _value(self, key: Key) -> tuple[str, ...]:
         """For each call, or one for all. Every explanation that is left must give the same."""
         plan, why = self._plan, self._plan.why[key]
-        found = {(self._said[key, slot],) for slot in why.said}
+        found: set[tuple[str, ...]] = {(self._said[key, slot],) for slot in why.said}
         for source, picks in why.picks.items():
             rows = Returned.joined(self._results[source.step]).tables.get(source.table, [])
             picked = {pick.values(rows, source.field) for pick in picks}
             # A column that only repeats a constant or the task's value says nothing of how many calls there are.
-            is_echo = EACH in picks and (why.constant is not None or why.said) and len(set(EACH.values(rows, source.field))) == 1
+            is_echo = (
+                EACH in picks
+                and (why.constant is not None or why.said)
+                and len(set(EACH.values(rows, source.field))) == 1
+            )
             found |= {EACH.values(rows, source.field)[:1]} if is_echo else picked
         is_offset = bool(why.offsets) and self._is_offset(key)
         if is_offset:
@@ -210,5 +214,5 @@ class Follower:
                 continue
         sources = "\n".join(facts.by_origin.values())
         now = self._situation.now
-        is_dated = text and holds_until(text, now.at, plan.wording, sources, by_words=False) is not None
+        is_dated = text and holds_until(text, now.at, "", f"{plan.wording}\n{sources}") is not None
         return None if is_dated and not any(now.is_same_day(worked.moment) for worked in plan.own) else text

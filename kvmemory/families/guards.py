@@ -36,6 +36,10 @@ class Guards:
                 return Why.GUARD_CONSTANT(value=number.text, certified=str(self._values[position][0]))
             if number.kind not in self._kinds[position]:
                 return Why.GUARD_KIND(value=number.text, kinds=" or ".join(self._kinds[position]))
+        return self.disorder(numbers)
+
+    def disorder(self, numbers: Sequence[Number]) -> Cause | None:
+        values = [number.value for number in numbers]
         for one, other, order in self._orders:
             if not _ORDERS[order](values[one], values[other]):
                 return Why.GUARD_ORDER(one=numbers[one].text, order=order, other=numbers[other].text)

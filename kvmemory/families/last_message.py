@@ -36,7 +36,8 @@ class Facts:
             if len(set(values[key])) == 1:
                 found["value", key] = values[key][0]
         for key, text in said.items():
-            found["said", key], found["title", key] = text, text.title()
+            found["said", key] = text
+            found["capitalised", key] = text.title() if text.islower() else text
         for step, returned in enumerate(results):
             found["result", step] = returned.text
             for table, rows in returned.tables.items():
@@ -97,7 +98,7 @@ class Template:
 
     @property
     def constant_text(self) -> str:
-        return self.form.shown(None if all(map(_is_constant, origins)) else " " for origins in self.origins)
+        return self.form.shown(None if all(map(_is_constant, origins)) else "x" for origins in self.origins)
 
     @property
     def shown(self) -> str:

@@ -46,14 +46,14 @@ class Plan:
             if worked.entry.id == lead.entry.id or worked.is_detour:
                 continue
             if splits := lead.phrasing.splits(worked.opening.task):
-                plan = plan._with_own(worked, splits, resembles)
-            elif worked.can_lead and worked.outline == lead.outline:
+                plan = plan.with_own(worked, splits, resembles)
+            if worked.can_lead and worked is not plan.rival and worked.outline == lead.outline:
                 others.append(worked)
         # At first only those that keep its slots, so that one with a constant in their place does not close them.
         for may_close_slots in False, True:
             if not (may_close_slots and plan.is_grown):
                 for worked in others:
-                    plan = plan._with_other(worked, may_close_slots)
+                    plan = plan.with_other(worked, may_close_slots)
         return plan
 
     @property
@@ -110,14 +110,16 @@ class Plan:
         """The steps whose results give a later one its values."""
         return {source.step for key in self.varying for source in self.why[key].picks}
 
-    def _with_own(self, worked: Worked, splits: Sequence[tuple[str, ...]], resembles: Resembles) -> "Plan":
+    def with_own(self, worked: Worked, splits: Sequence[tuple[str, ...]], resembles: Resembles) -> "Plan":
         for split in splits if worked.outline == self.lead.outline else ():
             why = {key: _own_narrowed(mine, worked, key, split) for key, mine in self.why.items()}
             used = {slot for left in why.values() for slot in left.said}
             is_worded = all(slot in used or said == self.lead.said[slot] for slot, said in enumerate(split))
             unexplained = [key for key, left in why.items() if not left]
             if is_worded and not unexplained:
-                return replace(self, members=(*self.members, Member(worked, split)), why=why) if worked.can_lead else self
+                return (
+                    replace(self, members=(*self.members, Member(worked, split)), why=why) if worked.can_lead else self
+                )
             is_dated = all(self.lead.why[key].offsets for key in unexplained)
             if is_worded and is_dated and not worked.moment.is_same_day(self.lead.moment):
                 return self
@@ -125,7 +127,7 @@ class Plan:
             return self
         return replace(self, rival=worked)
 
-    def _with_other(self, worked: Worked, may_close_slots: bool) -> "Plan":
+    def with_other(self, worked: Worked, may_close_slots: bool) -> "Plan":
         if worked in self.all:
             return self
         why = {key: _other_narrowed(mine, worked.why[key]) for key, mine in self.why.items()}

@@ -10,8 +10,8 @@ from ..domain.messages import split_work
 from ..domain.request import Request
 from ..domain.trace import Trace, TracedCall
 from ..text import sql
-from .choosing import Evidence
-from .clock import holds_until
+from .choosing import Usable
+from .clock import holds_until, is_relative
 from .following import Next
 from .worked import MAX_CALLS, Opening
 
@@ -23,14 +23,18 @@ class Repeat:
 
 
 def repeat(
-    evidence: Evidence, request: Request, now: float, work: Sequence[TracedCall], reads: Collection[str]
+    usable: Usable, request: Request, now: float, work: Sequence[TracedCall], reads: Collection[str]
 ) -> Repeat | Cause | None:
     """None if no entry with only declared calls has this task."""
-    store, opening = evidence.shelf.store, Opening.of(request)
+    store, opening = usable.shelf.store, Opening.of(request)
     refusal = None
     with store.reading():
-        rows = evidence.shelf.with_calls(opening) if opening else []
-        newest = store.entries.newest(replace(request, messages=tuple(split_work(request.messages)[0])).key) if rows else None
+        rows = usable.shelf.with_calls(opening) if opening else []
+        newest = (
+            store.entries.newest(replace(request, messages=tuple(split_work(request.messages)[0])).key)
+            if rows
+            else None
+        )
         for row in rows:
             is_corrected = newest and newest.certified_at > row.certified_at and not newest.trace.get("calls")
             entry = None if row.withheld or is_corrected else store.entries.get(request.namespace, row.id)
@@ -39,7 +43,7 @@ def repeat(
                 continue
             if any(not call.effect or call.tool not in reads for call in trace.calls):
                 continue
-            if evidence.why_withheld(entry.lasting):
+            if usable.why_withheld(entry.lasting):
                 continue
             found = _next(entry, trace, now, work)
             if isinstance(found, Next):
@@ -48,8 +52,8 @@ def repeat(
     return refusal
 
 
-def dated(trace: Trace, task: str, solution: str) -> Trace:
-    """With the time at which a date in its calls or its query stops holding."""
+def dated(trace: Trace, task: str, solution: str) -> Trace | None:
+    """With the time at which a date in its calls or its solution stops holding. None if it then says nothing."""
     ends, sources, beside = [], "", ""
     for at, call in enumerate(trace.calls):
         if at and call.turn != trace.calls[at - 1].turn:
@@ -58,7 +62,10 @@ def dated(trace: Trace, task: str, solution: str) -> Trace:
         beside += f"\n{call.result or ''}"
     if span := sql.query_in(solution):
         ends.append(holds_until(solution[slice(*span)], trace.made_at, task, sources + beside))
-    return replace(trace, dated_until=min(filter(None, ends), default=None))
+    elif is_relative(task) and not trace.calls:
+        ends.append(holds_until(solution, trace.made_at, task, by_words=False))
+    until = min(filter(None, ends), default=None)
+    return replace(trace, dated_until=until) if until or trace.calls else None
 
 
 def _next(entry: Entry, trace: Trace, now: float, work: Sequence[TracedCall]) -> Next | Cause:
@@ -69,7 +76,7 @@ def _next(entry: Entry, trace: Trace, now: float, work: Sequence[TracedCall]) ->
     if rest := trace.calls[len(work) :]:
         return Next(calls=tuple((call.tool, call.arguments) for call in rest if call.turn == rest[0].turn))
     results = "\n".join(call.result or "" for call in trace.calls)
-    until = holds_until(entry.solution, trace.made_at, "", f"{entry.task}\n{results}", by_words=False)
+    until = holds_until(entry.solution, trace.made_at, "", f"{entry.task}\n{results}")
     is_sound = trace.last_message is None and (until is None or now < until)
     return Next(text=entry.solution if is_sound else None)
 

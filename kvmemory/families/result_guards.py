@@ -103,6 +103,13 @@ class ResultGuards:
         """For a read that gives no later step a value, and so can only have been a condition."""
         return any(new.mask(new.returned.text) == seen.mask(seen.returned.text) for seen in self._counted)
 
+    def agreed(self) -> Iterator[tuple[Field, str]]:
+        """The fields that have had one value in every result that counts."""
+        for field in sorted(set.intersection(*(set(seen.columns) for seen in self._counted))):
+            values = {value for seen in self._counted for value in seen.columns[field]}
+            if len(values) == 1 and len(self._counted) > 1:
+                yield field, values.pop()
+
     def _certified(self, worked: Worked) -> Iterator[Seen]:
         values = {key: worked.values(key) for key in self._keys}
         for call, returned in enumerate(worked.steps[self._step].results):
@@ -161,7 +168,7 @@ class ResultGuards:
             yield self._is_within(field, values, own, is_named)
 
     def _is_within(self, field: Field, values: Sequence[str], own: Sequence[str], is_named: bool) -> bool:
-        """For a value that none of the wording's own episodes had. A state must be one of theirs, and a name need not."""
+        """For a value that none of the wording's episodes had. A state must be one of theirs, and a name need not."""
         keys = [order_key(value) for value in [*own, *values]]
         if None not in keys and len({type(key) for key in keys}) == 1:
             ordered = sorted(key for key in keys[: len(own)] if key is not None)
@@ -174,7 +181,11 @@ class ResultGuards:
 
 def _keeps_holding(key: Key, field: Field, new: Seen, certified: Sequence[Seen]) -> bool:
     """Whether the field has the value as closely as it had each certified one."""
-    tests: list[Callable[[str, str], bool]] = [str.__eq__, lambda text, value: text.casefold() == value.casefold(), holds]
+    tests: list[Callable[[str, str], bool]] = [
+        str.__eq__,
+        lambda text, value: text.casefold() == value.casefold(),
+        holds,
+    ]
     for test in tests:
         for quantifier in all, any:
             results = (quantifier(test(text, seen.values[key]) for text in seen.columns[field]) for seen in certified)

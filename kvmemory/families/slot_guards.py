@@ -17,6 +17,7 @@ from .syntax import FUNCTION_WORDS, id_shape, kind_of, words
 from .worked import Key, Worked
 
 _POSSESSIVE = re.compile(r"['\u2019]s\b|s['\u2019](?!\w)|n['\u2019]t\b", re.I)
+_BREAK = re.compile(r"\w{3}\. |\B-|-\B")
 _IN_NAMES = set(" '\u2019-.")
 _PARTICLES = frozenset("al bin da de del della der di du el la le van von".split())  # noqa: SIM905
 _BY_SYNTAX = "address", "uuid", "id"
@@ -35,7 +36,7 @@ class SlotGuards:
     def admitted(self, split: Sequence[str]) -> dict[tuple[Key, int], str]:
         """The value that each slot gives each of its sites."""
         plan = self.plan
-        values = {}
+        values: dict[tuple[Key, int], str] = {}
         for slot, keys in plan.slots.items():
             said, fixed = split[slot], plan.fixed[slot]
             if fixed is not None and said != fixed:
@@ -90,7 +91,9 @@ class SlotGuards:
             listed = _only(value, stored, said, f"the column {site.place}")
             return listed if site.comparison == "exact" or not value else value, True
         if value is None:
-            pairs = {member.worked.value(key) for member in plan.members if words(member.said(key, slot)) == words(said)}
+            pairs = {
+                member.worked.value(key) for member in plan.members if words(member.said(key, slot)) == words(said)
+            }
             return _only(None, list(pairs), said, f"the values that were certified in {site.place}"), True
         has_name = bool(site.path or site.column)
         return value, bool(paired) or (has_name and self.was_certified(site.place, value))
@@ -182,7 +185,7 @@ def could_be_name(said: str, certified: Sequence[str]) -> bool:
     has_grammar = (FUNCTION_WORDS - set(words(known))).intersection(words(said))
     if has_grammar or (_POSSESSIVE.search(said) and not _POSSESSIVE.search(known)):
         return False
-    if not _marks(said) <= _marks(known) | _IN_NAMES or re.search(r"\w{3}\. |\B-|-\B", said) and ". " not in known:
+    if not _marks(said) <= _marks(known) | _IN_NAMES or (_BREAK.search(said) and not _BREAK.search(known)):
         return False
     if any(map(str.isdigit, said)) and not any(map(str.isdigit, known)):
         return False

@@ -6,6 +6,7 @@ from dataclasses import replace
 from ..domain.causes import Cause, Why
 from ..domain.entry import Entry, Repair
 from ..domain.verdict import Verdict
+from ..families.shelf import Shelf
 from ..families.wording import certified_wording
 from ..stamps.freshness import Freshness
 from ..stamps.lookups import is_looked_up
@@ -52,6 +53,7 @@ def commit(
         if stored and (cause or _lags(entry, stored)) and not freshness.why_withheld(stored):
             return stored, None  # A late arrival does not undo a later certification of the same solution.
         store.entries.put(entry, wording=certified_wording(entry))
+        Shelf(store, entry.namespace).file(entry)
         store.repairs.put(entry.id, repairs)
         if not cause:
             supersede(store, entry)

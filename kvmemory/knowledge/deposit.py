@@ -1,5 +1,6 @@
 """The only way into the store for what is certified here. The text is committed first, and its state follows."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from ..domain.causes import Cause, Why, present
@@ -8,12 +9,16 @@ from ..domain.receipt import Receipt
 from ..domain.request import Request
 from ..domain.results import Deposit
 from ..domain.stamp_keys import DOCUMENT_KEY, ENTRY_KEY
+from ..domain.trace import Trace
 from ..domain.verdict import Identity, Verdict, Verifier
 from ..families.answering import as_judged, consider, note_verdict, why_not_kept
+from ..families.repeats import dated
 from ..models.protocol import Session
 from ..store import Store
 from ..text.sensitive import secret_in
 from ..tools.scopes import check_nested
+from ..tools.tool import Tool
+from ..tools.tracing import calls_in_task, within_limit
 from ..tools.unkept import marks
 from .commit import commit, contradiction, files_looked_up
 from .resources import Resources
@@ -21,13 +26,20 @@ from .stats import Ledger
 
 
 def deposit_supplied(
-    resources: Resources, request: Request, solution: str, verifier: Verifier, ttl: float | None
+    resources: Resources,
+    request: Request,
+    solution: str,
+    verifier: Verifier,
+    ttl: float | None,
+    tools: Sequence[Tool] = (),
 ) -> Deposit:
     """A solution that the caller has written."""
     store = resources.store
     began_at = store.now()
     verdict = check_nested(verifier, request, solution)
     receipt = Receipt(request=request, solution=solution, began_at=began_at, ttl=ttl, expires_at=store.expiry(ttl))
+    if calls := within_limit(calls_in_task(request.messages, {tool.name: tool for tool in tools})):
+        receipt = replace(receipt, trace=Trace(made_at=began_at, calls=calls, own_expires_at=receipt.expires_at))
     return deposit_with_state(resources, receipt, verifier, verdict)
 
 
@@ -61,6 +73,8 @@ def deposit(
         receipt = replace(receipt, solution=as_judged(receipt, verifier))
 
     identity = Identity.of(verifier)
+    trace = receipt.trace or Trace(made_at=receipt.began_at or store.now())
+    receipt = replace(receipt, trace=dated(trace, receipt.request.task, receipt.solution))
     entry = receipt.entry(identity, verdict, store.now())
     freshness = files_looked_up(store, entry)
     with store.writing():

@@ -11,14 +11,17 @@ from ..domain.receipt import Receipt
 from ..domain.request import Request
 from ..domain.results import Deposit
 from ..domain.stamp_keys import TOOL_KEY
+from ..domain.trace import Trace
 from ..domain.verdict import Identity, Verdict, Verifier
 from ..domain.verifier import check
 from ..families.answering import as_judged, note_verdict
+from ..families.repeats import dated
 from ..stamps.lookups import MISSING, is_looked_up
 from ..stamps.versions import CallVersions
 from ..store import Store
 from ..store.sql import ReadOnly
 from ..tools.scopes import check_nested, nested
+from ..util import records
 from ..util.digest import sha256
 from .commit import commit, contradiction, files_looked_up
 from .deposit import deposit_with_state
@@ -81,6 +84,9 @@ def renew(store: Store, entry: Entry, verifier: Identity, verdict: Verdict, bega
         withheld=None,
         imported_from=None,
     )
+    if entry.trace and not entry.trace.get("calls"):  # Its dates have passed today too.
+        trace = dated(Trace(made_at=entry.certified_at), entry.task, entry.solution)
+        entry = replace(entry, trace=records.dump(trace) if trace else {})
     _, stale = commit(store, entry, verdict, (), files_looked_up(store, entry), began_at)
     return stale
 

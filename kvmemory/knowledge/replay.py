@@ -10,6 +10,7 @@ from ..domain.settings import Policy, Settings
 from ..domain.stamp_keys import TOOL_KEY
 from ..domain.verdict import Identity, Verdict
 from ..stamps.freshness import Freshness
+from ..stamps.versions import CallVersions
 from ..store import Store
 from ..store.sql import ReadOnly
 from ..tools.reports import Reading, inside_tool, tell
@@ -46,13 +47,13 @@ def find_replay(store: Store, request: Request, freshness: Freshness, failed: Co
         if glance := versions.glance:
             if glance.newest is None:
                 return Match(cause=Why.NO_ENTRY())
-            if not _why_unfit(glance.newest, request) and not freshness.why_withheld(glance.newest):
+            if not _why_unfit(glance.newest, request, versions) and not freshness.why_withheld(glance.newest):
                 return Match(entry=glance.newest, cause=Why.EXACT_TASK(entry=glance.newest.id))
             versions.look_again()
         for entry in store.entries.with_key(request.key, versions.current_or_none, request.stamps):
             if entry.solution in failed:
                 continue
-            unfit = _why_unfit(entry, request)
+            unfit = _why_unfit(entry, request, versions)
             if withheld := freshness.why_withheld(entry):
                 first_refusal = first_refusal or Why.ENTRY_WITHHELD(withheld, entry=entry.id)
                 is_back = failed and entry.mark.replaced_by and entry.verifier == versions.verifier
@@ -80,12 +81,13 @@ def replay(
             refusals.append(match.cause)
             break
         if verifier is None or identity is None or (entry.verifier.vouches_for(identity) and not match.awaits_verifier):
-            verdict = Verdict("pass", f"certified earlier by {entry.verifier}", output=entry.output)
-            return Replay(entry=entry, verdict=verdict), match.cause
+            return Replay(entry=entry, verdict=earlier_pass(entry)), match.cause
         began_at = store.now() if match.awaits_verifier else 0.0
         verdict = check_nested(verifier, request, entry.solution, settings)
         if policy.is_scored or (verdict and not match.awaits_verifier):
             return Replay(entry=entry, verdict=verdict), match.cause
+        if verdict.form_only and verdict.status == "undecided" and not match.awaits_verifier:
+            return Replay(entry=entry, verdict=earlier_pass(entry)), match.cause  # It has found no fault.
         if verdict.status == "undecided":
             return None, verdict.as_cause(Why.ENTRY_UNDECIDED, entry=entry.id)
         if verdict:
@@ -101,6 +103,10 @@ def replay(
     return None, refusals[0]
 
 
+def earlier_pass(entry: Entry) -> Verdict:
+    return Verdict("pass", f"certified earlier by {entry.verifier}", output=entry.output)
+
+
 def pass_on(store: Store, entry: Entry) -> None:
     """A tool that was served this entry has read whatever the entry rests on."""
     if inside_tool():
@@ -109,10 +115,13 @@ def pass_on(store: Store, entry: Entry) -> None:
         tell(Reading(stamps=stamps, expires_at=expires_at, ttl=entry.lifetime))
 
 
-def _why_unfit(entry: Entry, request: Request) -> Cause | None:
+def _why_unfit(entry: Entry, request: Request, versions: CallVersions) -> Cause | None:
     """Why it would not replay for this call even if it were fresh."""
     if entry.no_replay:
         return Why.ENTRY_IS_EXAMPLE(Why.RECORDED(text=entry.no_replay), entry=entry.id)
+    until = entry.trace.get("dated_until")
+    if isinstance(until, int | float) and versions.now() >= until:
+        return Why.ENTRY_WITHHELD(Why.GUARD_CLOCK(), entry=entry.id)
     if missing := request.stamps.items() - entry.stamps.items():
         key, version = min(missing)
         return Why.STAMP_MISSING(entry=entry.id, key=key, version=version)

@@ -58,6 +58,15 @@ def why_not_served(episode: Episode, settings: Settings, messages: Sequence[Json
     return Why.CALL_REQUIRED() if requires_call(tool_choice) else None
 
 
+def may_plan(episode: Episode, messages: Sequence[Json], tool_choice: str) -> bool:
+    """Whether the memory may take the model's next step."""
+    asked, keyed = (
+        [message["content"] for message in split_work(turns)[0]] for turns in (messages, episode.request.messages)
+    )
+    is_hindered = episode.bypass or episode.last(Unsafe) or episode.last(Answer) or requires_call(tool_choice)
+    return asked == keyed and bool(messages) and messages[-1]["role"] in ("user", "tool") and not is_hindered
+
+
 def why_no_calls(episode: Episode, tools: Mapping[str, Tool]) -> Cause | None:
     """Why a retry's tool calls must not be made. The task itself may hold a call that changed something."""
     if episode.attempt > 1 and (written := _written_in_task(episode, tools)):

@@ -22,6 +22,7 @@ from .steps import (
     IssuedCall,
     Mending,
     ModelCall,
+    PlannedCallsRefused,
     Recalled,
     Resumed,
     Retry,
@@ -108,7 +109,8 @@ class Episode:
     def recall_causes(self) -> tuple[Cause, ...]:
         recalled = self.last(Recalled)
         refusals = (Why.EXAMPLE_REFUSED(entry=step.entry_id) for step in self.all(ExampleRefused))
-        return (*(recalled.causes if recalled else ()), *refusals)
+        told = (Why.STEPS_AS_TEXT() for _ in self.all(PlannedCallsRefused))
+        return (*(recalled.causes if recalled else ()), *refusals, *told)
 
     @property
     def examples(self) -> tuple[Candidate, ...]:

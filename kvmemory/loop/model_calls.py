@@ -20,7 +20,18 @@ from ..util.digest import digest
 from ..util.work import Steps, recorded
 from .context import Context
 from .deposit_and_retry_rules import has_written
-from .steps import Barred, ExampleRefused, Mending, ModelCall, Resumed, ToolCalls, ToolResult, Unsafe
+from .steps import (
+    Barred,
+    ExampleRefused,
+    Mending,
+    ModelCall,
+    PlannedCallsRefused,
+    Recalled,
+    Resumed,
+    ToolCalls,
+    ToolResult,
+    Unsafe,
+)
 from .tool_results import with_hints
 
 _MOST_MENDINGS = 2
@@ -86,7 +97,7 @@ class ModelCalls:
     def _ask(self, messages: Sequence[Json]) -> Ask:
         context, episode = self._context, self._episode
         candidate, seed = example_and_seed(episode.attempt, episode.examples, context.settings.seed)
-        example = None
+        example, recalled = None, episode.last(Recalled)
         if candidate and not episode.bypass:
             with context.storing():
                 # A step takes long enough for a version to change, or for the entry to be forgotten. But an episode
@@ -103,6 +114,8 @@ class ModelCalls:
             tool_choice=context.tool_choice,
             is_live=self._live and context.is_unchecked,
             part=episode.part,
+            draft=recalled.draft if recalled and episode.attempt == 1 else "",
+            tells_planned_calls=episode.last(PlannedCallsRefused) is not None,
         )
 
     def _call(self, ask: Ask) -> Steps[Reply]:
@@ -113,12 +126,15 @@ class ModelCalls:
             model = self._own_session(ask.messages, present(episode.bypass) or episode.recall_causes)
         reply = yield from self._try(model, ask)
         while reply is None:
-            if ask.example:
+            if ask.shows_planned_calls:
+                episode.add(PlannedCallsRefused())
+            elif ask.example:
                 episode.add(ExampleRefused(entry_id=ask.example.id))
             ask = ask.plainer()
             reply = yield from self._try(model, ask)
         before = episode.last_reply
-        if isinstance(before, ToolCalls | Resumed) and before.origin.route != "cold" and reply.origin.route == "cold":
+        had_example = isinstance(before, ToolCalls | Resumed) and before.origin.route in ("graft", "text")
+        if before and had_example and reply.origin.route == "cold":
             # An example has shaped the steps so far.
             reply = replace(reply, origin=replace(before.origin, logits_sha256=reply.origin.logits_sha256))
         self.replies.append(reply)

@@ -1,4 +1,4 @@
-"""The first step of an episode picks its route: a replay, else a family, else the model with an example or without."""
+"""An episode's route: a replay, else a family of programs, else `planning.py`, else the model and its example."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -9,7 +9,7 @@ from ..domain.entry import Entry, earliest
 from ..domain.messages import Json
 from ..domain.receipt import Receipt
 from ..domain.results import Result
-from ..families.answering import FamilyAnswer, answer_by_family
+from ..families.answering import FamilyAnswer, answer_by_family, draft_for
 from ..knowledge.examples import find_examples
 from ..knowledge.harmful_examples import Candidate
 from ..knowledge.replay import Replay, pass_on, replay
@@ -18,7 +18,7 @@ from ..stamps.lookups import retaken
 from ..store.sql import ReadOnly
 from .context import Context
 from .deposit_and_retry_rules import why_not_served
-from .steps import Recalled
+from .steps import Recalled, ToolCalls
 
 _MOST_RESTED = 16
 
@@ -26,8 +26,8 @@ _MOST_RESTED = 16
 RequireModel = Callable[[Sequence[Cause]], None]
 
 
-def route(context: Context, messages: Sequence[Json], require_model: RequireModel) -> Result | None:
-    """Adds the step `Recalled`. Returns the result if no model is needed."""
+def route(context: Context, messages: Sequence[Json]) -> Result | None:
+    """Adds the step `Recalled`. Returns the result of a replay, or of a family of programs."""
     episode = context.episode
     request = episode.request
     has_not_begun = len(messages) == len(request.messages) and messages and messages[-1]["role"] == "user"
@@ -35,28 +35,47 @@ def route(context: Context, messages: Sequence[Json], require_model: RequireMode
         episode.request = replace(request, stamps=retaken(request.stamps))
     if not episode.bypass:
         with context.storing():
-            return _search(context, messages, require_model)
+            return _search(context, messages)
     episode.add(Recalled())
     return None
 
 
-def _search(context: Context, messages: Sequence[Json], require_model: RequireModel) -> Result | None:
+def prepare_model(
+    context: Context, require_model: RequireModel, causes: Sequence[Cause], draft: str, *, needs_example: bool
+) -> None:
+    """Adds a `Recalled` that is no longer open, with the model's examples."""
+    episode, store = context.episode, context.store
+    recalled = Recalled(causes=(*episode.recall_causes, *causes))
+    if not episode.bypass:
+        with context.storing(has_reply=episode.last(ToolCalls) is not None):
+            require_model(recalled.causes)  # First, so that a call that is refused for its length writes nothing.
+            with suppress(ReadOnly):
+                store.require_writable()
+            freshness = context.freshness()
+            freshness.versions.publish()
+            if needs_example and not episode.part:
+                recalled = _with_examples(context, freshness, recalled.causes)
+            if context.resources.model.is_local and context.resources.policy.families != "off":
+                recalled = replace(recalled, draft=draft or draft_for(store, episode.request))
+    episode.add(recalled)
+
+
+def by_family(context: Context, answer: FamilyAnswer, causes: tuple[Cause, ...]) -> Result:
+    result = _family_result(context, answer, causes)
+    context.ledger.computed(result, answer.evidence)
+    _pass_on(context, answer.evidence)
+    return result
+
+
+def _search(context: Context, messages: Sequence[Json]) -> Result | None:
     episode, store = context.episode, context.store
     obstacle = why_not_served(episode, context.settings, messages, context.tool_choice)
     glance = None if obstacle else store.glance(context.namespace, episode.request.key)
     episode.began_at = episode.began_at or (glance.now if glance else store.now())
     freshness = context.freshness(glance)
     result, causes = (None, (obstacle,)) if obstacle else _without_model(context, freshness)
-    if result:
-        episode.add(Recalled(causes=causes, is_served=True))
-        return result
-
-    require_model(causes)  # First, so that a call that is refused for its model or its length writes nothing.
-    with suppress(ReadOnly):
-        store.require_writable()
-    freshness.versions.publish()
-    episode.add(Recalled(causes=causes) if episode.part else _with_examples(context, freshness, causes))
-    return None
+    episode.add(Recalled(causes=causes, examples=episode.examples, is_served=bool(result), is_open=not result))
+    return result
 
 
 def _without_model(context: Context, freshness: Freshness) -> tuple[Result | None, tuple[Cause, ...]]:
@@ -77,10 +96,7 @@ def _without_model(context: Context, freshness: Freshness) -> tuple[Result | Non
     if answer is None:
         return None, causes
     freshness.versions.publish()
-    result = _family_result(context, answer, causes)
-    context.ledger.computed(result, answer.evidence)
-    _pass_on(context, answer.evidence)
-    return result, causes
+    return by_family(context, answer, causes), causes
 
 
 def _with_examples(context: Context, freshness: Freshness, causes: tuple[Cause, ...]) -> Recalled:
@@ -128,7 +144,8 @@ def _family_result(context: Context, answer: FamilyAnswer, causes: tuple[Cause, 
         began_at=episode.began_at,
         ttl=earliest(ttl, *(entry.lifetime for entry in answer.evidence)),
         family_id=answer.family_id,
-        output=answer.output,
+        output=answer.output or "",
+        evidence=tuple(entry.id for entry in answer.evidence),
     )
     return Result(
         text=answer.text,

@@ -18,8 +18,9 @@ from .conversation import turns_of
 from .deposit_and_retry_rules import decide, may_keep, why_no_calls
 from .judging import judge, note_example
 from .model_calls import ModelCalls
+from .planning import HandOver, note_models_answer, plan_step
 from .privacy import expect_results, follow_unkept, mark_unkept
-from .routing import route
+from .routing import prepare_model, route
 from .settling import deposited, paused, undeposited
 from .steps import Answer, Barred, IssuedCall, Recalled, Retry, ToolCalls, ToolResult
 from .tool_results import take_results
@@ -129,7 +130,7 @@ class Run:
 
     @property
     def replies(self) -> Sequence[Reply]:
-        """Of the model in this run, rejected ones too. A replay has none."""
+        """Of the model in this run, rejected ones too. A replay has none, and neither has a step that a plan took."""
         return self._model.replies
 
     @property
@@ -139,7 +140,7 @@ class Run:
         for step in self._episode.steps[self._first_step :]:
             if isinstance(step, ToolResult):
                 found.append(step.step)
-            elif isinstance(step, Answer) and step.by_model:
+            elif isinstance(step, Answer) and (step.by_model or self._served):
                 found.append(AnswerStep(step.text, step.verdict))
         return found
 
@@ -158,14 +159,30 @@ class Run:
     ) -> Steps[Result]:
         self._observe(messages, outcomes)
         if self._episode.last(Recalled) is None:
-            self._served = route(self._context, messages, partial(self._model.require_model, messages))
-        result = self._served
+            self._served = route(self._context, messages)
+        recalled = self._episode.last(Recalled)
+        result = self._by_plan(messages) if recalled and recalled.is_open else self._served
         if result is None:
             result = yield from self._attempts(messages, mend, most)
         if result is None:
             result = self.settle() if settle else self.unsettled()
         yield self._model.unshown(result.shown)
         return result
+
+    def _by_plan(self, messages: Sequence[Json]) -> Result | None:
+        """The memory's own next step. None once it has handed over to the model."""
+        context = self._context
+        step: Reply | Result | HandOver = HandOver()
+        with context.storing(has_reply=self._episode.last(ToolCalls) is not None):
+            step = plan_step(context, messages)
+        if isinstance(step, Reply):
+            return self._pause(step, messages)
+        if isinstance(step, Result):
+            self._served = step
+            return step
+        require_model = partial(self._model.require_model, messages)
+        prepare_model(context, require_model, step.causes, step.draft, needs_example=not step.is_finished)
+        return None
 
     def _attempts(self, messages: Sequence[Json], mend: bool, most: int) -> Steps[Result | None]:
         """Returns the result of a reply that calls tools, or None once the last attempt has its verdict."""
@@ -196,6 +213,7 @@ class Run:
     def _judge(self, reply: Reply, messages: Sequence[Json], *, by_model: bool) -> Answer:
         answer = judge(self._context, reply, messages, by_model=by_model)
         self._episode.add(answer)
+        note_models_answer(self._context, answer.verdict)
         if not self.keep:
             mark_unkept(self._context, [*messages, {"role": "assistant", "content": reply.text}])
         return answer

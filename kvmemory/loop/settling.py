@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ..domain.causes import Cause, Why, present
-from ..domain.entry import earliest
+from ..domain.entry import Entry, earliest
 from ..domain.receipt import Receipt
 from ..domain.request import Request
 from ..domain.results import Deposit, Result
@@ -14,7 +14,8 @@ from ..models.protocol import Origin, Reply, Session
 from ..store.sql import ReadOnly
 from .context import Context
 from .deposit_and_retry_rules import decide
-from .steps import ToolResult
+from .steps import Answer, Recalled, ToolResult
+from .tracing import trace_of
 from .worked_example import repairs_among, shown_extraction, shown_steps
 
 
@@ -40,6 +41,34 @@ def undeposited(context: Context) -> Result:
     """With the id of the entry that the answer is to become."""
     _start_ttl(context)
     return _as_decided(context)
+
+
+def by_memory(
+    context: Context,
+    answer: Answer,
+    *,
+    served_by: str | None = None,
+    family_id: str | None = None,
+    evidence: Sequence[Entry] = (),
+) -> Result:
+    """Of an answer that follows the memory's own calls. No model had a part in it, so nothing is deposited."""
+    episode, ids = context.episode, [entry.id for entry in evidence]
+    _start_ttl(context)
+    episode.add(answer)
+    receipt = replace(receipt_of(context), served_by=served_by, family_id=family_id, evidence=tuple(ids))
+    result = Result(
+        text=answer.text,
+        output=answer.verdict.output if served_by and answer.verdict else None,
+        route=answer.origin.route,
+        verdict=answer.verdict,
+        entry_id=served_by,
+        causes=answer.origin.causes if served_by else _causes(context, answer.origin, ()),
+        usage=context.spent(),
+        receipt=receipt.dumped(),
+        evidence=ids,
+    )
+    episode.add(Recalled(causes=episode.recall_causes, is_served=True))
+    return result
 
 
 def paused(context: Context, reply: Reply) -> Result:
@@ -77,6 +106,7 @@ def receipt_of(context: Context) -> Receipt:
         bare_seconds=bare.seconds,
         began_at=episode.began_at,
         ttl=earliest(settings.ttl, reading.ttl),
+        trace=trace_of(context),
     )
 
 

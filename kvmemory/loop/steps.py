@@ -30,6 +30,10 @@ class Recalled:
     rested: tuple[Candidate, ...] = ()
     # Whether the memory has answered by itself.
     is_served: bool = False
+    # Whether a plan may still stand in for the model, for which no example has been sought yet.
+    is_open: bool = False
+    # What the first reply is likely to be.
+    draft: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +51,13 @@ class ExampleRefused:
 
     kind: Literal["example_refused"] = "example_refused"
     entry_id: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlannedCallsRefused:
+    """The model did not take calls that were not its own, so from now on it is told of them in text."""
+
+    kind: Literal["planned_calls_refused"] = "planned_calls_refused"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,7 +95,7 @@ class IssuedCall:
 
 @dataclass(frozen=True, kw_only=True)
 class ToolCalls:
-    """The model has asked for tool calls. There are none here where an agent reads them out of the text."""
+    """The model or a plan has asked for tool calls. There are none here where an agent reads them out of the text."""
 
     kind: Literal["tool_calls"] = "tool_calls"
     calls: tuple[IssuedCall, ...]
@@ -179,6 +190,7 @@ Step = (
     Recalled
     | Resumed
     | ExampleRefused
+    | PlannedCallsRefused
     | ModelCall
     | ToolCalls
     | ToolResult

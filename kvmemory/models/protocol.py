@@ -15,6 +15,7 @@ from ..text.tool_calls import Call
 from ..tools.schemas import definition
 from ..util.work import Steps
 from . import providers
+from .planned_calls import has_planned, told_as_text
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +61,8 @@ class Ask:
     part: str | None = None
     # What the reply is likely to be. A local model checks it first, which changes nothing but how soon the reply comes.
     draft: str = ""
+    # Whether calls that the memory proposed are told as text, and not shown as the model's own.
+    tells_planned_calls: bool = False
 
     def conversation(self, corrected: bool = True) -> list[Json]:
         """The messages, with the correction at the place where it was made."""
@@ -70,7 +73,7 @@ class Ask:
                 {"role": "assistant", "content": repaired(self.correction.reply)},
                 {"role": "user", "content": repaired(self.correction.feedback)},
             ]
-        return messages
+        return told_as_text(messages) if self.tells_planned_calls else messages
 
     def as_text(self) -> list[Json]:
         """All that follows the system prompt, the example first, for a model whose state is out of reach."""
@@ -79,10 +82,16 @@ class Ask:
     @property
     def has_additions(self) -> bool:
         """Whether the memory has added anything to the caller's prompt."""
-        return bool(self.example or self.correction)
+        return bool(self.example or self.correction or self.shows_planned_calls)
+
+    @property
+    def shows_planned_calls(self) -> bool:
+        return not self.tells_planned_calls and has_planned(self.messages)
 
     def plainer(self) -> "Ask":
-        """Without the example, or else without the correction."""
+        """With the memory's calls as text, or else without the example, or else without the correction."""
+        if self.shows_planned_calls:
+            return replace(self, tells_planned_calls=True)
         return replace(self, example=None) if self.example else replace(self, correction=None)
 
     @property

@@ -56,6 +56,14 @@ class Labels:
         with self._database.reading() as db:
             return [Labelled._make(row) for row in db.execute(query, [label, most])]
 
+    def among(self, label: int, entry_ids: Collection[str]) -> list[str]:
+        """Those of the entries that have it."""
+        query = (
+            f"SELECT id FROM entries CROSS JOIN labels USING (number) WHERE id IN ({marks(entry_ids)}) AND label = ?"
+        )
+        with self._database.reading() as db:
+            return [entry_id for (entry_id,) in db.execute(query, [*entry_ids, label])]
+
     def within(self, labels: Collection[int], mask: int, most: int) -> list[Labelled]:
         """Those with any of the labels whose own mask has no further bit. One may come several times."""
         query = f"{_SELECT} WHERE label IN ({marks(labels)}) AND (mask | ?) = ? LIMIT ?"

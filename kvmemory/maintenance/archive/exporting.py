@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from ...domain.errors import InputError
 from ...domain.stamp_keys import DOCUMENT_KEY, FORGOTTEN
+from ...families.retirement import bears_retirement
 from ...store import Store
 from ...store.conversations import names_of
 from ...store.versions import History
@@ -69,6 +70,7 @@ def _entries(store: Store, namespace: str, counts: Counter[str]) -> Iterator[Ent
             if (entry := store.entries.get(namespace, entry_id)) and entry.intact:
                 counts["entries"] += 1
                 record = EntryRecord(entry, store.repairs.of_entry(entry_id), store.trials.of_entry(entry_id))
+                record = replace(record, is_retired=bears_retirement(store, entry))
                 yield _shortened(record, conversations) if len(entry.messages) > 1 else record
             else:
                 logger.warning("Entry %s is damaged, and was left out.", entry_id)

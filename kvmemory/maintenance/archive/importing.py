@@ -22,6 +22,8 @@ from ...domain.family import StoredFamily
 from ...domain.marks import Mark
 from ...domain.stamp_keys import DOCUMENT_KEY, ENTRY_KEY
 from ...families.keeper import adopt, retire_alike
+from ...families.retirement import retire
+from ...families.shelf import Shelf
 from ...families.wording import certified_instance, certified_wording
 from ...knowledge.commit import replaces, supersede
 from ...stamps.freshness import Freshness
@@ -304,6 +306,9 @@ class _Arrival:
         entry = replace(entry, withheld=entry.withheld or next(filter(None, overruled), None))
         wording = certified_wording(entry)
         entries.put(entry, shape=self._shapes.get(entry.id), wording=wording)
+        Shelf(self._store, self._target).file(entry)
+        if record.is_retired:
+            retire(self._store, entry)
         self._store.repairs.put(
             entry.id, [replace(repair, stamps=self._stamps(repair.stamps)) for repair in record.repairs]
         )

@@ -29,6 +29,8 @@ class EntryRecord:
     trials: list[Tally] = field(default_factory=list)
     # The id of an earlier record, whose messages come before this one's.
     follows: str | None = None
+    # Whether the families that rest on it have failed a check.
+    is_retired: bool = False
 
     def check(self) -> None:
         entry = self.entry
