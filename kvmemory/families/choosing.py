@@ -10,15 +10,18 @@ from ..domain.marks import Mark
 from ..domain.request import Request
 from ..domain.trace import TracedCall
 from ..stamps.freshness import Findings, Freshness
+from ..store import Store
 from ..store.labels import Labelled
 from .clock import Moment
 from .following import Follower, Next, Situation
+from .lifting import LEAST_INSTANCES
 from .plan import Plan
 from .refusal import Refusal, Unfit
 from .retirement import why_retired
 from .shelf import Shelf
 from .slot_guards import resembles
-from .wording import instance_of
+from .source import Source
+from .wording import certified_wording, instance_of
 from .worked import Opening, Worked
 
 
@@ -83,10 +86,10 @@ class Usable:
 def choose(
     usable: Usable, request: Request, now: float, work: Sequence[TracedCall], reads: Iterable[str], may_write: bool
 ) -> Move | Cause | None:
-    """None if no entry has the task's wording."""
+    """None if no entry has the task's wording, or if that is one whose programs the keeper has run."""
     shelf, opening = usable.shelf, Opening.of(request)
     instance = instance_of(request)
-    if opening is None or (instance and shelf.store.families.get(instance.wording)):  # That one has had its say.
+    if opening is None or (instance and shelf.store.families.has_instances(instance.wording, LEAST_INSTANCES)):
         return None
     with shelf.store.reading():
         worded = usable.fresh(shelf.worded(opening))
@@ -104,6 +107,8 @@ def choose(
         splits = plan.lead.phrasing.splits(opening.task)
         if not plan.is_grown:
             young += [plan] * any(resembles(plan.lead, split) for split in splits)
+            continue
+        if not is_sound(shelf.store, plan):
             continue
         doubt = why_retired(shelf, plan, opening)
         for split in splits:
@@ -124,6 +129,16 @@ def choose(
     if young or any(move.next != moves[0].next for move in moves):
         return Why.FAMILIES_DIFFER()
     return max(moves, key=lambda move: move.doubt is not None)
+
+
+def is_sound(store: Store, plan: Plan) -> bool:
+    """A program must compute its answer, and not be one that the keeper has run and found no family in."""
+    if not plan.lead.is_program:
+        return True
+    source, families = Source.of(plan.lead.entry.solution), store.families
+    wordings = filter(None, {certified_wording(worked.entry) for worked in plan.all})
+    tried = (wording for wording in wordings if families.has_instances(wording, LEAST_INSTANCES))
+    return source is not None and source.computes and all(map(families.get, tried))
 
 
 def _is_excused(young: Plan, grown: Plan) -> bool:

@@ -8,7 +8,7 @@ from ..domain.family import Evidence, Family, Wording
 from ..domain.template import slot_name
 from ..stamps.freshness import Freshness
 from ..store import Store
-from .choosing import Usable
+from .choosing import Usable, is_sound
 from .description import guards_of, slots_of, steps_of
 from .guards import Guards
 from .keeper import Keeper
@@ -28,7 +28,7 @@ def list_families(store: Store, namespace: str) -> list[Family]:
     found: dict[str, Family] = {}
     shelf = Shelf(store, namespace)
     for plan in _plans(shelf):
-        if certified_wording(plan.lead.entry) in numeric:
+        if certified_wording(plan.lead.entry) in numeric or not is_sound(store, plan):
             continue
         family = next((by_entry[worked.entry.id] for worked in plan.all if worked.entry.id in by_entry), None)
         reason = str(Why.GUARD_OTHER_STEPS(entry=plan.rival.entry.id)) if plan.rival else ""

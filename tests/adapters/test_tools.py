@@ -64,7 +64,8 @@ def test_an_episode_of_pure_and_stamped_calls_replays_until_a_row_changes(way, m
     assert ask(way, memory, "Tea and 2?", tools=tools, mode=mode).route == "replay"
     memory.set_version("prices/tea", "v2")
     script.replies = ["It is 6."]
-    assert ask(way, memory, "Tea and 2?", tools=tools, mode=mode).route == "cold"
+    again = ask(way, memory, "Tea and 2?", tools=tools, mode=mode)
+    assert (again.text, again.route) == ("It is 5.", "replay") and "gave the same results" in again.reason
 
 
 class Colour(enum.Enum):
@@ -133,15 +134,17 @@ def test_an_inserted_row_stops_a_total_being_replayed(way, memory, script):
 
 
 @every_agent
-def test_without_stamps_there_is_no_replay(way, memory, script):
+def test_without_stamps_an_answer_stands_only_while_its_calls_give_the_same(way, memory, script):
     @read_only
     def weather() -> str:
         """The weather."""
-        return "fine"
+        return readings.pop(0)
 
+    readings = ["fine", "fine", "wet"]
     script.replies = [call("weather"), "Fine.", "Wet."]
     assert "reported no stamps" in ask(way, memory, "Weather?", tools=[weather], verifier=accept).reason
-    assert ask(way, memory, "Weather?", tools=[weather]).text == "Wet."
+    assert [ask(way, memory, "Weather?", tools=[weather]).text for _ in range(2)] == ["Fine.", "Wet."]
+    assert not readings and "wet" in script.asked[-1]
 
 
 @every_agent
@@ -225,7 +228,7 @@ def test_extracted_work_is_verified_and_kept_as_an_example_only(way, memory, scr
     made = ask(way, memory, "Tea?", tools=tools, verifier=lambda task, text: checked.append(text) is None, **extract)
     assert (made.text, checked, memory.entry(made.entry_id).solution) == ("It costs three.", ["tea"], "tea")
     again = ask(way, memory, "Tea?", tools=tools)
-    assert again.text == "Four." and f"entry {made.entry_id} is the example" in again.reason
+    assert again.text == "Four." and f"the calls of entry {made.entry_id} are done" in again.reason
     assert "It costs three." not in script.asked[-1]
 
 

@@ -64,8 +64,7 @@ def test_its_entry_has_the_tools_stamps_and_replays_through_our_own_agent(loop, 
     assert memory.entry(loop.run(TASK, verifier=right).entry_id).stamps["prices/lamp"] == "v1"
     assert Agent(memory, [price, order]).run(TASK).route == "replay"
     memory.set_version("prices/lamp", "v2")
-    endpoint.replies = [completion("31")]
-    assert codes(loop.run(TASK))[:2] == [Why.ENTRY_WITHHELD, Why.STALE_STAMP]
+    assert codes(loop.run(TASK)) == [Why.SAME_RESULTS]
 
 
 def test_it_retries_with_the_feedback_and_shows_a_later_task_the_example(loop, endpoint):

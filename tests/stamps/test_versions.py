@@ -87,7 +87,7 @@ def test_what_a_tool_reads_is_current_at_once_and_a_lagging_read_does_no_lasting
 
     def ask(task, version):
         read.append(version)
-        with Memory(store, Scripted(roomy, call("price"), version)) as memory:
+        with Memory(store, Scripted(roomy, call("price"), version), families="off") as memory:
             result = Agent(memory, [price], verifier=accept).run(task)
         return result.route == "replay", result.text
 
