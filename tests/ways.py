@@ -15,7 +15,7 @@ GRAFTING = ["agent", "middleware-own", "langchain-own", "llamaindex-own", "query
 MODES = ["sync", "async", "stream", "astream"]
 
 
-def call(name, **arguments):
+def call(name, /, **arguments):
     return f"<tool_call>{json.dumps({'name': name, 'arguments': arguments})}</tool_call>"
 
 

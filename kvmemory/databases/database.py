@@ -3,12 +3,13 @@
 import re
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
+from ..text import sql
 from .errors import DatabaseError, LimitExceeded, QueryRejected
 
 LOOKUP_SECONDS = 2.0
@@ -112,22 +113,40 @@ class Database(ABC):
         """
         if len(value) > MAX_VALUE:
             raise DatabaseError(f"A value of over {MAX_VALUE:,} characters is not looked up.")
-        if _UNSENDABLE.search(table + column):
-            raise DatabaseError(f"{self.locator} has no column {column!r} in {table!r}.")
         if _UNSENDABLE.search(value):
             return []
+        with self._looking_in(table, column) as (session, columns):
+            if any(_is(stored, value) for place in columns for stored in session.equal(place, value)):
+                return [value]
+            spellings = {stored for place in columns for stored in session.alike(place, value)}
+        return [value] if value in spellings else sorted(spellings)
+
+    def containing(self, table: str, column: str, part: str) -> list[str]:
+        """Up to 100 stored values that match `part` anywhere, as a pattern of LIKE, in any case."""
+        pattern = sql.quoted(f"%{part}%", self.dialect)
+        if pattern is None or len(part) > MAX_VALUE or _UNSENDABLE.search(part):
+            return []
+        found = []
+        with self._looking_in(table, column) as (session, columns):
+            for place in columns:
+                text = f"CAST({place.name} AS TEXT)"
+                query = f"SELECT {text} FROM {place.table} WHERE lower({text}) LIKE lower({pattern}) LIMIT 100"
+                found += [stored for (stored,) in session.run(query, 100)]
+        return found
+
+    @contextmanager
+    def _looking_in(self, table: str, column: str) -> Iterator[tuple[Session, list[Column]]]:
+        if _UNSENDABLE.search(table + column):
+            raise DatabaseError(f"{self.locator} has no column {column!r} in {table!r}.")
         try:
             with self.session(LOOKUP_SECONDS) as session:
                 found = (session.column(name, column) for name in dict.fromkeys([table, *table.split(",")]))
                 columns = list(filter(None, found))
                 if not columns:
                     raise DatabaseError(f"{self.locator} has no column {column} in {table}.")
-                if any(_is(stored, value) for place in columns for stored in session.equal(place, value)):
-                    return [value]
-                spellings = {stored for place in columns for stored in session.alike(place, value)}
+                yield session, columns
         except LimitExceeded as limit:
             raise DatabaseError(f"Looking in {table}.{column} passed the limit of {limit}. Index the column.") from None
-        return [value] if value in spellings else sorted(spellings)
 
 
 def quoted_name(name: str) -> str:

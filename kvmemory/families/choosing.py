@@ -15,9 +15,10 @@ from ..store.labels import Labelled
 from .clock import Moment
 from .following import Follower, Next, Situation
 from .lifting import LEAST_INSTANCES
-from .plan import Plan
+from .plan import Plan, found_nothing
 from .refusal import Refusal, Unfit
 from .retirement import why_retired
+from .returned import Returned
 from .shelf import Shelf
 from .slot_guards import resembles
 from .source import Source
@@ -103,7 +104,7 @@ def choose(
     moves: list[Move] = []
     young: list[Plan] = []
     unfit = None
-    for plan in usable.plans(worded, opening.task):
+    for plan in _by_outcome(list(usable.plans(worded, opening.task)), work):
         splits = plan.lead.phrasing.splits(opening.task)
         if not plan.is_grown:
             young += [plan] * any(resembles(plan.lead, split) for split in splits)
@@ -129,6 +130,15 @@ def choose(
     if young or any(move.next != moves[0].next for move in moves):
         return Why.FAMILIES_DIFFER()
     return max(moves, key=lambda move: move.doubt is not None)
+
+
+def _by_outcome(plans: Sequence[Plan], work: Sequence[TracedCall]) -> Sequence[Plan]:
+    """A wording may have one plan for when its search finds something, and a shorter one for when it does not."""
+    short = [plan for plan in plans if any(found_nothing(plan.lead, other.lead) for other in plans)]
+    long = [plan for plan in plans if all(plan is not other for other in short)]
+    is_empty = bool(short) and any(Returned.of(call.result or "").is_nothing for call in work)
+    preferred, other = (short, long) if is_empty else (long, short)
+    return preferred if any(plan.is_grown for plan in preferred) or not other else other
 
 
 def is_sound(store: Store, plan: Plan) -> bool:

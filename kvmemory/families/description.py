@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 from ..domain.template import slot_name
+from .conditions import Condition
 from .following import Situation, slot_guards
 from .last_message import shared_templates
 from .plan import Plan
-from .result_guards import ResultGuards, has_condition
+from .result_guards import ResultGuards
 from .returned import field_name
 from .worked import Key
 
@@ -31,8 +32,8 @@ def slots_of(plan: Plan) -> Iterator[str]:
 
 
 def guards_of(plan: Plan) -> Iterator[str]:
-    lead, is_conditional = plan.lead, has_condition(plan.wording)
-    if is_conditional and lead.trace.calls:
+    lead, condition = plan.lead, Condition.of(plan.wording)
+    if condition and lead.trace.calls:
         yield "its wording may hold a condition, so results must be like those of this wording's own instances"
     for number, step in enumerate(lead.steps):
         if not step.calls:
@@ -42,7 +43,7 @@ def guards_of(plan: Plan) -> Iterator[str]:
             yield f"step {number + 1} is a condition: it must give what it gave before"
             continue
         yield f"step {number + 1} must give the rows, fields and syntax that it gave before"
-        for field, value in ResultGuards(plan, number, is_conditional=is_conditional).agreed():
+        for field, value in ResultGuards(plan, number, condition).agreed():
             yield f"{field_name(*field)} of step {number + 1} must be {value[:80]!r}"
     if any(why.offsets for why in plan.why.values()):
         yield "a date that is not in the task holds on its day, unless instances of different days show an offset"

@@ -11,11 +11,12 @@ from ..domain.causes import Why
 from ..domain.messages import Json
 from ..domain.trace import TracedCall
 from .clock import Moment, holds_until, show_an_offset
+from .conditions import Condition
 from .forms import fenced_like
 from .last_message import Facts, as_certified, shared_templates
 from .plan import Plan
 from .refusal import Refusal
-from .result_guards import ResultGuards, has_condition
+from .result_guards import ResultGuards
 from .returned import EACH, Returned
 from .slot_guards import SlotGuards, require_plain
 from .worked import MAX_CALLS, Key
@@ -53,6 +54,7 @@ class Follower:
         self._plan = plan
         self._steps = plan.lead.steps
         self._split = split
+        self._condition = Condition.of(plan.wording)
         self._situation = situation
         self._said = slot_guards(plan, situation).admitted(split)
         self._values: dict[Key, tuple[str, ...]] = {}
@@ -80,7 +82,7 @@ class Follower:
                 raise Refusal(Why.GUARD_LOOKUP(tool=failed.tool, difference=difference))
             results = [Returned.of(call.result or "") for call in done]
             if len(done) < len(calls):
-                self._check(number, results, is_conditional=has_condition(plan.wording))
+                self._check(number, results, self._condition)
                 return Next(calls=tuple(self._batch(number, calls[len(done) :])))
             self._results.append(results)
         if work:
@@ -107,7 +109,7 @@ class Follower:
     def _check_ahead(self, first: int) -> None:
         """Before a write, the reads beside it, and every value of a later step that is known by now."""
         for number in range(first):
-            self._check(number, self._results[number], is_conditional=has_condition(self._plan.wording))
+            self._check(number, self._results[number], self._condition)
         for key, why in self._plan.why.items():
             if key[0] > first and all(source.step < first for source in why.picks):
                 self._value(key)
@@ -122,18 +124,18 @@ class Follower:
         for number in range(before):
             if lead.turn(before - 1) <= lead.turn(number) < lead.turn(before):
                 is_condition = self._steps[number].tool in self._situation.reads and number not in plan.feeding
-                self._check(number, self._results[number], has_condition(plan.wording), is_condition)
+                self._check(number, self._results[number], self._condition, is_condition)
 
-    def _check(self, step: int, results: Sequence[Returned], is_conditional: bool, is_condition: bool = False) -> None:
+    def _check(self, step: int, results: Sequence[Returned], condition: Condition, must_be_same: bool = False) -> None:
         if not results:
             return
-        guards = ResultGuards(self._plan, step, is_conditional=is_conditional)
+        guards = ResultGuards(self._plan, step, condition)
         values = {**{key: (value,) for (key, _), value in self._said.items()}, **self._values}
         for call, returned in enumerate(results):
             seen = guards.seen(returned, call, values, self._situation.now)
             if cause := guards.misfit(seen):
                 raise Refusal(cause)
-            if is_condition and not guards.is_as_before(seen):
+            if must_be_same and not guards.is_as_before(seen):
                 raise Refusal(Why.GUARD_CONDITION(tool=self._steps[step].tool, what="the result"))
 
     def _calls(self, step: int) -> list[tuple[str, Json]]:
@@ -204,11 +206,11 @@ class Follower:
         facts = Facts.of(plan, self._values, said, results)
         text = as_certified(plan, self._values, results, facts)
         for template in shared_templates(plan) if text is None else ():
-            is_conditional = has_condition(plan.wording) or template.is_a_judgement(plan)
+            condition = Condition.ANY if template.is_a_judgement(plan) else self._condition
             try:
                 for step, tool in enumerate(step.tool for step in self._steps):
                     is_unused = tool in self._situation.reads and step not in plan.feeding and not template.quotes(step)
-                    self._check(step, self._results[step], is_conditional, is_unused)
+                    self._check(step, self._results[step], condition, is_unused)
                 text = text or template.filled(facts)
             except Refusal:
                 continue

@@ -35,7 +35,7 @@ class Site:
     path: tuple[str, ...] = ()
     is_sql: bool = False
     column: tuple[str, str] | None = None
-    # How SQL compares it: "exact", "folded", "like" or "".
+    # How SQL compares it: "exact", "folded", "like", "within" for a pattern that is open at both ends, or "".
     comparison: str = ""
     # Whether it stands in a longer text, whose language is unknown.
     is_part: bool = False
@@ -135,7 +135,8 @@ class Cutter:
         if stamp := _TIMESTAMP.fullmatch(text):
             return text_form(text, [stamp.span(1), stamp.span(2)], replace(site, path=(), column=None))
         if site.comparison == "like" and (pattern := _PATTERN.fullmatch(text)):
-            return text_form(text, [pattern.span(1)], site)
+            is_open = pattern.span(1) == (1, len(text) - 1)
+            return text_form(text, [pattern.span(1)], replace(site, comparison="within" if is_open else "like"))
         if self._known.has(text):
             return site
         if may_be_code and _IS_PYTHON.search(text) and (program := self._python(text, site)):

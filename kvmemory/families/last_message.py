@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from .conditions import Condition
 from .forms import Cutter, Form, Site, Span, fenced_like, json_in, text_form
 from .lifting import LEAST_INSTANCES
 from .mentions import spans_of
 from .plan import Member, Plan
-from .result_guards import has_condition
 from .returned import Returned
 from .syntax import NUMBER_WORDS, holds
 from .worked import Key
@@ -111,7 +111,7 @@ class Template:
     def is_a_judgement(self, plan: Plan) -> bool:
         """Then its words rest on the results as a condition does."""
         text = self.constant_text
-        return bool(_YES_OR_NO.match(text) or _YES_OR_NO.match(plan.wording) or has_condition(f"the {text}"))
+        return bool(_YES_OR_NO.match(text) or _YES_OR_NO.match(plan.wording) or Condition.of(f"the {text}"))
 
     def filled(self, facts: Facts) -> str | None:
         values = []

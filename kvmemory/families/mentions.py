@@ -13,6 +13,7 @@ from .syntax import FUNCTION_WORDS, kind_of, occurrences, token_spans, values_in
 _CAPITALISED = re.compile(r"(?<=[\w,;:] )[^\W\d_a-z][\w'\u2019-]*(?: [^\W\d_a-z][\w'\u2019-]*)*")
 _QUOTED = re.compile(r"(?<!\w)(?:'(.+?)'|\"(.+?)\"|\u201c(.+?)\u201d)(?!\w)")
 _ID = re.compile(r"(?<![\w-])(?=[\w-]*[0-9])\w[\w-]*+")
+_RESPELLED = ("_", " "), ("-", " "), (" ", "-"), ("\n", "\\n")
 _MOST_SOUGHT = 2_000
 _MOST_SPANS = 500
 
@@ -66,7 +67,7 @@ class Mentions:
         task = self._task
         spans = [(start, end) for start, end, _ in self._values] if any(map(str.isdigit, value[:10])) else []
         if not is_number(value) and any(map(str.isalnum, value)):
-            for spelled in {value, value.replace("_", " "), value.replace("-", " "), value.replace(" ", "-")}:
+            for spelled in {value, *(value.replace(*pair) for pair in _RESPELLED)}:
                 spans += [span for span in occurrences(spelled, task) if not self._cuts_a_value(span)]
         found = {(start, end): spellings_between(task[start:end], value, self._moment) for start, end in spans}
         return {span: spellings for span, spellings in found.items() if spellings}

@@ -10,6 +10,7 @@ from functools import cached_property
 
 from ..util.digest import digest
 from .lifting import LEAST_INSTANCES
+from .returned import Source
 from .spellings import LISTED, Spelling, is_code, spellings_between
 from .worked import Explanations, Key, Worked
 
@@ -107,8 +108,12 @@ class Plan:
 
     @cached_property
     def feeding(self) -> set[int]:
-        """The steps whose results give a later one its values."""
-        return {source.step for key in self.varying for source in self.why[key].picks}
+        """The steps whose results give a later one a value that the task does not."""
+        return {source.step for source in self.sources}
+
+    @cached_property
+    def sources(self) -> set[Source]:
+        return {source for key in self.varying if not self.why[key].said for source in self.why[key].picks}
 
     def with_own(self, worked: Worked, splits: Sequence[tuple[str, ...]], resembles: Resembles) -> "Plan":
         for split in splits if worked.outline == self.lead.outline else ():
@@ -123,7 +128,8 @@ class Plan:
             is_dated = all(self.lead.why[key].offsets for key in unexplained)
             if is_worded and is_dated and not worked.moment.is_same_day(self.lead.moment):
                 return self
-        if self.rival or _found_nothing(worked, self.lead) or not any(resembles(self.lead, split) for split in splits):
+        is_akin = found_nothing(worked, self.lead) or found_nothing(self.lead, worked)
+        if self.rival or is_akin or not any(resembles(self.lead, split) for split in splits):
             return self
         return replace(self, rival=worked)
 
@@ -173,12 +179,15 @@ def _spellings(said: str, worked: Worked, key: Key) -> frozenset[Spelling]:
     return spellings_between(said, value, worked.moment) or frozenset([LISTED] * is_code(value))
 
 
-def _found_nothing(worked: Worked, lead: Worked) -> bool:
-    """Whether it stopped where a lookup found nothing. The plan hands over there too."""
-    count = len(worked.steps)
-    if not 0 < count < len(lead.steps) or not worked.steps[-1].calls:
+def found_nothing(short: Worked, long: Worked) -> bool:
+    """Whether the one only read, as the other began to, and found nothing where that found values to go on with."""
+    sources = {source.step for why in long.why.values() if not why.said for source in why.picks}
+    if len(short.steps) >= len(long.steps) or not all(call.effect for call in short.trace.calls):
         return False
-    outlines = [[(step.tool, step.forms[0].outline) for step in one.steps[:count]] for one in (worked, lead)]
-    was_empty = [any(result.is_nothing for result in one.steps[count - 1].results) for one in (worked, lead)]
-    is_source = any(source.step == count - 1 for why in lead.why.values() for source in why.picks)
-    return outlines[0] == outlines[1] and was_empty == [True, False] and is_source
+    for number, (step, other) in enumerate(zip(short.steps, long.steps, strict=False)):
+        if (step.tool, step.forms[0].outline) != (other.tool, other.forms[0].outline):
+            break
+        is_empty, was_empty = (any(result.is_nothing for result in one.results) for one in (step, other))
+        if is_empty and not was_empty and number in sources:
+            return True
+    return False

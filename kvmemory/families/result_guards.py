@@ -4,23 +4,22 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from ..domain.causes import Cause, Why
 from .clock import Moment
+from .conditions import Condition, speaks_of_hours
+from .enums import is_listed
 from .plan import Plan
-from .returned import WHOLE, Returned, Row, field_name, order_key, syntax_of
+from .returned import EACH, WHOLE, Pick, Returned, Row, field_name, order_key, syntax_of
 from .syntax import FUNCTION_WORDS, holds, kind_of, occurrences, words
 from .worked import Key, Worked
 
-_CONDITION = re.compile(
-    r"\b(?:if|unless|when|whenever|provided|providing|only|except|whether|until|while|assuming|otherwise|in case"
-    r"|as long as|not|no|never|without|than|over|under|above|below|exceed\w*|still|already|yet|enough|once|because"
-    r"|overdue|late|expired|inactive|stale|old|idle|empty|duplicate\w*|upcoming|future|un\w+ed|unread|unpaid)\b"
-    r"|n['\u2019]t\b",
-    re.I,
-)
 _STATE = re.compile(r"status|state|stage|role|type|tier|plan", re.I)
 _NAMES_AN_ID = re.compile(r"(?:^|[._])id$|Id$")
+_LONGEST_NAME = 8
+# With so many values in the family, a field on which a wording's few episodes agree is taken to be free text.
+_LEAST_FREE = 4
 
 Field = tuple[str, str]
 
@@ -56,38 +55,25 @@ class Seen:
         return text
 
 
-def has_condition(text: str) -> bool:
-    """A wording in another language than English may have one that is not seen, and so counts as having one."""
-    found = words(text)
-    is_english = text.isascii() and (len(found) < 4 or not FUNCTION_WORDS.isdisjoint(found))
-    return _CONDITION.search(text) is not None or not is_english
-
-
 class ResultGuards:
-    def __init__(self, plan: Plan, step: int, *, is_conditional: bool) -> None:
+    def __init__(self, plan: Plan, step: int, condition: Condition) -> None:
         self._plan = plan
         self._step = step
         self._tool = plan.lead.steps[step].tool
-        self._is_conditional = is_conditional
-        self._sources = {source for key in plan.varying for source in plan.why[key].picks if source.step == step}
+        self._condition = condition
+        self._sources = {source for source in plan.sources if source.step == step}
         # Sites of this step and before, and slots wherever they are used.
         self._keys = [key for key in plan.varying if key[0] <= step or plan.why[key].said]
         by_episode = {worked: list(self._certified(worked)) for worked in plan.all}
         self._own = [seen for worked in plan.own for seen in by_episode[worked]]
         self._all = [seen for results in by_episode.values() for seen in results]
-        self._counted = self._own if is_conditional else self._all
+        self._counted = self._own if condition else self._all
+        self._words = {word for word in words(plan.wording) if word not in FUNCTION_WORDS and not word.isdigit()}
 
     def seen(self, returned: Returned, call: int, values: Mapping[Key, Sequence[str]], moment: Moment) -> Seen:
         rows = dict(returned.tables)
         for table in {source.table for source in self._sources} & rows.keys():
-            picks = {
-                pick
-                for why in self._plan.why.values()
-                for source, picks in why.picks.items()
-                if source in self._sources and source.table == table
-                for pick in picks
-            }
-            picked = {id(row): row for pick in picks for row in pick.rows(rows[table])}
+            picked = {id(row): row for pick in self._picks(table) for row in pick.rows(rows[table])}
             rows[table] = list(picked.values()) or rows[table]
         own = {key: values[key][call if key[0] == self._step and call < len(values[key]) else 0] for key in self._keys}
         return Seen(returned, own, moment, rows)
@@ -148,35 +134,76 @@ class ResultGuards:
 
     def _holds(self, field: Field, new: Seen) -> Iterator[bool]:
         """Each thing that a task may have asked of a field."""
-        values = new.columns[field]
-        raw = [value for seen in self._counted for value in seen.columns.get(field, ())]
-        masked = {value for seen in self._counted for value in seen.masked.get(field, ())}
-        is_known = new.masked[field] <= masked or set(values) <= set(raw)
-        if len(masked) == 1 or len(set(raw)) == 1:
-            yield is_known
-        own = [value for seen in self._own for value in seen.columns[field]]
-        for word in set(words(self._plan.wording)) - FUNCTION_WORDS:
-            if not word.isdigit() and all(word in words(value) for value in own):
+        values, own = new.columns[field], _column(self._own, field)
+        if all(len(value.split()) <= _LONGEST_NAME for value in own):
+            for word in self._words.intersection(*map(words, own)):
                 yield all(word in words(value) for value in values)
-        sides = {side for seen in self._own for side in _sides(seen, field)}
-        if len(sides) == 1:
+        if len(sides := {side for seen in self._counted for side in _sides(seen, field)}) == 1:
             yield _sides(new, field) == sides
-        is_named = not set(words(field[1])).isdisjoint(set(words(self._plan.wording)) - FUNCTION_WORDS)
+        is_named = not self._words.isdisjoint(words(field[1]))
         if set(own) <= {"true", "false"} and is_named:
             yield set(values) <= set(own)
-        if self._is_conditional and not _NAMES_AN_ID.search(field[1]) and not is_known:
+        if _has_one_value(self._all, field) or (self._is_filtered(field) and self._is_state(field)):
+            yield _is_known(new, self._all, field)
+        if self._condition and not _is_known(new, self._own, field) and not self._is_a_name(field):
             yield self._is_within(field, values, own, is_named)
 
     def _is_within(self, field: Field, values: Sequence[str], own: Sequence[str], is_named: bool) -> bool:
-        """For a value that none of the wording's episodes had. A state must be one of theirs, and a name need not."""
+        """For a value that none of the wording's episodes had. A state must be one of theirs, and a title need not."""
         keys = [order_key(value) for value in [*own, *values]]
         if None not in keys and len({type(key) for key in keys}) == 1:
-            ordered = sorted(key for key in keys[: len(own)] if key is not None)
-            return all(ordered[0] <= key <= ordered[-1] for key in keys[len(own) :])  # type: ignore[operator]
+            if self._condition is Condition.OF_DATES:
+                return True
+            has_hours = isinstance(keys[0], str) and speaks_of_hours(self._plan.wording)
+            hours = [value[11:16] for value in [*own, *values]] if has_hours else []
+            return _are_between(keys[: len(own)], keys) and _are_between(hours[: len(own)], hours)
         if field == (WHOLE, WHOLE):
             return all(_without_values(value) in map(_without_values, own) for value in values)
-        every = [value for seen in self._all for value in seen.columns.get(field, ())]
-        return not (is_named or _STATE.search(field[1]) or len(set(every)) < len(every))
+        is_free = len(set(_column(self._all, field))) >= _LEAST_FREE or not _has_one_value(self._own, field)
+        return is_free and not is_named and not self._is_state(field)
+
+    def _is_filtered(self, field: Field) -> bool:
+        """Whether each row is acted on. The model may have had a filter that kept them all."""
+        return EACH in self._picks(field[0])
+
+    def _picks(self, table: str) -> set[Pick]:
+        sources = [source for source in self._sources if source.table == table]
+        return {pick for why in self._plan.why.values() for source in sources for pick in why.picks.get(source, ())}
+
+    def _is_state(self, field: Field) -> bool:
+        """Whether it takes one of a few values."""
+        rows = {tuple(row.items()) for seen in self._all for row in seen.returned.tables.get(field[0], ())}
+        values = [value for row in rows for name, value in row if name == field[1]]
+        is_worded = all(kind_of(value) == "text" and order_key(value) is None for value in values)
+        repeats = is_worded and 2 * len(set(values)) <= len(values) and not self._is_a_name(field)
+        return repeats or _STATE.search(field[1]) is not None or is_listed(self._plan.lead.entry, field[1])
+
+    def _is_a_name(self, field: Field) -> bool:
+        """Whether it only says what the row is: an id, or the name that was asked for in full."""
+        if _NAMES_AN_ID.search(field[1]):
+            return True
+        masked = _masked(self._all, field)
+        return all("\0" in value and len(value.split()) <= 2 for value in masked) and field != (WHOLE, WHOLE)
+
+
+def _column(results: Sequence[Seen], field: Field) -> list[str]:
+    return [value for seen in results for value in seen.columns.get(field, ())]
+
+
+def _masked(results: Sequence[Seen], field: Field) -> set[str]:
+    return {value for seen in results for value in seen.masked.get(field, ())}
+
+
+def _has_one_value(results: Sequence[Seen], field: Field) -> bool:
+    return len(set(_column(results, field))) == 1 or len(_masked(results, field)) == 1
+
+
+def _is_known(new: Seen, certified: Sequence[Seen], field: Field) -> bool:
+    return set(new.columns[field]) <= set(_column(certified, field)) or new.masked[field] <= _masked(certified, field)
+
+
+def _are_between(certified: Sequence[Any], values: Sequence[Any]) -> bool:
+    return not values or (min(certified), max(certified)) == (min(values), max(values))
 
 
 def _keeps_holding(key: Key, field: Field, new: Seen, certified: Sequence[Seen]) -> bool:

@@ -3,17 +3,17 @@
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from ..domain.causes import Why
 from ..domain.template import Number
-from ..tools.schemas import definition
 from .clock import Moment
+from .enums import enum_of
+from .forms import Site
 from .guards import Guards
 from .plan import Plan
 from .refusal import Refusal, Unfit
 from .spellings import Spelling, plainest
-from .syntax import FUNCTION_WORDS, id_shape, kind_of, words
+from .syntax import FUNCTION_WORDS, holds, id_shape, kind_of, words
 from .worked import Key, Worked
 
 _POSSESSIVE = re.compile(r"['\u2019]s\b|s['\u2019](?!\w)|n['\u2019]t\b", re.I)
@@ -21,7 +21,6 @@ _BREAK = re.compile(r"\w{3}\. |\B-|-\B")
 _IN_NAMES = set(" '\u2019-.")
 _PARTICLES = frozenset("al bin da de del della der di du el la le van von".split())  # noqa: SIM905
 _BY_SYNTAX = "address", "uuid", "id"
-_MOST_REFERENCES = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,6 +87,13 @@ class SlotGuards:
             return _only(value, [value] if value in enum else alike, said, f"the enum of {site.place}"), True
         if site.column and plan.lead.database:
             stored = plan.lead.database.spellings(*site.column, value or said)
+            if (
+                not stored
+                and value
+                and could_be_name(said, self._certified(slot))
+                and _is_within(plan.lead, site, value)
+            ):
+                return value, True
             listed = _only(value, stored, said, f"the column {site.place}")
             return listed if site.comparison == "exact" or not value else value, True
         if value is None:
@@ -155,23 +161,21 @@ class SlotGuards:
 
     def _enum(self, key: Key) -> list[str] | None:
         lead = self.plan.lead
-        tool, path = lead.steps[key[0]].tool, lead.site(key).path
-        schemas = [definition(schema).get("parameters") for schema in lead.entry.tools if _is_named(schema, tool)]
-        root = next(iter(schemas), None) if tool else lead.entry.form.get("schema")
-        return _enum_at(root, path) if path and isinstance(root, Mapping) else None
+        return enum_of(lead.entry, lead.steps[key[0]].tool, lead.site(key).path)
 
 
 def resembles(lead: Worked, split: Sequence[str]) -> bool:
     """Whether a task that fits the entry's wording could really be an instance of it."""
     for slot, (said, certified) in enumerate(zip(split, lead.said, strict=True)):
         sites = [lead.site(key) for key, why in lead.why.items() if slot in why.said]
-        column = next((site.column for site in sites if site.column), None)
+        site = next((site for site in sites if site.column), None)
         if said == certified or lead.phrasing.quote(slot):
             continue
         if kind_of(certified) != "text":
             is_like = kind_of(said) == kind_of(certified) or {kind_of(said), kind_of(certified)} == {"time", "number"}
-        elif column and lead.database:
-            is_like = bool(lead.database.spellings(*column, said))
+        elif site and site.column and lead.database:
+            is_part = could_be_name(said, [certified]) and _is_within(lead, site, said)
+            is_like = is_part or bool(lead.database.spellings(*site.column, said))
         else:
             is_like = could_be_name(said, [certified])
         if not is_like:
@@ -198,10 +202,17 @@ def require_plain(plan: Plan, key: Key, value: str) -> None:
     site, certified = plan.lead.site(key), [value for worked in plan.all for value in worked.values(key)]
     if value in certified:
         return
-    is_wild = site.comparison == "like" and re.search(r"[%_*?\[\\]", value)
+    is_wild = site.comparison in ("like", "within") and re.search(r"[%_*?\[\\]", value)
     is_foreign = site.is_part and (not _marks(value) <= _marks("".join(certified)) or value[:1] in "-./")
     if is_wild or is_foreign:
         raise Refusal(Why.GUARD_QUOTING(value=value))
+
+
+def _is_within(lead: Worked, site: Site, value: str) -> bool:
+    """For a pattern, whole words of a stored value will do."""
+    if site.comparison != "within" or not site.column or not lead.database:
+        return False
+    return any(holds(stored, value) for stored in lead.database.containing(*site.column, value))
 
 
 def _typed(spellings: Iterable[Spelling]) -> set[Spelling]:
@@ -245,43 +256,3 @@ def _is_several_quotes(said: str, mark: str) -> bool:
         return False
     opening = re.compile(r"(?<!\S)['\"`\u2018\u201c«「]")
     return not opening.search(said, 0, closing.start()) and opening.search(said, closing.end()) is not None
-
-
-def _is_named(schema: Mapping[str, Any], tool: str) -> bool:
-    return bool(definition(schema).get("name") == tool)
-
-
-def _enum_at(root: Mapping[str, Any], path: Sequence[str]) -> list[str] | None:
-    """None unless the schema allows only listed values there."""
-    schemas = _alternatives(root, root)
-    for name in path:
-        inner = [schema.get("items") if name == "[]" else _member(schema, "properties", name) for schema in schemas]
-        schemas = [found for schema in inner for found in _alternatives(schema, root)]
-    lists = [[schema["const"]] if "const" in schema else schema.get("enum") for schema in schemas]
-    if not lists or not all(isinstance(items, list) for items in lists):
-        return None
-    return [str(item) for items in lists for item in items or ()]
-
-
-def _alternatives(schema: object, root: Mapping[str, Any]) -> list[Mapping[str, Any]]:
-    found, waiting = [], [schema]
-    for _ in range(_MOST_REFERENCES):
-        if not waiting:
-            break
-        one = waiting.pop()
-        if not isinstance(one, Mapping) or one.get("type") == "null":
-            continue
-        branches = one.get("anyOf") or one.get("oneOf") or one.get("allOf")
-        if "$ref" in one:
-            waiting.append(_member(root, *str(one["$ref"]).split("/")[1:]))
-        elif isinstance(branches, list):
-            waiting += branches
-        else:
-            found.append(one)
-    return found
-
-
-def _member(value: object, *names: str) -> object:
-    for name in names:
-        value = value.get(name) if isinstance(value, Mapping) else None
-    return value

@@ -16,6 +16,7 @@ _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,99})(?:\.[0-9]{1,100})?")
 # The plainest first.
 _CASES: dict[str, Callable[[str], str]] = {
     "as typed": lambda text: text,
+    "with its line ends": lambda text: text.replace("\\n", "\n"),
     "in lower case": str.lower,
     "in capitals": str.upper,
     "in title case": str.title,
@@ -64,7 +65,7 @@ def spellings_between(said: str, value: str, moment: Moment) -> frozenset[Spelli
         return frozenset(spelling for spelling, number in read if number and Decimal(number) == Decimal(value))
     if typed := frozenset(spelling for spelling in _for_calendar(value) if spelling.of(said, moment) == value):
         return typed
-    if words(said) != words(value):
+    if words(value) not in (words(said), words(said.replace("\\n", "\n"))):
         return frozenset()
     return frozenset([LISTED, *(spelling for spelling in _TEXTS if spelling.of(said, moment) == value)])
 

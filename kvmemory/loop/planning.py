@@ -97,9 +97,11 @@ class _Planner:
     def step(self) -> Reply | Result | HandOver:
         reads = [name for name, tool in self._context.tools.items() if tool.effect]
         repeated = repeat(self._usable, self._request, self._now, self._work, reads) if reads else None
-        if isinstance(repeated, Repeat):
+        if isinstance(repeated, Repeat) and repeated.next != Next():
             return self._repeat(repeated)
         move = choose(self._usable, self._request, self._now, self._work, reads, self._policy.plan_writes)
+        if isinstance(repeated, Repeat):  # Only the last message is left, for which a family may have a template.
+            return self._follow(move) if isinstance(move, Move) and move.next.text else self._repeat(repeated)
         if isinstance(move, Move):
             return self._follow(move)
         is_noise = move and repeated and move.code is Why.FAMILY_TOO_YOUNG

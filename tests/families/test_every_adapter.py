@@ -3,13 +3,14 @@
 import json
 
 import pytest
+from click.testing import CliRunner
 from desk import accept
 from endpoint import completion, refusal
 from kvmemory.adapters.agent import Agent
 from ways import AGENTS, MODES, Script, ask, call
 
 from kvmemory import Memory, read_only
-from kvmemory.cli import main
+from kvmemory.cli.inspecting import list_families
 
 IDS = {"Ann Lee": 71, "Bob Ray": 72, "Cy Young": 73, "Di Fox": 74}
 
@@ -26,7 +27,7 @@ def debt(user: int) -> int:
     return 3 * user
 
 
-def turn(name, result, **arguments):
+def turn(name, result, /, **arguments):
     made = {"id": name, "type": "function", "function": {"name": name, "arguments": arguments}}
     return [{"role": "assistant", "tool_calls": [made]}, {"role": "tool", "tool_call_id": name, "content": result}]
 
@@ -83,9 +84,7 @@ def test_an_endpoint_that_wants_its_signature_is_told_of_the_calls_in_text(tmp_p
 
 
 def test_the_command_prints_a_plan(tmp_path):
-    from click.testing import CliRunner
-
     deposit_three(Memory(tmp_path))
-    printed = CliRunner().invoke(main, ["families", "--store", str(tmp_path)]).output
+    printed = CliRunner().invoke(list_families, ["--store", str(tmp_path)]).output
     for part in "What does {1} owe?", "a name that step 1 finds", '2. debt {"user": {only: id of step 1}}', "Cy Young":
         assert part in printed

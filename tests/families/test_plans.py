@@ -326,3 +326,31 @@ def test_plans_and_their_retirement_travel_in_an_archive(desk, tools, users, tmp
         other.memory.import_archive(tmp_path.parent / f"{name}.zip")
         assert other.ask("What does Di Fox owe?").result.text == text
         desk.ask("What does Pat O'Brien owe?", verifier=lambda task, solution: False)
+
+
+def test_the_winner_of_a_comparison_is_no_constant(tmp_path):
+    counts = {"mail": 9, "web": 4}
+
+    @read_only
+    def visits(source: str, day: str):
+        return [{"day": day, "count": counts[source] + int(day[-1])}]
+
+    def plot(source: str, day: str):
+        return "ok"
+
+    desk = Desk(tmp_path, visits, plot)
+    for day in "2020-01-01", "2020-01-02", "2020-01-03":
+        reads = [call("visits", source=source, day=day) for source in counts]
+        desk.teach(f"Plot the winner of {day}", reads, call("plot", source="mail", day=day), "Done.")
+    counts["web"] = 30
+    assert [tool for tool, _ in desk.ask("Plot the winner of 2020-01-04").planned] == ["visits", "visits"]
+
+
+def test_a_filter_that_happened_to_keep_every_row_is_not_taken_for_none(desk, orders):
+    for rows in orders.values():
+        for row, stage in zip(rows, ["placed", "packed", "placed"], strict=False):
+            row["stage"] = stage
+    teach_cancelling(desk, orders, "Cancel the live orders of {}", list)
+    assert len(writes(desk.ask("Cancel the live orders of Di Fox"))) == 2
+    orders[103][1]["stage"] = "delivered"
+    assert not writes(desk.ask("Cancel the live orders of Di Fox"))

@@ -113,6 +113,14 @@ def test_a_pattern_takes_no_wildcard(desk):
     assert "guard_quoting" in desk.ask('Notes with "100%"').codes
 
 
+def test_a_pattern_takes_whole_words_of_the_columns_values(desk, database):
+    like = "SELECT people FROM city WHERE name LIKE '%{}%'"
+    for name in CITIES[:3]:
+        desk.teach(f"Cities like {name}", like.format(name), verifier=Sql(database, like.format(name)))
+    assert desk.ask("Cities like York").result.text == like.format("York")
+    assert "guard_list" in desk.ask("Cities like Yor").codes
+
+
 def test_json_and_programs_take_strings(desk):
     for word in "apple", "kiwi", "fig":
         desk.teach(f"Tag '{word}' for a@{word}.org", json.dumps({"to": f"a@{word}.org", "tag": word}))
