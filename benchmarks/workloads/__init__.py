@@ -1,0 +1,1 @@
+"""The workloads of traffic.py, with their tools and their scripted model."""
