@@ -1,67 +1,42 @@
-"""A text-to-SQL agent on SQLite, whose rows and schema change under it.
+"""Three certified queries make a family, which answers for any other city in the database with no model.
 
 python examples/text_to_sql.py [MODEL]
 """
 
-import re
 import sqlite3
 import sys
 
-from kvmemory.adapters.agent import Agent
-from kvmemory.verifiers import AnswerKey
+from kvmemory.verifiers import Sql
 
-from kvmemory import Memory, read_only, report
+from kvmemory import Memory
 
 MODEL = sys.argv[1] if len(sys.argv) > 1 else "HuggingFaceTB/SmolLM2-360M-Instruct"
-TASK = "What is the total amount of the orders of customer {}?"
-READING = sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION
+SYSTEM = "Reply with one SQLite query on the table orders(city, amount)."
+TASK = "What is the total amount of the orders from {}?"
 
-db = sqlite3.connect(":memory:")
+db = sqlite3.connect("shop.db")
 db.executescript("""
-    CREATE TABLE orders (customer, amount);
-    INSERT INTO orders VALUES (1, 10), (2, 20), (2, 35);
-    CREATE TABLE versions (name, version);
-    INSERT INTO versions VALUES ('rows/orders', 1);
-    CREATE TRIGGER inserted AFTER INSERT ON orders BEGIN UPDATE versions SET version = version + 1; END;
-    CREATE TRIGGER updated AFTER UPDATE ON orders BEGIN UPDATE versions SET version = version + 1; END;
-    CREATE TRIGGER deleted AFTER DELETE ON orders BEGIN UPDATE versions SET version = version + 1; END;
+    DROP TABLE IF EXISTS orders;
+    CREATE TABLE orders (city TEXT, amount INTEGER);
+    INSERT INTO orders VALUES ('Oslo', 10), ('Lyon', 20), ('Lyon', 35), ('Porto', 5), ('L''Aquila', 40);
 """)
 
 
-def versions() -> dict[str, int]:
-    return {"schema": db.execute("PRAGMA schema_version").fetchone()[0], **dict(db.execute("SELECT * FROM versions"))}
+def ask(memory: Memory, place: str) -> None:
+    result = memory.solve(TASK.format(place), system=SYSTEM)
+    if result.route == "family":
+        print(result.route, result.text, db.execute(result.text).fetchall())
+    else:  # Nothing has checked the model's query, so it is not run.
+        print(result.route, f"({result.reason})")
 
 
-@read_only(current=lambda key: versions().get(key))
-def query(sql: str) -> str:
-    """Runs a SELECT on the table orders(customer, amount)."""
-    report(versions())  # A total stamps the whole table, since any new row can change it.
-    db.set_authorizer(lambda action, *_: sqlite3.SQLITE_OK if action in READING else sqlite3.SQLITE_DENY)
-    try:
-        return "\n".join(", ".join(map(str, row)) for row in db.execute(sql))
-    finally:
-        db.set_authorizer(None)
+# With "always", a family also answers a call that has no verifier.
+with Memory("agent-memory", model=MODEL, namespace="sql", families="always") as memory:
+    for city, total in ("Oslo", 10), ("Lyon", 55), ("Porto", 5):
+        query = f"SELECT SUM(amount) FROM orders WHERE city = '{city}'"
+        memory.deposit(TASK.format(city), query, verifier=Sql("shop.db", expected=[(total,)]), system=SYSTEM)
 
-
-def agrees_with_the_books(task: str, answer: str):
-    customer = int(re.findall(r"\d+", task)[-1])
-    return AnswerKey(str(sum(amount for who, amount, *_ in db.execute("SELECT * FROM orders") if who == customer)))(
-        task, answer
-    )
-
-
-with Memory("agent-memory", model=MODEL, namespace="sql") as memory:
-    # A small model needs one worked episode. It has no stamps, so it stays an example when the rows change.
-    call = {"name": "query", "arguments": {"sql": "SELECT SUM(amount) FROM orders WHERE customer = 1"}}
-    worked = [
-        {"role": "user", "content": TASK.format(1)},
-        {"role": "assistant", "tool_calls": [{"id": "1", "function": call}]},
-        {"role": "tool", "tool_call_id": "1", "content": "10"},
-    ]
-    memory.deposit(worked, "The total is 10.", verifier=agrees_with_the_books, tools=[query])
-
-    agent = Agent(memory, tools=[query], verifier=agrees_with_the_books)
-    for change in "", "", "INSERT INTO orders VALUES (2, 45)", "", "ALTER TABLE orders ADD COLUMN note":
-        db.executescript(change)
-        result = agent.run(TASK.format(2))
-        print(result.route, result.verdict.status, result.text, f"(after {change})" if change else "")
+    ask(memory, "L'Aquila")  # The value is quoted as SQL needs it.
+    ask(memory, "every city but Oslo")  # The column holds no such value, so the model is asked.
+    db.executescript("INSERT INTO orders VALUES ('Graz', 25)")
+    ask(memory, "Graz")  # New rows leave the family as it is, and give it a new value.

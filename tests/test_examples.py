@@ -18,7 +18,7 @@ def example(name, *arguments, cwd):
 
 
 def routes(printed):
-    return re.findall(r"^(?:cold|graft|text|replay)\b(?: pass)?", printed, re.MULTILINE)
+    return re.findall(r"^(?:cold|graft|text|replay|family)\b(?: pass)?", printed, re.MULTILINE)
 
 
 def test_the_readmes_snippets_run_one_after_another(tmp_path, endpoint):
@@ -54,11 +54,21 @@ def test_the_plain_loop_learns_between_runs(tmp_path):
         ("llamaindex_agent", "graft replay"),
         ("llamaindex_query", "cold replay cold"),
         ("coding_agent", "cold graft replay replay"),
-        ("text_to_sql", "graft replay graft replay graft"),
     ],
 )
 def test_an_example_passes_by_the_routes_that_it_is_there_to_show(tmp_path, name, expected):
     assert routes(example(name, cwd=tmp_path)) == [f"{route} pass" for route in expected.split()]
+
+
+def test_a_family_of_queries_takes_only_cities_that_the_database_has(tmp_path):
+    quoted, near_miss, inserted = example("text_to_sql", SMOLLM, cwd=tmp_path).splitlines()
+    assert routes(quoted) == routes(inserted) == ["family"] != routes(near_miss)
+    assert quoted.endswith("'L''Aquila' [(40,)]") and inserted.endswith("'Graz' [(25,)]")
+
+
+def test_a_plan_hands_over_before_a_write_unless_it_may_write(tmp_path):
+    printed = example("side_effects", cwd=tmp_path)
+    assert re.findall(r"pass, (\d+) model calls", printed) == ["3", "3", "3", "2", "0"]
 
 
 def test_the_hosted_example(tmp_path, endpoint):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import click
 
+from ..demo.plan import TAUGHT, Handled, cancel_orders
 from ..demo.steps import Deposited, Later, Solved, first_process, second_process
 from ..demo.tasks import KINDS
 from ..maintenance.audit import Audit
@@ -42,7 +43,8 @@ def demo(model: str, store: str | None, blocks: str | None, kinds: int, json: bo
 
     The model tries two tasks of each kind bare. One solution of each kind is deposited: the model's own if it passed,
     else a supplied one. A second process then asks the same tasks, audits the grafts and changes a version. Every task
-    gets one attempt of up to 256 tokens. The demo ignores the store and the model that the environment names.
+    gets one attempt of up to 256 tokens. Last, three supplied episodes with tools make a plan, which does a fourth.
+    The demo ignores the store and the model that the environment names.
     """
     if store is None:
         store = click.get_current_context().with_resource(tempfile.TemporaryDirectory(prefix="kvmemory-demo-"))
@@ -64,15 +66,16 @@ def demo(model: str, store: str | None, blocks: str | None, kinds: int, json: bo
         for tasks, repeat in (("repeats", True), ("new instances", False))
         for memory, solved in (("without", bare), ("with", later.solved))
     ]
+    plan = list(cancel_orders())
     if json:
         first = {"process": os.getpid(), "solved": bare, "deposited": deposited}
-        display.as_json(
-            {"model": model, "first": first, "second": later, "totals": [total._asdict() for total in totals]}
-        )
+        rows = [total._asdict() for total in totals]
+        display.as_json({"model": model, "first": first, "second": later, "totals": rows, "plan": plan})
     else:
         _show_later(later)
         _heading("7. The same tasks, without and with memory, one attempt each")
         display.table(Total._fields, totals)
+        _show_plan(plan)
     if not Audit(later.comparisons).passed:
         sys.exit(1)
 
@@ -130,3 +133,20 @@ def _show_later(later: Later) -> None:
     display.say(f"6. The version of {change.key} changes", "bold")
     display.say(f"  {change.reason}")
     display.say(f"  Entries withheld: {len(change.withheld)}. Entries still served: {len(change.fresh)}.")
+
+
+def _show_plan(episodes: list[Handled]) -> None:
+    display.say("8. Three supplied episodes with tools make a plan, in a store that lets plans write", "bold")
+    for number, handled in enumerate(episodes):
+        display.say(f"  {handled.task}")
+        result = handled.result
+        if number < len(TAUGHT):
+            display.say(f"    supplied, {len(handled.steps)} tool calls, {result.verdict}")
+            continue
+        for step in handled.steps:
+            display.say(f"    {step.tool} {step.arguments} -> {display.brief(step.result)}")
+        if handled.model_calls:
+            display.say(f"    left to the model: {result.reason}", "yellow")
+        else:
+            outcome = f"{result.route}, no model call, {result.verdict}: {result.text}"
+            display.say(f"    {outcome}", "green" if result.verdict else "red")
