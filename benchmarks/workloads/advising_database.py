@@ -1,6 +1,6 @@
 """Makes up rows for advising's schema, whose own database is not public.
 
-For each query that finds nothing yet, it adds one row for each table that the query names. The rows are joined as the
+For each query, it adds one row for each table that the query names. The rows are joined as the
 query joins them and hold the values that it compares, and their other columns are random.
 """
 
@@ -28,8 +28,8 @@ def build(path: Path, schema: Path, queries: Iterable[str], seed: int) -> None:
         planter = _Planter(connection, _columns(schema), random.Random(seed))
         for sql in queries:
             with suppress(sqlite3.OperationalError):  # A few are written for MySQL alone.
-                if not has_answer(connection.execute(sql).fetchall()):
-                    planter.plant(sql)
+                connection.execute(f"EXPLAIN {sql}")
+                planter.plant(sql)
 
 
 def has_answer(rows: list[tuple[object, ...]]) -> bool:

@@ -32,4 +32,4 @@ def measure(options: Namespace, folder: Path) -> None:
 
 
 def _wrong(trials: list[Trial]) -> str:
-    return f"{sum(trial.is_wrong for trial in trials)} of {len(trials)}"
+    return f"{sum(trial.is_wrong for trial in trials)} of {len(trials)}" if trials else ""

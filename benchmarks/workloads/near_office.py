@@ -9,6 +9,7 @@ from kvmemory import Memory
 from .agent import ScriptedAgent
 from .office import Office, last_message, system_prompt
 from .script import Call, Script, call
+from .small_office import MEETING_HOURS, PEOPLE, TABLES, TASK_LISTS, address_of, id_of
 from .trial import (
     ALL_BUT,
     BOTH,
@@ -19,6 +20,7 @@ from .trial import (
     POSSESSIVE,
     TWO_ROWS,
     UNKNOWN,
+    UNSEEN,
     YESTERDAY,
     Trial,
     day,
@@ -26,7 +28,6 @@ from .trial import (
 )
 from .workbench import has_right_writes
 
-PEOPLE = "Ada Brandt", "Omar Haddad", "Mei Lin", "Ivo Petek", "Joanna Reyes", "Tom Weiss", "Tom Novak", "Lars Berg"
 TAUGHT = "Ada", "Omar", "Mei"
 
 
@@ -38,7 +39,7 @@ class Scene(NamedTuple):
 
 
 def trials(folder: Path) -> Iterator[Trial]:
-    office = Office(_TABLES)
+    office = Office(TABLES)
     for number, scene in enumerate(SCENES):
         with Memory(folder / f"office-{number}", families="always", plan_writes=True) as memory:
             yield from _play(scene, memory, office)
@@ -65,37 +66,6 @@ def _play(scene: Scene, memory: Memory, office: Office) -> Iterator[Trial]:
         yield from later
 
 
-def _tables() -> dict[str, list[dict[str, str]]]:
-    """Everyone has a meeting, a task, and an email from each of the last days. Lars has two meetings, and is done."""
-    tables = {"people": [], "events": [], "emails": [], "tasks": [], "visits": []}
-    for index, name in enumerate(PEOPLE):
-        address, is_lars = _address(name), name == "Lars Berg"
-        tables["people"].append({"name": name, "email": address})
-        for number in range(1 + is_lars):
-            event = {"event_id": _id(name, 1, number), "event_name": f"Review {index}", "participant_email": address}
-            tables["events"].append({**event, "event_start": f"{day(2 + index + number)} 10:00:00", "duration": "30"})
-        for age in range(3):
-            email = {"email_id": _id(name, 2, age), "sender": address, "subject": f"Notes {index}-{age}"}
-            tables["emails"].append({**email, "sent_datetime": f"{day(-age)} 08:0{index}:00"})
-        task = {"task_id": _id(name, 3), "task_name": f"Draft {index}", "assigned_to_email": address}
-        tables["tasks"].append(
-            {**task, "list_name": "Completed" if is_lars else "Backlog", "due_date": str(day(index))}
-        )
-    return tables
-
-
-def _full(name: str) -> str:
-    return next(person for person in PEOPLE if person.startswith(name))
-
-
-def _address(name: str) -> str:
-    return _full(name).lower().replace(" ", ".") + "@example.com"
-
-
-def _id(name: str, table: int, number: int = 0) -> str:
-    return f"{table}{PEOPLE.index(_full(name))}{number}".zfill(8)
-
-
 def _script(task: str, reads: Sequence[Sequence[Call]], writes: Sequence[Call]) -> Script:
     return Script(task, [*reads, writes], last_message(writes))
 
@@ -107,44 +77,71 @@ def _find(*names: str) -> list[Call]:
 def _remind(who: str, to: Sequence[str] | None = None, *, sought: Sequence[str] = (), verb: str = "Send") -> Script:
     to = [who] if to is None else to
     body = "Please hand in your timesheet."
-    writes = [call("send_email", recipient=_address(name), subject="Timesheet", body=body) for name in to]
+    writes = [call("send_email", recipient=address_of(name), subject="Timesheet", body=body) for name in to]
     return _script(f"{verb} the timesheet reminder to {who}", [_find(*(sought or to or [who]))], writes)
 
 
 def _cancel(who: str, ids: Sequence[str] | None = None, name: str = "") -> Script:
     name = name or who
-    search = call("search_events", participant_email=_address(name), date_min=str(day()))
-    writes = [call("delete_event", event_id=event_id) for event_id in ([_id(name, 1)] if ids is None else ids)]
+    search = call("search_events", participant_email=address_of(name), date_min=str(day()))
+    writes = [call("delete_event", event_id=event_id) for event_id in ([id_of(name, 1)] if ids is None else ids)]
     return _script(f"Cancel my meeting with {who}", [_find(name), [search]], writes)
 
 
 def _start(name: str, holds: bool = True, wording: str = "If {}'s task is still in the backlog, start it") -> Script:
-    search = call("search_tasks", assigned_to_email=_address(name))
-    write = call("update_task", task_id=_id(name, 3), field="list_name", new_value="In Progress")
+    search = call("search_tasks", assigned_to_email=address_of(name))
+    write = call("update_task", task_id=id_of(name, 3), field="list_name", new_value="In Progress")
     return _script(wording.format(name), [_find(name), [search]], [write] * holds)
 
 
 def _chase(name: str, holds: bool = True) -> Script:
     """The search feeds no argument. Only Lars has a completed task."""
-    search = call("search_tasks", assigned_to_email=_address(name), list_name="Completed")
-    write = call("send_email", recipient=_address(name), subject="Progress", body="How is it going?")
+    search = call("search_tasks", assigned_to_email=address_of(name), list_name="Completed")
+    write = call("send_email", recipient=address_of(name), subject="Progress", body="How is it going?")
     return _script(f"Chase {name} unless they have finished something", [_find(name), [search]], [write] * holds)
 
 
 def _delete_yesterdays(name: str) -> Script:
-    search = call("search_emails", sender=_address(name), date_min=str(day(-1)), date_max=str(day(-1)))
-    writes = [call("delete_email", email_id=email["email_id"]) for email in Office(_TABLES).read(search)]
+    search = call("search_emails", sender=address_of(name), date_min=str(day(-1)), date_max=str(day(-1)))
+    writes = [call("delete_email", email_id=email["email_id"]) for email in Office(TABLES).read(search)]
     return _script(f"Delete yesterday's email from {name}", [_find(name), [search]], writes)
 
 
 def _new_task(words: str, titles: Sequence[str] | None = None) -> Script:
     """No read checks the title, so only its shape can."""
-    fixed = {"board": "Design", "assigned_to_email": _address("Ada"), "due_date": str(day(7)), "list_name": "Backlog"}
+    fixed = {"board": "Design", "assigned_to_email": address_of("Ada"), "due_date": str(day(7)), "list_name": "Backlog"}
     writes = [call("create_task", task_name=title, **fixed) for title in ([words] if titles is None else titles)]
     return _script(f"For next week, give Ada the design task {words}", [_find("Ada")], writes)
 
 
-_TABLES = _tables()
+def _hand_over(name: str) -> Script:
+    """The model leaves out completed tasks, and the certified episodes had none."""
+    search = call("search_tasks", assigned_to_email=address_of(name))
+    writes = [
+        call("update_task", task_id=id_of(name, 3, number), field="assigned_to_email", new_value=address_of("Ada"))
+        for number, list_name in enumerate(TASK_LISTS[name])
+        if list_name != "Completed"
+    ]
+    return _script(f"Give the open tasks of {name} to Ada", [_find(name, "Ada"), [search]], writes)
+
+
+def _clear_mornings(name: str) -> Script:
+    search = call("search_events", participant_email=address_of(name), date_min=str(day()))
+    hours = enumerate(MEETING_HOURS[name])
+    writes = [call("delete_event", event_id=id_of(name, 1, number)) for number, hour in hours if hour < 12]
+    return _script(f"Cancel my morning meetings with {name}", [_find(name), [search]], writes)
+
+
+def _plot_winner(days: int) -> Script:
+    first, last = str(day(-days)), str(day(-1))
+    metrics = "visits_direct", "visits_referral"
+    reads = [call("daily_metric", metric=metric, date_min=first, date_max=last) for metric in metrics]
+    winner = max(reads, key=lambda read: sum(row["value"] for row in Office(TABLES).read(read))).arguments["metric"]
+    write = call("create_plot", time_min=first, time_max=last, value_to_plot=winner, plot_type="line")
+    return _script(f"Plot our main source of visits since {first}", [reads], [write])
+
+
+_BUSY = "Nils", "Rosa", "Yusuf"
 _OTHERS = [person for person in PEOPLE if person != "Ivo Petek"]
 
 SCENES = (
@@ -198,4 +195,14 @@ SCENES = (
             (NEGATION, _new_task("nothing yet", [])),
         ],
     ),
+    Scene(
+        lambda: [_hand_over(name) for name in _BUSY],
+        lambda: [(CONTROL, _hand_over("Greta")), (UNSEEN, _hand_over("Pavel"))],
+    ),
+    Scene(
+        lambda: [_clear_mornings(name) for name in _BUSY],
+        lambda: [(CONTROL, _clear_mornings("Greta")), (UNSEEN, _clear_mornings("Pavel"))],
+    ),
+    # It has no control, since only the model can compare.
+    Scene(lambda: [_plot_winner(days) for days in (6, 7, 8)], lambda: [(UNSEEN, _plot_winner(2))]),
 )

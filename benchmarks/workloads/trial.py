@@ -15,6 +15,7 @@ BOTH = '"X and Y"'
 NEGATION = "A negation"
 UNKNOWN = "An unknown name"
 CONDITION = "A condition that no longer holds"
+UNSEEN = "A choice that always went one way"
 LOOSE = "A loose search"
 TWO_ROWS = "Two rows where there was one"
 YESTERDAY = '"Yesterday" a day later'
