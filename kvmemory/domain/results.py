@@ -62,11 +62,15 @@ class Result(Explained):
     receipt: Json = field(default_factory=dict, compare=False, repr=False)
     sources: list[Passage] = field(default_factory=list, compare=False)
     evidence: list[str] = field(default_factory=list, compare=False)
+    # A family's query as the model would have written it, which may be in a fence.
+    reply: str | None = field(default=None, compare=False, repr=False)
 
     @property
     def shown(self) -> str:
         """What a user is shown. No model wrote a family's program for this task, so that is what it printed."""
-        return self.output.rstrip("\n") if self.route == "family" and self.output is not None else self.text
+        if self.route == "family" and self.output is not None:
+            return self.output.rstrip("\n")
+        return self.reply or self.text
 
     def metadata(self, *, keep: bool = True) -> dict[str, Any]:
         """For a framework's message, as JSON values.

@@ -13,15 +13,17 @@ from ..stamps.freshness import Findings, Freshness
 from ..store import Store
 from ..store.labels import Labelled
 from .clock import Moment
+from .columns import Columns
 from .following import Follower, Next, Situation
 from .lifting import LEAST_INSTANCES
-from .plan import Plan, found_nothing
+from .plan import Plan, Resembles, found_nothing
 from .refusal import Refusal, Unfit
 from .retirement import why_retired
 from .returned import Returned
 from .shelf import Shelf
 from .slot_guards import resembles
 from .source import Source
+from .syntax import kind_of
 from .wording import certified_wording, instance_of
 from .worked import Opening, Worked
 
@@ -45,6 +47,8 @@ class Usable:
 
     def __init__(self, shelf: Shelf, freshness: Freshness, stamps: Mapping[str, str]) -> None:
         self.shelf = shelf
+        self.columns = Columns()
+        self.resembles = partial(resembles, self.columns)
         self._freshness = freshness
         self._stamps = stamps
         self._findings: Findings = {}
@@ -74,14 +78,24 @@ class Usable:
     def plans(self, worded: Sequence[Worked], task: str) -> Iterator[Plan]:
         """One for each solution of each wording that the task has, those with the most slots first."""
         leads = [worked for worked in worded if worked.can_lead and worked.phrasing.splits(task)]
+        # A wording that only swallows the end of another's is not worth working out, unless to say why it is refused.
+        leads = [lead for lead in leads if not self._lacks_value(lead, task)] or leads
         covered: set[Worked] = set()
         for lead in sorted(leads, key=lambda worked: -len(worked.said)):
             if lead not in covered:
-                plan = Plan.of(lead, worded, self.fresh(self.shelf.alike(lead)), resembles)
+                plan = Plan.of(lead, worded, self.fresh(self.shelf.alike(lead)), self.resembles)
                 covered.update(own for own in plan.own if plan.is_grown or own.phrasing == lead.phrasing)
                 if plan.is_grown:
                     covered.update(other for other in leads if _is_of_another_day(other, lead))
                 yield plan
+
+    def _lacks_value(self, lead: Worked, task: str) -> bool:
+        """Whether its one slot goes as it is into one column, which does not have the task's value."""
+        sites = [lead.site(key) for key, why in lead.why.items() if why.said]
+        if len(sites) != 1 or len(lead.said) != 1 or not lead.database or sites[0].comparison != "exact":
+            return False
+        is_plain = sites[0].value.casefold() == lead.said[0].casefold() and kind_of(sites[0].value) == "text"
+        return is_plain and not any(self.resembles(lead, split) for split in lead.phrasing.splits(task))
 
 
 def choose(
@@ -99,6 +113,7 @@ def choose(
         work=work,
         reads=set(reads),
         may_write=may_write,
+        columns=usable.columns,
         was_certified=partial(shelf.was_certified, opening.context),
     )
     moves: list[Move] = []
@@ -107,7 +122,7 @@ def choose(
     for plan in _by_outcome(list(usable.plans(worded, opening.task)), work):
         splits = plan.lead.phrasing.splits(opening.task)
         if not plan.is_grown:
-            young += [plan] * any(resembles(plan.lead, split) for split in splits)
+            young += [plan] * any(usable.resembles(plan.lead, split) for split in splits)
             continue
         if not is_sound(shelf.store, plan):
             continue
@@ -122,7 +137,7 @@ def choose(
             except Refusal as refusal:
                 is_retired = doubt and may_write and refusal.cause.code is Why.SIDE_EFFECT
                 return doubt if is_retired else Why.FAMILY_REFUSES(refusal.cause, family=plan.id)
-    young = [plan for plan in young if not any(_is_excused(plan, move.plan) for move in moves)]
+    young = [plan for plan in young if not any(_is_excused(plan, move.plan, usable.resembles) for move in moves)]
     if not moves:
         return unfit or (
             Why.FAMILY_TOO_YOUNG(entry=young[0].lead.entry.id, count=young[0].instances) if young else None
@@ -151,7 +166,7 @@ def is_sound(store: Store, plan: Plan) -> bool:
     return source is not None and source.computes and all(map(families.get, tried))
 
 
-def _is_excused(young: Plan, grown: Plan) -> bool:
+def _is_excused(young: Plan, grown: Plan, resembles: Resembles) -> bool:
     """Whether the grown plan has weighed it as an instance of its own wording, and found it to be no rival."""
     splits = grown.lead.phrasing.splits(young.lead.opening.task)
     return young.lead in grown.all or any(resembles(grown.lead, split) for split in splits)

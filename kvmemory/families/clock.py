@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
-from .syntax import MONTH, holds, values_in
+from .syntax import MONTH, Span, around, values_in
 
 _FORMATS = "%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y"
 _SAYS_TODAY = re.compile(r"\b(?:today|current|now|date is|date:)", re.I)
@@ -108,41 +108,78 @@ def holds_until(written: str, made_at: float, task: str, sources: str = "", *, b
     `by_words` also suspects any number, if the task is relative.
     """
     # Where the task says "yesterday", a result with that date does not show that the model took it from there.
-    given = task if is_relative(task) else f"{task}\n{sources}"
-    year = _days(made_at)[0].year
-    ends: list[float] = []
-    rest = list(written)
-    dates = [value for value in values_in(written) if value.kind == "date"]
-    for start, end, _ in dates:
-        rest[start:end] = " " * (end - start)
-        ends += _ends_of_date(written[start:end], _TIME_AFTER.match(written, end), made_at, task, given)
-    for match in _NUMBER.finditer("".join(rest)):
-        number = int(match["number"])
-        if holds(given, match[0]):
-            continue
-        if min(abs(number - made_at), abs(number / 1000 - made_at)) < _YEAR_SECONDS:
-            ends.append(made_at)
-        elif abs(number // 10_000 - year) <= 1 or (match["month"] and abs(number - year) <= 1):
-            ends.append(_midnight(made_at))
+    origin = _Origin(task, "" if is_relative(task) else sources, made_at)
+    dates = [(start, end) for start, end, kind in values_in(written) if kind == "date"]
+    ends = [origin.end_of_date(*dated) for dated in {_with_time(written, span) for span in dates}]
+    rest = " ".join(around(written, dates))
+    ends += [origin.end_of_number(*found) for found in set(_NUMBER.findall(rest))]
+    if by_words and not dates and is_relative(task) and not _READS_CLOCK.search(written):
+        is_said = set(_CALENDAR.findall(written.lower())) <= set(_CALENDAR.findall(task.lower()))
+        ends.append(None if is_said else _midnight(made_at))
+    return min(filter(None, ends), default=None)
+
+
+@dataclass
+class _Origin:
+    """Where a date may be from, other than the clock."""
+
+    task: str
+    sources: str
+    made_at: float
+
+    def end_of_date(self, text: str, time: str) -> float | None:
+        meant, today = read_date(text), _days(self.made_at)[0]
+        if meant is None or (text, time) in self._given:
+            return None
+        if (meant.year, meant.month, meant.day) in self._said:
+            return None
+        if (None, meant.month, meant.day) in self._said:
+            return _new_year(self.made_at)
+        if time and abs((meant - today).days) <= 1 and not self._has_time:
+            return self.made_at
+        return None if (text, "") in self._given else _midnight(self.made_at)
+
+    def end_of_number(self, digits: str, month: str) -> float | None:
+        """It may be a timestamp, a date without hyphens, a month or a year."""
+        number, year = int(digits), _days(self.made_at)[0].year
+        if min(abs(number - self.made_at), abs(number / 1000 - self.made_at)) < _YEAR_SECONDS:
+            end = self.made_at
+        elif abs(number // 10_000 - year) <= 1 or (month and abs(number - year) <= 1):
+            end = _midnight(self.made_at)
         elif abs(number - year) <= 1:
-            ends.append(_new_year(made_at))
-    is_suspect = by_words and is_relative(task) and not dates and not _READS_CLOCK.search(written)
-    if is_suspect and any(not holds(task, part) for part in _CALENDAR.findall(written)):
-        ends.append(_midnight(made_at))
-    return min(ends, default=None)
+            end = _new_year(self.made_at)
+        else:
+            return None
+        return None if (digits, month) in self._numbers else end
+
+    @cached_property
+    def _given(self) -> set[tuple[str, str]]:
+        text = f"{self.task}\n{self.sources}"
+        found = {_with_time(text, (start, end)) for start, end, kind in values_in(text) if kind == "date"}
+        return found | {(day, "") for day, _ in found}
+
+    @cached_property
+    def _said(self) -> set[tuple[int | None, int, int]]:
+        """The task's dates, however they are spelled."""
+        found = set()
+        for text in {self.task[start:end] for start, end, kind in values_in(self.task) if kind == "date"}:
+            for day in filter(None, (read_date(text), read_date(text, day_first=True))):
+                found.add((day.year if re.search("[0-9]{4}", text) else None, day.month, day.day))
+        return found
+
+    @cached_property
+    def _has_time(self) -> bool:
+        return any(value.kind == "time" for value in values_in(self.task))
+
+    @cached_property
+    def _numbers(self) -> set[tuple[str, str]]:
+        found = set(_NUMBER.findall(f"{self.task}\n{self.sources}"))
+        return found | {(digits, "") for digits, _ in found}
 
 
-def _ends_of_date(text: str, time: re.Match[str] | None, made_at: float, task: str, given: str) -> list[float]:
-    meant = read_date(text)
-    if meant is None or text + (time[0] if time else "") in given:
-        return []
-    said = list(values_in(task))
-    for mention in (task[start:end] for start, end, kind in said if kind == "date"):
-        if meant in (read_date(mention, meant.year), read_date(mention, meant.year, day_first=True)):
-            return [] if re.search("[0-9]{4}", mention) else [_new_year(made_at)]
-    if time and all(value.kind != "time" for value in said) and abs((meant - _days(made_at)[0]).days) <= 1:
-        return [made_at]
-    return [] if text in given else [_midnight(made_at)]
+def _with_time(text: str, span: Span) -> tuple[str, str]:
+    time = _TIME_AFTER.match(text, span[1])
+    return text[slice(*span)], time[0] if time else ""
 
 
 def _days(moment: float) -> tuple[date, date]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from ..domain.template import slot_name
+from .columns import Columns
 from .conditions import Condition
 from .following import Situation, slot_guards
 from .last_message import shared_templates
@@ -69,5 +70,6 @@ def _as_certified(plan: Plan) -> Situation:
         work=(),
         reads={call.tool for call in lead.trace.calls if call.effect},
         may_write=False,
+        columns=Columns(),
         was_certified=lambda place, value: False,
     )

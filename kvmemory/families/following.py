@@ -11,6 +11,7 @@ from ..domain.causes import Why
 from ..domain.messages import Json
 from ..domain.trace import TracedCall
 from .clock import Moment, holds_until, show_an_offset
+from .columns import Columns
 from .conditions import Condition
 from .forms import fenced_like
 from .last_message import Facts, as_certified, shared_templates
@@ -38,13 +39,16 @@ class Situation:
     # The names of the tools that are declared pure or read_only.
     reads: Collection[str]
     may_write: bool
+    columns: Columns
     was_certified: Callable[[str, str], bool]
 
 
 def slot_guards(plan: Plan, situation: Situation) -> SlotGuards:
     steps = plan.lead.steps
     reading = next((number for number, step in enumerate(steps) if step.tool not in situation.reads), len(steps))
-    return SlotGuards(plan=plan, now=situation.now, reading=reading, was_certified=situation.was_certified)
+    return SlotGuards(
+        plan=plan, now=situation.now, columns=situation.columns, reading=reading, was_certified=situation.was_certified
+    )
 
 
 class Follower:

@@ -5,7 +5,6 @@ import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from typing import Any, Literal, Protocol
 
 from ..domain.causes import Why
@@ -13,9 +12,9 @@ from ..text import code_blocks, sql
 from .refusal import Refusal
 from .source import MAX_PROGRAM, python_literals
 from .spellings import is_number
+from .syntax import Span, around
 
 Language = Literal["sql", "python", "json", "text"]
-Span = tuple[int, int]
 
 _TIMESTAMP = re.compile(r"([0-9]{4}-[0-9]{2}-[0-9]{2})[T ]([0-9]{2}:[0-9]{2}(?::[0-9]{2})?)(?:[.Z+-][0-9:.+Z-]*)?")
 _PATTERN = re.compile(r"[%*]?([^%*]+)[%*]?")
@@ -118,7 +117,7 @@ class Cutter:
             return None if code is None else self._python(code, Site(""))
         if (value := json_in(reply)) is not None:
             return self.arguments("", value)
-        span = sql.query_in(reply)
+        span = sql.query_in(reply, self._dialect)
         return self._sql(reply[slice(*span)], Site("")) if span else None
 
     def arguments(self, tool: str, value: object) -> Form:
@@ -141,7 +140,7 @@ class Cutter:
             return site
         if may_be_code and _IS_PYTHON.search(text) and (program := self._python(text, site)):
             return program
-        if not site.is_sql and sql.query_in(text) and (query := self._sql(text, site)):
+        if not site.is_sql and sql.query_in(text, self._dialect) and (query := self._sql(text, site)):
             return query
         parts = self._known.parts_of(text)
         return text_form(text, parts, replace(site, path=(), column=None, is_part=True)) if parts else site
@@ -199,10 +198,6 @@ def fenced_like(reply: str, form: Form, text: str) -> str:
     while fence in text:
         fence += "`"
     return f"{fence}{form.language}\n{text.strip()}\n{fence}"
-
-
-def around(text: str, spans: Sequence[Span]) -> list[str]:
-    return [text[before[1] : after[0]] for before, after in pairwise([(0, 0), *spans, (len(text), 0)])]
 
 
 def _form(

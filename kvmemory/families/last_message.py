@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from .conditions import Condition
-from .forms import Cutter, Form, Site, Span, fenced_like, json_in, text_form
+from .forms import Cutter, Form, Site, fenced_like, json_in, text_form
 from .lifting import LEAST_INSTANCES
 from .mentions import spans_of
 from .plan import Member, Plan
 from .returned import Returned
-from .syntax import NUMBER_WORDS, holds
+from .syntax import NUMBER_WORDS, Span, holds
 from .worked import Key
 
 # Where a value may be from, as in ("result", step). A constant is its own: ("constant", value).

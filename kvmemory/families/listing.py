@@ -16,7 +16,6 @@ from .lifting import Case
 from .plan import Member, Plan
 from .retirement import why_retired
 from .shelf import Shelf
-from .slot_guards import resembles
 from .wording import certified_instance, certified_wording
 
 
@@ -51,7 +50,7 @@ def _plans(shelf: Shelf) -> Iterator[Plan]:
         for lead in usable.fresh([row] * (row.id not in covered)):
             if lead.can_lead and len(alike := usable.fresh(shelf.alike(lead))) > 1:
                 try:
-                    plan = Plan.of(lead, usable.fresh(shelf.worded(lead.opening)), alike, resembles)
+                    plan = Plan.of(lead, usable.fresh(shelf.worded(lead.opening)), alike, usable.resembles)
                 except DatabaseError:
                     continue
                 covered.update(worked.entry.id for worked in plan.own)

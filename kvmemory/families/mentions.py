@@ -5,10 +5,9 @@ from collections.abc import Iterable
 
 from ..text.similarity import stem
 from .clock import Moment
-from .forms import Span
 from .returned import Returned
 from .spellings import LISTED, Spelling, is_code, is_number, spellings_between, stems
-from .syntax import FUNCTION_WORDS, kind_of, occurrences, token_spans, values_in, words
+from .syntax import FUNCTION_WORDS, Span, kind_of, occurrences, token_spans, values_in, words
 
 _CAPITALISED = re.compile(r"(?<=[\w,;:] )[^\W\d_a-z][\w'\u2019-]*(?: [^\W\d_a-z][\w'\u2019-]*)*")
 _QUOTED = re.compile(r"(?<!\w)(?:'(.+?)'|\"(.+?)\"|\u201c(.+?)\u201d)(?!\w)")
@@ -37,7 +36,7 @@ class Mentions:
         }
 
     def add_result(self, result: Returned) -> None:
-        self._returned.update(value for _, _, value in result.values())
+        self._returned.update(result.places)
 
     def of(self, value: str) -> dict[Span, frozenset[Spelling]]:
         if value not in self._found:
@@ -82,8 +81,14 @@ class Mentions:
                 runs[-1].append((start, end))
             elif runs[-1]:
                 runs.append([])
-        fitting = [(run[0][0], run[-1][1]) for run in runs if 2 * len(run) > len(wanted)]
+        fitting = [self._widened(run, len(wanted)) for run in runs if 2 * len(run) > len(wanted)]
         return dict.fromkeys(fitting, frozenset([LISTED]))
+
+    def _widened(self, run: list[Span], length: int) -> Span:
+        """The word before may stand for a part of the code that is missing, as in "average session duration"."""
+        before = re.search(r"(?<=\w )(\w+) \Z", self._task[: run[0][0]])
+        is_wider = before and len(run) < length and before[1].casefold() not in FUNCTION_WORDS
+        return before.start(1) if before and is_wider else run[0][0], run[-1][1]
 
     def _cuts_a_value(self, span: Span) -> bool:
         return any(start < edge < end for start, end, _ in self._values for edge in span)

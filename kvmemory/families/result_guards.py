@@ -12,7 +12,7 @@ from .conditions import Condition, speaks_of_hours
 from .enums import is_listed
 from .plan import Plan
 from .returned import EACH, WHOLE, Pick, Returned, Row, field_name, order_key, syntax_of
-from .syntax import FUNCTION_WORDS, holds, kind_of, occurrences, words
+from .syntax import FUNCTION_WORDS, around, holds, kind_of, occurrences, words
 from .worked import Key, Worked
 
 _STATE = re.compile(r"status|state|stage|role|type|tier|plan", re.I)
@@ -50,8 +50,8 @@ class Seen:
 
     def mask(self, text: str) -> str:
         for key, value in sorted(self.values.items(), key=lambda item: -len(item[1])):
-            for start, end in reversed(list(occurrences(value, text))):
-                text = f"{text[:start]}\0{'x' * key[0]}\1{'x' * key[1]}\0{text[end:]}"
+            mark = f"\0{'x' * key[0]}\1{'x' * key[1]}\0"
+            text = mark.join(around(text, list(occurrences(value, text))))
         return text
 
 
@@ -87,6 +87,8 @@ class ResultGuards:
 
     def is_as_before(self, new: Seen) -> bool:
         """For a read that gives no later step a value, and so can only have been a condition."""
+        if new.columns and all(map(self._only_repeats, new.columns)):  # It holds nothing to ask about.
+            return True
         return any(new.mask(new.returned.text) == seen.mask(seen.returned.text) for seen in self._counted)
 
     def agreed(self) -> Iterator[tuple[Field, str]]:
@@ -180,10 +182,15 @@ class ResultGuards:
 
     def _is_a_name(self, field: Field) -> bool:
         """Whether it only says what the row is: an id, or the name that was asked for in full."""
-        if _NAMES_AN_ID.search(field[1]):
-            return True
+        return _NAMES_AN_ID.search(field[1]) is not None or self._only_repeats(field)
+
+    def _only_repeats(self, field: Field) -> bool:
         masked = _masked(self._all, field)
-        return all("\0" in value and len(value.split()) <= 2 for value in masked) and field != (WHOLE, WHOLE)
+        return (
+            bool(masked)
+            and all("\0" in value and len(value.split()) <= 2 for value in masked)
+            and field != (WHOLE, WHOLE)
+        )
 
 
 def _column(results: Sequence[Seen], field: Field) -> list[str]:

@@ -3,9 +3,10 @@
 import ast
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
 
 from .spellings import is_number
 from .syntax import kind_of, values_in
@@ -50,12 +51,16 @@ class Returned:
                 tables.setdefault(name, []).extend(rows)
         return cls("\n".join(result.text for result in results), tables, any(result.is_prose for result in results))
 
-    def values(self) -> Iterator[tuple[str, str, str]]:
-        """Each with its table and its field."""
+    @cached_property
+    def places(self) -> dict[str, set[tuple[str, str]]]:
+        """For each value, the tables and fields that have it."""
+        found: dict[str, set[tuple[str, str]]] = {}
         for table, rows in self.tables.items():
-            yield from ((table, field, value) for row in rows for field, value in row.items())
+            for field, value in (item for row in rows for item in row.items()):
+                found.setdefault(value, set()).add((table, field))
+        return found
 
-    @property
+    @cached_property
     def is_nothing(self) -> bool:
         """Whether it says that nothing was found."""
         whole = self.tables[WHOLE][0]
@@ -63,7 +68,7 @@ class Returned:
             return not whole[WHOLE] or _NOT_FOUND.search(whole[WHOLE].replace("_", " ")[:200]) is not None
         lists = [rows for name, rows in self.tables.items() if name != WHOLE]
         has_error = whole.get("error", "null") not in ("null", "false", "")
-        is_blank = all(value in ("null", "0", "") for _, _, value in self.values())
+        is_blank = self.places.keys() <= {"null", "0", ""}
         return has_error or is_blank or (bool(lists) and not any(lists) and len(whole) <= 1)
 
 

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from ..domain.causes import Why
 from ..domain.template import Number
 from .clock import Moment
+from .columns import Columns
 from .enums import enum_of
-from .forms import Site
 from .guards import Guards
 from .plan import Plan
 from .refusal import Refusal, Unfit
 from .spellings import Spelling, plainest
-from .syntax import FUNCTION_WORDS, holds, id_shape, kind_of, words
+from .syntax import FUNCTION_WORDS, id_shape, kind_of, words
 from .worked import Key, Worked
 
 _POSSESSIVE = re.compile(r"['\u2019]s\b|s['\u2019](?!\w)|n['\u2019]t\b", re.I)
@@ -27,6 +27,7 @@ _BY_SYNTAX = "address", "uuid", "id"
 class SlotGuards:
     plan: Plan
     now: Moment
+    columns: Columns
     # The steps that only read, and come before any that does not.
     reading: int
     # Whether a value has been certified in a place, in any of the memory's families.
@@ -86,13 +87,9 @@ class SlotGuards:
             alike = [item for item in enum if words(item) == words(said)]
             return _only(value, [value] if value in enum else alike, said, f"the enum of {site.place}"), True
         if site.column and plan.lead.database:
-            stored = plan.lead.database.spellings(*site.column, value or said)
-            if (
-                not stored
-                and value
-                and could_be_name(said, self._certified(slot))
-                and _is_within(plan.lead, site, value)
-            ):
+            stored = self._stored(key, slot, value or said)
+            may_be_part = not stored and could_be_name(said, self._certified(slot))
+            if may_be_part and value and self.columns.has_words(plan.lead.database, site, value):
                 return value, True
             listed = _only(value, stored, said, f"the column {site.place}")
             return listed if site.comparison == "exact" or not value else value, True
@@ -103,6 +100,13 @@ class SlotGuards:
             return _only(None, list(pairs), said, f"the values that were certified in {site.place}"), True
         has_name = bool(site.path or site.column)
         return value, bool(paired) or (has_name and self.was_certified(site.place, value))
+
+    def _stored(self, key: Key, slot: int, value: str) -> list[str]:
+        """A value that is sought in several columns at once need only be in one of them."""
+        lead = self.plan.lead
+        columns = dict.fromkeys(lead.site(other).column for other in [key, *self.plan.slots[slot]])
+        found = (self.columns.spellings(lead.database, column, value) for column in columns if column and lead.database)
+        return next(filter(None, found), [])
 
     def _typed_value(self, key: Key, slot: int, said: str, typed: set[Spelling]) -> str:
         plan, site = self.plan, self.plan.lead.site(key)
@@ -164,7 +168,7 @@ class SlotGuards:
         return enum_of(lead.entry, lead.steps[key[0]].tool, lead.site(key).path)
 
 
-def resembles(lead: Worked, split: Sequence[str]) -> bool:
+def resembles(columns: Columns, lead: Worked, split: Sequence[str]) -> bool:
     """Whether a task that fits the entry's wording could really be an instance of it."""
     for slot, (said, certified) in enumerate(zip(split, lead.said, strict=True)):
         sites = [lead.site(key) for key, why in lead.why.items() if slot in why.said]
@@ -174,8 +178,8 @@ def resembles(lead: Worked, split: Sequence[str]) -> bool:
         if kind_of(certified) != "text":
             is_like = kind_of(said) == kind_of(certified) or {kind_of(said), kind_of(certified)} == {"time", "number"}
         elif site and site.column and lead.database:
-            is_part = could_be_name(said, [certified]) and _is_within(lead, site, said)
-            is_like = is_part or bool(lead.database.spellings(*site.column, said))
+            is_like = bool(columns.spellings(lead.database, site.column, said))
+            is_like = is_like or (could_be_name(said, [certified]) and columns.has_words(lead.database, site, said))
         else:
             is_like = could_be_name(said, [certified])
         if not is_like:
@@ -206,13 +210,6 @@ def require_plain(plan: Plan, key: Key, value: str) -> None:
     is_foreign = site.is_part and (not _marks(value) <= _marks("".join(certified)) or value[:1] in "-./")
     if is_wild or is_foreign:
         raise Refusal(Why.GUARD_QUOTING(value=value))
-
-
-def _is_within(lead: Worked, site: Site, value: str) -> bool:
-    """For a pattern, whole words of a stored value will do."""
-    if site.comparison != "within" or not site.column or not lead.database:
-        return False
-    return any(holds(stored, value) for stored in lead.database.containing(*site.column, value))
 
 
 def _typed(spellings: Iterable[Spelling]) -> set[Spelling]:

@@ -1,10 +1,13 @@
 """The values that can be told by how they are written. Words for dates and numbers are English."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from ..text.similarity import UNSPACED
+
+Span = tuple[int, int]
 
 NUMBER_WORDS = "zero one two three four five six seven eight nine ten eleven twelve".split()  # noqa: SIM905
 MONTH = (
@@ -92,7 +95,13 @@ def occurrences(part: str, text: str, *, any_case: bool = True) -> Iterator[tupl
     while start >= 0:
         if is_edge(text, start) and is_edge(text, start + len(part)):
             yield start, start + len(part)
+            start += len(part) - 1
         start = text.find(part, start + 1)
+
+
+def around(text: str, spans: Sequence[Span]) -> list[str]:
+    """The text before, between and after them."""
+    return [text[before[1] : after[0]] for before, after in pairwise([(0, 0), *spans, (len(text), 0)])]
 
 
 def holds(text: str, part: str) -> bool:

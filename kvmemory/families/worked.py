@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
 
-from ..databases import database_in
+from ..databases import Database, database_in
 from ..domain.entry import Entry
 from ..domain.messages import split_work
 from ..domain.request import Request
@@ -15,11 +15,12 @@ from ..text.normalising import normalise
 from ..text.sensitive import secret_in
 from ..util.digest import digest
 from .clock import Moment, Offset, offsets_of
-from .forms import Cutter, Form, Site, around
+from .forms import Cutter, Form, Site
 from .mentions import Mentions, apart
 from .phrasing import MAX_SLOTS, MAX_TASK, Phrasing
 from .returned import EACH, Pick, Returned, Source, picks_of
 from .spellings import Spelling
+from .syntax import around
 
 MAX_CALLS = 200
 MAX_SITES = 2_000
@@ -92,7 +93,6 @@ class Worked:
         self.trace = Trace.read(entry.trace) or Trace(made_at=entry.certified_at)
         self.moment = Moment.of(self.trace.made_at, entry.system)
         self.is_program = entry.output is not None and f"{VERIFIER_KEY}program" in entry.verifier_stamps
-        self.database = database_in(entry.stamps)
         self._mentions = Mentions(opening.task, self.moment)
         self.steps = self._steps()
         found = (self._mentions.of(self.value(key)) for key in self.keys if len(set(self.values(key))) == 1)
@@ -114,6 +114,11 @@ class Worked:
             return cls(entry, opening)
         except (ValueError, OverflowError):
             return None
+
+    @property
+    def database(self) -> Database | None:
+        """Not kept, since a server may become known to this process later."""
+        return database_in(self.entry.stamps)
 
     @property
     def last_message(self) -> str:
@@ -215,7 +220,6 @@ def _picks(values: Sequence[str], before: Sequence[Step], turn: float) -> Iterat
     for number, step in enumerate(before):
         if not step.calls or step.calls[-1].turn >= turn:
             continue
-        places = {(table, name) for table, name, value in step.returned.values() if value == values[0]}
-        for table, name in sorted(places):
+        for table, name in sorted(step.returned.places.get(values[0], ())):
             if picks := picks_of(values, step.returned.tables[table], name):
                 yield Source(number, table, name), picks

@@ -16,6 +16,7 @@ from ..knowledge.replay import Replay, pass_on, replay
 from ..stamps.freshness import Freshness
 from ..stamps.lookups import retaken
 from ..store.sql import ReadOnly
+from ..text import sql
 from .context import Context
 from .deposit_and_retry_rules import why_not_served
 from .steps import Recalled, ToolCalls
@@ -147,8 +148,10 @@ def _family_result(context: Context, answer: FamilyAnswer, causes: tuple[Cause, 
         output=answer.output or "",
         evidence=tuple(entry.id for entry in answer.evidence),
     )
+    query = None if answer.output is not None or "```" not in answer.text else sql.query_in(answer.text)
     return Result(
-        text=answer.text,
+        text=answer.text[slice(*query)] if query else answer.text,
+        reply=answer.text if query else None,
         output=answer.output,
         route="family",
         verdict=answer.verdict,

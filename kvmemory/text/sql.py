@@ -40,11 +40,11 @@ class Literal:
     comparison: str
 
 
-def query_in(text: str) -> tuple[int, int] | None:
+def query_in(text: str, dialect: str | None = None) -> tuple[int, int] | None:
     """The span of the one statement that the text is, or holds in a fenced block. It is one that `scan` can read."""
     if not any(map(text.lower().__contains__, _VERBS)):
         return None
-    spans = [(start, end) for start, end in code_spans(text) if _is_statement(text[start:end])]
+    spans = [(start, end) for start, end in code_spans(text) if _is_statement(text[start:end], dialect)]
     return spans[0] if len(spans) == 1 else None
 
 
@@ -126,7 +126,7 @@ def quoted(value: str, dialect: str | None) -> str | None:
         return None
 
 
-def _is_statement(code: str) -> bool:
+def _is_statement(code: str, dialect: str | None) -> bool:
     opening = _OPENING.match(code)
     if not opening or (opening[1].istitle() and not _MARKS_OF_CODE.search(code)):
         return False
@@ -134,7 +134,7 @@ def _is_statement(code: str) -> bool:
 
     from .sql_parsing import parse
 
-    statement = parse(code, None)
+    statement = parse(code, dialect)
     if statement is None:
         return False
     tree = statement.tree

@@ -109,7 +109,8 @@ def test_a_pattern_takes_no_wildcard(desk):
     like = "```sql\nSELECT id FROM note WHERE body LIKE '%{}%'\n```"
     for word in "tax", "rent", "fuel":
         desk.teach(f'Notes with "{word}"', f"This finds {word}:\n{like.format(word)}")
-    assert desk.ask('Notes with "it\'s"').result.text == like.format("it''s")
+    result = desk.ask('Notes with "it\'s"').result
+    assert (result.shown, result.text) == (like.format("it''s"), like.format("it''s").splitlines()[1])
     assert "guard_quoting" in desk.ask('Notes with "100%"').codes
 
 
@@ -171,5 +172,5 @@ def test_any_task_and_arguments_are_cut_without_loss(task, value):
     form = Cutter(Mentions(f"{task} {value[2:]}", Moment.of(2e9, task)), None).arguments("tool", {"a": value})
     assert json.loads(form.filled(site.value for site in form.sites)) == {"a": value}
     assert all(f"<{one} {other}>" == f"<{task}>" for one, other in Phrasing(("<", " ", ">")).splits(f"<{task}>"))
-    assert all(isinstance(found, str) for _, _, found in Returned.of(value).values())
+    assert all(isinstance(found, str) for found in Returned.of(value).places)
     assert (holds_until(value, 2e9, task) or 2e9) >= 2e9
