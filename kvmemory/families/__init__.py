@@ -1,4 +1,15 @@
-"""Families: one certified program, with slots for the numbers of its task.
+"""Families: one certified solution with slots, and the wordings that lead to it.
+
+A family of queries, JSON, programs or tool calls is worked out from its entries when a task has its wording:
+
+- `shelf.py` finds the entries, and `worked.py` cuts each into steps and values, with all that may explain each value.
+- `plan.py` keeps the explanations that fit every instance, and `choosing.py` picks among the plans.
+- `following.py` takes the next step, within `slot_guards.py`, `result_guards.py` and `clock.py`.
+- `repeats.py` needs no family: it repeats the calls of the very same task.
+
+Programs that differ only in their task's numbers need not have the same text, since running one shows whether it fits
+the others. That takes time, so `lifting.py` does it at a deposit and `keeper.py` stores the outcome. Where a wording has
+three such entries, only that counts. These are its rules.
 
 Numbers are written in ASCII digits, with a point for decimals. Digits in a name (H2O), with a leading zero (007) or
 with several points (1.2.3) are wording, and so are numbers in words. In [1,200] there are two numbers. A number's kind

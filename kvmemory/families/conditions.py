@@ -6,14 +6,15 @@ from enum import IntEnum
 from .syntax import FUNCTION_WORDS, words
 
 _OF_DATES = re.compile(r"\b(?:overdue|upcoming|future|past|next|remaining)\b", re.I)
+_RANKS = re.compile(
+    r"\b(?:best|worst|top|bottom|least|most(?! recent)|(?!latest|newest|oldest|earliest)\w{3,}(?<!u)(?<!er)est)\b", re.I
+)
 _OF_ANYTHING = re.compile(
     r"\b(?:if|unless|when|whenever|provided|providing|only|except|whether|until|while|assuming|otherwise|in case"
     r"|as long as|not|no|never|without|than|over|under|above|below|exceed\w*|still|already|yet|enough|once|because"
     r"|late|expired|inactive|stale|old|idle|empty|duplicate\w*|open|pending|outstanding|un\w+ed|unread|unpaid"
     r"|before|after|morning|afternoon|evening|night|weekend|long|short|large|small|big|cheap|expensive|low|high"
-    r"|best|worst|top|bottom|least|most(?! recent)|more|less|fewer"
-    r"|(?!latest|newest|oldest|earliest)\w{3,}(?<!u)(?<!er)est)\b"
-    r"|n['\u2019]t\b",
+    r"|more|less|fewer)\b|n['\u2019]t\b",
     re.I,
 )
 _OF_HOURS = re.compile(r"\b(?:morning|afternoon|evening|night|lunch|noon|early|late|before|after)\b", re.I)
@@ -30,10 +31,15 @@ class Condition(IntEnum):
         """A wording in another language than English may have one that is not seen, and so counts as having one."""
         found = words(text)
         is_english = all(map(str.isascii, found)) and (len(found) < 4 or not FUNCTION_WORDS.isdisjoint(found))
-        if _OF_ANYTHING.search(text) or not is_english:
+        if _OF_ANYTHING.search(text) or ranks(text) or not is_english:
             return cls.ANY
         return cls.OF_DATES if _OF_DATES.search(text) else cls.NONE
 
 
 def speaks_of_hours(text: str) -> bool:
     return _OF_HOURS.search(text) is not None
+
+
+def ranks(text: str) -> bool:
+    """Whether it asks for an extreme of something other than time, such as the longest."""
+    return _RANKS.search(text) is not None

@@ -12,7 +12,7 @@ from ..domain.messages import Json
 from ..domain.trace import TracedCall
 from .clock import Moment, holds_until, show_an_offset
 from .columns import Columns
-from .conditions import Condition
+from .conditions import Condition, ranks
 from .forms import fenced_like
 from .last_message import Facts, as_certified, shared_templates
 from .plan import Plan
@@ -91,6 +91,7 @@ class Follower:
             self._results.append(results)
         if work:
             raise Refusal(Why.OTHER_WORK())
+        self._require_nothing_new()
         return Next(text=self._last_message())
 
     def _batch(self, first: int, calls: list[tuple[str, Json]]) -> list[tuple[str, Json]]:
@@ -161,6 +162,8 @@ class Follower:
         for source, picks in why.picks.items():
             rows = Returned.joined(self._results[source.step]).tables.get(source.table, [])
             picked = {pick.values(rows, source.field) for pick in picks}
+            if ranks(plan.wording) and len(rows) > 1 and not any(pick.measures(rows) for pick in picks):
+                picked.add(())  # Its place in the list may have been chance.
             # A column that only repeats a constant or the task's value says nothing of how many calls there are.
             is_echo = (
                 EACH in picks
@@ -202,6 +205,13 @@ class Follower:
             if until is None or self._situation.now.at < until:
                 return
         raise Refusal(Why.GUARD_CLOCK())
+
+    def _require_nothing_new(self) -> None:
+        """Its instances may have ended where they did only because they found nothing."""
+        for number, results in enumerate(self._results):
+            certified = (result for worked in self._plan.own for result in worked.steps[number].results)
+            if all(result.is_nothing for result in certified) and not all(result.is_nothing for result in results):
+                raise Refusal(Why.GUARD_LOOKUP(tool=self._steps[number].tool, difference="has found something"))
 
     def _last_message(self) -> str | None:
         plan = self._plan

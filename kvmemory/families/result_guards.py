@@ -11,12 +11,11 @@ from .clock import Moment
 from .conditions import Condition, speaks_of_hours
 from .enums import is_listed
 from .plan import Plan
-from .returned import EACH, WHOLE, Pick, Returned, Row, field_name, order_key, syntax_of
+from .returned import EACH, WHOLE, Pick, Returned, Row, field_name, names_an_id, order_key, syntax_of
 from .syntax import FUNCTION_WORDS, around, holds, kind_of, occurrences, words
 from .worked import Key, Worked
 
 _STATE = re.compile(r"status|state|stage|role|type|tier|plan", re.I)
-_NAMES_AN_ID = re.compile(r"(?:^|[._])id$|Id$")
 _LONGEST_NAME = 8
 # With so many values in the family, a field on which a wording's few episodes agree is taken to be free text.
 _LEAST_FREE = 4
@@ -113,8 +112,9 @@ class ResultGuards:
             yield "has another form"
         for table in {name for seen in [new, *self._all] for name in seen.returned.tables}:
             counts = [min(len(seen.returned.tables.get(table, ())), 2) for seen in self._all]
-            if min(count := len(new.returned.tables.get(table, ())), 2) not in counts:
-                yield f"has {count} rows in {field_name(table, WHOLE)}"
+            count = len(new.returned.tables.get(table, ()))
+            if min(count, 2) not in counts and not (count and self._picks(table) == {EACH}):
+                yield f"has another number of rows ({count})"
         shared = set.intersection(*(set(seen.columns) for seen in self._all))
         if missing := shared - new.columns.keys():
             yield f"lacks {field_name(*min(missing))}"
@@ -142,6 +142,8 @@ class ResultGuards:
                 yield all(word in words(value) for value in values)
         if len(sides := {side for seen in self._counted for side in _sides(seen, field)}) == 1:
             yield _sides(new, field) == sides
+        if self._is_filtered(field) and len(before_noon := _before_noon(own)) > 2 and len(set(before_noon)) == 1:
+            yield set(_before_noon(values)) <= set(before_noon)
         is_named = not self._words.isdisjoint(words(field[1]))
         if set(own) <= {"true", "false"} and is_named:
             yield set(values) <= set(own)
@@ -182,7 +184,7 @@ class ResultGuards:
 
     def _is_a_name(self, field: Field) -> bool:
         """Whether it only says what the row is: an id, or the name that was asked for in full."""
-        return _NAMES_AN_ID.search(field[1]) is not None or self._only_repeats(field)
+        return names_an_id(field[1]) or self._only_repeats(field)
 
     def _only_repeats(self, field: Field) -> bool:
         masked = _masked(self._all, field)
@@ -232,6 +234,10 @@ def _sides(seen: Seen, field: Field) -> set[bool]:
     """Whether its dates are past."""
     dates = (value for value in seen.columns[field] if isinstance(order_key(value), str))
     return {value[:10] < seen.moment.today.isoformat() for value in dates}
+
+
+def _before_noon(values: Sequence[str]) -> list[bool]:
+    return [value[11:13] < "12" for value in values if isinstance(order_key(value), str) and value[11:]]
 
 
 def _without_values(text: str) -> list[str]:

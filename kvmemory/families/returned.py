@@ -109,6 +109,10 @@ class Pick:
         picked = self.rows(rows)
         return tuple(row[field] for row in picked) if all(field in row for row in picked) else ()
 
+    def measures(self, rows: Sequence[Row]) -> bool:
+        """Whether it goes by an amount, and not by a place, a date or an id."""
+        return bool(self.by) and is_number(rows[0].get(self.by, "")) and not names_an_id(self.by)
+
     def __str__(self) -> str:
         return f"{self.how} by {self.by}" if self.by else self.how
 
@@ -118,6 +122,10 @@ EACH = Pick("each")
 
 def field_name(table: str, field: str) -> str:
     return ".".join(filter(None, [table.removesuffix("[]").removesuffix("."), field])) or "the result"
+
+
+def names_an_id(field: str) -> bool:
+    return re.search(r"(?:^|[._])id$|Id$", field) is not None
 
 
 def picks_of(values: Sequence[str], rows: Sequence[Row], field: str) -> frozenset[Pick]:

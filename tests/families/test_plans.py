@@ -354,3 +354,9 @@ def test_a_filter_that_happened_to_keep_every_row_is_not_taken_for_none(desk, or
     assert len(writes(desk.ask("Cancel the live orders of Di Fox"))) == 2
     orders[103][1]["stage"] = "delivered"
     assert not writes(desk.ask("Cancel the live orders of Di Fox"))
+
+
+def test_an_extreme_is_not_taken_for_the_first_row(desk, orders):
+    teach_cancelling(desk, orders, "Cancel the heaviest order of {}", lambda rows: rows[:1])
+    done = desk.ask("Cancel the heaviest order of Di Fox")
+    assert not writes(done) and "guard_agreement" in done.codes
