@@ -8,8 +8,8 @@ A family of queries, JSON, programs or tool calls is worked out from its entries
 - `repeats.py` needs no family: it repeats the calls of the very same task.
 
 Programs that differ only in their task's numbers need not have the same text, since running one shows whether it fits
-the others. That takes time, so `lifting.py` does it at a deposit and `keeper.py` stores the outcome. Where a wording has
-three such entries, only that counts. These are its rules.
+the others. That takes time, so `lifting.py` does it at a deposit and `keeper.py` stores the outcome. Where a wording
+has three such entries, only that counts. These are its rules.
 
 Numbers are written in ASCII digits, with a point for decimals. Digits in a name (H2O), with a leading zero (007) or
 with several points (1.2.3) are wording, and so are numbers in words. In [1,200] there are two numbers. A number's kind

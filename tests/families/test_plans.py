@@ -358,5 +358,6 @@ def test_a_filter_that_happened_to_keep_every_row_is_not_taken_for_none(desk, or
 
 def test_an_extreme_is_not_taken_for_the_first_row(desk, orders):
     teach_cancelling(desk, orders, "Cancel the heaviest order of {}", lambda rows: rows[:1])
+    orders[103] = orders[100]
     done = desk.ask("Cancel the heaviest order of Di Fox")
     assert not writes(done) and "guard_agreement" in done.codes
