@@ -1,26 +1,32 @@
-"""Tunes the choice of an example, on GSM8K's training split and on families of its own.
+"""Tunes the choice of an example, on training splits and on families of its own.
 
-ranking: how often each scorer finds a reworded task's family, at thresholds that let equally many strangers through.
+ranking: how often `recall` finds a reworded task's family, and how many unrelated tasks get an example, by threshold.
+advising: how often `recall` finds the right query for a real question.
 families, gsm8k: what the best example does to the answer, by its score.
 
-DATA holds gsm8k_train.jsonl. For the ranking, each of 60 rewordings is sought among 20 families and 1,500 training
-questions, and the strangers are 150 unrelated questions. The scorers are words, stems, and all-MiniLM-L6-v2,
-all-MiniLM-L12-v2 and e5-small-v2, each alone and averaged with stems. Embeddings rank better with no threshold, but
-they also score unrelated tasks on the same topic highly.
+DATA holds gsm8k_train.jsonl, or advising.jsonl. For the ranking, each of 60 rewordings is sought among 20 families,
+alone and beside 1,500 training questions. The strangers are 150 other GSM8K questions, sought among the families.
+
+Advising is the set of Finegan-Dollak and others (ACL 2018), with a row for each question: `question`, `sql`, `template`
+and `split`. An example is right if it has the question's template. The dev split is sought among the training split,
+and the test split among both. Nothing is tuned on the test split.
 
 In the other two, each task gets one attempt bare and one with the example. The GSM8K questions are from the last 1,000
 of the training split, and their examples from the rest. A right example helps at any score, but at low scores the best
 one is more often of another family.
 """
 
-import re
+import json
+import os
 import tempfile
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from statistics import median
 from unittest.mock import patch
 
-import numpy as np
 from common import parser, print_setting
 from kvmemory.verifiers import AnswerKey
 from learning import gsm8k
@@ -33,14 +39,16 @@ from kvmemory.demo.tasks import SYSTEM, Instance
 from kvmemory.domain.request import Request
 from kvmemory.domain.settings import Settings
 from kvmemory.engine.base import Engine
+from kvmemory.knowledge import ranking as thresholds
 from kvmemory.knowledge.harmful_examples import Candidate
 from kvmemory.loop.context import Context
 from kvmemory.loop.episode import Episode
 from kvmemory.loop.run import Run
 from kvmemory.loop.steps import Recalled
+from kvmemory.models import embeddings
 from kvmemory.text import similarity
 
-EMBEDDERS = "sentence-transformers/all-MiniLM-L6-v2", "sentence-transformers/all-MiniLM-L12-v2", "intfloat/e5-small-v2"
+THRESHOLDS = 0.0, 0.15, 0.2, 0.25, 0.3
 BANDS = 0.0, 0.25, 0.35, 0.45
 HELD_OUT = 1000
 
@@ -51,42 +59,78 @@ def reworded() -> Iterator[tuple[int, Instance]]:
             yield number, each.instance(row, wording)
 
 
-def by_words(asked: list[str], stored: list[str]) -> np.ndarray:
-    shapes = list(map(similarity.shape, stored))
-    similarity._features.cache_clear()  # noqa: SLF001 (each search is timed cold)
-    return np.array([[similarity.score(one, other) for other in shapes] for one in map(similarity.shape, asked)])
+def tuning_examples() -> list[tuple[str, str]]:
+    return [(pattern.instance(row).task, pattern.solution(row)) for pattern in TUNING for row in pattern.rows(1)]
 
 
-def by_embeddings(model: str, asked: list[str], stored: list[str]) -> np.ndarray:
-    import torch
-    from transformers import AutoModel, AutoTokenizer
+def accept(*_: object) -> bool:
+    return True
 
-    tokenizer, encoder = AutoTokenizer.from_pretrained(model), AutoModel.from_pretrained(model).requires_grad_(False)
-    texts = ["query: " * ("e5" in model) + re.sub(r"\d+(?:[.,]\d+)*", "0", each) for each in (*asked, *stored)]
-    sums = [encoder(**tokenizer(each, return_tensors="pt")).last_hidden_state[0].sum(0) for each in texts]
-    vectors = torch.nn.functional.normalize(torch.stack(sums), dim=1).numpy()
-    return vectors[: len(asked)] @ vectors[len(asked) :].T
+
+@contextmanager
+def without_thresholds() -> Iterator[None]:
+    with patch.multiple(thresholds, THRESHOLD_OF_STEMS=0.0, THRESHOLD_WITH_EMBEDDINGS=0.0):
+        yield
+
+
+def scorers() -> Iterator[str]:
+    """Each is in use until the next is asked for."""
+    with patch.dict(os.environ, {embeddings.VARIABLE: "off"}):
+        yield "stems"
+    if embeddings.embedder():
+        yield "stems and embeddings"
+
+
+def best_examples(memory: Memory, tasks: list[str]) -> list[tuple[str | None, float]]:
+    if embedder := embeddings.embedder():
+        memory.resources.store.vectors.store_all(embedder, "default")
+    with without_thresholds():
+        found = [memory.recall(task).examples for task in tasks]
+    return [(examples[0].id, examples[0].score) if examples else (None, -1.0) for examples in found]
 
 
 def ranking(data: Path) -> None:
-    problems = [each.task for each in gsm8k.read(data, "train")]
-    families, tasks = zip(*reworded(), strict=True)
-    stored = [each.instance(each.rows(1)[0]).task for each in TUNING] + problems[:1500]
-    asked = [each.task for each in tasks] + problems[-150:]
-    with patch.object(similarity, "stem", str):
-        scorers = {"words": by_words(asked, stored)}
-    scorers["stems"] = by_words(asked, stored)
-    for model in EMBEDDERS:
-        scorers[name := model.partition("/")[2]] = by_embeddings(model, asked, stored)
-        scorers[f"{name} and stems, averaged"] = (scorers[name] + scorers["stems"]) / 2
-    print("| scorer | no threshold | 25% let through | 10% | 3% |\n|---|---|---|---|---|")
-    for name, scores in scorers.items():
-        own, strangers = scores[: len(tasks)], scores[len(tasks) :].max(1)
-        is_right, cells = own.argmax(1) == families, []
-        for bar in -1, *np.quantile(strangers, [0.75, 0.9, 0.97]):
-            is_given = own.max(1) >= bar
-            cells.append(f"{(is_right & is_given).sum()} right, {(~is_right & is_given).sum()} wrong")
-        print(f"| {name} | {' | '.join(cells)} |")
+    problems = gsm8k.read(data, "train")
+    kinds, instances = zip(*reworded(), strict=True)
+    print(f"| scorer | tasks | {' | '.join(map(str, THRESHOLDS))} |\n|---|---|{'---|' * len(THRESHOLDS)}")
+    for scorer in scorers():
+        with tempfile.TemporaryDirectory() as store, Memory(store) as memory:
+            ids = [memory.deposit(task, solution, verifier=accept).entry_id for task, solution in tuning_examples()]
+            strangers = best_examples(memory, [problem.task for problem in problems[-150:]])
+            alone = best_examples(memory, [instance.task for instance in instances])
+            for problem in problems[:1500]:
+                memory.deposit(problem.task, problem.solution, verifier=accept)
+            crowded = best_examples(memory, [instance.task for instance in instances])
+        for name, found in ("rewordings", alone), ("the same, among 1,500 others", crowded):
+            judged = [(entry_id == ids[kind], score) for (entry_id, score), kind in zip(found, kinds, strict=True)]
+            given = [[is_right for is_right, score in judged if score >= least] for least in THRESHOLDS]
+            print(f"| {scorer} | {name} | {' | '.join(f'{sum(row)}, {len(row) - sum(row)}' for row in given)} |")
+        counts = [sum(score >= least for _, score in strangers) for least in THRESHOLDS]
+        print(f"| {scorer} | strangers | {' | '.join(map(str, counts))} |")
+
+
+def advising(data: Path, split: str) -> None:
+    """The store begins with no vectors, so the searches pay for them."""
+    rows = [json.loads(line) for line in (data / "advising.jsonl").read_text("utf-8").splitlines()]
+    asked = [row for row in rows if row["split"] == split]
+    print(f"| scorer | right first, of {len(asked)} | among three | median ms |\n|---|---|---|---|")
+    for scorer in scorers():
+        with tempfile.TemporaryDirectory() as store, Memory(store) as memory:
+            templates = {
+                memory.deposit(row["question"], row["sql"], verifier=accept).entry_id: row["template"]
+                for row in rows
+                if row["split"] not in (split, "test")
+            }
+            first = among = 0
+            seconds = []
+            for row in asked:
+                began = time.perf_counter()
+                found = [templates[example.id] for example in memory.recall(row["question"]).examples]
+                seconds.append(time.perf_counter() - began)
+                first += row["template"] in found[:1]
+                among += row["template"] in found
+        cells = [f"{count} ({count / len(asked):.1%})" for count in (first, among)]
+        print(f"| {scorer} | {' | '.join(cells)} | {median(seconds) * 1000:.1f} |", flush=True)
 
 
 class Tally:
@@ -106,7 +150,7 @@ class Tally:
         with tempfile.TemporaryDirectory() as store, Memory(store, self.engine) as memory:
             examples = ()
             if example:
-                kept = memory.deposit(*example, verifier=lambda *_: True, system=system)
+                kept = memory.deposit(*example, verifier=accept, system=system)
                 examples = (Candidate(kept.entry_id, 1.0),)
             request = Request.of("default", task, system, None, None)
             episode = Episode(request=request, steps=[Recalled(examples=examples)])
@@ -133,9 +177,9 @@ def band_of(score: float) -> float:
 
 
 def families(tally: Tally) -> None:
-    examples = [(each.instance(row).task, each.solution(row)) for each in TUNING for row in each.rows(1)]
+    examples = tuning_examples()
     for own, instance in reworded():
-        (scores,) = by_words([instance.task], [task for task, _ in examples])
+        scores = [similarity.score(similarity.shape(instance.task), similarity.shape(task)) for task, _ in examples]
         other = max((each for each in range(len(examples)) if each != own), key=scores.__getitem__)
         asked, options = (instance.task, verifier_for(instance)), {"system": SYSTEM, "max_new_tokens": MAX_NEW_TOKENS}
         bare = tally.correct(*asked, **options)
@@ -160,15 +204,18 @@ def word_problems(tally: Tally, data: Path, per_band: int) -> None:
 
 def main() -> None:
     arguments = parser(__doc__)
-    arguments.add_argument("part", choices=["ranking", "families", "gsm8k"])
-    arguments.add_argument("data", type=Path, help="The folder with gsm8k_train.jsonl.")
+    arguments.add_argument("part", choices=["ranking", "advising", "families", "gsm8k"])
+    arguments.add_argument("data", type=Path, help="The folder with gsm8k_train.jsonl or advising.jsonl.")
+    arguments.add_argument("--split", choices=["dev", "test"], default="test", help="Of advising.")
     arguments.add_argument("--per-band", type=int, default=20)
     options = arguments.parse_args()
     if options.part == "ranking":
         return ranking(options.data)
+    if options.part == "advising":
+        return advising(options.data, options.split)
     print_setting(options)
     tally = Tally(load_engine(options.model, threads=options.threads))
-    with patch.object(similarity, "THRESHOLD", 0.0):
+    with without_thresholds():
         families(tally) if options.part == "families" else word_problems(tally, options.data, options.per_band)
     tally.show()
 

@@ -15,6 +15,8 @@ from kvmemory.sandbox.limits import OPT_IN
 
 # The tests run their own code, and a small model's arithmetic. Where the system can isolate, it still does.
 os.environ[OPT_IN] = "1"
+# Only the tests of embeddings download that model.
+os.environ["KVMEMORY_EMBEDDINGS"] = "off"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

@@ -128,6 +128,8 @@ class Example:
     score: float
     # The messages that show it to a model: the task, any tool calls, and the solution.
     turns: tuple[Json, ...] = field(default=(), compare=False, repr=False)
+    # Whether what its tools read has changed since. `solution` then has their calls, and no result or answer is shown.
+    calls_only: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,29 +1,33 @@
 """Finds the solutions of similar tasks, to show to a model. Only reads.
 
-Among tasks that differ only in their numbers, supplied solutions come first, and then the newest. Of one task's
-entries, only the eight that were certified last are examples, so that old answers slow no search.
+No two have the same method. Among tasks that differ only in their values, supplied solutions come first, and then the
+newest. Of one task's entries, only the eight that were certified last are examples, so that old answers slow no search.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ..domain.causes import Cause, Why
 from ..domain.entry import Entry
+from ..domain.methods import method_of
 from ..domain.request import Request
 from ..domain.results import Example
 from ..stamps.freshness import Findings, Freshness
 from ..store import Store
 from ..store.entries import Outline
-from ..text import similarity
 from ..text.sensitive import secret_in
 from .harmful_examples import Candidate, does_harm
+from .ranking import Ranked, Ranking
+from .stale_examples import calls_only
 
 MOST_EXAMPLES = 3
 
-_SHAPES_SCORED = 32
 # A search passes over this many stale entries at most: of one shape and source, and in all.
 _OF_A_SHAPE = 1_000
 _PASSED_OVER = 2_500
+# Of so many of those, it reads whether their calls still hold.
+_STALE_READ = 200
+# It leaves a shape after this many entries whose methods it has already.
+_REPEATS = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,11 +40,22 @@ class Examples:
     lack: Cause | None
 
 
-def find_examples(store: Store, request: Request, freshness: Freshness, most: int = MOST_EXAMPLES) -> Examples:
-    search = _Search(store, request, freshness, most)
+def find_examples(
+    store: Store,
+    request: Request,
+    freshness: Freshness,
+    most: int = MOST_EXAMPLES,
+    *,
+    any_tools: bool = False,
+    may_embed: bool = True,
+) -> Examples:
+    """With `any_tools`, an entry's tools and response format need not be the request's."""
+    scopes = store.shapes.scopes(request, any_tools=any_tools)
+    ranking = Ranking(store, scopes, request.task, may_embed=may_embed)
+    search = _Search(store, request, freshness, most, ranking)
     with store.reading():
         search.run()
-    best = sorted(search.found, key=lambda example: -example.score)[:most]
+    best = sorted(search.found, key=lambda example: -example.score)
     return Examples(found=best, rested=search.rested, lack=None if best else search.lack())
 
 
@@ -48,10 +63,11 @@ def fresh_example(store: Store, namespace: str, candidate: Candidate, freshness:
     """One that was found earlier, if it may still be shown. Without `freshness`, its stamps are not looked at."""
     with store.reading():
         entry = store.entries.get(namespace, candidate.id)
-        if entry is None:
+        if entry is None or (freshness is None and entry.mark.failed_by is not None):
             return None
-        is_unusable = freshness.why_withheld(entry) if freshness else entry.mark.failed_by is not None
-        return None if is_unusable else _example(entry, candidate.score)
+        if not candidate.calls_only and not (freshness and freshness.why_withheld(entry)):
+            return _whole(entry, candidate.score)
+        return None if freshness and freshness.why_withheld(entry.lasting) else calls_only(entry, candidate.score)
 
 
 def can_be_example(entry: Entry) -> bool:
@@ -61,30 +77,32 @@ def can_be_example(entry: Entry) -> bool:
 
 
 class _Search:
-    def __init__(self, store: Store, request: Request, freshness: Freshness, most: int) -> None:
+    def __init__(self, store: Store, request: Request, freshness: Freshness, most: int, ranking: Ranking) -> None:
         self._store = store
         self._request = request
         self._freshness = freshness
         self._most = most
+        self._ranking = ranking
         self._findings: Findings = {}
+        self._methods: set[str] = set()
         self._passed_over = 0
+        self._stale_read = 0
         self._best_below = 0.0
         self.found: list[Example] = []
         self.rested: list[Candidate] = []
 
     def run(self) -> None:
-        wanted = similarity.shape(self._request.task)
-        scored = 0
-        for number, shape in _candidates(self._store, self._request.scope, wanted):
-            score = similarity.score(wanted, shape)
-            counts = True
-            if score < similarity.THRESHOLD:
-                self._best_below = max(self._best_below, score)
-            elif sum(example.score >= score for example in self.found) < self._most:
-                counts = self._take(number, score)  # Stale entries must not crowd out a fresh one.
-            scored += counts
-            is_perfect = shape == wanted and len(self.found) == self._most
-            if is_perfect or scored >= max(_SHAPES_SCORED, self._most) or self._passed_over >= _PASSED_OVER:
+        for page in self._ranking.pages():
+            passed_over = self._passed_over
+            for ranked in page:
+                if ranked.score < self._ranking.threshold:
+                    self._best_below = max(self._best_below, ranked.score)
+                    break
+                self._take(ranked)
+                if self._is_over():
+                    return
+            # Stale entries must not crowd out a fresh one, and a retriever may want more than a page has.
+            if self._passed_over == passed_over and (self._best_below or self._most <= MOST_EXAMPLES):
                 return
 
     def lack(self) -> Cause:
@@ -93,45 +111,54 @@ class _Search:
         if self._passed_over:
             return Why.EXAMPLES_UNUSABLE()
         if self._best_below:
-            return Why.NOT_SIMILAR_ENOUGH(score=self._best_below, threshold=similarity.THRESHOLD)
+            return Why.NOT_SIMILAR_ENOUGH(score=self._best_below, threshold=self._ranking.threshold)
         return Why.NO_SIMILAR_ENTRY()
 
-    def _take(self, shape: int, score: float) -> bool:
-        """Whether that shape had a usable entry."""
-        taken = 0
-        for outline in self._store.entries.with_shape(shape, max(_OF_A_SHAPE, self._most)):
-            entry = self._usable(outline)
-            if entry and entry.failures and does_harm(self._store, entry.id, score):
-                self.rested.append(Candidate(entry.id, score))
-                entry = None
-            if entry:
-                self.found.append(_example(entry, score))
-                taken += 1
-            else:
+    def _is_over(self) -> bool:
+        return len(self.found) == self._most or self._passed_over >= _PASSED_OVER
+
+    def _take(self, ranked: Ranked) -> None:
+        repeats = 0
+        for outline in self._store.entries.with_shape(ranked.shape, max(_OF_A_SHAPE, self._most)):
+            entry = self._worth_reading(outline)
+            example = self._shown(entry, ranked.score) if entry else None
+            if entry is None or example is None:
                 self._passed_over += 1
-            if taken == self._most or self._passed_over >= _PASSED_OVER:
-                break
-        return taken > 0
+            elif (method := method_of(entry)) in self._methods:
+                repeats += 1
+            elif entry.failures and does_harm(self._store, entry.id, ranked.score):
+                self.rested.append(Candidate.of(example))
+                self._passed_over += 1
+            else:
+                self._methods.add(method)
+                self.found.append(example)
+            if repeats == _REPEATS or self._is_over():
+                return
 
-    def _usable(self, outline: Outline) -> Entry | None:
-        agrees = all(outline.stamps.get(key, version) == version for key, version in self._request.stamps.items())
-        if not agrees or outline.withheld or outline.earlier:
+    def _worth_reading(self, outline: Outline) -> Entry | None:
+        if outline.withheld or outline.earlier:
             return None
-        if self._freshness.why_stale(outline.stamps, outline.expires_at):
+        if not self._agrees(outline) or self._freshness.why_stale(outline.stamps, outline.expires_at):
+            self._stale_read += 1
+            if self._stale_read > _STALE_READ:
+                return None
+        return self._store.entries.get(self._request.namespace, outline.id)
+
+    def _shown(self, entry: Entry, score: float) -> Example | None:
+        if not can_be_example(entry):
             return None
-        entry = self._store.entries.get(self._request.namespace, outline.id)
-        if entry and can_be_example(entry) and not self._freshness.why_withheld(entry, self._findings):
-            return entry
-        return None
+        if self._agrees(entry) and not self._freshness.why_withheld(entry, self._findings):
+            return _whole(entry, score)
+        lasting = entry.lasting
+        # The findings are about whole entries, so this one is judged without them.
+        if lasting is entry or not self._agrees(lasting) or self._freshness.why_withheld(lasting):
+            return None
+        example = calls_only(entry, score)
+        return example if example and not secret_in(example.turns) else None
+
+    def _agrees(self, entry: Entry | Outline) -> bool:
+        return all(entry.stamps.get(key, version) == version for key, version in self._request.stamps.items())
 
 
-def _example(entry: Entry, score: float) -> Example:
+def _whole(entry: Entry, score: float) -> Example:
     return Example(id=entry.id, task=entry.task, solution=entry.solution, score=score, turns=entry.turns)
-
-
-def _candidates(store: Store, scope: str, shape: str) -> Iterator[tuple[int, str]]:
-    """The same shape first, which needs no search, then the others as the index ranks them."""
-    if (same := store.shapes.number(scope, shape)) is not None:
-        yield same, shape
-    found = store.shapes.search(scope, similarity.keywords(shape), len(set(shape.split())))
-    yield from ((number, other) for number, other in found if number != same)

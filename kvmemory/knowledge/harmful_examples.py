@@ -3,7 +3,7 @@
 Each entry has a record of the greedy attempts that had it as their example, and of those that could have had it and had
 none. After three failures or more, it rests while there is a 90% chance that it does worse than none, from uniform
 priors. With nothing known of the bare model, that takes eight failures and no pass. Tasks that differ from its own only
-in their numbers have a separate record. A resting entry still replays.
+in their values have a separate record. A resting entry still replays.
 """
 
 import math
@@ -27,6 +27,11 @@ class Candidate(NamedTuple):
 
     id: str
     score: float
+    calls_only: bool = False
+
+    @classmethod
+    def of(cls, example: Example) -> "Candidate":
+        return cls(example.id, example.score, example.calls_only)
 
 
 def note_trial(
@@ -40,8 +45,8 @@ def note_trial(
         tallies = [(example.id, Tally(example.score == 1, passes=passed, failures=not passed))]
     else:
         tallies = [
-            (entry_id, Tally(score == 1, bare_passes=passed, bare_failures=not passed))
-            for entry_id, score in candidates
+            (candidate.id, Tally(candidate.score == 1, bare_passes=passed, bare_failures=not passed))
+            for candidate in candidates
         ]
     if example or (is_greedy and tallies):
         with suppress(StoreError):  # A tally is not worth an answer.

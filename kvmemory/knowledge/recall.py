@@ -24,12 +24,15 @@ class Known:
     causes: tuple[Cause, ...]
 
 
-def recall(store: Store, request: Request, tools: Sequence[Tool], most: int = MOST_EXAMPLES) -> Known:
+def recall(
+    store: Store, request: Request, tools: Sequence[Tool], most: int = MOST_EXAMPLES, *, any_tools: bool = False
+) -> Known:
     request = replace(request, stamps=retaken(request.stamps))
     versions = CallVersions(store, request.namespace, named=request.stamps, tools=tools)
     freshness = Freshness(versions)
     versions.publish()
     match = find_replay(store, request, freshness)
-    examples = find_examples(store, request, freshness, most)
+    # Whoever only replays needs no embedding model.
+    examples = find_examples(store, request, freshness, most, any_tools=any_tools, may_embed=match.entry is None)
     versions.publish()  # The tools may have looked up more.
     return Known(entry=match.entry, examples=examples.found, causes=present(match.cause, examples.lack))

@@ -28,9 +28,9 @@ class Found:
 
 
 def retrieve_entries(store: Store, request: Request, tools: Sequence[Tool], most: int) -> list[Found]:
-    """The entry for this very task has the route `replay`."""
+    """The entry for this very task has the route `replay`. Without `tools`, the examples may have any."""
     try:
-        known = recall(store, request, tools, most)
+        known = recall(store, request, tools, most, any_tools=not tools)
         if known.entry:
             pass_on(store, known.entry)
     except StoreError as error:

@@ -88,7 +88,7 @@ def _with_examples(context: Context, freshness: Freshness, causes: tuple[Cause, 
     examples = find_examples(context.store, request, freshness)
     freshness.versions.publish()  # The tools may have looked up more.
     candidates = tuple(
-        Candidate(example.id, example.score)
+        Candidate.of(example)
         for example in examples.found
         if f"{example.task}\n\n{example.solution}" not in request.task  # A retriever may have put it there.
     )

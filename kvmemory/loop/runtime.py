@@ -109,7 +109,7 @@ class Runtime:
         entries: bool = True,
         passages: bool = True,
     ) -> list[Found]:
-        """Passages, and fresh entries with this system prompt and these tools, the best first."""
+        """Passages, and entries with this system prompt and these tools, or any if none is named. The best first."""
         inputs.whole("The number of entries to retrieve", most, 1, _MOST_RETRIEVED)
         store, namespace = self._resources.store, self._namespace_for(settings)
         task = repaired(task)

@@ -1,4 +1,4 @@
-"""Builds state ahead of its use."""
+"""Builds state, and the vectors that examples are found by, ahead of their use."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import astuple, dataclass, replace
@@ -11,6 +11,7 @@ from ..domain.errors import InputError
 from ..domain.request import Request
 from ..knowledge.entries import find_entry
 from ..knowledge.stats import Ledger
+from ..models import embeddings
 from ..models.prompts import Prompts
 from ..store import Store
 from ..store.states import BudgetSpent
@@ -44,6 +45,8 @@ def warm(engine: "Engine", store: Store, namespace: str) -> Warmed:
     from ..models.graft import StoredStates
     from ..models.local import LocalSession
 
+    if embedder := embeddings.embedder():
+        store.vectors.store_all(embedder, namespace)
     if engine.inexact:
         return Warmed(reason=f"this model has no state to store, since {engine.inexact}")
     store.require_writable()

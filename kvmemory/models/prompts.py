@@ -16,13 +16,14 @@ if TYPE_CHECKING:
 class Prompts:
     def __init__(self, chat: "Chat", request: Request) -> None:
         self._chat, self._request = chat, request
-        self._prefixes: dict[str, list[int]] = {}
+        self._prefixes: dict[tuple[str, bool], list[int]] = {}
 
     def prefix(self, example: Entry | Example) -> list[int]:
         """The tokens whose state is stored for an entry."""
-        if example.id not in self._prefixes:
-            self._prefixes[example.id] = self._encode(example.turns, reply=False)
-        return self._prefixes[example.id]
+        shown = example.id, isinstance(example, Example) and example.calls_only
+        if shown not in self._prefixes:
+            self._prefixes[shown] = self._encode(example.turns, reply=False)
+        return self._prefixes[shown]
 
     def prompt(
         self, example: Entry | Example | None = None, messages: Sequence[Json] | None = None, *, reply: bool = True

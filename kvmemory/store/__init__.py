@@ -34,6 +34,7 @@ from .shapes import Shapes
 from .sql import Database, now
 from .states import States
 from .trials import Trials
+from .vectors import Vectors
 from .versions import Versions
 
 if TYPE_CHECKING:
@@ -61,7 +62,8 @@ class Store:
             self._open_folder(self.folder, disk_budget)
         self._outage: dict[str, object] = {}
         self.shapes = Shapes(self._database)
-        self.entries = Entries(self._database, self.shapes)
+        self.vectors = Vectors(self._database)
+        self.entries = Entries(self._database, self.shapes, self.vectors)
         self.families = Families(self._database)
         self.labels = Labels(self._database)
         self.trials = Trials(self._database)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from ..util.progress import working
 from . import texts
 from .documents import LINE
+from .long_write import LongWrite
 from .sql import Database, ReadOnly
 
 if TYPE_CHECKING:
@@ -44,6 +45,10 @@ def check(store: "Store", database: Database, repair: bool) -> Check:
         problems += _text(store, database, repair)
         problems += _indexes(store, repair)
         problems += _state(store, database, repair)
+    if repair:
+        with suppress(ReadOnly), LongWrite(store.writing) as turns:
+            while store.entries.reshape_old():
+                turns.offer()
     counts = ", ".join(f"(SELECT count(*) FROM {table})" for table in ("entries", "parts", "blocks"))
     with database.reading() as db:
         entries, parts, blocks = db.execute(f"SELECT {counts}").fetchone()

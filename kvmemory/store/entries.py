@@ -9,17 +9,22 @@ import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
 from ..domain.entry import Entry
 from ..domain.marks import DAMAGED, Mark
+from ..domain.methods import values_of
+from ..domain.request import Request
 from ..domain.stamp_keys import ENTRY_KEY, VERIFIER_KEY
 from ..domain.verdict import Identity
-from ..text import similarity
+from ..text import masking, similarity
 from ..util.digest import digest, sha256
 from . import conversations, texts
-from .shapes import Shapes
+from .labels import Labels
+from .shapes import Place, Shapes, value_label
 from .sql import Database, Transaction, marks
+from .vectors import Vectors
 from .versions import Latest
 
 # The fields that may hold users' text, with what stands in for them if it is damaged.
@@ -55,6 +60,8 @@ _UNFILED = 8
 _NEWEST_FIRST = "ORDER BY certified_at DESC, number DESC"
 _KEYS_DIGITS = 16
 _SETS_OF_KEYS = 16
+# Each deposit gives so many entries of an older format the shapes of this one.
+_RESHAPED_AT_ONCE = 32
 
 T = TypeVar("T")
 
@@ -91,8 +98,9 @@ class Glance(NamedTuple):
 
 
 class Entries:
-    def __init__(self, database: Database, shapes: Shapes) -> None:
-        self._database, self._shapes = database, shapes
+    def __init__(self, database: Database, shapes: Shapes, vectors: Vectors) -> None:
+        self._database, self._shapes, self._vectors = database, shapes, vectors
+        self._labels = Labels(database)
 
     def get(self, namespace: str, entry_id: str) -> Entry | None:
         found = self._select("id = ?", entry_id)
@@ -144,6 +152,21 @@ class Entries:
         for source in "supplied", "model":
             where = "shape = ? AND source = ? AND filed = '' ORDER BY number DESC LIMIT ? OFFSET ?"
             yield from _paged(partial(self._outlines, where, shape, source), most)
+
+    def similar(self, request: Request, most: int) -> Iterator[Entry]:
+        """Entries of the request's own scope whose tasks share words with its task, the likest first, stale or not.
+
+        It looks at `most` entries for each place where they may be filed.
+        """
+        plain = similarity.shape(request.task)
+        for scope in self._shapes.scopes(request, any_tools=False):
+            wanted = self._shapes.readings(scope, plain)[0]
+            shapes = self._shapes.search(scope, similarity.keywords(wanted), len(set(wanted.split())))
+            outlines = (outline for number, _ in shapes for outline in self.with_shape(number, most))
+            for outline in islice(outlines, most):
+                entry = self.get(request.namespace, outline.id)
+                if entry and entry.intact and entry.request.scope == request.scope:
+                    yield entry
 
     def instances(self, wording: str, most: int, *, only_unseen: bool = False) -> list[Outline]:
         """The newest that a program certified for this wording, the newest first."""
@@ -222,14 +245,14 @@ class Entries:
             row["earlier"], row["messages"] = conversations.put(db, entry.namespace, entry.messages)
             text = {name: row.pop(name) for name in _TEXT} | {"seal": texts.seal(row, stamps)}
             row["text"] = texts.put(db, text | ({"earlier": row["earlier"]} if row["earlier"] else {}))
-            row["shape"] = self._shapes.add(
-                entry.request.scope, similarity.shape(entry.task) if shape is None else shape
-            )
+            row["shape"], labels = self._shaped(entry, similarity.shape(entry.task) if shape is None else shape)
             db.execute(
                 f"INSERT INTO entries ({', '.join(row)}) VALUES ({marks(row)}) ON CONFLICT (id) "
                 f"DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in row if name not in _LASTING)}",
                 list(row.values()),
             )
+            if labels:
+                self._labels.add(entry.id, labels)
             if wording:
                 db.execute(
                     "INSERT INTO instances (number, wording) SELECT number, ? FROM entries WHERE id = ? "
@@ -245,15 +268,34 @@ class Entries:
                 self._shapes.drop_unused(before[:1])
                 conversations.release(db, before[1])
             self._file_oldest(db, entry.key)
+            self._vectors.store_some()
+            self.reshape_old()
 
     def reshape(self, namespace: str, entry_id: str) -> bool:
         """Makes an entry's search terms anew from its task. False if that is damaged too."""
         with self._database.writing() as db:
             if (entry := self.get(namespace, entry_id)) is None or not entry.intact:
                 return entry is None
-            shape = self._shapes.add(entry.request.scope, similarity.shape(entry.task), mend=True)
+            (before,) = db.execute("SELECT shape FROM entries WHERE id = ?", [entry_id]).fetchone()
+            shape, labels = self._shaped(entry, similarity.shape(entry.task), mend=True)
             db.execute("UPDATE entries SET shape = ? WHERE id = ?", [shape, entry_id])
+            self._labels.add(entry_id, labels)
+            if shape != before:
+                self._shapes.drop_unused([before])
         return True
+
+    def reshape_old(self) -> bool:
+        """Masks the values of some entries from before format 6, whose shapes have no prompt. False if none is left."""
+        query = """
+            SELECT namespace, id, shape FROM shapes CROSS JOIN entries ON shape = shapes.number
+            WHERE prompt = '' LIMIT ?
+        """
+        with self._database.writing() as db:
+            rows = db.execute(query, [_RESHAPED_AT_ONCE]).fetchall()
+            for namespace, entry_id, shape in rows:
+                if not self.reshape(namespace, entry_id):
+                    db.execute("UPDATE shapes SET prompt = 'unknown' WHERE number = ? AND prompt = ''", [shape])
+        return bool(rows)
 
     def mark_replaced(self, older: Entry, by: str) -> None:
         mark = replace(older.mark, replaced_by=by)
@@ -290,6 +332,13 @@ class Entries:
                 conversations.release(db, earlier)
             if self._shapes.drop_unused([shape for shape, _ in rows]):
                 self._shapes.index.purge()
+                self._vectors.purge()
+
+    def _shaped(self, entry: Entry, plain: str, mend: bool = False) -> tuple[int, list[int]]:
+        """The number of its shape, and the labels of the values that are masked in that."""
+        place, values = Place.of(entry.request), values_of(entry, plain)
+        shape = self._shapes.add(place, masking.masked(plain, values), mend)
+        return shape, [value_label(place.scope, value) for value in values]
 
     def _file_oldest(self, db: Transaction, key: str) -> None:
         for old in self._outlines(f"key = ? AND filed = '' {_NEWEST_FIRST} LIMIT ? OFFSET ?", key, 2**31, _UNFILED):

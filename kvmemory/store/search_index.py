@@ -75,9 +75,16 @@ class SearchIndex:
             listings = db.listings(self._table)
             return listings.counts(None) == counts and listings.have_sums(sums)
 
+    def counts(self, scope: str, terms: Sequence[str]) -> dict[str, int]:
+        """How many items have each."""
+        hashes = {term: _hash(scope, term) for term in terms}
+        with self._database.reading() as db:
+            counts = db.listings(self._table).counts([*hashes.values()])
+        return {term: int(counts.get(hashed, 0)) for term, hashed in hashes.items()}
+
     def weights(self, scope: str, terms: Iterable[str]) -> dict[str, float]:
         """BM25's inverse document frequencies, the highest first. Terms that no item has are left out."""
-        found = self._counts(scope, [_ANY, *terms])
+        found = self.counts(scope, [_ANY, *terms])
         total = found.pop(_ANY)
         counts = sorted((count, term) for term, count in found.items())
         return {term: math.log((max(total, count) + 1) / (count + 0.5)) for count, term in counts if count > 0}
@@ -112,7 +119,7 @@ class SearchIndex:
         """Each term's rows, and its weight. Of a list that is too long, the newest. Read these inside a transaction."""
         wanted = []
         left = _MOST_LISTINGS
-        for term, count in self._counts(scope, [*weights]).items():
+        for term, count in self.counts(scope, [*weights]).items():
             wanted.append((_hash(scope, term), None if count <= left else left))
             left -= count
             if left <= 0:
@@ -123,12 +130,6 @@ class SearchIndex:
             if len(hidden):
                 lists = (rows[~np.isin(rows >> _SIZE_BITS, hidden)] for rows in lists)
             return zip(lists, weights.values(), strict=False)
-
-    def _counts(self, scope: str, terms: Sequence[str]) -> dict[str, int]:
-        hashes = {term: _hash(scope, term) for term in terms}
-        with self._database.reading() as db:
-            counts = db.listings(self._table).counts([*hashes.values()])
-        return {term: int(counts.get(hashed, 0)) for term, hashed in hashes.items()}
 
 
 def _enter(db: Transaction, table: str, items: Iterable[Item], step: int = 1) -> None:

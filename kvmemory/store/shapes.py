@@ -1,17 +1,48 @@
-"""What examples are searched by. Tasks that differ only in their numbers share one shape."""
+"""What examples are searched by. Tasks that differ only in their numbers and values share one shape.
+
+A value is a part of a task that its solution quotes, or gives to a tool. Its entry has a label for it, so the value is
+known in that scope for as long as the entry is there.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import islice
 from threading import get_ident
+from typing import NamedTuple
 
+from ..domain.request import Request
+from ..text import masking, similarity
 from ..util.digest import digest
 from . import texts
+from .labels import Labels, label
 from .search_index import Item, SearchIndex
 from .sql import Database, marks
 
 _BATCH = 2_000
-_READ_AT_ONCE = 16
+_READ_AT_ONCE = 48
+# A search for any tools covers so many sets of them, those with the newest shapes, out of so many that it looks at.
+_SETS_SEARCHED = 8
+_SETS_SEEN = 256
+
+
+class Place(NamedTuple):
+    """Where a request's shapes are filed. Dates and times in its system prompt make no difference."""
+
+    # The request's own scope, if its system prompt has none.
+    scope: str
+    # Shared by the scopes that differ only in their tools and response format.
+    prompt: str
+
+    @classmethod
+    def of(cls, request: Request) -> "Place":
+        system = request.system and masking.undated(request.system)
+        scope = request.scope if system == request.system else replace(request, system=system).scope
+        return cls(scope, digest(request.namespace, system))
+
+
+def value_label(scope: str, value: str) -> int:
+    return label("known value", scope, value)
 
 
 class Shapes:
@@ -37,14 +68,41 @@ class Shapes:
             row = db.execute("SELECT number FROM shapes WHERE name = ?", [digest(scope, terms)]).fetchone()
         return row[0] if row else None
 
-    def add(self, scope: str, terms: str, mend: bool = False) -> int:
+    def scopes(self, request: Request, *, any_tools: bool) -> list[str]:
+        """Where its examples are. Before format 6, shapes were filed under their entries' own scopes."""
+        place = Place.of(request)
+        others = self._scopes_with(place.prompt) if any_tools else []
+        return list(dict.fromkeys([place.scope, request.scope, *others]))
+
+    def has_more_than(self, scope: str, count: int) -> bool:
+        with self._database.reading() as db:
+            row = db.execute("SELECT 1 FROM shapes WHERE scope = ? LIMIT 1 OFFSET ?", [scope, count]).fetchone()
+        return row is not None
+
+    def readings(self, scope: str, terms: str) -> list[str]:
+        """The shapes that a new task may turn out to have, the likeliest first.
+
+        That one masks each known value unless more tasks have it as ordinary words, as with "other" or "will".
+        """
+        if not self.index.counts(scope, [similarity.VALUE])[similarity.VALUE]:
+            return [terms]
+        phrases = {value_label(scope, phrase): phrase for phrase in masking.phrases(terms)}
+        counts = Labels(self._database).counts(phrases) if phrases else {}
+        as_value = {phrases[found]: count for found, count in counts.items()}
+        as_word = self.index.counts(scope, [word for value in as_value for word in value.split()])
+        likely = [value for value, count in as_value.items() if count >= min(map(as_word.__getitem__, value.split()))]
+        return list(dict.fromkeys([masking.masked(terms, likely), masking.masked(terms, as_value), terms]))
+
+    def add(self, place: Place, terms: str, mend: bool = False) -> int:
         with self._database.writing() as db:
-            if (number := self.number(scope, terms)) is None:
-                row = [digest(scope, terms), scope, texts.put(db, terms)]
-                number = db.add_row("INSERT INTO shapes (name, scope, text) VALUES (?, ?, ?)", row)
-                self._list(Item(number, scope, terms.split()))
-            elif mend and self._item(number) is None:
-                db.execute("UPDATE shapes SET text = ? WHERE number = ?", [texts.put(db, terms), number])
+            if (number := self.number(place.scope, terms)) is None:
+                row = [digest(place.scope, terms), place.scope, place.prompt, texts.put(db, terms)]
+                number = db.add_row("INSERT INTO shapes (name, scope, prompt, text) VALUES (?, ?, ?, ?)", row)
+                self._list(Item(number, place.scope, terms.split()))
+            elif mend:
+                db.execute("UPDATE shapes SET prompt = ? WHERE number = ?", [place.prompt, number])
+                if self._item(number) is None:
+                    db.execute("UPDATE shapes SET text = ? WHERE number = ?", [texts.put(db, terms), number])
         return number
 
     def drop_unused(self, numbers: Iterable[int]) -> bool:
@@ -63,8 +121,11 @@ class Shapes:
         return bool(dropped)
 
     def search(self, scope: str, words: Sequence[str], size: int) -> Iterator[tuple[int, str]]:
-        """Numbers and terms of shapes with any of the words, best first. Read these inside a transaction."""
-        for item in self._items(self.index.likest(scope, self.index.weights(scope, words), size)):
+        """Numbers and terms of shapes with any of the words, best first."""
+        yield from self.terms(scope, self.index.likest(scope, self.index.weights(scope, words), size))
+
+    def terms(self, scope: str, numbers: Iterable[int]) -> Iterator[tuple[int, str]]:
+        for item in self._items(numbers):
             if item.scope == scope:
                 yield item.number, " ".join(item.terms)
 
@@ -73,6 +134,19 @@ class Shapes:
         with self._database.reading() as db:
             numbers = [number for (number,) in db.execute("SELECT number FROM shapes")]
         return self._items(numbers)
+
+    def _scopes_with(self, prompt: str) -> list[str]:
+        """It steps through the index from scope to scope, so their sizes do not matter."""
+        query = """
+            SELECT scope, number FROM shapes WHERE prompt = ? AND scope < ? ORDER BY scope DESC, number DESC LIMIT 1
+        """
+        newest: dict[str, int] = {}
+        scope = "g"  # After every hash.
+        with self._database.reading() as db:
+            while len(newest) < _SETS_SEEN and (row := db.execute(query, [prompt, scope]).fetchone()):
+                scope = row[0]
+                newest[scope] = row[1]
+        return sorted(newest, key=newest.__getitem__, reverse=True)[:_SETS_SEARCHED]
 
     def _list(self, item: Item | None = None) -> None:
         """Without an item, whatever is waiting."""

@@ -1,14 +1,14 @@
-"""How alike two tasks are once their numbers are masked. This only ever suggests an example."""
+"""How alike two tasks are once their numbers and values are masked. This only ever suggests an example."""
 
 import re
 import unicodedata
 from functools import lru_cache
 from itertools import pairwise
 
-# Below this score no example is given: a wrong one costs accuracy. benchmarks/routing.py measures both sides.
-THRESHOLD = 0.3
-
+# The terms that stand for any number, and for a value that `masking.py` has taken out.
 _NUMBER = "0"
+VALUE = "1"
+_SYMBOL = "0x"
 _MAX_KEYWORDS = 48
 _MAX_TERMS = 1000
 _LONGEST_STEMMED = 40
@@ -17,7 +17,7 @@ UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _TERM = re.compile(rf"(?P<number>\d+(?:[.,]\d+)*)|(?P<word>[{UNSPACED}]|[^\W\d_{UNSPACED}]+)|\S")
 _COMMON = frozenset(
     """a an and are as at be by can do does for from has have he her his how i if in is it its many much of on or
-    she that the their there they this to was what when which will with you 0""".split()  # noqa: SIM905
+    she that the their there they this to was what when which will with you 0 1""".split()  # noqa: SIM905
 )
 
 
@@ -28,10 +28,21 @@ def shape(task: str) -> str:
         if match.lastgroup:
             terms.append(_NUMBER if match.lastgroup == "number" else match[0])
         elif match[0] in "*/-%" or unicodedata.category(match[0]).startswith("S"):
-            terms.append(f"0x{ord(match[0]):x}")
+            terms.append(f"{_SYMBOL}{ord(match[0]):x}")
     if len(terms) > _MAX_TERMS:
         del terms[_MAX_TERMS // 2 : -_MAX_TERMS // 2]
     return " ".join(terms)
+
+
+def is_telling(term: str) -> bool:
+    """Whether it is a word, and not a common one."""
+    return term not in _COMMON and not term.startswith(_SYMBOL)
+
+
+def spelled(shape: str) -> str:
+    """As text for a model to read."""
+    terms = (chr(int(term, 16)) if term.startswith(_SYMBOL) else term for term in shape.split())
+    return " ".join("x" if term == VALUE else term for term in terms)
 
 
 def keywords(shape: str) -> list[str]:

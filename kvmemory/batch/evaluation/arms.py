@@ -7,12 +7,13 @@ from itertools import islice
 
 from ...domain.causes import Why, present, sentence
 from ...domain.entry import Entry
+from ...domain.messages import Json
 from ...domain.request import Request
 from ...domain.results import Usage
 from ...domain.settings import Settings
 from ...domain.verifier import check
 from ...knowledge.entries import find_entry
-from ...knowledge.examples import can_be_example, find_examples
+from ...knowledge.examples import can_be_example, find_examples, fresh_example
 from ...knowledge.harmful_examples import Candidate
 from ...knowledge.replay import find_replay
 from ...knowledge.resources import Resources
@@ -44,6 +45,8 @@ class Arms:
         self._store = store
         self._settings = settings
         self._arms = list(arms)
+        self._sample = sample
+        self._shown: dict[str, Sequence[Json]] = {}
         self._built: dict[str, Usage] = {}
         CallVersions(store, sample.namespace, named=sample.stamps).publish()
         ids = store.entries.ids(sample.namespace)
@@ -75,6 +78,16 @@ class Arms:
         state = self._built.pop(found["memory"].example_id or "", Usage())
         return Scored(task.line, request.task, own, {arm: found[arm] for arm in self._arms}, state)
 
+    def shown(self, entry_id: str) -> Sequence[Json]:
+        """An example's turns as the model was given them, even if it has expired since."""
+        if entry_id in self._shown:
+            return self._shown[entry_id]
+        namespace, candidate = self._sample.namespace, Candidate(entry_id, 0.0)  # It is from before a resume.
+        freshness = Freshness.of(self._store, namespace, self._sample.stamps)
+        example = fresh_example(self._store, namespace, candidate, freshness)
+        example = example or fresh_example(self._store, namespace, candidate, None)
+        return example.turns if example else ()
+
     def _routed(self, request: Request) -> str | None:
         """The example that the memory will give."""
         freshness = Freshness.of(self._store, request.namespace, request.stamps)
@@ -99,6 +112,8 @@ class Arms:
         result = run.step(request.messages, settle=False).finish()
         cost = meter.read()
         example = run.replies[-1].example if run.replies else None
+        if example:
+            self._shown[example.id] = example.turns
         return Attempt(
             correct=bool(result.verdict),
             verdict=str(result.verdict),

@@ -70,8 +70,7 @@ def evaluate(
         building = building_cost(store, sample.namespace, progress.scored)
         report = Report(setting, warnings, groups(progress.scored, building), building, progress.scored)
         given = {attempt.example_id for scored in report.tasks for attempt in scored.arms.values()}
-        entries = (store.entries.get(sample.namespace, entry_id) for entry_id in sorted(filter(None, given)))
-        manifest = manifest_of(report, {entry.id: entry.turns for entry in entries if entry})
+        manifest = manifest_of(report, {entry_id: scorer.shown(entry_id) for entry_id in sorted(filter(None, given))})
     with _writing(out):
         for name, record in (REPORT, report), (MANIFEST, manifest):
             write_whole(out / name, json.dumps(records.dump(record), indent=1, ensure_ascii=False).encode() + b"\n")

@@ -29,8 +29,12 @@ CREATE TABLE shapes (
     number bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     name text COLLATE "C" NOT NULL UNIQUE,
     scope text COLLATE "C" NOT NULL,
-    text bigint NOT NULL
+    text bigint NOT NULL,
+    prompt text COLLATE "C" NOT NULL DEFAULT ''
 );
+CREATE INDEX shapes_by_scope ON shapes (scope, number);
+CREATE INDEX shapes_by_prompt ON shapes (prompt, scope, number);
+CREATE TABLE vectors (number bigint PRIMARY KEY REFERENCES shapes ON DELETE CASCADE, text bigint NOT NULL);
 CREATE TABLE entries (
     number bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     id text COLLATE "C" NOT NULL UNIQUE,
@@ -226,6 +230,7 @@ CREATE TRIGGER erase_text AFTER DELETE OR UPDATE OF text ON families FOR EACH RO
 CREATE TRIGGER erase_text AFTER DELETE ON repairs FOR EACH ROW EXECUTE FUNCTION erase_text();
 CREATE TRIGGER erase_text AFTER DELETE ON parts FOR EACH ROW EXECUTE FUNCTION erase_text();
 CREATE TRIGGER erase_text AFTER DELETE ON turns FOR EACH ROW EXECUTE FUNCTION erase_text();
+CREATE TRIGGER erase_text AFTER DELETE ON vectors FOR EACH ROW EXECUTE FUNCTION erase_text();
 
 CREATE FUNCTION release_states() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
     DELETE FROM states WHERE owner = old.id;

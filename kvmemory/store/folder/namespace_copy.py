@@ -8,7 +8,7 @@ from .database import FolderDatabase
 _OWN = "namespace == :namespace"
 # In an order that their references allow.
 _TABLES = {
-    "shapes": f"number IN (SELECT shape FROM entries WHERE {_OWN})",
+    **dict.fromkeys(["shapes", "vectors"], f"number IN (SELECT shape FROM entries WHERE {_OWN})"),
     "entries": _OWN,
     **dict.fromkeys(["instances", "labels"], f"number IN (SELECT number FROM entries WHERE {_OWN})"),
     **dict.fromkeys(["stamps", "repairs", "trials"], f"entry_id IN (SELECT id FROM entries WHERE {_OWN})"),

@@ -15,9 +15,18 @@ CREATE TABLE shapes (
     number INTEGER PRIMARY KEY AUTOINCREMENT,
     name TEXT NOT NULL UNIQUE,
     scope TEXT NOT NULL,
-    text INTEGER NOT NULL
+    text INTEGER NOT NULL,
+    prompt TEXT NOT NULL DEFAULT ''
 );
+CREATE INDEX shapes_by_scope ON shapes (scope);
+CREATE INDEX shapes_by_prompt ON shapes (prompt, scope);
 CREATE TRIGGER erase_from_shapes AFTER DELETE ON shapes BEGIN
+    UPDATE texts SET body = NULL WHERE number = old.text;
+END;
+
+-- See `vectors.py`.
+CREATE TABLE vectors (number INTEGER PRIMARY KEY REFERENCES shapes ON DELETE CASCADE, text INTEGER NOT NULL);
+CREATE TRIGGER erase_from_vectors AFTER DELETE ON vectors BEGIN
     UPDATE texts SET body = NULL WHERE number = old.text;
 END;
 

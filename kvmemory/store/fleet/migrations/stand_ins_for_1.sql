@@ -11,4 +11,6 @@ documents AS NOT MATERIALIZED (
 parts AS NOT MATERIALIZED (SELECT *, 0 AS edition, 0 AS old_line FROM {schema}.parts),
 erasures AS (SELECT '' AS subject, '' AS owner, 0::float8 AS erased_at WHERE false),
 turns AS (SELECT '' AS name, '' AS namespace, '' AS parent, 0 AS text WHERE false),
+shapes AS NOT MATERIALIZED (SELECT *, ''::text AS prompt FROM {schema}.shapes),
+vectors AS (SELECT 0::bigint AS number, 0::bigint AS text WHERE false),
 labels AS (SELECT 0::bigint AS label, 0::bigint AS number, 0::bigint AS mask WHERE false)
