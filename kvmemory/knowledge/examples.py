@@ -28,6 +28,8 @@ _PASSED_OVER = 2_500
 _STALE_READ = 200
 # It leaves a shape after this many entries whose methods it has already.
 _REPEATS = 8
+# Beside a far better example, another is not worth its tokens.
+_SHARE_OF_BEST = 0.4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,6 +100,8 @@ class _Search:
                 if ranked.score < self._ranking.threshold:
                     self._best_below = max(self._best_below, ranked.score)
                     break
+                if self.found and ranked.score < _SHARE_OF_BEST * self.found[0].score:
+                    return
                 self._take(ranked)
                 if self._is_over():
                     return

@@ -14,12 +14,14 @@ from ..text import similarity
 
 # Below these scores no example is given. A right one helps at any score and a wrong one does about as well as none, but
 # each costs tokens. benchmarks/routing.py measures both sides.
-THRESHOLD_OF_STEMS = 0.15
+THRESHOLD_OF_STEMS = 0.2
 THRESHOLD_WITH_EMBEDDINGS = 0.25
 
 # How many candidates the index of words gives at a time, and how many the embeddings add.
 _BY_WORDS = 48
 _BY_MEANING = 24
+# A rewording has as many numbers and values as its original. Each that is missing or extra costs this, for up to two.
+_PER_VALUE = 0.03
 # A score of 1 is kept for tasks that differ only in their values.
 _NEARLY_ONE = 0.99
 
@@ -34,10 +36,9 @@ class Ranking:
     """Making one may load the model and embed, which is best done outside a transaction."""
 
     def __init__(self, store: Store, scopes: Sequence[str], task: str, *, may_embed: bool) -> None:
-        plain = similarity.shape(task)
         with store.reading():
-            self._scopes = [_InScope(store, scope, plain) for scope in scopes]
-            is_worth_it = may_embed and any(scope.has_others for scope in self._scopes) and embeddings.can_read(plain)
+            self._scopes = [_InScope(store, scope, task) for scope in scopes]
+        is_worth_it = may_embed and any(scope.has_others for scope in self._scopes) and embeddings.can_read(task)
         embedder = embeddings.embedder() if is_worth_it else None
         self.threshold = THRESHOLD_WITH_EMBEDDINGS if embedder else THRESHOLD_OF_STEMS
         if embedder:
@@ -51,38 +52,44 @@ class Ranking:
 
 
 class _InScope:
-    def __init__(self, store: Store, scope: str, plain: str) -> None:
+    def __init__(self, store: Store, scope: str, task: str) -> None:
         self._store = store
         self._scope = scope
-        self._wanted, *others = store.shapes.readings(scope, plain)
-        numbers = (store.shapes.number(scope, shape) for shape in (self._wanted, *others))
-        self._same = {number for number in numbers if number is not None}
-        self.has_others = store.shapes.has_more_than(scope, len(self._same))
+        self._wanted, *others = store.shapes.readings(scope, task)
+        numbers = {store.shapes.number(scope, shape): shape for shape in (self._wanted, *others)}
+        self._same = {number: shape for number, shape in numbers.items() if number is not None}
         self._by_words = store.shapes.search(scope, similarity.keywords(self._wanted), len(set(self._wanted.split())))
         self._cosines: Cosines | None = None
-        self._seen: set[int] = set()
-        # The shapes of the next page, with the scores of their stems.
-        self._waiting = dict.fromkeys(self._same, 1.0) | self._read_on()
+        self._seen = set(self._same)
+        # The shapes of the next page, by their numbers.
+        self._waiting = self._same | self._read_on()
+        if len(self._waiting) < _BY_WORDS:  # The index has words, and so misses those that share only stems.
+            self._add(store.shapes.newest(scope, _BY_WORDS - len(self._waiting)))
+        self.has_others = len(self._waiting) > len(self._same)
 
     def compare(self, embedder: embeddings.MiniLM) -> None:
-        likely = sorted(self._waiting, key=lambda number: -self._waiting[number])
+        likely = sorted(self._waiting, key=lambda number: -self._score(number, self._waiting[number]))
         self._cosines = self._store.vectors.compare(embedder, self._scope, self._wanted, likely)
-        nearest = [number for number in self._cosines.nearest(_BY_MEANING) if number not in self._waiting]
-        with self._store.reading():
-            for number, shape in self._store.shapes.terms(self._scope, nearest):
-                self._waiting[number] = similarity.score(self._wanted, shape)
+        self._add(self._cosines.nearest(_BY_MEANING))
 
     def next_page(self) -> list[Ranked]:
         waiting, self._waiting = self._waiting or self._read_on(), {}
         self._seen.update(waiting)
-        return [Ranked(self._score(number, by_stems), number) for number, by_stems in waiting.items()]
+        return [Ranked(self._score(number, shape), number) for number, shape in waiting.items()]
 
-    def _read_on(self) -> dict[int, float]:
-        unseen = (found for found in self._by_words if found[0] not in self._seen and found[0] not in self._same)
-        return {number: similarity.score(self._wanted, shape) for number, shape in islice(unseen, _BY_WORDS)}
+    def _read_on(self) -> dict[int, str]:
+        return dict(islice((found for found in self._by_words if found[0] not in self._seen), _BY_WORDS))
 
-    def _score(self, number: int, by_stems: float) -> float:
+    def _add(self, numbers: list[int]) -> None:
+        new = [number for number in numbers if number not in self._waiting]
+        self._waiting.update(self._store.shapes.terms(self._scope, new))
+
+    def _score(self, number: int, shape: str) -> float:
         if number in self._same:
             return 1.0
+        score = similarity.score(self._wanted, shape)
         cosine = self._cosines.of(number) if self._cosines else None
-        return min(by_stems if cosine is None else (by_stems + max(cosine, 0.0)) / 2, _NEARLY_ONE)
+        if cosine is not None:
+            score = (score + cosine) / 2
+        score -= _PER_VALUE * min(similarity.difference_in_values(self._wanted, shape), 2)
+        return min(max(score, 0.0), _NEARLY_ONE)

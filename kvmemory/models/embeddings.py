@@ -80,9 +80,9 @@ def embedder() -> MiniLM | None:
     return None if setting.lower() in ("off", "0", "false") else _loaded.get(setting)
 
 
-def can_read(shape: str) -> bool:
+def can_read(task: str) -> bool:
     """To the model, all texts in another script look alike."""
-    letters = [character for character in shape if character.isalpha()]
+    letters = [character for character in task[:1000] if character.isalpha()]
     return 2 * sum(letter.isascii() for letter in letters) > len(letters)
 
 

@@ -158,9 +158,8 @@ class Entries:
 
         It looks at `most` entries for each place where they may be filed.
         """
-        plain = similarity.shape(request.task)
         for scope in self._shapes.scopes(request, any_tools=False):
-            wanted = self._shapes.readings(scope, plain)[0]
+            wanted = self._shapes.readings(scope, request.task)[0]
             shapes = self._shapes.search(scope, similarity.keywords(wanted), len(set(wanted.split())))
             outlines = (outline for number, _ in shapes for outline in self.with_shape(number, most))
             for outline in islice(outlines, most):

@@ -7,7 +7,7 @@ known in that scope for as long as the entry is there.
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import islice
+from itertools import dropwhile, islice
 from threading import get_ident
 from typing import NamedTuple
 
@@ -74,24 +74,29 @@ class Shapes:
         others = self._scopes_with(place.prompt) if any_tools else []
         return list(dict.fromkeys([place.scope, request.scope, *others]))
 
-    def has_more_than(self, scope: str, count: int) -> bool:
+    def newest(self, scope: str, most: int) -> list[int]:
+        query = "SELECT number FROM shapes WHERE scope = ? ORDER BY number DESC LIMIT ?"
         with self._database.reading() as db:
-            row = db.execute("SELECT 1 FROM shapes WHERE scope = ? LIMIT 1 OFFSET ?", [scope, count]).fetchone()
-        return row is not None
+            return [number for (number,) in db.execute(query, [scope, most])]
 
-    def readings(self, scope: str, terms: str) -> list[str]:
+    def readings(self, scope: str, task: str) -> list[str]:
         """The shapes that a new task may turn out to have, the likeliest first.
 
-        That one masks each known value unless more tasks have it as ordinary words, as with "other" or "will".
+        That one masks each known value, unless more tasks have it as ordinary words, as with "other" or "will". It
+        also masks names that the scope has never seen.
         """
+        plain = similarity.shape(task)
         if not self.index.counts(scope, [similarity.VALUE])[similarity.VALUE]:
-            return [terms]
-        phrases = {value_label(scope, phrase): phrase for phrase in masking.phrases(terms)}
+            return [plain]
+        phrases = {value_label(scope, phrase): phrase for phrase in masking.phrases(plain)}
         counts = Labels(self._database).counts(phrases) if phrases else {}
         as_value = {phrases[found]: count for found, count in counts.items()}
-        as_word = self.index.counts(scope, [word for value in as_value for word in value.split()])
-        likely = [value for value, count in as_value.items() if count >= min(map(as_word.__getitem__, value.split()))]
-        return list(dict.fromkeys([masking.masked(terms, likely), masking.masked(terms, as_value), terms]))
+        as_word = self.index.counts(scope, plain.split())
+        likely = {value for value, count in as_value.items() if count >= min(as_word[word] for word in value.split())}
+        for name in masking.names(task):
+            if unseen := " ".join(dropwhile(as_word.get, name)):
+                likely.add(unseen)
+        return list(dict.fromkeys([masking.masked(plain, likely), masking.masked(plain, as_value), plain]))
 
     def add(self, place: Place, terms: str, mend: bool = False) -> int:
         with self._database.writing() as db:

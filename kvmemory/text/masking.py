@@ -5,6 +5,7 @@ A value is written as its shape (see `similarity.py`). What these functions prod
 
 import re
 from collections.abc import Collection, Iterable, Iterator
+from itertools import islice
 
 from .similarity import VALUE, is_telling, shape
 
@@ -19,6 +20,9 @@ _QUERY = re.compile(r"\s*(?:```\w*\s*)?(?:select|with|insert|update|delete)\b", 
 _COMPARED = re.compile(r"(?:[=<>]|\b(?:like|in\s*\())\s*\Z", re.IGNORECASE)
 _SUBSCRIPT = re.compile(r"[\w\])]\[\Z")
 _NUMBER_OR_NAME = re.compile(r"(?<![\w.])\d+(?:[.,]\d+)*|(?P<name>\b[A-Z][a-z]+\b)")
+_NAME = re.compile(
+    r"(?:(?<=[^\s.?!] )|(?<=\. )(?=[A-Z]\w* [A-Z]))[A-Z][\w-]*(?: (?:(?:and|of|in|the|to|for|&) ){0,2}[A-Z][\w-]*)*"
+)
 
 _MONTH = (
     r"(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?|oct(?:ober)?"
@@ -83,6 +87,12 @@ def phrases(task_shape: str) -> set[str]:
             if _could_be_value(terms[start:end]):
                 found.add(" ".join(terms[start:end]))
     return found
+
+
+def names(task: str) -> list[list[str]]:
+    """The terms of each run of capitalised words, unless that is only the first word of a sentence."""
+    found = (shape(match[0]).split() for match in _NAME.finditer(task[:_CHARACTERS_SEARCHED]))
+    return list(islice(filter(_could_be_value, found), _TERMS_SEARCHED))
 
 
 def masked(task_shape: str, values: Collection[str]) -> str:

@@ -9,6 +9,7 @@ from itertools import pairwise
 _NUMBER = "0"
 VALUE = "1"
 _SYMBOL = "0x"
+_TELLING = 1.0
 _MAX_KEYWORDS = 48
 _MAX_TERMS = 1000
 _LONGEST_STEMMED = 40
@@ -52,16 +53,27 @@ def keywords(shape: str) -> list[str]:
 
 
 def score(one: str, other: str) -> float:
-    """From 0 to 1: Dice's coefficient of two shapes' stems and pairs of stems, where common words count for little."""
+    """From 0 to 1: Dice's coefficient of two shapes' stems and pairs of stems.
+
+    Common words count for little, and by themselves for nothing, unless the first shape has no others.
+    """
     mine, theirs = _features(one), _features(other)
-    shared = sum(weight for feature, weight in mine.items() if feature in theirs)
-    return 1.0 if one == other else 2 * shared / (sum(mine.values()) + sum(theirs.values()))
+    shared = [weight for feature, weight in mine.items() if feature in theirs]
+    if not shared or (_TELLING not in shared and _TELLING in mine.values()):
+        return float(one == other)
+    return 2 * sum(shared) / (sum(mine.values()) + sum(theirs.values()))
 
 
-@lru_cache(maxsize=8)  # One of the two is the same for a whole search.
+def difference_in_values(one: str, other: str) -> int:
+    """How many numbers and values one shape has more or fewer than the other."""
+    mine, theirs = one.split(), other.split()
+    return sum(abs(mine.count(term) - theirs.count(term)) for term in (_NUMBER, VALUE))
+
+
+@lru_cache(maxsize=128)  # A search scores its candidates twice.
 def _features(shape: str) -> dict[str, float]:
     terms = [term if term in _COMMON or len(term) > _LONGEST_STEMMED else stem(term) for term in shape.split()]
-    weights = {term: 0.2 if term in _COMMON else 1.0 for term in terms}
+    weights = {term: 0.2 if term in _COMMON else _TELLING for term in terms}
     return weights | {f"{a} {b}": (weights[a] + weights[b]) / 4 for a, b in pairwise(terms)}
 
 

@@ -6,6 +6,8 @@ from support import accept, turns
 
 from kvmemory import Memory
 from kvmemory.demo.tasks import KINDS
+from kvmemory.domain.request import Request
+from kvmemory.loop import Settings, Tool
 
 pytestmark = pytest.mark.conformance
 
@@ -66,3 +68,78 @@ def test_any_text_is_stored_and_searched_as_text(tmp_path_factory, text):
         entry_id = memory.deposit(text, text, verifier=accept, system=text).entry_id
         assert memory.recall(text, system=text).answer == memory.entry(entry_id).task == text
         assert memory.recall(f"{text} more", system=text).answer is None
+
+
+def taught_by(name):
+    return f"Which courses does {name} teach?", f"SELECT course FROM teaches WHERE teacher = '{name}'"
+
+
+def test_a_known_value_does_not_decide_the_ranking(memory):
+    memory.deposit(*taught_by("Ann Lee"), verifier=accept)
+    office = "SELECT room FROM staff WHERE name = 'Jean Paul van der Berg'"
+    memory.deposit("Where does Jean Paul van der Berg sit?", office, verifier=accept)
+    best = memory.recall("which courses does jean paul van der berg teach?").examples[0]
+    assert (best.task, best.score) == (taught_by("Ann Lee")[0], 1)
+
+
+def test_a_new_name_is_masked_and_a_forgotten_value_is_not(memory):
+    memory.deposit(*taught_by("Ann Lee"), verifier=accept)
+    other = memory.deposit(*taught_by("bo diaz"), verifier=accept)
+    assert memory.recall(taught_by("Cy Young")[0]).examples[0].score == 1
+    assert memory.recall("which courses does bo diaz teach").examples[0].score == 1
+    memory.forget(other.entry_id)
+    assert memory.recall("which courses does bo diaz teach").examples[0].score < 1
+
+
+def test_a_value_that_is_mostly_an_ordinary_word_stays_one(memory):
+    memory.deposit("List the open tickets.", "SELECT * FROM tickets WHERE state = 'open'", verifier=accept)
+    for place in "shop", "bank":
+        memory.deposit(f"When is the {place} open?", f"SELECT opens FROM {place}", verifier=accept)
+        memory.deposit(f"When is the {place} shut?", f"SELECT shuts FROM {place}", verifier=accept)
+    assert memory.recall("So when is the bank open?").examples[0].solution == "SELECT opens FROM bank"
+
+
+def test_solutions_that_differ_only_in_their_values_are_one_example(memory):
+    for name, wording in ("Ann", "{}"), ("Bo", "{}"), ("Cy", "{} Now."), ("O'Dea", "Say: {}"):
+        task, query = taught_by(name)
+        memory.deposit(wording.format(task), query.replace("O'D", "O''D"), verifier=accept)
+    memory.deposit("How many courses does Ed teach?", "SELECT count(*) FROM teaches WHERE who = 'Ed'", verifier=accept)
+    memory.deposit("Which courses does Flo take?", "SELECT course FROM takes WHERE who = 'Flo'", verifier=accept)
+    found = memory.recall(taught_by("Gus")[0]).examples
+    assert [example.solution.split("'")[1] for example in found] == ["Bo", "Ed", "Flo"]
+
+
+@pytest.mark.parametrize(
+    ("stored", "asked", "is_found"),
+    [
+        ("Today is 2025-03-04.", "Today is 2025-03-05.", True),
+        ("It is Friday, 7 March 2025, 9:05 am.", "It is Monday, 12 May 2025, 11:40 pm.", True),
+        ("Use schema 1.2.", "Use schema 1.3.", False),
+        ("Today is 2025-03-04. Be brief.", "Today is 2025-03-05. Use French.", False),
+    ],
+)
+def test_an_example_crosses_a_date_in_the_system_prompt_and_a_replay_does_not(memory, stored, asked, is_found):
+    memory.deposit("Sum the digits of 25.", "7", verifier=accept, system=stored)
+    found = memory.recall("Sum the digits of 25.", system=asked)
+    assert (found.answer, bool(found.examples)) == (None, is_found)
+    assert not memory.using("other").recall("Sum the digits of 25.", system=asked).examples
+
+
+def test_a_retriever_that_names_no_tools_finds_examples_with_any(memory):
+    for tool in "sql", "shell":
+        memory.deposit(f"Count the rows by {tool}.", tool, verifier=accept, tools=[{"name": tool}])
+
+    def retrieved(**options):
+        found = memory.runtime.retrieve("Count the rows by sql.", Settings(), 3, **options)
+        return [(hit.metadata["solution"], hit.metadata["route"]) for hit in found]
+
+    assert retrieved() == [("sql", "text"), ("shell", "text")]
+    assert retrieved(system="Use French.") == retrieved(tools=[Tool.of(accept)]) == []
+    assert memory.recall("Count the rows by sql.").examples == []
+
+
+def test_similar_entries_are_those_of_the_requests_own_scope(memory):
+    for day in 1, 2:
+        memory.deposit(*taught_by(f"Ann{'e' * day}"), verifier=accept, system=f"Today is 2025-03-0{day}.")
+    request = Request.of("default", "Say which courses Bo has.", "Today is 2025-03-01.", None, None)
+    assert [entry.task for entry in memory.resources.store.entries.similar(request, 8)] == [taught_by("Anne")[0]]

@@ -14,9 +14,10 @@ from stores import found_in, sql
 from support import ROOT, accept, block_files, snapshot, turns
 
 from kvmemory import Memory, StoreError
+from kvmemory.loop import Settings
 from kvmemory.store.folder import migrations
 
-FORMAT = 5
+FORMAT = 6
 
 
 @pytest.fixture
@@ -74,11 +75,11 @@ def export(store, tmp_path, number):
 
 
 def released(*folders):
-    formats = [*(("folder", each) for each in folders), ("fleet", 1), ("fleet", 2)]
+    formats = [*(("folder", each) for each in folders), ("fleet", 1), ("fleet", 2), ("fleet", 3)]
     return pytest.mark.parametrize(("store", "number"), formats, indirect=["store"])
 
 
-@released(2, 3, 4, 5)
+@released(2, 3, 4, 5, 6)
 def test_a_released_store_opens_whole(store, export, roomy):
     """Written by `released.py`. Format 2 is from commit 4eab05e, 3 from 661c31c, and 4 from fa6b301."""
     blocks, model = block_files(store), pinned_down(roomy, "144", call("TEA"), "No idea.")
@@ -101,7 +102,7 @@ def test_a_released_store_opens_whole(store, export, roomy):
         assert len(memory.forget(times.id)) == 2 and not found_in(store, "twice")
 
 
-@released(3, 4, 5)
+@released(3, 4, 5, 6)
 def test_a_released_store_keeps_its_documents_pins_and_budget_and_its_export_imports(store, export, tmp_path, roomy):
     for folder in store, tmp_path / "other":
         with Memory(folder, pinned_down(roomy, "At nine.")) as memory:
@@ -121,7 +122,7 @@ def test_programs_that_were_certified_in_format_3_make_a_family_on_first_use(sto
     assert shop.order(Memory(store)).route == "family"
 
 
-@released(4, 5)
+@released(4, 5, 6)
 def test_a_released_store_keeps_its_families_and_its_export_has_them(store, export, tmp_path):
     for folder in store, tmp_path / "other":
         with Memory(folder) as memory:
@@ -130,11 +131,25 @@ def test_a_released_store_keeps_its_families_and_its_export_has_them(store, expo
             assert shop.order(memory).output == "209\n"
 
 
-@pytest.mark.parametrize(("store", "number"), [("folder", 5), ("fleet", 2)], indirect=["store"])
+@pytest.mark.parametrize(
+    ("store", "number"), [("folder", 5), ("folder", 6), ("fleet", 2), ("fleet", 3)], indirect=["store"]
+)
 def test_a_released_store_keeps_its_conversations_and_rival_versions(store, export):
     memory = Memory(store, namespace="chat")
     assert memory.recall(turns(*CHAT[:-1])).answer == CHAT[-1]
     assert [memory.recall("Colour?", depends_on=named).answer for named in (None, {"deploy": "blue"})] == [None, "blue"]
+
+
+@pytest.mark.parametrize(("store", "number"), [("folder", 5), ("fleet", 2)], indirect=["store"])
+@pytest.mark.parametrize("write", [Memory.check, lambda memory: memory.deposit("Hi", "Hello", verifier=accept)])
+def test_an_older_stores_examples_are_filed_anew_by_a_check_or_a_deposit(store, export, write):
+    with Memory(store) as memory:
+        assert memory.recall("How much is tea now?", tools=[price]).examples
+        assert memory.runtime.retrieve("How much is tea?", Settings(), 3, passages=False) == []
+        write(memory)
+        (hit,) = memory.runtime.retrieve("How much is tea?", Settings(), 3, passages=False)
+        assert (hit.metadata["solution"], hit.score) == ("3", 1)
+        assert sql(store, "SELECT * FROM shapes WHERE prompt = ''") == [] and memory.check(repair=False).problems == []
 
 
 def test_a_new_migration_runs_once_and_keeps_the_entries(closed, store, monkeypatch):

@@ -201,7 +201,7 @@ class Machine(RuleBasedStateMachine):
                 found, alike = memory.recall(task), {each for each in fresh if space.entries[each].task[:3] == task[:3]}
                 exact = [space.entries[each] for each in alike if space.entries[each].task == task]
                 assert found.answer == (max(exact, key=lambda kept: kept.at).solution if exact else None)
-                assert {each.id for each in found.examples} <= alike and len(found.examples) == min(len(alike), 3)
+                assert {each.id for each in found.examples} <= alike and len(found.examples) == bool(alike)
             assert [each.stamp for each in found.passages] == [space.document] * bool(space.document)
 
 

@@ -281,10 +281,10 @@ def test_many_workers_set_up_and_migrate_one_store_at_once(fleet, worker, monkey
         monkeypatch.setattr(
             migrations, "MIGRATIONS", [*migrations.MIGRATIONS, "CREATE TABLE notes (); SELECT pg_sleep(0.3)"]
         )
-        assert all(pool.map(start, range(12, 24))) and fleet.sql("SELECT format FROM kvmemory_store") == [(3,)]
+        assert all(pool.map(start, range(12, 24))) and fleet.sql("SELECT format FROM kvmemory_store") == [(4,)]
     monkeypatch.setattr(migrations, "MIGRATIONS", migrations.MIGRATIONS[:-1])
     for memory in old, worker(None):
-        with pytest.raises(StoreError, match=r"format 3.*Upgrade"):
+        with pytest.raises(StoreError, match=r"format 4.*Upgrade"):
             memory.solve("Task 1")
 
 
