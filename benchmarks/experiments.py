@@ -31,6 +31,7 @@ def main() -> None:
     arguments.add_argument(
         "--keep", type=Path, help="A folder for the store and the report. A run with arms resumes there."
     )
+    arguments.add_argument("--memory-only", action="store_true", help="Of an experiment with arms, run only that one.")
     options = arguments.parse_args()
     if options.experiment == "no-harm" and options.data is None:
         arguments.error("no-harm needs --data")

@@ -19,9 +19,9 @@ from .sql import Database, marks
 
 # Of one scope, so many of the newest shapes are compared with every task.
 MOST_COMPARED = 10_000
-# How many of those a search embeds: a memory's first in that scope, and each later one.
+# A search embeds so many of those, and as many of its own candidates: more if it is a memory's first in that scope.
 _EMBEDDED_AT_FIRST = 256
-_EMBEDDED_LATER = 16
+_EMBEDDED_LATER = 8
 _STORED_AT_ONCE = 128
 # A component of a unit vector is kept in one byte, as this multiple. Hardly any is large enough to be clipped.
 _SCALE = 256

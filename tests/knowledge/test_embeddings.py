@@ -62,7 +62,7 @@ def test_a_search_embeds_a_bounded_number_and_later_ones_catch_up(memory, model,
     memory.deposit(STORED, "9", verifier=accept)
     fill(memory, 50)
     assert found(memory) == [] and len(model.embedded) == 4 + 4 + 1
-    assert [found(memory) for _ in range(2)] == [[], [STORED]]
+    assert [found(memory) for _ in range(3)] == [[], [], [STORED]]
 
 
 @pytest.mark.conformance
