@@ -26,8 +26,9 @@ _OF_A_SHAPE = 1_000
 _PASSED_OVER = 2_500
 # Of so many of those, it reads whether their calls still hold.
 _STALE_READ = 200
-# It leaves a shape after this many entries whose methods it has already.
-_REPEATS = 8
+# It passes over this many entries whose methods it has already: of one shape, and in all.
+_REPEATS_OF_A_SHAPE = 8
+_REPEATS = 200
 # Beside a far better example, another is not worth its tokens.
 _SHARE_OF_BEST = 0.4
 
@@ -89,6 +90,7 @@ class _Search:
         self._methods: set[str] = set()
         self._passed_over = 0
         self._stale_read = 0
+        self._repeats = 0
         self._best_below = 0.0
         self.found: list[Example] = []
         self.rested: list[Candidate] = []
@@ -96,17 +98,10 @@ class _Search:
     def run(self) -> None:
         for page in self._ranking.pages():
             passed_over = self._passed_over
-            for ranked in page:
-                if ranked.score < self._ranking.threshold:
-                    self._best_below = max(self._best_below, ranked.score)
-                    break
-                if self.found and ranked.score < _SHARE_OF_BEST * self.found[0].score:
-                    return
-                self._take(ranked)
-                if self._is_over():
-                    return
+            is_all_similar = self._take_page(page)
             # Stale entries must not crowd out a fresh one, and a retriever may want more than a page has.
-            if self._passed_over == passed_over and (self._best_below or self._most <= MOST_EXAMPLES):
+            wants_more = self._passed_over > passed_over or (is_all_similar and self._most > MOST_EXAMPLES)
+            if self._is_over() or not wants_more:
                 return
 
     def lack(self) -> Cause:
@@ -119,24 +114,34 @@ class _Search:
         return Why.NO_SIMILAR_ENTRY()
 
     def _is_over(self) -> bool:
-        return len(self.found) == self._most or self._passed_over >= _PASSED_OVER
+        return len(self.found) == self._most or self._passed_over >= _PASSED_OVER or self._repeats >= _REPEATS
+
+    def _take_page(self, page: list[Ranked]) -> bool:
+        """Whether it got to the end."""
+        for ranked in page:
+            least = _SHARE_OF_BEST * self.found[0].score if self.found else 0.0
+            if ranked.score < max(self._ranking.threshold, least) or self._is_over():
+                self._best_below = max(self._best_below, ranked.score)
+                return False
+            self._take(ranked)
+        return True
 
     def _take(self, ranked: Ranked) -> None:
-        repeats = 0
+        repeats_before = self._repeats
         for outline in self._store.entries.with_shape(ranked.shape, max(_OF_A_SHAPE, self._most)):
             entry = self._worth_reading(outline)
             example = self._shown(entry, ranked.score) if entry else None
             if entry is None or example is None:
                 self._passed_over += 1
             elif (method := method_of(entry)) in self._methods:
-                repeats += 1
+                self._repeats += 1
             elif entry.failures and does_harm(self._store, entry.id, ranked.score):
                 self.rested.append(Candidate.of(example))
                 self._passed_over += 1
             else:
                 self._methods.add(method)
                 self.found.append(example)
-            if repeats == _REPEATS or self._is_over():
+            if self._repeats - repeats_before == _REPEATS_OF_A_SHAPE or self._is_over():
                 return
 
     def _worth_reading(self, outline: Outline) -> Entry | None:

@@ -17,11 +17,13 @@ from ..text import similarity
 THRESHOLD_OF_STEMS = 0.2
 THRESHOLD_WITH_EMBEDDINGS = 0.25
 
-# How many candidates the index of words gives at a time, and how many the embeddings add.
-_BY_WORDS = 48
+# How many candidates the index of words gives at a time, for a short task and a long one, and how many embeddings add.
+_BY_WORDS = 96
+_BY_WORDS_IF_LONG = 32
 _BY_MEANING = 24
-# A rewording has as many numbers and values as its original. Each that is missing or extra costs this, for up to two.
-_PER_VALUE = 0.03
+# A rewording has as many numbers and values as its original. Each that is missing or extra costs its stems this
+# much, for up to two.
+_PER_VALUE = 0.05
 # A score of 1 is kept for tasks that differ only in their values.
 _NEARLY_ONE = 0.99
 
@@ -59,12 +61,13 @@ class _InScope:
         numbers = {store.shapes.number(scope, shape): shape for shape in (self._wanted, *others)}
         self._same = {number: shape for number, shape in numbers.items() if number is not None}
         self._by_words = store.shapes.search(scope, similarity.keywords(self._wanted), len(set(self._wanted.split())))
+        self._size = _BY_WORDS if similarity.is_short(self._wanted) else _BY_WORDS_IF_LONG
         self._cosines: Cosines | None = None
         self._seen = set(self._same)
         # The shapes of the next page, by their numbers.
         self._waiting = self._same | self._read_on()
-        if len(self._waiting) < _BY_WORDS:  # The index has words, and so misses those that share only stems.
-            self._add(store.shapes.newest(scope, _BY_WORDS - len(self._waiting)))
+        if len(self._waiting) < self._size:  # The index has words, and so misses those that share only stems.
+            self._add(store.shapes.newest(scope, self._size))
         self.has_others = len(self._waiting) > len(self._same)
 
     def compare(self, embedder: embeddings.MiniLM) -> None:
@@ -78,7 +81,7 @@ class _InScope:
         return [Ranked(self._score(number, shape), number) for number, shape in waiting.items()]
 
     def _read_on(self) -> dict[int, str]:
-        return dict(islice((found for found in self._by_words if found[0] not in self._seen), _BY_WORDS))
+        return dict(islice((found for found in self._by_words if found[0] not in self._seen), self._size))
 
     def _add(self, numbers: list[int]) -> None:
         new = [number for number in numbers if number not in self._waiting]
@@ -88,8 +91,8 @@ class _InScope:
         if number in self._same:
             return 1.0
         score = similarity.score(self._wanted, shape)
+        score -= _PER_VALUE * min(similarity.difference_in_values(self._wanted, shape), 2)
         cosine = self._cosines.of(number) if self._cosines else None
         if cosine is not None:
             score = (score + cosine) / 2
-        score -= _PER_VALUE * min(similarity.difference_in_values(self._wanted, shape), 2)
         return min(max(score, 0.0), _NEARLY_ONE)

@@ -11,6 +11,7 @@ VALUE = "1"
 _SYMBOL = "0x"
 _TELLING = 1.0
 _MAX_KEYWORDS = 48
+_SHORT = 24
 _MAX_TERMS = 1000
 _LONGEST_STEMMED = 40
 # Chinese, Japanese and Thai have no spaces, so each character is a term there.
@@ -46,10 +47,16 @@ def spelled(shape: str) -> str:
     return " ".join("x" if term == VALUE else term for term in terms)
 
 
+def is_short(shape: str) -> bool:
+    """So that it has little to tell it from others, and even its common words matter."""
+    return shape.count(" ") < _SHORT
+
+
 def keywords(shape: str) -> list[str]:
     """What to search for. Long words first, as they tend to be the rare ones."""
     terms = dict.fromkeys(shape.split())
-    return sorted([term for term in terms if term not in _COMMON] or terms, key=len, reverse=True)[:_MAX_KEYWORDS]
+    telling = [] if is_short(shape) else [term for term in terms if term not in _COMMON]
+    return sorted(telling or terms, key=len, reverse=True)[:_MAX_KEYWORDS]
 
 
 def score(one: str, other: str) -> float:
@@ -70,7 +77,7 @@ def difference_in_values(one: str, other: str) -> int:
     return sum(abs(mine.count(term) - theirs.count(term)) for term in (_NUMBER, VALUE))
 
 
-@lru_cache(maxsize=128)  # A search scores its candidates twice.
+@lru_cache(maxsize=256)  # A search scores its candidates twice.
 def _features(shape: str) -> dict[str, float]:
     terms = [term if term in _COMMON or len(term) > _LONGEST_STEMMED else stem(term) for term in shape.split()]
     weights = {term: 0.2 if term in _COMMON else _TELLING for term in terms}
