@@ -37,7 +37,7 @@ class MemoryFields(BaseModel):
 
 
 class RetrieverFields(MemoryFields):
-    """Only entries with this system prompt and these tools are found."""
+    """Only entries with this system prompt and these tools are found. Without `tools`, they may have any."""
 
     system: str | None = None
     tools: Any = Field(default=None, exclude=True)

@@ -18,7 +18,7 @@ from . import conversion
 
 
 class KVMemoryRetriever(BaseRetriever):
-    """Up to `similarity_top_k` passages, and fresh entries with this system prompt and these tools.
+    """Up to `similarity_top_k` passages, and fresh entries with this system prompt and these tools, if any.
 
     Scores run from 0 to 1. The metadata is that of LangChain's retriever, and is kept out of prompts.
     """

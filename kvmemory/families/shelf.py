@@ -8,7 +8,6 @@ them. The labels are part of the stored format.
 
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
 from weakref import WeakKeyDictionary
 
 from xxhash import xxh3_64_intdigest
@@ -17,7 +16,7 @@ from ..domain.entry import Entry
 from ..domain.stamp_keys import VERIFIER_KEY
 from ..store import Store
 from ..store.labels import MASK_BITS, Labelled, label
-from ..text import similarity, sql
+from ..text import sql
 from ..util.forks import renew_in_children
 from .forms import json_in
 from .phrasing import MAX_TASK, Phrasing, features_of
@@ -143,10 +142,7 @@ class Shelf:
         entry, store = worked.entry, self.store
         if not entry.trace.get("calls"):
             return
-        shape = similarity.shape(worked.phrasing.text)
-        found = store.shapes.search(entry.request.scope, similarity.keywords(shape), len(set(shape.split())))
-        outlines = (outline for number, _ in found for outline in store.entries.with_shape(number, _KEPT))
-        for outline in list(islice(outlines, _MOST_EARLIER)):
+        for outline in store.entries.similar(entry.request, _MOST_EARLIER, _KEPT):
             other = self.worked(Labelled(outline.id, outline.certified_at, outline.withheld))
             if other and other.entry.id != entry.id and _may_be_instance(other, worked):
                 yield other

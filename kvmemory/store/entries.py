@@ -153,19 +153,18 @@ class Entries:
             where = "shape = ? AND source = ? AND filed = '' ORDER BY number DESC LIMIT ? OFFSET ?"
             yield from _paged(partial(self._outlines, where, shape, source), most)
 
-    def similar(self, request: Request, most: int) -> Iterator[Entry]:
-        """Entries of the request's own scope whose tasks share words with its task, the likest first, stale or not.
+    def similar(self, request: Request, most: int, of_a_shape: int) -> list[Outline]:
+        """Entries whose tasks share words with the request's, the likest first, whether they are fresh or not.
 
-        It looks at `most` entries for each place where they may be filed.
+        They have its tools, and its system prompt apart from dates. That can be two scopes, and each gives `most`.
         """
-        for scope in self._shapes.scopes(request, any_tools=False):
-            wanted = self._shapes.readings(scope, request.task)[0]
-            shapes = self._shapes.search(scope, similarity.keywords(wanted), len(set(wanted.split())))
-            outlines = (outline for number, _ in shapes for outline in self.with_shape(number, most))
-            for outline in islice(outlines, most):
-                entry = self.get(request.namespace, outline.id)
-                if entry and entry.intact and entry.request.scope == request.scope:
-                    yield entry
+        found: list[Outline] = []
+        with self._database.reading():
+            for scope in self._shapes.scopes(request, any_tools=False):
+                wanted = self._shapes.readings(scope, request.task)[0]
+                shapes = self._shapes.search(scope, similarity.keywords(wanted), len(set(wanted.split())))
+                found += islice((one for number, _ in shapes for one in self.with_shape(number, of_a_shape)), most)
+        return found
 
     def instances(self, wording: str, most: int, *, only_unseen: bool = False) -> list[Outline]:
         """The newest that a program certified for this wording, the newest first."""

@@ -138,8 +138,8 @@ def test_a_retriever_that_names_no_tools_finds_examples_with_any(memory):
     assert memory.recall("Count the rows by sql.").examples == []
 
 
-def test_similar_entries_are_those_of_the_requests_own_scope(memory):
-    for day in 1, 2:
-        memory.deposit(*taught_by(f"Ann{'e' * day}"), verifier=accept, system=f"Today is 2025-03-0{day}.")
-    request = Request.of("default", "Say which courses Bo has.", "Today is 2025-03-01.", None, None)
-    assert [entry.task for entry in memory.resources.store.entries.similar(request, 8)] == [taught_by("Anne")[0]]
+def test_similar_entries_have_the_requests_system_prompt_apart_from_its_date(memory):
+    systems = "Today is 2025-03-01.", "Be brief."
+    ids = [memory.deposit(*taught_by("Ann"), verifier=accept, system=system).entry_id for system in systems]
+    request = Request.of("default", "Say which courses Bo has.", "Today is 2025-03-02.", None, None)
+    assert [outline.id for outline in memory.resources.store.entries.similar(request, 8, 8)] == ids[:1]

@@ -1,10 +1,12 @@
 """An entry that is stale only in what its tools reported shows its calls, and nothing that they read."""
 
 import json
+import time
 from dataclasses import replace
 
 import pytest
 from kvmemory.adapters.agent import Agent
+from stores import set_clock
 from support import accept, cold_hash
 from ways import Script, ask, call
 
@@ -47,7 +49,7 @@ def traced(*calls):
         TracedCall(tool=tool, arguments=arguments, turn=turn, effect="read_only", result=result, result_sha256="")
         for turn, (tool, arguments, result) in enumerate(calls)
     ]
-    return records.dump(Trace(made_at=0, calls=tuple(made), reported=("shops",)))
+    return records.dump(Trace(made_at=0, calls=tuple(made)))
 
 
 def leaked(value):
@@ -62,10 +64,7 @@ def script(roomy):
 @pytest.fixture
 def memory(store, script):
     with Memory(store, script) as memory:
-        result = Agent(memory, tools=TOOLS, verifier=accept, depends_on={"rules": "1"}).run(TASK)
-        entries = memory.resources.store.entries
-        calls = ("seller", {"item": "tea"}, "Zorblax"), ("price", {"item": "tea", "shop": "Zorblax"}, "4711")
-        entries.put(replace(entries.get("default", result.entry_id), trace=traced(*calls)))
+        Agent(memory, tools=TOOLS, verifier=accept, depends_on={"rules": "1"}).run(TASK)
         yield memory
 
 
@@ -88,6 +87,22 @@ def test_a_call_that_names_another_version_of_the_data_gets_the_calls_alone(memo
     assert memory.recall(ALIKE, tools=TOOLS, depends_on={"shops": "v9"}).examples[0].calls_only
 
 
+def test_a_lifetime_that_a_tool_reported_ends_the_results_and_not_the_calls(store, roomy, monkeypatch):
+    @read_only
+    def rate() -> int:
+        """Today's rate."""
+        report({"rates": "v1"}, ttl=60)
+        return 4711
+
+    with Memory(store, Script(roomy, call("rate"), "4711")) as memory:
+        Agent(memory, tools=[rate], verifier=accept, ttl=600).run("Give the rate.")
+        shown, began = [], time.time()
+        for seconds in 0, 100, 1000:
+            set_clock(store, monkeypatch, began + seconds)
+            shown.append([example.solution for example in memory.recall("Give the rate now.", tools=[rate]).examples])
+    assert shown == [["4711"], ["rate({})"], []]
+
+
 def test_an_entry_that_is_stale_in_another_way_too_is_no_example(memory):
     memory.set_version("shops", "v2")
     memory.set_version("rules", "2")
@@ -98,9 +113,7 @@ def test_an_entry_that_is_stale_in_another_way_too_is_no_example(memory):
 def test_no_prompt_has_what_is_stale_even_after_a_write(store, roomy, way):
     script = Script(roomy, call("seller", item="tea"), "Zorblax.", call("order", item="milk"), "Done.")
     with Memory(store, script) as memory:
-        entries = memory.resources.store.entries
-        entry = entries.get("default", ask(way, memory, TASK, tools=TOOLS, verifier=accept).entry_id)
-        entries.put(replace(entry, trace=traced(("seller", {"item": "tea"}, "Zorblax"))))
+        ask(way, memory, TASK, tools=TOOLS, verifier=accept)
         memory.set_version("shops", "v2")
         ask(way, memory, ALIKE, tools=TOOLS)
     assert [(TASK in prompt, leaked(prompt)) for prompt in script.asked[2:]] == [(True, [])] * 2
