@@ -1,15 +1,17 @@
-"""How alike two tasks are once their numbers are masked. This only ever suggests an example."""
+"""How alike two tasks are once their numbers and values are masked. This only ever suggests an example."""
 
 import re
 import unicodedata
 from functools import lru_cache
 from itertools import pairwise
 
-# Below this score no example is given: a wrong one costs accuracy. benchmarks/routing.py measures both sides.
-THRESHOLD = 0.3
-
+# The terms that stand for any number, and for a value that `masking.py` has taken out.
 _NUMBER = "0"
+VALUE = "1"
+_SYMBOL = "0x"
+_TELLING = 1.0
 _MAX_KEYWORDS = 48
+_SHORT = 24
 _MAX_TERMS = 1000
 _LONGEST_STEMMED = 40
 # Chinese, Japanese and Thai have no spaces, so each character is a term there.
@@ -17,7 +19,7 @@ UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _TERM = re.compile(rf"(?P<number>\d+(?:[.,]\d+)*)|(?P<word>[{UNSPACED}]|[^\W\d_{UNSPACED}]+)|\S")
 _COMMON = frozenset(
     """a an and are as at be by can do does for from has have he her his how i if in is it its many much of on or
-    she that the their there they this to was what when which will with you 0""".split()  # noqa: SIM905
+    she that the their there they this to was what when which will with you 0 1""".split()  # noqa: SIM905
 )
 
 
@@ -28,29 +30,57 @@ def shape(task: str) -> str:
         if match.lastgroup:
             terms.append(_NUMBER if match.lastgroup == "number" else match[0])
         elif match[0] in "*/-%" or unicodedata.category(match[0]).startswith("S"):
-            terms.append(f"0x{ord(match[0]):x}")
+            terms.append(f"{_SYMBOL}{ord(match[0]):x}")
     if len(terms) > _MAX_TERMS:
         del terms[_MAX_TERMS // 2 : -_MAX_TERMS // 2]
     return " ".join(terms)
 
 
+def is_telling(term: str) -> bool:
+    """Whether it is a word, and not a common one."""
+    return term not in _COMMON and not term.startswith(_SYMBOL)
+
+
+def spelled(shape: str) -> str:
+    """As text for a model to read."""
+    terms = (chr(int(term, 16)) if term.startswith(_SYMBOL) else term for term in shape.split())
+    return " ".join("x" if term == VALUE else term for term in terms)
+
+
+def is_short(shape: str) -> bool:
+    """So that it has little to tell it from others, and even its common words matter."""
+    return shape.count(" ") < _SHORT
+
+
 def keywords(shape: str) -> list[str]:
     """What to search for. Long words first, as they tend to be the rare ones."""
     terms = dict.fromkeys(shape.split())
-    return sorted([term for term in terms if term not in _COMMON] or terms, key=len, reverse=True)[:_MAX_KEYWORDS]
+    telling = [] if is_short(shape) else [term for term in terms if term not in _COMMON]
+    return sorted(telling or terms, key=len, reverse=True)[:_MAX_KEYWORDS]
 
 
 def score(one: str, other: str) -> float:
-    """From 0 to 1: Dice's coefficient of two shapes' stems and pairs of stems, where common words count for little."""
+    """From 0 to 1: Dice's coefficient of two shapes' stems and pairs of stems.
+
+    Common words count for little, and by themselves for nothing, unless the first shape has no others.
+    """
     mine, theirs = _features(one), _features(other)
-    shared = sum(weight for feature, weight in mine.items() if feature in theirs)
-    return 1.0 if one == other else 2 * shared / (sum(mine.values()) + sum(theirs.values()))
+    shared = [weight for feature, weight in mine.items() if feature in theirs]
+    if not shared or (_TELLING not in shared and _TELLING in mine.values()):
+        return float(one == other)
+    return 2 * sum(shared) / (sum(mine.values()) + sum(theirs.values()))
 
 
-@lru_cache(maxsize=8)  # One of the two is the same for a whole search.
+def difference_in_values(one: str, other: str) -> int:
+    """How many numbers and values one shape has more or fewer than the other."""
+    mine, theirs = one.split(), other.split()
+    return sum(abs(mine.count(term) - theirs.count(term)) for term in (_NUMBER, VALUE))
+
+
+@lru_cache(maxsize=256)  # A search scores its candidates twice.
 def _features(shape: str) -> dict[str, float]:
     terms = [term if term in _COMMON or len(term) > _LONGEST_STEMMED else stem(term) for term in shape.split()]
-    weights = {term: 0.2 if term in _COMMON else 1.0 for term in terms}
+    weights = {term: 0.2 if term in _COMMON else _TELLING for term in terms}
     return weights | {f"{a} {b}": (weights[a] + weights[b]) / 4 for a, b in pairwise(terms)}
 
 
