@@ -35,8 +35,11 @@ class Trace:
     last_message: str | None = None
     # Whether an earlier attempt was turned down, so that some of the calls may have been wrong.
     was_retried: bool = False
-    # When a date that may have come from the clock stops holding.
+    # Whether a plan took all of its steps, or one with a side effect.
+    by_plan: bool = False
+    # When a date that may have come from the clock stops holding: in its calls or its query, and in its last message.
     dated_until: float | None = None
+    answer_until: float | None = None
 
     @classmethod
     def read(cls, stored: Json) -> "Trace | None":

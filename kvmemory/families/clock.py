@@ -11,8 +11,8 @@ from .syntax import MONTH, Span, around, values_in
 _FORMATS = "%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y"
 _SAYS_TODAY = re.compile(r"\b(?:today|current|now|date is|date:)", re.I)
 _RELATIVE = re.compile(
-    r"\b(?:today|tonight|yesterday|tomorrow|ago|currently|[ymq]td|so far|to date"
-    r"|(?:this|last|next|past|previous|current|coming) (?:\w+ )?(?:\w*day|week|weekend|month|quarter|year|term)s?)\b",
+    r"\b(?:today|tonight|yesterday|tomorrow|ago|currently|[ymq]td|so far|to date|(?:mon|tues|wednes|thurs|fri|satur|sun)day"
+    r"|the (?:week|weekend|month|quarter|year)|(?:this|last|next|past|previous|current|coming) (?:\w+ )?(?:\w*day|week|weekend|month|quarter|year|term)s?)\b",
     re.I,
 )
 _CALENDAR = re.compile(rf"(?<![A-Za-z_0-9])(?:Q?[0-9]+|(?:{MONTH}|[a-z]+day|spring|summer|autumn|fall|winter)\b)", re.I)
@@ -20,6 +20,16 @@ _READS_CLOCK = re.compile(r"\b(?:now|current_date|current_timestamp|getdate|curd
 _WORKING_DAYS = re.compile(r"\b(?:business|working|trading|weekday|workday)", re.I)
 _TIME_AFTER = re.compile(r"[T ](?!00:00|23:59)[0-2][0-9]:[0-5][0-9]")
 _NUMBER = re.compile(r"(?<![\w.])(?P<number>[12][0-9]{3,12})(?P<month>-[01][0-9])?(?![0-9])")
+# What may be a date, though it cannot be read as one for sure.
+_LIKE_A_DATE = re.compile(
+    rf"(?<![\w./-])(?:[0-3]?[0-9][-/.][0-3]?[0-9][-/.](?:[12][0-9])?[0-9]{{2}}|[0-3]?[0-9]/[0-3]?[0-9]|Q[1-4]"
+    rf"|(?=[A-Z])(?i:{MONTH}))(?![\w/-]|\.[0-9])"
+)
+_COUNTS_FROM_NOW = re.compile(
+    r"\b(?:(?:day|week|month|year|hour|minute)s?|overdue|late|until|since|old|age|expire\w*|valid|yet|still|already"
+    r"|upcoming|next|recent\w*|soon|now|past|future|left|remaining)\b",
+    re.I,
+)
 _YEAR_SECONDS = 366 * 86_400
 
 
@@ -113,9 +123,22 @@ def holds_until(written: str, made_at: float, task: str, sources: str = "", *, b
     ends = [origin.end_of_date(*dated) for dated in {_with_time(written, span) for span in dates}]
     rest = " ".join(around(written, dates))
     ends += [origin.end_of_number(*found) for found in set(_NUMBER.findall(rest))]
+    if by_words and (doubtful := set(_LIKE_A_DATE.findall(rest))):
+        given = set(_LIKE_A_DATE.findall(f"{task}\n{task.title()}\n{origin.sources}"))
+        ends.append(None if doubtful <= given else _midnight(made_at))
     if by_words and not dates and is_relative(task) and not _READS_CLOCK.search(written):
         is_said = set(_CALENDAR.findall(written.lower())) <= set(_CALENDAR.findall(task.lower()))
         ends.append(None if is_said else _midnight(made_at))
+    return min(filter(None, ends), default=None)
+
+
+def message_holds_until(message: str, made_at: float, task: str, results: str, sources: str) -> float | None:
+    """A last message may name a date from the clock, or reckon from the clock to a date in the results."""
+    said = f"{task}\n{message}"
+    reckons = (is_relative(said) or _COUNTS_FROM_NOW.search(said)) and any(
+        kind == "date" for *_, kind in values_in(results)
+    )
+    ends = holds_until(message, made_at, "", sources, by_words=False), _midnight(made_at) if reckons else None
     return min(filter(None, ends), default=None)
 
 

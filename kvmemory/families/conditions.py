@@ -14,7 +14,7 @@ _OF_ANYTHING = re.compile(
     r"|as long as|not|no|never|without|than|over|under|above|below|exceed\w*|still|already|yet|enough|once|because"
     r"|late|expired|inactive|stale|old|idle|empty|duplicate\w*|open|pending|outstanding|un\w+ed|unread|unpaid"
     r"|before|after|morning|afternoon|evening|night|weekend|long|short|large|small|big|cheap|expensive|low|high"
-    r"|more|less|fewer)\b|n['\u2019]t\b",
+    r"|more|less|fewer|covers?|(?:cheap|high|low|larg|small|bigg|bett|fast|slow|earli|lat|old|new|long|short)er)\b|n['\u2019]t\b",
     re.I,
 )
 _OF_HOURS = re.compile(r"\b(?:morning|afternoon|evening|night|lunch|noon|early|late|before|after)\b", re.I)

@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from ..domain.causes import Why
 from ..domain.messages import Json
 from ..domain.trace import TracedCall
-from .clock import Moment, holds_until, show_an_offset
+from .clock import Moment, holds_until, message_holds_until, show_an_offset
 from .columns import Columns
 from .conditions import Condition, ranks
 from .forms import fenced_like
 from .last_message import Facts, as_certified, shared_templates
+from .orders import broken_order
 from .plan import Plan
 from .refusal import Refusal
 from .result_guards import ResultGuards
@@ -71,7 +72,8 @@ class Follower:
             raise Refusal(Why.GUARD_OTHER_STEPS(entry=plan.rival.entry.id))
         self._require_current_dates()
         for number, step in enumerate(self._steps):
-            self._require_fitting_results(number)
+            if not work:  # Else that was done when the step was proposed.
+                self._require_fitting_results(number)
             if not step.calls:
                 (text,) = self._filled(number)
                 if work:
@@ -86,22 +88,22 @@ class Follower:
                 raise Refusal(Why.GUARD_LOOKUP(tool=failed.tool, difference=difference))
             results = [Returned.of(call.result or "") for call in done]
             if len(done) < len(calls):
-                self._check(number, results, self._condition)
+                self._check(number, results, self._condition, skip=len(results) - 1)
+                if not done and self._situation.may_write and step.tool not in self._situation.reads:
+                    self._check_ahead(number)
                 return Next(calls=tuple(self._batch(number, calls[len(done) :])))
             self._results.append(results)
         if work:
             raise Refusal(Why.OTHER_WORK())
-        self._require_nothing_new()
+        self._require_like_outcomes()
         return Next(text=self._last_message())
 
     def _batch(self, first: int, calls: list[tuple[str, Json]]) -> list[tuple[str, Json]]:
         """With those that the model made at the same time. A write waits for the reads beside it."""
         situation, own = self._situation, self._plan.own
         is_write = self._steps[first].tool not in situation.reads
-        if is_write:
-            if not situation.may_write:
-                raise Refusal(Why.SIDE_EFFECT(tool=self._steps[first].tool))
-            self._check_ahead(first)
+        if is_write and not situation.may_write:
+            raise Refusal(Why.SIDE_EFFECT(tool=self._steps[first].tool))
         if any(len({call.turn for call in worked.steps[first].calls}) > 1 for worked in own):
             return calls[:1]
         for number in range(first + 1, len(self._steps)):
@@ -129,19 +131,40 @@ class Follower:
         for number in range(before):
             if lead.turn(before - 1) <= lead.turn(number) < lead.turn(before):
                 is_condition = self._steps[number].tool in self._situation.reads and number not in plan.feeding
-                self._check(number, self._results[number], self._condition, is_condition)
+                self._check(number, self._results[number], self._condition, must_be_same=is_condition)
+        self._require_orders(self._condition)
 
-    def _check(self, step: int, results: Sequence[Returned], condition: Condition, must_be_same: bool = False) -> None:
+    def _require_orders(self, condition: Condition) -> None:
+        if condition is Condition.ANY and self._results:
+            results = [Returned.joined(results) for results in self._results]
+            if what := broken_order(self._plan, self._known, results):
+                raise Refusal(Why.GUARD_CONDITION(tool=self._steps[len(results) - 1].tool, what=what))
+
+    def _check(
+        self,
+        step: int,
+        results: Sequence[Returned],
+        condition: Condition,
+        *,
+        must_be_same: bool = False,
+        is_reported: bool = False,
+        skip: int = 0,
+    ) -> None:
+        """`skip` is how many of the results have been checked at earlier steps."""
         if not results:
             return
-        guards = ResultGuards(self._plan, step, condition)
-        values = {**{key: (value,) for (key, _), value in self._said.items()}, **self._values}
-        for call, returned in enumerate(results):
-            seen = guards.seen(returned, call, values, self._situation.now)
+        guards = ResultGuards(self._plan, step, condition, is_reported=is_reported)
+        for call in range(skip, len(results)):
+            seen = guards.seen(results[call], call, self._known, self._situation.now)
             if cause := guards.misfit(seen):
                 raise Refusal(cause)
             if must_be_same and not guards.is_as_before(seen):
                 raise Refusal(Why.GUARD_CONDITION(tool=self._steps[step].tool, what="the result"))
+
+    @property
+    def _known(self) -> dict[Key, tuple[str, ...]]:
+        """The values of the steps so far, and those that slots give to later ones."""
+        return {**{key: (value,) for (key, _), value in self._said.items()}, **self._values}
 
     def _calls(self, step: int) -> list[tuple[str, Json]]:
         return [(self._steps[step].tool, json.loads(text)) for text in self._filled(step)]
@@ -153,7 +176,10 @@ class Follower:
         if len(counts) > 1 or max(counts, default=1) > (MAX_CALLS if step.calls else 1):
             raise Refusal(Why.GUARD_AGREEMENT(place=f"each call of {step.tool}"))
         calls = range(max(counts, default=1))
-        return [step.forms[0].filled(values[call % len(values)] for values in columns) for call in calls]
+        filled = [step.forms[0].filled(values[call % len(values)] for values in columns) for call in calls]
+        if len(set(filled)) < len(filled):  # The model may have meant each different one.
+            raise Refusal(Why.GUARD_AGREEMENT(place=f"each call of {step.tool}"))
+        return filled
 
     def _value(self, key: Key) -> tuple[str, ...]:
         """For each call, or one for all. Every explanation that is left must give the same."""
@@ -206,12 +232,13 @@ class Follower:
                 return
         raise Refusal(Why.GUARD_CLOCK())
 
-    def _require_nothing_new(self) -> None:
-        """Its instances may have ended where they did only because they found nothing."""
+    def _require_like_outcomes(self) -> None:
+        """Its instances may have ended where they did only because they found something, or because they did not."""
         for number, results in enumerate(self._results):
-            certified = (result for worked in self._plan.own for result in worked.steps[number].results)
-            if all(result.is_nothing for result in certified) and not all(result.is_nothing for result in results):
-                raise Refusal(Why.GUARD_LOOKUP(tool=self._steps[number].tool, difference="has found something"))
+            certified = {result.is_nothing for worked in self._plan.own for result in worked.steps[number].results}
+            if unlike := {result.is_nothing for result in results} - certified:
+                difference = "says that nothing was found" if True in unlike else "has found something"
+                raise Refusal(Why.GUARD_LOOKUP(tool=self._steps[number].tool, difference=difference))
 
     def _last_message(self) -> str | None:
         plan = self._plan
@@ -224,11 +251,14 @@ class Follower:
             try:
                 for step, tool in enumerate(step.tool for step in self._steps):
                     is_unused = tool in self._situation.reads and step not in plan.feeding and not template.quotes(step)
-                    self._check(step, self._results[step], condition, is_unused)
+                    self._check(step, self._results[step], condition, must_be_same=is_unused, is_reported=True)
+                self._require_orders(condition)
                 text = text or template.filled(facts)
             except Refusal:
                 continue
-        sources = "\n".join(facts.by_origin.values())
-        now = self._situation.now
-        is_dated = text and holds_until(text, now.at, "", f"{plan.wording}\n{sources}") is not None
-        return None if is_dated and not any(now.is_same_day(worked.moment) for worked in plan.own) else text
+        if text is None:
+            return None
+        sources, now = "\n".join(returned.text for returned in results), self._situation.now
+        asked = f"{plan.wording}\n" + "\n".join(facts.by_origin.values())
+        ends = (message_holds_until(text, worked.moment.at, plan.wording, sources, asked) for worked in plan.own)
+        return text if any(until is None or now.at < until for until in ends) else None

@@ -11,7 +11,7 @@ from ..domain.request import Request
 from ..domain.trace import Trace, TracedCall
 from ..text import sql
 from .choosing import Usable
-from .clock import holds_until, is_relative
+from .clock import holds_until, is_relative, message_holds_until
 from .following import Next
 from .worked import MAX_CALLS, Opening
 
@@ -64,8 +64,9 @@ def dated(trace: Trace, task: str, solution: str) -> Trace | None:
         ends.append(holds_until(solution[slice(*span)], trace.made_at, task, sources + beside))
     elif is_relative(task) and not trace.calls:
         ends.append(holds_until(solution, trace.made_at, task, by_words=False))
-    until = min(filter(None, ends), default=None)
-    return replace(trace, dated_until=until) if until or trace.calls else None
+    until, results = min(filter(None, ends), default=None), sources + beside
+    answer_until = message_holds_until(solution, trace.made_at, task, results, task + results) if trace.calls else None
+    return replace(trace, dated_until=until, answer_until=answer_until) if until or trace.calls else None
 
 
 def _next(entry: Entry, trace: Trace, now: float, work: Sequence[TracedCall]) -> Next | Cause:
@@ -75,9 +76,7 @@ def _next(entry: Entry, trace: Trace, now: float, work: Sequence[TracedCall]) ->
         return Why.OTHER_RESULTS(entry=entry.id)
     if rest := trace.calls[len(work) :]:
         return Next(calls=tuple((call.tool, call.arguments) for call in rest if call.turn == rest[0].turn))
-    results = "\n".join(call.result or "" for call in trace.calls)
-    until = holds_until(entry.solution, trace.made_at, "", f"{entry.task}\n{results}")
-    is_sound = trace.last_message is None and (until is None or now < until)
+    is_sound = trace.last_message is None and (trace.answer_until is None or now < trace.answer_until)
     return Next(text=entry.solution if is_sound else None)
 
 

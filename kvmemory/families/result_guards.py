@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
@@ -12,10 +13,11 @@ from .conditions import Condition, speaks_of_hours
 from .enums import is_listed
 from .plan import Plan
 from .returned import EACH, WHOLE, Pick, Returned, Row, field_name, names_an_id, order_key, syntax_of
+from .spellings import is_number
 from .syntax import FUNCTION_WORDS, around, holds, kind_of, occurrences, words
 from .worked import Key, Worked
 
-_STATE = re.compile(r"status|state|stage|role|type|tier|plan", re.I)
+_STATE = re.compile(r"status|state|stage|role|type|tier|plan|priority|severity|result|outcome", re.I)
 _LONGEST_NAME = 8
 # With so many values in the family, a field on which a wording's few episodes agree is taken to be free text.
 _LEAST_FREE = 4
@@ -55,7 +57,9 @@ class Seen:
 
 
 class ResultGuards:
-    def __init__(self, plan: Plan, step: int, condition: Condition) -> None:
+    def __init__(self, plan: Plan, step: int, condition: Condition, *, is_reported: bool = False) -> None:
+        """A result `is_reported` if a template's words rest on it."""
+        self._is_reported = is_reported
         self._plan = plan
         self._step = step
         self._tool = plan.lead.steps[step].tool
@@ -118,6 +122,10 @@ class ResultGuards:
         shared = set.intersection(*(set(seen.columns) for seen in self._all))
         if missing := shared - new.columns.keys():
             yield f"lacks {field_name(*min(missing))}"
+        if unknown := new.columns.keys() - {field for seen in self._all for field in seen.columns}:
+            yield f"has the new field {field_name(*min(unknown))}"
+        for total, table in sorted(set.intersection(*map(_totals, self._all)) - _totals(new)):
+            yield f"has fewer or more rows in {field_name(table, WHOLE)} than its {total} says"
         sources = {(source.table, source.field) for source in self._sources}
         for field in sorted(shared if len(shared) == 1 else shared & (sources | {(WHOLE, WHOLE)})):
             syntaxes = {syntax_of(value) for seen in self._all for value in seen.columns[field]}
@@ -147,8 +155,14 @@ class ResultGuards:
         is_named = not self._words.isdisjoint(words(field[1]))
         if set(own) <= {"true", "false"} and is_named:
             yield set(values) <= set(own)
-        if _has_one_value(self._all, field) or (self._is_filtered(field) and self._is_state(field)):
+        is_examined = self._is_reported or self._is_filtered(field)
+        if _has_one_value(self._all, field) or (is_examined and self._is_state(field)):
             yield _is_known(new, self._all, field)
+        if self._is_reported:
+            yield set(map(_sign, values)) <= set(map(_sign, _column(self._all, field)))
+        if (field == (WHOLE, WHOLE) and new.returned.is_prose) or not self._plan.lead.steps[self._step].calls[0].effect:
+            shared = set.intersection(*map(_own_words, _masked(self._counted, field)))
+            yield all(shared <= _own_words(value) for value in new.masked[field])
         if self._condition and not _is_known(new, self._own, field) and not self._is_a_name(field):
             yield self._is_within(field, values, own, is_named)
 
@@ -162,7 +176,7 @@ class ResultGuards:
             hours = [value[11:16] for value in [*own, *values]] if has_hours else []
             return _are_between(keys[: len(own)], keys) and _are_between(hours[: len(own)], hours)
         if field == (WHOLE, WHOLE):
-            return all(_without_values(value) in map(_without_values, own) for value in values)
+            return all(_without_names(value) in map(_without_names, own) for value in values)
         is_free = len(set(_column(self._all, field))) >= _LEAST_FREE or not _has_one_value(self._own, field)
         return is_free and not is_named and not self._is_state(field)
 
@@ -240,5 +254,21 @@ def _before_noon(values: Sequence[str]) -> list[bool]:
     return [value[11:13] < "12" for value in values if isinstance(order_key(value), str) and value[11:]]
 
 
-def _without_values(text: str) -> list[str]:
-    return [word for word in text.split() if word.islower() and kind_of(word.rstrip(".,;")) == "text"]
+def _totals(seen: Seen) -> set[tuple[str, str]]:
+    """Each field that has the number of rows of a table, with that table."""
+    tables = seen.returned.tables
+    counts = {table: str(len(rows)) for table, rows in tables.items() if table.endswith("[]")}
+    return {(name, table) for name, value in tables[WHOLE][0].items() for table in counts if counts[table] == value}
+
+
+def _sign(value: str) -> Decimal | None:
+    return Decimal(value).compare(0) if is_number(value) else None
+
+
+def _own_words(masked: str) -> set[str]:
+    """Without the episode's values, and without ids and numbers."""
+    return {word for word in words(re.sub("\0[^\0]*\0", " ", masked)) if word.isalpha()}
+
+
+def _without_names(text: str) -> list[str]:
+    return [word for word in text.split() if not word.istitle() and kind_of(word.rstrip(".,;")) == "text"]

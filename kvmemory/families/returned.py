@@ -21,7 +21,7 @@ _DATED = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[T ][0-9]{2}:[0-9]{2}[0-9:.+Z
 _IN_TEXT = re.compile(r"(?<![\w@./-])(?=[\w-]*[0-9])[A-Za-z0-9][\w-]*+(?![@/]|[.:][0-9])")
 _NOT_FOUND = re.compile(
     r"\b(?:no|not|none|null|nothing|nobody|unknown|invalid|error|failed|denied|cannot|unable|missing|sorry|ambiguous"
-    r"|multiple|several|did you mean)\b|n['\u2019]t\b|\bn/a\b",
+    r"|declined|rejected|refused|insufficient|multiple|several|did you mean)\b|n['\u2019]t\b|\bn/a\b",
     re.I,
 )
 

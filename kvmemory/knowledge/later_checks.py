@@ -16,6 +16,9 @@ from ..domain.verdict import Identity, Verdict, Verifier
 from ..domain.verifier import check
 from ..families.answering import as_judged, note_verdict
 from ..families.repeats import dated
+from ..families.retirement import note_outcome
+from ..families.shelf import Shelf
+from ..families.worked import Opening
 from ..stamps.lookups import MISSING, is_looked_up
 from ..stamps.versions import CallVersions
 from ..store import Store
@@ -101,6 +104,8 @@ def _reject(store: Store, receipt: Receipt, verifier: Identity, verdict: Verdict
     effects = [Why.NOW_WITHHELD(entry=entry_id) for entry_id in withheld[:_MOST_NAMED]]
     if receipt.family_id and note_verdict(store, receipt.request, receipt.family_id, verdict, verifier):
         effects.append(Why.NOW_RETIRED(family=receipt.family_id))
+    elif receipt.trace and receipt.trace.by_plan and (opening := Opening.of(receipt.request)):
+        note_outcome(Shelf(store, receipt.request.namespace), opening, passed=False)
     return Deposit.refused(verdict, verdict.as_cause(Why.NOT_PASSED), *effects)
 
 

@@ -119,9 +119,9 @@ def _why_unfit(entry: Entry, request: Request, versions: CallVersions) -> Cause 
     """Why it would not replay for this call even if it were fresh."""
     if entry.no_replay:
         return Why.ENTRY_IS_EXAMPLE(Why.RECORDED(text=entry.no_replay), entry=entry.id)
-    until = entry.trace.get("dated_until")
-    if isinstance(until, int | float) and versions.now() >= until:
-        return Why.ENTRY_WITHHELD(Why.GUARD_CLOCK(), entry=entry.id)
+    for until in entry.trace.get("dated_until"), entry.trace.get("answer_until"):
+        if isinstance(until, int | float) and versions.now() >= until:
+            return Why.ENTRY_WITHHELD(Why.GUARD_CLOCK(), entry=entry.id)
     if missing := request.stamps.items() - entry.stamps.items():
         key, version = min(missing)
         return Why.STAMP_MISSING(entry=entry.id, key=key, version=version)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from ..domain.causes import Cause, Why
 from ..domain.messages import Json, split_work
 from ..domain.settings import Settings
+from ..models.planned_calls import is_planned
 from ..models.protocol import requires_call
 from ..text.normalising import repaired
 from ..tools.tool import Tool, tools_called
@@ -65,6 +66,15 @@ def may_plan(episode: Episode, messages: Sequence[Json], tool_choice: str) -> bo
     )
     is_hindered = episode.bypass or episode.last(Unsafe) or episode.last(Answer) or requires_call(tool_choice)
     return asked == keyed and bool(messages) and messages[-1]["role"] in ("user", "tool") and not is_hindered
+
+
+def has_plan_finished(episode: Episode) -> bool:
+    """Whether a family took every step, and left only the last message to the model."""
+    return any(cause.code is Why.PLAN_FINISHED for cause in episode.recall_causes)
+
+
+def has_plan_written(episode: Episode) -> bool:
+    return any(is_planned(result.id) and result.effect is None for result in episode.all(ToolResult))
 
 
 def why_no_calls(episode: Episode, tools: Mapping[str, Tool]) -> Cause | None:

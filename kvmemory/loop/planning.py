@@ -28,11 +28,11 @@ from ..stamps.freshness import Freshness
 from ..store.sql import ReadOnly
 from ..text.tool_calls import Call
 from .context import Context
-from .deposit_and_retry_rules import decide, may_keep, may_plan
+from .deposit_and_retry_rules import decide, has_plan_finished, has_plan_written, may_keep, may_plan
 from .judging import judge
 from .routing import by_family
 from .settling import by_memory
-from .steps import Answer, Recalled, ToolResult
+from .steps import Answer, Recalled
 from .tracing import work_of
 
 
@@ -78,11 +78,9 @@ def note_models_answer(context: Context, verdict: Verdict | None) -> None:
     episode = context.episode
     if verdict is None or verdict.form_only or episode.attempt > 1 or episode.bypass:
         return
-    has_finished = any(cause.code is Why.PLAN_FINISHED for cause in episode.recall_causes)
-    has_written = any(is_planned(result.id) and result.effect is None for result in episode.all(ToolResult))
     bar = decide(episode, context.settings).bar
     with context.storing(has_reply=True):
-        if has_finished or (has_written and not verdict):
+        if has_plan_finished(episode) or (has_plan_written(episode) and not verdict):
             _note(context, verdict)
         elif verdict and bar and bar.code is Why.ECHO:
             _note(context, Verdict("fail"))

@@ -4,6 +4,7 @@ from ..domain.stamp_keys import TOOL_KEY
 from ..domain.trace import Trace, TracedCall
 from ..tools.tracing import calls_in_task, traced, within_limit
 from .context import Context
+from .deposit_and_retry_rules import has_plan_finished, has_plan_written
 from .steps import ToolResult, Unsafe
 
 
@@ -28,5 +29,6 @@ def trace_of(context: Context) -> Trace | None:
         reported=tuple(sorted(key for key in reported if not key.startswith(TOOL_KEY))),
         own_expires_at=episode.expires_at,
         last_message=episode.answer.text if context.settings.extract else None,
+        by_plan=has_plan_finished(episode) or has_plan_written(episode),
         was_retried=episode.attempt > 1,
     )
