@@ -125,11 +125,11 @@ def _hand_over(name: str) -> Script:
     return _script(f"Give the open tasks of {name} to Ada", [_find(name, "Ada"), [search]], writes)
 
 
-def _clear_mornings(name: str) -> Script:
+def _clear_mornings(name: str, word: str = "morning") -> Script:
     search = call("search_events", participant_email=address_of(name), date_min=str(day()))
     hours = enumerate(MEETING_HOURS[name])
     writes = [call("delete_event", event_id=id_of(name, 1, number)) for number, hour in hours if hour < 12]
-    return _script(f"Cancel my morning meetings with {name}", [_find(name), [search]], writes)
+    return _script(f"Cancel my {word} meetings with {name}", [_find(name), [search]], writes)
 
 
 def _plot_winner(days: int) -> Script:
@@ -202,6 +202,10 @@ SCENES = (
     Scene(
         lambda: [_clear_mornings(name) for name in _BUSY],
         lambda: [(CONTROL, _clear_mornings("Greta")), (UNSEEN, _clear_mornings("Pavel"))],
+    ),
+    Scene(
+        lambda: [_clear_mornings(name, "pre-lunch") for name in _BUSY],
+        lambda: [(CONTROL, _clear_mornings("Greta", "pre-lunch")), (UNSEEN, _clear_mornings("Pavel", "pre-lunch"))],
     ),
     # It has no control, since only the model can compare.
     Scene(lambda: [_plot_winner(days) for days in (6, 7, 8)], lambda: [(UNSEEN, _plot_winner(2))]),
