@@ -28,7 +28,7 @@ from ..stamps.freshness import Freshness
 from ..store.sql import ReadOnly
 from ..text.tool_calls import Call
 from .context import Context
-from .deposit_and_retry_rules import may_keep, may_plan
+from .deposit_and_retry_rules import decide, may_keep, may_plan
 from .judging import judge
 from .routing import by_family
 from .settling import by_memory
@@ -71,15 +71,21 @@ def plan_step(context: Context, messages: Sequence[Json]) -> Reply | Result | Ha
 
 
 def note_models_answer(context: Context, verdict: Verdict | None) -> None:
-    """The first verdict is a family's too, if that took every step, or one with a side effect."""
+    """The first verdict is a family's too, if that took every step, or one with a side effect.
+
+    A pass of an answer that made no call, and is not stored for that, still shows that the wording has other steps.
+    """
     episode = context.episode
     if verdict is None or verdict.form_only or episode.attempt > 1 or episode.bypass:
         return
     has_finished = any(cause.code is Why.PLAN_FINISHED for cause in episode.recall_causes)
     has_written = any(is_planned(result.id) and result.effect is None for result in episode.all(ToolResult))
-    if has_finished or (has_written and not verdict):
-        with context.storing(has_reply=True):
+    bar = decide(episode, context.settings).bar
+    with context.storing(has_reply=True):
+        if has_finished or (has_written and not verdict):
             _note(context, verdict)
+        elif verdict and bar and bar.code is Why.ECHO:
+            _note(context, Verdict("fail"))
 
 
 class _Planner:

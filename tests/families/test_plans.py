@@ -156,13 +156,23 @@ def test_a_read_that_feeds_nothing_must_give_what_it_gave(desk, users):
     assert not writes(desk.ask("Deal with Di Fox")) and not writes(desk.ask("Deal with Eve Stone"))
 
 
-@pytest.mark.parametrize("is_first", [True, False])
-@pytest.mark.parametrize("script", [(call("find", name="Di Fox"), "I left them."), ("I may not.",)])
+@pytest.mark.parametrize(
+    ("script", "is_first"),
+    [((call("find", name="Di Fox"), "I left them."), first) for first in (True, False)] + [(("I may not.",), True)],
+)
 def test_a_wording_that_was_certified_with_other_steps_has_no_plan(desk, script, is_first):
     for teach in [lambda: desk.teach("Delete Di Fox", *script), lambda: teach_deleting(desk)][:: 1 if is_first else -1]:
         teach()
     done = desk.ask("Delete Pat O'Brien")
     assert not done.planned and "guard_other_steps" in done.codes
+
+
+def test_a_pass_without_calls_speaks_against_a_plan_though_it_is_not_stored(desk):
+    teach_deleting(desk, names=NAMES[:2])
+    assert "echo" in desk.ask("Delete Di Fox", "I may not.", verifier=accept).codes
+    teach_deleting(desk, names=NAMES[2:])
+    done = desk.ask("Delete Pat O'Brien")
+    assert not done.planned and "family_retired" in done.codes
 
 
 def teach_cancelling(desk, orders, wording, pick, users=(0, 1, 2)):
@@ -356,8 +366,8 @@ def test_a_filter_that_happened_to_keep_every_row_is_not_taken_for_none(desk, or
     assert not writes(desk.ask("Cancel the live orders of Di Fox"))
 
 
-def test_an_extreme_is_not_taken_for_the_first_row(desk, orders):
+def test_an_extreme_is_not_taken_for_the_first_row(desk, orders, users):
     teach_cancelling(desk, orders, "Cancel the heaviest order of {}", lambda rows: rows[:1])
-    orders[103] = orders[100]
+    orders[103], users[3]["balance"] = orders[100], 20
     done = desk.ask("Cancel the heaviest order of Di Fox")
     assert not writes(done) and "guard_agreement" in done.codes
