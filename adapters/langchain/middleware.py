@@ -6,6 +6,8 @@ a node, rejected or not. It is deposited at the agent's very end, when no other 
 
 import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
+from itertools import dropwhile
 from typing import Annotated, Any, NotRequired, Unpack
 
 from langchain.agents import create_agent
@@ -57,9 +59,9 @@ class _State(AgentState[Any]):
 class KVMemoryMiddleware(AgentMiddleware[_State, Any]):
     """Replays, supplies an example, verifies, retries with the feedback and deposits, for any chat model.
 
-    List it last, so that it sees the prompt as the model will. A call's choices go under `kvmemory` in `configurable`,
-    or in a field of that name in the runtime context. Tools may be declared as ready-made objects, as in
-    `read_only(tool)`.
+    List it last, so that it sees the prompt and the tools as the model will. It proposes no tool calls if middleware
+    after it wraps the model's call. A call's choices go under `kvmemory` in `configurable`, or in a field of that name
+    in the runtime context. Tools may be declared as ready-made objects, as in `read_only(tool)`.
 
     The metadata is in the state's `kvmemory`, and without its receipt in each reply's `response_metadata`. A
     follow-up's receipt repeats the conversation, so it is in the state that a call returns but in no checkpoint.
@@ -77,6 +79,7 @@ class KVMemoryMiddleware(AgentMiddleware[_State, Any]):
 
     state_schema = _State
     _ends_last = True
+    _wraps_last = True
 
     def __init__(self, memory: Memory, *, catch_tool_errors: bool = True, **choices: Unpack[Choices]) -> None:
         super().__init__()
@@ -147,6 +150,8 @@ class KVMemoryMiddleware(AgentMiddleware[_State, Any]):
             self._ends_last = isinstance(hooked, list)
             if isinstance(hooked, list):
                 hooked.sort(key=lambda middleware: middleware is not self)
+            inner = dropwhile(lambda middleware: middleware is not self, frame.f_locals.get("middleware", ()))
+            self._wraps_last = not any(map(_wraps_model, list(inner)[1:]))
 
     def _deposit(self, state: _State, progress: Progress) -> dict[str, Any]:
         messages, structured = state["messages"], state.get("structured_response")
@@ -173,6 +178,8 @@ class KVMemoryMiddleware(AgentMiddleware[_State, Any]):
     def _step(self, request: ModelRequest[Any], handler: Handler, is_async: bool) -> Steps[ExtendedModelResponse[Any]]:
         settings = self._chosen(request.state)
         node = ModelNode(request, handler, is_async=is_async, is_quiet=settings.verifier is not None)
+        if request.tools and not self._wraps_last:
+            node.conversation = replace(node.conversation, unplanned=Why.INNER_MIDDLEWARE())
         before, messages = _progress(request.state), request.state["messages"]
         if "run" in before:
             run = resumed(self._runtime, before, messages, node.conversation, settings, node.model)
@@ -235,6 +242,11 @@ def _follow_edits(run: Run, written: str, shown: str, turns: Sequence[Json]) -> 
         run.conclude(shown, turns)
     elif kept != written:
         run.conclude(kept, turns)
+
+
+def _wraps_model(middleware: object) -> bool:
+    hooks = "wrap_model_call", "awrap_model_call"
+    return any(getattr(type(middleware), hook) is not getattr(AgentMiddleware, hook) for hook in hooks)
 
 
 def _is_direct(message: BaseMessage) -> bool:

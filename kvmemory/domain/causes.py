@@ -125,6 +125,8 @@ class Why(StrEnum):
     FAMILY_TOO_YOUNG = "family_too_young", "entry {entry} has this wording, but {count} of the 3 instances for a family"
     FAMILIES_DIFFER = "families_differ", "two families, or two ways to read the task, fit it and differ"
     SIDE_EFFECT = "side_effect", "its next call is of {tool}, which is not declared pure or read_only"
+    NOT_PLANNED = "not_planned", "no call is proposed, since {because}"
+    INNER_MIDDLEWARE = "inner_middleware", "middleware further in may hide a tool, so list KVMemoryMiddleware last"
     OTHER_WORK = "other_work", "the calls so far are not its own"
     GUARD_SYNTAX = "guard_syntax", "by the syntax guard, {value!r} is not {kind}"
     GUARD_LIST = "guard_list", "by the list guard, {value!r} is not in {source}"

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from functools import cached_property, lru_cache
 
-from .syntax import MONTH, Span, around, values_in
+from .syntax import MONTH, Span, around, holds, values_in
 
 _FORMATS = "%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y"
 _SAYS_TODAY = re.compile(r"\b(?:today|current|now|date is|date:)", re.I)
 _RELATIVE = re.compile(
-    r"\b(?:today|tonight|yesterday|tomorrow|ago|currently|[ymq]td|so far|to date|(?:mon|tues|wednes|thurs|fri|satur|sun)day"
-    r"|the (?:week|weekend|month|quarter|year)|(?:this|last|next|past|previous|current|coming) (?:\w+ )?(?:\w*day|week|weekend|month|quarter|year|term)s?)\b",
+    r"\b(?:today|tonight|yesterday|tomorrow|ago|currently|[ymq]td|so far|to date"
+    r"|(?:mon|tues|wednes|thurs|fri|satur|sun)day|the (?:week|weekend|month|quarter|year)"
+    r"|(?:this|last|next|past|previous|current|coming) (?:\w+ )?(?:\w*day|week|weekend|month|quarter|year|term)s?)\b",
     re.I,
 )
 _CALENDAR = re.compile(rf"(?<![A-Za-z_0-9])(?:Q?[0-9]+|(?:{MONTH}|[a-z]+day|spring|summer|autumn|fall|winter)\b)", re.I)
@@ -154,7 +155,8 @@ class _Origin:
         meant, today = read_date(text), _days(self.made_at)[0]
         if meant is None or (text, time) in self._given:
             return None
-        if (meant.year, meant.month, meant.day) in self._said:
+        bounds_a_year = (meant.month, meant.day) in ((1, 1), (12, 31)) and holds(self.task, str(meant.year))
+        if bounds_a_year or (meant.year, meant.month, meant.day) in self._said:
             return None
         if (None, meant.month, meant.day) in self._said:
             return _new_year(self.made_at)

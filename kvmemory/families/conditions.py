@@ -1,8 +1,10 @@
 """Words by which a task may set a condition that its steps do not show."""
 
 import re
+from collections.abc import Iterable
 from enum import IntEnum
 
+from ..text.similarity import stem
 from .syntax import FUNCTION_WORDS, words
 
 _OF_DATES = re.compile(r"\b(?:overdue|upcoming|future|past|next|remaining)\b", re.I)
@@ -17,6 +19,7 @@ _OF_ANYTHING = re.compile(
     r"|more|less|fewer|covers?|(?:cheap|high|low|larg|small|bigg|bett|fast|slow|earli|lat|old|new|long|short)er)\b|n['\u2019]t\b",
     re.I,
 )
+_RULE = re.compile(r"\b(?:if|unless|only|except|when|never|not|than|under|over|above|below|up to|limit)\b", re.I)
 _OF_HOURS = re.compile(r"\b(?:morning|afternoon|evening|night|lunch|noon|early|late|before|after)\b", re.I)
 
 
@@ -43,3 +46,10 @@ def speaks_of_hours(text: str) -> bool:
 def ranks(text: str) -> bool:
     """Whether it asks for an extreme of something other than time, such as the longest."""
     return _RANKS.search(text) is not None
+
+
+def has_rule_for(system: str, tools: Iterable[str]) -> bool:
+    """Whether a sentence of the system prompt has a word of a rule, and the first word of one of the tools' names."""
+    verbs = {stem(word) for tool in tools for word in words(re.sub("(?<=[a-z])(?=[A-Z])", " ", tool))[:1]}
+    sentences = re.split(r"[.!?]\s|\n", system) if verbs else []
+    return any(_RULE.search(sentence) and not verbs.isdisjoint(map(stem, words(sentence))) for sentence in sentences)

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from ..domain.template import slot_name
 from .columns import Columns
-from .conditions import Condition
 from .following import Situation, slot_guards
 from .last_message import shared_templates
 from .plan import Plan
@@ -33,9 +32,9 @@ def slots_of(plan: Plan) -> Iterator[str]:
 
 
 def guards_of(plan: Plan) -> Iterator[str]:
-    lead, condition = plan.lead, Condition.of(plan.wording)
+    lead, condition = plan.lead, plan.condition
     if condition and lead.trace.calls:
-        yield "its wording may hold a condition, so results must be like those of this wording's own instances"
+        yield "it may have a condition, so results must be like those of this wording's own instances"
     for number, step in enumerate(lead.steps):
         if not step.calls:
             continue

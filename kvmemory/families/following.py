@@ -21,7 +21,7 @@ from .refusal import Refusal
 from .result_guards import ResultGuards
 from .returned import EACH, Returned
 from .slot_guards import SlotGuards, require_plain
-from .worked import MAX_CALLS, Key
+from .worked import MAX_CALLS, Key, in_order
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +59,7 @@ class Follower:
         self._plan = plan
         self._steps = plan.lead.steps
         self._split = split
-        self._condition = Condition.of(plan.wording)
+        self._condition = plan.condition
         self._situation = situation
         self._said = slot_guards(plan, situation).admitted(split)
         self._values: dict[Key, tuple[str, ...]] = {}
@@ -67,7 +67,7 @@ class Follower:
         self._results: list[list[Returned]] = []
 
     def next(self) -> Next:
-        plan, work = self._plan, list(self._situation.work)
+        plan, work = self._plan, in_order(self._situation.work)
         if plan.rival:
             raise Refusal(Why.GUARD_OTHER_STEPS(entry=plan.rival.entry.id))
         self._require_current_dates()
@@ -111,7 +111,9 @@ class Follower:
             if not is_parallel or (self._steps[number].tool not in situation.reads) != is_write:
                 break
             calls += self._calls(number)
-        return calls
+        lead = self._plan.lead
+        tools = [call.tool for call in lead.trace.calls if call.turn == lead.turn(first)]
+        return sorted(calls, key=lambda call: tools.index(call[0]))
 
     def _check_ahead(self, first: int) -> None:
         """Before a write, the reads beside it, and every value of a later step that is known by now."""

@@ -9,7 +9,7 @@ from .forms import Cutter, Form, Site, fenced_like, json_in, text_form
 from .lifting import LEAST_INSTANCES
 from .mentions import spans_of
 from .plan import Member, Plan
-from .returned import Returned
+from .returned import WHOLE, Returned
 from .syntax import NUMBER_WORDS, Span, holds
 from .worked import Key
 
@@ -17,7 +17,8 @@ from .worked import Key
 Origin = tuple[object, ...]
 
 _MAX_MESSAGE = 100_000
-_COUNT = re.compile(rf"[0-9]+|\b(?:both|{'|'.join(NUMBER_WORDS[2:])})\b", re.I)
+# These rest on something that no slot or field shows.
+_INFERRED = re.compile(rf"[0-9]+|\b(?:he|she|him|his|hers?|both|{'|'.join(NUMBER_WORDS[2:])})\b", re.I)
 _YES_OR_NO = re.compile(r"\W*(?:yes|no|true|false|is|are|was|were|does|do|did|has|have|should)\b", re.I)
 
 
@@ -43,7 +44,7 @@ class Facts:
             for table, rows in returned.tables.items():
                 if len(rows) == 1:
                     found |= {("field", step, table, name): value for name, value in rows[0].items()}
-                else:
+                if table != WHOLE:
                     found["rows", step, table] = str(len(rows))
         return cls(found)
 
@@ -68,7 +69,7 @@ class Template:
 
     @classmethod
     def shared_by(cls, plan: Plan, members: Sequence[Member]) -> "Template | None":
-        """None if they share none, or if it holds a number that is not explained, and so may have been worked out."""
+        """None if they share none, or if it holds a number or a pronoun that nothing explains."""
         try:
             first, *others = (cls._of(plan, member) for member in members)
         except ValueError:
@@ -77,7 +78,7 @@ class Template:
             if other.form.outline != first.form.outline:
                 return None
             first = replace(first, origins=tuple(map(frozenset.intersection, first.origins, other.origins)))
-        is_explained = all(holds(plan.wording, count) for count in _COUNT.findall(first.constant_text))
+        is_explained = all(holds(plan.wording, word) for word in _INFERRED.findall(first.constant_text))
         return first if all(first.origins) and is_explained else None
 
     @classmethod

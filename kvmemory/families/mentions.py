@@ -53,6 +53,8 @@ class Mentions:
 
     def parts_of(self, text: str) -> list[Span]:
         """The values within a longer text. In one without spaces, such as a path, any of the task's words may be."""
+        if re.fullmatch(r"[0-9]{4}-(?:01-01|12-31)", text) and text[:4] in self._entities:
+            return [(0, 4)]
         if kind_of(text) in ("date", "time", "number", "uuid"):
             return []
         sought = {*self._entities, *(text[start:end] for start, end, kind in values_in(text) if kind == "date")}
@@ -97,7 +99,7 @@ class Mentions:
 def spans_of(values: Iterable[str], text: str) -> list[Span]:
     """Where they stand in the text, whole and apart from each other. A URL or an address may hold one."""
     whole = [(start, end) for start, end, kind in values_in(text) if kind not in ("address", "duration")]
-    inside = {at for start, end in whole for at in range(start + 1, end)}
+    inside = {at for start, end in whole for at in range(start + 1 + (text[start] == "-"), end)}
     spans = (span for value in values if value in text for span in occurrences(value, text, any_case=False))
     return apart(span for span in spans if inside.isdisjoint(span))
 

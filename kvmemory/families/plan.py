@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ..util.digest import digest
+from .conditions import Condition, has_rule_for
 from .lifting import LEAST_INSTANCES
 from .returned import Source
 from .spellings import LISTED, Spelling, is_code, spellings_between
@@ -105,6 +106,12 @@ class Plan:
     @cached_property
     def wording(self) -> str:
         return self.lead.phrasing.shown(self.fixed)
+
+    @cached_property
+    def condition(self) -> Condition:
+        """The wording's, unless the system prompt has a rule for one of its side effects."""
+        writes = [call.tool for call in self.lead.trace.calls if not call.effect]
+        return Condition.ANY if has_rule_for(self.lead.entry.system or "", writes) else Condition.of(self.wording)
 
     @cached_property
     def feeding(self) -> set[int]:

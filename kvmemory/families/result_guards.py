@@ -12,7 +12,7 @@ from .clock import Moment
 from .conditions import Condition, speaks_of_hours
 from .enums import is_listed
 from .plan import Plan
-from .returned import EACH, WHOLE, Pick, Returned, Row, field_name, names_an_id, order_key, syntax_of
+from .returned import EACH, WHOLE, Pick, Returned, Row, Source, field_name, names_an_id, order_key, syntax_of
 from .spellings import is_number
 from .syntax import FUNCTION_WORDS, around, holds, kind_of, occurrences, words
 from .worked import Key, Worked
@@ -138,9 +138,25 @@ class ResultGuards:
 
     def _as_condition(self, new: Seen) -> Iterator[Field]:
         sources = {(source.table, source.field) for source in self._sources}
-        for field in sorted(set.intersection(*(set(seen.columns) for seen in self._own)) - sources):
-            if field not in new.columns or not all(self._holds(field, new)):
+        for field in sorted(set.intersection(*(set(seen.columns) for seen in self._own))):
+            holding = self._holds_as_source if field in sources else self._holds
+            if field not in new.columns or not all(holding(field, new)):
                 yield field
+
+    def _holds_as_source(self, field: Field, new: Seen) -> Iterator[bool]:
+        """Its values are meant to differ. But a condition may be about an amount, or about the words beside an id."""
+        values, own = new.columns[field], _column(self._own, field)
+        arguments = (
+            self._plan.lead.site(key).place
+            for key, why in self._plan.why.items()
+            if Source(self._step, *field) in why.picks
+        )
+        is_id = field[1] == "0" or any(map(names_an_id, [field[1], *arguments]))
+        if self._condition is Condition.ANY and not is_id and None not in map(order_key, own):
+            yield self._is_within(field, values, own, is_named=True)
+        if new.returned.is_prose and self._is_filtered(field):
+            shared = set.intersection(*(after for seen in self._counted for after in _words_after(seen, field)))
+            yield all(shared <= after for after in _words_after(new, field))
 
     def _holds(self, field: Field, new: Seen) -> Iterator[bool]:
         """Each thing that a task may have asked of a field."""
@@ -261,13 +277,21 @@ def _totals(seen: Seen) -> set[tuple[str, str]]:
     return {(name, table) for name, value in tables[WHOLE][0].items() for table in counts if counts[table] == value}
 
 
-def _sign(value: str) -> Decimal | None:
-    return Decimal(value).compare(0) if is_number(value) else None
+def _sign(value: str) -> Decimal | str | None:
+    """Or whether it is missing."""
+    return Decimal(value).compare(0) if is_number(value) else "missing" if value in ("null", "") else None
 
 
 def _own_words(masked: str) -> set[str]:
     """Without the episode's values, and without ids and numbers."""
     return {word for word in words(re.sub("\0[^\0]*\0", " ", masked)) if word.isalpha()}
+
+
+def _words_after(seen: Seen, field: Field) -> Iterator[set[str]]:
+    """For each value in a text, the words up to the next."""
+    text = seen.returned.text
+    spans = sorted({span for value in set(seen.columns.get(field, ())) for span in occurrences(value, text)})
+    return map(_own_words, around(text, spans)[1:] or [""])
 
 
 def _without_names(text: str) -> list[str]:

@@ -9,7 +9,7 @@ from decimal import Decimal
 from functools import cached_property
 
 from .spellings import is_number
-from .syntax import kind_of, values_in
+from .syntax import holds, kind_of, values_in
 
 # A value by its field, which is the keys that lead to it.
 Row = dict[str, str]
@@ -19,6 +19,7 @@ WHOLE = ""
 _MOST_NESTED = 16
 _DATED = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[T ][0-9]{2}:[0-9]{2}[0-9:.+Z-]*)?")
 _IN_TEXT = re.compile(r"(?<![\w@./-])(?=[\w-]*[0-9])[A-Za-z0-9][\w-]*+(?![@/]|[.:][0-9])")
+_ECHO = re.compile(r"q|query|search\w*|term|input|keywords?|request\w*", re.I)
 _NOT_FOUND = re.compile(
     r"\b(?:no|not|none|null|nothing|nobody|unknown|invalid|error|failed|denied|cannot|unable|missing|sorry|ambiguous"
     r"|declined|rejected|refused|insufficient|multiple|several|did you mean)\b|n['\u2019]t\b|\bn/a\b",
@@ -59,6 +60,13 @@ class Returned:
             for field, value in (item for row in rows for item in row.items()):
                 found.setdefault(value, set()).add((table, field))
         return found
+
+    def has_found(self, value: str) -> bool:
+        """Whether it holds the value, other than as an echo of what was asked."""
+        if self.is_prose:
+            return holds(re.sub(r"(?i)\b(?:for|matching|like)\W{1,3}" + re.escape(value), "", self.text), value)
+        fields = (places for text, places in self.places.items() if holds(text, value))
+        return any(not _ECHO.fullmatch(field) for places in fields for _, field in places)
 
     @cached_property
     def is_nothing(self) -> bool:
@@ -181,7 +189,8 @@ def _flatten(value: object, path: tuple[str, ...], row: Row, tables: dict[str, l
         for number, item in enumerate(value):
             _flatten(item, (*path, str(number)), row, None)
     else:
-        row[".".join(path)] = value if isinstance(value, str) else json.dumps(value, default=repr)
+        is_huge = isinstance(value, int) and value.bit_length() > 10_000  # Python refuses to print it.
+        row[".".join(path)] = value if isinstance(value, str) else "..." if is_huge else json.dumps(value, default=str)
 
 
 def _in_prose(text: str) -> dict[str, list[Row]]:

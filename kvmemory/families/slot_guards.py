@@ -18,9 +18,11 @@ from .worked import Key, Worked
 
 _POSSESSIVE = re.compile(r"['\u2019]s\b|s['\u2019](?!\w)|n['\u2019]t\b", re.I)
 _BREAK = re.compile(r"\w{3}\. |\B-|-\B")
+_SEARCHES = re.compile("search|find|match|fuzzy|suggest", re.I)
+_YEAR = re.compile("(?:19|20)[0-9]{2}")
 _IN_NAMES = set(" '\u2019-.")
 _PARTICLES = frozenset("al bin da de del della der di du el la le van von".split())  # noqa: SIM905
-_BY_SYNTAX = "address", "uuid", "id"
+_BY_SYNTAX = "address", "uuid", "id", "duration"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +65,7 @@ class SlotGuards:
         if self.plan.lead.phrasing.quote(slot):
             ways.append("text in quotes")
         elif all(kind_of(text) in _BY_SYNTAX for text in certified):
-            ways.append(f"an {kind_of(certified[0])}, by its syntax")
+            ways.append(f"a value that is written like {certified[0]!r}")
         elif (step := self._lookup(slot)) is not None:
             ways.append(f"a name that step {step + 1} finds")
         elif self._may_go_by_shape(slot):
@@ -124,6 +126,8 @@ class SlotGuards:
             kinds = {_number_kind(member.worked.value(key), member.said(key, slot)) for member in plan.members}
             if _number_kind(value, said) not in kinds:
                 raise Unfit(Why.GUARD_KIND(value=said, kinds=" or ".join(sorted(kinds))))
+            if all(_YEAR.fullmatch(worked.value(key)) for worked in plan.all) and len(value) < 4:
+                raise Unfit(Why.GUARD_KIND(value=said, kinds="a year"))
         return value
 
     def _require_like_the_certified(self, slot: int, said: str) -> None:
@@ -151,10 +155,21 @@ class SlotGuards:
         return [member.said(self.plan.slots[slot][0], slot) for member in self.plan.members]
 
     def _lookup(self, slot: int) -> int | None:
-        """A reading step that is given the slot's value, and has found something for every certified one."""
-        for step, _ in self.plan.slots[slot]:
-            results = (result for worked in self.plan.all for result in worked.steps[step].results)
-            if step < self.reading and not any(result.is_nothing for result in results):
+        """A reading step that is given the slot's value, and has found something for every certified one.
+
+        A search finds something for anything, so its results must have held the value, as must any before a write.
+        """
+        lead = self.plan.lead
+        has_write = any(step.calls for step in lead.steps[self.reading :])
+        for key in self.plan.slots[slot]:
+            step = key[0]
+            found = [(worked.value(key), result) for worked in self.plan.all for result in worked.steps[step].results]
+            if step >= self.reading or any(result.is_nothing for _, result in found):
+                continue
+            may_be_loose = (has_write or _SEARCHES.search(lead.steps[step].tool)) and lead.site(
+                key
+            ).comparison != "exact"
+            if not may_be_loose or all(result.has_found(value) for value, result in found):
                 return step
         return None
 
@@ -229,6 +244,8 @@ def _number_kind(value: str, said: str) -> str:
 
 def _syntax(text: str) -> str:
     kind = kind_of(text)
+    if kind == "duration":
+        return words(text)[-1].removesuffix("s")
     return id_shape(text) if kind in ("id", "number") else f"{kind} {'://' in text}"
 
 

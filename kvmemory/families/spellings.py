@@ -54,7 +54,17 @@ LISTED = Spelling("listed", "as a list has it")
 _TEXTS = [Spelling("text", way) for way in _CASES]
 _NUMBERS = [
     Spelling("number", way)
-    for way in ("itself", "hundredths", "negated", "amount", "in second", "in minute", "in hour", "in day")
+    for way in (
+        "itself",
+        "hundredths",
+        "hundredfold",
+        "negated",
+        "amount",
+        "in second",
+        "in minute",
+        "in hour",
+        "in day",
+    )
 ]
 
 
@@ -67,7 +77,8 @@ def spellings_between(said: str, value: str, moment: Moment) -> frozenset[Spelli
         return typed
     if words(value) not in (words(said), words(said.replace("\\n", "\n"))):
         return frozenset()
-    return frozenset([LISTED, *(spelling for spelling in _TEXTS if spelling.of(said, moment) == value)])
+    plain = [spelling for spelling in _TEXTS if spelling.of(said, moment) == value]
+    return frozenset([LISTED, *plain] if plain or value[:1].isalnum() else [])  # Else it is more than what was said.
 
 
 def plainest(spellings: frozenset[Spelling]) -> Spelling:
@@ -121,8 +132,8 @@ def _number(said: str, way: str) -> str | None:
         return f"{exact.normalize():f}" if exact.as_tuple().exponent in range(-6, 100) else None
     if kind_of(said) != "number" or (number := _amount(said)) is None:
         return None
-    if way == "hundredths":
-        return f"{number.scaleb(-2):f}" if len(said) < 20 else None
+    if way.startswith("hundred"):
+        return f"{number.scaleb(2 if way == 'hundredfold' else -2):f}" if len(said) < 20 else None
     return f"{number.copy_negate() if way == 'negated' and number else number:f}"
 
 

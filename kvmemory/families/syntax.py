@@ -47,7 +47,7 @@ FUNCTION_WORDS = frozenset(
     only or other others our per please plus same she should since so some somebody someone something than that the
     their them then there these they this those to today tomorrow tonight too unless until us versus vs was we were
     what when where whether which while who whoever whom whose why with within without would yesterday you
-    your""".split()  # noqa: SIM905
+    your yourself himself herself themselves ourselves""".split()  # noqa: SIM905
 )
 
 

@@ -1,6 +1,6 @@
 """One certified entry as steps with values, and every way in which each value can be explained."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
@@ -188,7 +188,7 @@ class Worked:
         cutter = Cutter(self._mentions, self.database.dialect if self.database else None)
         singles: list[Step] = []
         for _, of_turn in groupby(calls, key=lambda call: call.turn):
-            made = [(cutter.arguments(call.tool, dict(call.arguments)), call) for call in of_turn]
+            made = [(cutter.arguments(call.tool, dict(call.arguments)), call) for call in in_order(of_turn)]
             for form, call in made:
                 singles.append(Step((form,), (call,), (Returned.of(call.result or ""),)))
                 self._mentions.add_result(singles[-1].results[0])
@@ -202,6 +202,11 @@ class Worked:
         if sum(len(step.sites) * len(step.forms) for step in steps) > MAX_SITES:
             raise ValueError("it has too many values")
         return steps
+
+
+def in_order(calls: Iterable[TracedCall]) -> list[TracedCall]:
+    """Those of one turn by their tools, reads first, since a model lists them in any order."""
+    return sorted(calls, key=lambda call: (call.turn, call.effect is None, call.tool))
 
 
 def _as_one_if_for_each(alike: Sequence[Step], before: Sequence[Step]) -> Sequence[Step]:

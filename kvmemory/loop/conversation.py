@@ -18,7 +18,7 @@ from ..tools.schemas import tidy
 from ..tools.tool import Tool, tools_of
 from ..util.digest import digest
 from .episode import Episode
-from .steps import Barred, Bypassed, Unsafe
+from .steps import Barred, Bypassed, Unplanned, Unsafe
 
 T = TypeVar("T")
 
@@ -43,6 +43,8 @@ class Conversation:
     unsafe: Cause | None = None
     # Why nothing may be stored.
     barred: Cause | None = None
+    # Why the memory may propose no tool call.
+    unplanned: Cause | None = None
     # How many of the messages are the task. Without it, those before the last user message's first tool call.
     opening: int | None = None
     # For an agent that reads its tool calls out of a reply's text: tells such a reply from an answer.
@@ -52,7 +54,7 @@ class Conversation:
     live_stamps: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        for name in "unkeyed", "unsafe", "barred":
+        for name in "unkeyed", "unsafe", "barred", "unplanned":
             if getattr(self, name) is not None:
                 require_cause(name, getattr(self, name))
         object.__setattr__(self, "messages", [_readable(message) for message in self.messages])
@@ -146,6 +148,7 @@ class Conversation:
         """What is seen at any step holds for the whole episode."""
         episode.note(Unsafe, self.unsafe or unseen(self.provided))
         episode.note(Barred, self.barred)
+        episode.note(Unplanned, self.unplanned or self.unkeyed)
 
 
 def turns_of(messages: Sequence[Json]) -> Sequence[Json]:

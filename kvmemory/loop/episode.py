@@ -29,6 +29,7 @@ from .steps import (
     Step,
     ToolCalls,
     ToolResult,
+    Unplanned,
     Unsafe,
 )
 
@@ -75,7 +76,7 @@ class Episode:
     def add(self, step: Step) -> None:
         self.steps.append(step)
 
-    def note(self, kind: type[Barred | Unsafe | Bypassed], cause: Cause | None) -> None:
+    def note(self, kind: type[Barred | Unsafe | Unplanned | Bypassed], cause: Cause | None) -> None:
         """Adds such a step, if there is a cause and it is news."""
         if cause and kind(cause=cause) not in self.steps:
             self.add(kind(cause=cause))

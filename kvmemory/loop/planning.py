@@ -32,7 +32,7 @@ from .deposit_and_retry_rules import decide, has_plan_finished, has_plan_written
 from .judging import judge
 from .routing import by_family
 from .settling import by_memory
-from .steps import Answer, Recalled
+from .steps import Answer, Recalled, Unplanned
 from .tracing import work_of
 
 
@@ -41,13 +41,15 @@ class HandOver:
     causes: tuple[Cause, ...] = ()
     # A family's solution that may not be served as it is.
     draft: str = ""
-    # Whether only the last message is left, for which an example would not pay.
-    is_finished: bool = False
+    # None would pay if only the last message is left. Nor should this very task be shown with its old results.
+    needs_example: bool = True
 
 
 def plan_step(context: Context, messages: Sequence[Json]) -> Reply | Result | HandOver:
     """A reply has calls to propose, and a result is the answer."""
     episode, policy = context.episode, context.resources.policy
+    if unplanned := episode.last(Unplanned):
+        return HandOver(causes=(Why.NOT_PLANNED(unplanned.cause),))
     ids = [call["id"] for call in calls_in(split_work(messages)[1])]
     if (
         policy.families == "off"
@@ -109,7 +111,8 @@ class _Planner:
         if isinstance(move, Move):
             return self._follow(move)
         is_noise = move and repeated and move.code is Why.FAMILY_TOO_YOUNG
-        return HandOver(causes=present(repeated, None if is_noise else move))
+        is_outdated = repeated is not None and repeated.code is Why.OTHER_RESULTS
+        return HandOver(causes=present(repeated, None if is_noise else move), needs_example=not is_outdated)
 
     def _repeat(self, repeated: Repeat) -> Reply | Result | HandOver:
         context, entry = self._context, repeated.entry
@@ -117,7 +120,7 @@ class _Planner:
             return self._proposal(repeated.next, "replay", Why.REPEATING(entry=entry.id))
         answer = self._judged(repeated.next, "replay", Why.SAME_RESULTS(entry=entry.id))
         if answer is None or context.settings.extract:
-            return HandOver(causes=(Why.REPEAT_FINISHED(entry=entry.id),), is_finished=True)
+            return HandOver(causes=(Why.REPEAT_FINISHED(entry=entry.id),), needs_example=False)
         verdict, verifier = answer.verdict, context.settings.verifier
         if verdict is None or verifier is None or (verdict.form_only and verdict.status == "undecided"):
             verdict = earlier_pass(entry)
@@ -125,7 +128,7 @@ class _Planner:
             if verdict.status == "fail":
                 discredit(context.store, entry.request, entry.solution, Identity.of(verifier))
             fate = Why.ENTRY_FAILED if verdict.status == "fail" else Why.ENTRY_UNDECIDED
-            return HandOver(causes=(verdict.as_cause(fate, entry=entry.id),), is_finished=True)
+            return HandOver(causes=(verdict.as_cause(fate, entry=entry.id),), needs_example=False)
         result = by_memory(context, replace(answer, verdict=verdict), served_by=entry.id)
         context.ledger.replayed(result, entry)
         return result
@@ -143,7 +146,7 @@ class _Planner:
         found = Why.FAMILY_ANSWERED(family=family, entries=[entry.id for entry in move.evidence])
         answer = self._judged(move.next, "family", found)
         if answer is None:
-            return HandOver(causes=(Why.PLAN_FINISHED(family=family),), is_finished=True)
+            return HandOver(causes=(Why.PLAN_FINISHED(family=family),), needs_example=False)
         is_served, cause = stands(answer.verdict, self._policy, family, is_trusted=not move.doubt)
         self._note_own(move, answer.verdict)
         if not is_served:

@@ -179,6 +179,14 @@ class Unsafe:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Unplanned:
+    """The memory may not stand in for the model, nor learn to. A result may hold an image, which no hash shows."""
+
+    kind: Literal["unplanned"] = "unplanned"
+    cause: Cause
+
+
+@dataclass(frozen=True, kw_only=True)
 class Bypassed:
     """The memory takes no part from here on."""
 
@@ -199,5 +207,6 @@ Step = (
     | Mending
     | Barred
     | Unsafe
+    | Unplanned
     | Bypassed
 )

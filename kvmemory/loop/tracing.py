@@ -5,7 +5,7 @@ from ..domain.trace import Trace, TracedCall
 from ..tools.tracing import calls_in_task, traced, within_limit
 from .context import Context
 from .deposit_and_retry_rules import has_plan_finished, has_plan_written
-from .steps import ToolResult, Unsafe
+from .steps import ToolResult, Unplanned, Unsafe
 
 
 def work_of(context: Context) -> tuple[TracedCall, ...]:
@@ -20,7 +20,7 @@ def work_of(context: Context) -> tuple[TracedCall, ...]:
 def trace_of(context: Context) -> Trace | None:
     """None without calls, or if more has happened than they show."""
     episode, calls = context.episode, work_of(context)
-    if not calls or episode.all(Unsafe):
+    if not calls or any(isinstance(step, Unsafe | Unplanned) for step in episode.steps):
         return None
     reported = episode.reading.stamps.keys() - episode.request.stamps.keys() - episode.live.keys()
     return Trace(

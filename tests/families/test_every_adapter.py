@@ -7,7 +7,10 @@ from click.testing import CliRunner
 from desk import accept
 from endpoint import completion, refusal
 from kvmemory.adapters.agent import Agent
-from ways import AGENTS, MODES, Script, ask, call
+from kvmemory.adapters.langchain import KVMemoryMiddleware
+from langchain.agents import create_agent
+from langchain.agents.middleware import wrap_model_call
+from ways import AGENTS, MODES, Script, ask, call, langchain_model
 
 from kvmemory import Memory, read_only
 from kvmemory.cli.inspecting import list_families
@@ -88,3 +91,13 @@ def test_the_command_prints_a_plan(tmp_path):
     printed = CliRunner().invoke(list_families, ["--store", str(tmp_path)]).output
     for part in "What does {1} owe?", "a name that step 1 finds", '2. debt {"user": {only: id of step 1}}', "Cy Young":
         assert part in printed
+
+
+def test_no_call_is_proposed_past_middleware_that_may_hide_its_tool(tmp_path, roomy):
+    hide = wrap_model_call(lambda request, handler: handler(request.override(tools=[])))
+    script, memory = Script(roomy, call("debt", user=1), "3", "I cannot say."), Memory(tmp_path)
+    for inner, text in ([], "3"), ([], "3"), ([hide], "I cannot say."):
+        middleware = [KVMemoryMiddleware(memory, verifier=accept), *inner]
+        state = create_agent(langchain_model(script), [debt], middleware=middleware).invoke({"messages": "Debt?"})
+        assert state["messages"][-1].text == text
+    assert len(state["messages"]) == 2 and "list KVMemoryMiddleware last" in state["kvmemory"]["reason"]

@@ -64,7 +64,9 @@ def test_its_own_stamps_and_lifetime_still_count(desk, later):
 
 
 @pytest.mark.parametrize("version", [None, "1"])
-@pytest.mark.parametrize("spelled", ["%Y-%m-%d", "day >= '%Y-%m-%d 00:00:00'", "%B %d", "%Y%m%d", "day %d of month %m"])
+@pytest.mark.parametrize(
+    "spelled", ["%Y-%m-%d", "day >= '%Y-%m-%d 00:00:00'", "%B %d", "%Y%m%d", "%d-%m-%y", "day %d of month %m"]
+)
 def test_yesterday_is_neither_repeated_nor_replayed_a_day_later(desk, data, later, spelled, version):
     data["version"] = version
     desk.teach("Sales yesterday?", call("read", what=(later(0) - timedelta(1)).strftime(spelled)), "12.")

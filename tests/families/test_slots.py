@@ -122,6 +122,21 @@ def test_a_pattern_takes_whole_words_of_the_columns_values(desk, database):
     assert "guard_list" in desk.ask("Cities like Yor").codes
 
 
+@pytest.mark.parametrize(
+    ("wording", "condition", "values"),
+    [
+        ("Sales in {}", "day BETWEEN '{0}-01-01' AND '{0}-12-31'", (2011, 2012, 2013, 2014)),
+        ("Sales in the last {} days", "day > date('now', '-{} days')", (7, 14, 90, 30)),
+    ],
+)
+def test_a_slot_may_be_a_part_of_a_string(desk, wording, condition, values):
+    queries = {wording.format(value): f"SELECT sum(n) FROM sale WHERE {condition.format(value)}" for value in values}
+    *certified, (task, expected) = queries.items()
+    for known in certified:
+        desk.teach(*known)
+    assert desk.ask(task).result.text == expected
+
+
 def test_json_and_programs_take_strings(desk):
     for word in "apple", "kiwi", "fig":
         desk.teach(f"Tag '{word}' for a@{word}.org", json.dumps({"to": f"a@{word}.org", "tag": word}))
