@@ -1,6 +1,6 @@
 """Chooses among the families whose wording a task has. If two fit and differ, the model decides."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -75,7 +75,7 @@ class Usable:
             self._by_stamps[alike] = self._freshness.why_withheld(replace(lasting, withheld=None), self._findings)
         return self._by_stamps[alike]
 
-    def plans(self, worded: Sequence[Worked], task: str) -> Iterator[Plan]:
+    def plans(self, worded: Sequence[Worked], task: str, alike: Callable[[Worked], list[Labelled]]) -> Iterator[Plan]:
         """One for each solution of each wording that the task has, those with the most slots first."""
         leads = [worked for worked in worded if worked.can_lead and worked.phrasing.splits(task)]
         # A wording that only swallows the end of another's is not worth working out, unless to say why it is refused.
@@ -83,7 +83,7 @@ class Usable:
         covered: set[Worked] = set()
         for lead in sorted(leads, key=lambda worked: -len(worked.said)):
             if lead not in covered:
-                plan = Plan.of(lead, worded, self.fresh(self.shelf.alike(lead)), self.resembles)
+                plan = Plan.of(lead, worded, self.fresh(alike(lead)), self.resembles)
                 covered.update(own for own in plan.own if plan.is_grown or own.phrasing == lead.phrasing)
                 if plan.is_grown:
                     covered.update(other for other in leads if _is_of_another_day(other, lead))
@@ -116,10 +116,20 @@ def choose(
         columns=usable.columns,
         was_certified=partial(shelf.was_certified, opening.context),
     )
+    # More instances only widen what a solution without calls admits, so a few are tried first.
+    if worded and not any(worked.trace.calls for worked in worded):
+        move = _among(list(usable.plans(worded, opening.task, shelf.likest)), usable, opening, situation)
+        if isinstance(move, Move):
+            return move
+    return _among(list(usable.plans(worded, opening.task, shelf.alike)), usable, opening, situation)
+
+
+def _among(plans: Sequence[Plan], usable: Usable, opening: Opening, situation: Situation) -> Move | Cause | None:
+    shelf, may_write = usable.shelf, situation.may_write
     moves: list[Move] = []
     young: list[Plan] = []
     unfit = None
-    for plan in _by_outcome(list(usable.plans(worded, opening.task)), work):
+    for plan in _by_outcome(plans, situation.work):
         splits = plan.lead.phrasing.splits(opening.task)
         if not plan.is_grown:
             young += [plan] * any(usable.resembles(plan.lead, split) for split in splits)

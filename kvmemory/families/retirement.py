@@ -1,6 +1,6 @@
 """A family whose answer has failed a check answers only calls with a verifier, and proposes no write.
 
-The mark is a label on the entries of its wording, so it goes with them.
+The mark is a label on the entries of its wording and on the newest of any other, so it goes with them.
 """
 
 from ..domain.causes import Cause, Why
@@ -8,7 +8,7 @@ from ..domain.entry import Entry
 from ..store import Store
 from ..store.labels import label
 from .plan import Plan
-from .shelf import Shelf
+from .shelf import Shelf, may_fill
 from .wording import certified_wording
 from .worked import Opening, Worked
 
@@ -29,11 +29,12 @@ def why_retired(shelf: Shelf, plan: Plan, opening: Opening) -> Cause | None:
 
 def note_outcome(shelf: Shelf, opening: Opening, *, passed: bool) -> bool:
     """A fail retires the families of the task's wording, and a pass brings them back. False if there is none."""
-    leads = leads_for(shelf, opening)
+    leads = _leads_for(shelf, opening)
     labels, marks = shelf.store.labels, (_RETIRED, _failed(opening))
     for lead in leads:
         if not passed:
-            labels.add(lead.entry.id, marks)
+            for entry_id in {lead.entry.id, *(row.id for row in shelf.likest(lead))}:
+                labels.add(entry_id, marks)
         for mark in marks if passed else ():
             for entry_id in labels.among(mark, [lead.entry.id, *(row.id for row in shelf.alike(lead))]):
                 labels.remove(entry_id, mark)
@@ -53,9 +54,12 @@ def has_failed(shelf: Shelf, opening: Opening) -> bool:
     return bool(shelf.store.labels.newest(_failed(opening), 1))
 
 
-def leads_for(shelf: Shelf, opening: Opening) -> list[Worked]:
+def _leads_for(shelf: Shelf, opening: Opening) -> list[Worked]:
     found = filter(None, map(shelf.worked, shelf.worded(opening)))
-    return [worked for worked in found if worked.can_lead and worked.phrasing.splits(opening.task)]
+    leads = [lead for lead in found if lead.can_lead and lead.phrasing.splits(opening.task)]
+    return [
+        lead for lead in leads if any(may_fill(lead, split) for split in lead.phrasing.splits(opening.task))
+    ] or leads
 
 
 def _failed(opening: Opening) -> int:

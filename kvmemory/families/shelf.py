@@ -19,6 +19,7 @@ from ..store.labels import MASK_BITS, Labelled, label
 from ..text import sql
 from ..util.forks import renew_in_children
 from .forms import json_in
+from .lifting import LEAST_INSTANCES
 from .phrasing import MAX_TASK, Phrasing, features_of
 from .slot_guards import could_be_name
 from .syntax import kind_of
@@ -86,6 +87,10 @@ class Shelf:
         """Those with its constants, and then any with its outline."""
         hashes = label("likeness", worked.likeness), label("outline", worked.outline)
         return list(dict.fromkeys(row for one in hashes for row in self.store.labels.newest(one, _MOST_ALIKE)))
+
+    def likest(self, worked: Worked) -> list[Labelled]:
+        """Just enough for a family."""
+        return self.store.labels.newest(label("likeness", worked.likeness), LEAST_INSTANCES)
 
     def with_calls(self, opening: Opening) -> list[Labelled]:
         """Those of this very task, the newest first."""
@@ -158,10 +163,11 @@ def _may_be_instance(worked: Worked, lead: Worked) -> bool:
     """As far as can be told without the user's database."""
     if worked.opening.context != lead.opening.context or not lead.can_lead:
         return False
-    return any(_may_fill(lead, split) for split in lead.phrasing.splits(worked.opening.task))
+    return any(may_fill(lead, split) for split in lead.phrasing.splits(worked.opening.task))
 
 
-def _may_fill(lead: Worked, split: Sequence[str]) -> bool:
+def may_fill(lead: Worked, split: Sequence[str]) -> bool:
+    """False where a slot has only swallowed a part of the sentence."""
     return all(
         lead.phrasing.quote(slot) or kind_of(said) != "text" or could_be_name(said, [certified.lower()])
         for slot, (said, certified) in enumerate(zip(split, lead.said, strict=True))

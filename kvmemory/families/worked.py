@@ -93,6 +93,7 @@ class Worked:
         self.trace = Trace.read(entry.trace) or Trace(made_at=entry.certified_at)
         self.moment = Moment.of(self.trace.made_at, entry.system)
         self.is_program = entry.output is not None and f"{VERIFIER_KEY}program" in entry.verifier_stamps
+        self._database: Database | None = None
         self._mentions = Mentions(opening.task, self.moment)
         self.steps = self._steps()
         found = (self._mentions.of(self.value(key)) for key in self.keys if len(set(self.values(key))) == 1)
@@ -117,8 +118,9 @@ class Worked:
 
     @property
     def database(self) -> Database | None:
-        """Not kept, since a server may become known to this process later."""
-        return database_in(self.entry.stamps)
+        """A server that this process does not know of yet may become known."""
+        self._database = self._database or database_in(self.entry.stamps)
+        return self._database
 
     @property
     def last_message(self) -> str:

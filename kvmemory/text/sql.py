@@ -4,7 +4,8 @@ A `dialect` is one of sqlglot's, or None if it is unknown. sqlglot is loaded onl
 """
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from .code_blocks import blocks
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
     from sqlglot import exp
 
     from .sql_parsing import Statement
+
+MAX_CHARACTERS = 20_000
 
 _VERBS = "select", "insert", "update", "delete"
 _OPENING = re.compile(r"(?:[\s(]|--[^\n]*+|/\*(?s:.*?)\*/)*+(select|with|insert|update|delete)\b", re.IGNORECASE)
@@ -23,6 +26,8 @@ _MARKS_OF_CODE = re.compile(r"[*=(;<>_]")
 _DETERMINERS = frozenset({"the", "an", "my", "your", "our", "his", "her", "their", "this", "that", "these", "those"})
 _NUMBER = re.compile(r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?(?!\w)")
 _VALUE = "<value>"
+_INTRICATE = re.compile(r"""["`\[\\$#\0]|--|/[*/]|'\s+'""")
+_PLAIN_VALUE = re.compile(r"(?P<prefix>\w)?'(?:[^']|'')*+'|(?<![\w.])[0-9]++(?![\w.])")
 
 
 @dataclass(frozen=True)
@@ -44,7 +49,7 @@ def query_in(text: str, dialect: str | None = None) -> tuple[int, int] | None:
     """The span of the one statement that the text is, or holds in a fenced block. It is one that `scan` can read."""
     if not any(map(text.lower().__contains__, _VERBS)):
         return None
-    spans = [(start, end) for start, end in code_spans(text) if _is_statement(text[start:end], dialect)]
+    spans = [(start, end) for start, end in code_spans(text) if _is_statement(_blanked(text[start:end]), dialect)]
     return spans[0] if len(spans) == 1 else None
 
 
@@ -69,6 +74,30 @@ def scan(sql: str, dialect: str | None) -> tuple[list[Literal], str] | None:
     that sqlglot parses with at most 50 nodes tried for each token. Strings with a prefix or in dollar quotes are part
     of the outline.
     """
+    blanked = _blanked(sql)  # So that statements that differ only in their values are parsed once.
+    if blanked != sql and (scanned := _scan(blanked, dialect)):
+        literals, outline = scanned
+        starts = [match.start() for match in _PLAIN_VALUE.finditer(blanked)]
+        if starts == [literal.start for literal in literals]:
+            return list(map(_moved, literals, _PLAIN_VALUE.finditer(sql))), outline
+    scanned = _scan(sql, dialect)
+    return scanned and (list(scanned[0]), scanned[1])
+
+
+def _blanked(sql: str) -> str:
+    """With the same plain value everywhere, if it has no quoting or comment that only a parser can follow."""
+    if len(sql) > MAX_CHARACTERS or _INTRICATE.search(sql):
+        return sql
+    return _PLAIN_VALUE.sub(lambda match: match[0] if match["prefix"] else "1" if match[0].isdigit() else "'x'", sql)
+
+
+def _moved(literal: Literal, match: re.Match[str]) -> Literal:
+    value = match[0] if literal.is_number else match[0][1:-1].replace("''", "'")
+    return replace(literal, start=match.start(), end=match.end(), value=value)
+
+
+@lru_cache(maxsize=256)
+def _scan(sql: str, dialect: str | None) -> tuple[list[Literal], str] | None:
     from .sql_columns import comparison_of
     from .sql_parsing import parse
 
@@ -98,10 +127,10 @@ def scan(sql: str, dialect: str | None) -> tuple[list[Literal], str] | None:
 
 
 def without_comments(sql: str, dialect: str | None) -> str:
-    """A comment between two tokens becomes a space. Text that is not one statement comes back as it is."""
+    """A comment between two tokens becomes a space. Text without one, or that is not one statement, stays as it is."""
     from .sql_parsing import parse
 
-    statement = parse(sql, dialect)
+    statement = parse(sql, dialect) if _INTRICATE.search(sql) else None
     if statement is None:
         return sql
     parts, end = [], statement.tokens[0].start
@@ -126,6 +155,7 @@ def quoted(value: str, dialect: str | None) -> str | None:
         return None
 
 
+@lru_cache(maxsize=256)
 def _is_statement(code: str, dialect: str | None) -> bool:
     opening = _OPENING.match(code)
     if not opening or (opening[1].istitle() and not _MARKS_OF_CODE.search(code)):

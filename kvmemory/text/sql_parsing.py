@@ -9,7 +9,8 @@ from itertools import pairwise
 from sqlglot import Dialect, exp
 from sqlglot.tokenizer_core import Token, TokenType
 
-MAX_CHARACTERS = 20_000
+from .sql import MAX_CHARACTERS
+
 MAX_DEPTH = 20
 # The parser backtracks, and some chains of joins would take it years.
 _NODES_PER_TOKEN = 50
