@@ -2,58 +2,37 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from decimal import Decimal
-from functools import cached_property
-from typing import Any
 
 from ..domain.causes import Cause, Why
 from .clock import Moment
 from .conditions import Condition, speaks_of_hours
 from .enums import is_listed
 from .plan import Plan
-from .returned import EACH, WHOLE, Pick, Returned, Row, Source, field_name, names_an_id, order_key, syntax_of
-from .spellings import is_number
-from .syntax import FUNCTION_WORDS, around, holds, kind_of, occurrences, words
+from .returned import EACH, WHOLE, Pick, Returned, Source, field_name, names_an_id, order_key, syntax_of
+from .seen import (
+    Field,
+    Seen,
+    are_before_noon,
+    are_between,
+    column_of,
+    has_one_value,
+    is_known,
+    keeps_holding,
+    masked_of,
+    own_words,
+    sides_of,
+    sign_of,
+    totals_of,
+    without_names,
+    words_after,
+)
+from .syntax import FUNCTION_WORDS, kind_of, words
 from .worked import Key, Worked
 
 _STATE = re.compile(r"status|state|stage|role|type|tier|plan|priority|severity|result|outcome", re.I)
 _LONGEST_NAME = 8
 # With so many values in the family, a field on which a wording's few episodes agree is taken to be free text.
 _LEAST_FREE = 4
-
-Field = tuple[str, str]
-
-
-@dataclass(frozen=True)
-class Seen:
-    """One call's result, with the values of its episode that vary."""
-
-    returned: Returned
-    values: Mapping[Key, str]
-    moment: Moment
-    # The rows that count: those that later steps take their values from, or else all.
-    rows: Mapping[str, Sequence[Row]]
-
-    @cached_property
-    def columns(self) -> dict[Field, list[str]]:
-        found: dict[Field, list[str]] = {}
-        for table, rows in self.rows.items():
-            for row in rows:
-                for name, value in row.items():
-                    found.setdefault((table, name), []).append(value)
-        return found
-
-    @cached_property
-    def masked(self) -> dict[Field, set[str]]:
-        """So that two results that differ only in what was asked for are the same."""
-        return {field: {self.mask(value) for value in values} for field, values in self.columns.items()}
-
-    def mask(self, text: str) -> str:
-        for key, value in sorted(self.values.items(), key=lambda item: -len(item[1])):
-            mark = f"\0{'x' * key[0]}\1{'x' * key[1]}\0"
-            text = mark.join(around(text, list(occurrences(value, text))))
-        return text
 
 
 class ResultGuards:
@@ -124,7 +103,7 @@ class ResultGuards:
             yield f"lacks {field_name(*min(missing))}"
         if unknown := new.columns.keys() - {field for seen in self._all for field in seen.columns}:
             yield f"has the new field {field_name(*min(unknown))}"
-        for total, table in sorted(set.intersection(*map(_totals, self._all)) - _totals(new)):
+        for total, table in sorted(set.intersection(*map(totals_of, self._all)) - totals_of(new)):
             yield f"has fewer or more rows in {field_name(table, WHOLE)} than its {total} says"
         sources = {(source.table, source.field) for source in self._sources}
         for field in sorted(shared if len(shared) == 1 else shared & (sources | {(WHOLE, WHOLE)})):
@@ -133,7 +112,7 @@ class ResultGuards:
                 yield f"has {min(unlike)} as {field_name(*field)}"
         for key in self._keys:
             for field in sorted(shared):
-                if not _keeps_holding(key, field, new, self._all):
+                if not keeps_holding(key, field, new, self._all):
                     yield f"does not hold {new.values[key]!r} in {field_name(*field)}"
 
     def _as_condition(self, new: Seen) -> Iterator[Field]:
@@ -145,7 +124,7 @@ class ResultGuards:
 
     def _holds_as_source(self, field: Field, new: Seen) -> Iterator[bool]:
         """Its values are meant to differ. But a condition may be about an amount, or about the words beside an id."""
-        values, own = new.columns[field], _column(self._own, field)
+        values, own = new.columns[field], column_of(self._own, field)
         arguments = (
             self._plan.lead.site(key).place
             for key, why in self._plan.why.items()
@@ -155,31 +134,31 @@ class ResultGuards:
         if self._condition is Condition.ANY and not is_id and None not in map(order_key, own):
             yield self._is_within(field, values, own, is_named=True)
         if new.returned.is_prose and self._is_filtered(field):
-            shared = set.intersection(*(after for seen in self._counted for after in _words_after(seen, field)))
-            yield all(shared <= after for after in _words_after(new, field))
+            shared = set.intersection(*(after for seen in self._counted for after in words_after(seen, field)))
+            yield all(shared <= after for after in words_after(new, field))
 
     def _holds(self, field: Field, new: Seen) -> Iterator[bool]:
         """Each thing that a task may have asked of a field."""
-        values, own = new.columns[field], _column(self._own, field)
+        values, own = new.columns[field], column_of(self._own, field)
         if all(len(value.split()) <= _LONGEST_NAME for value in own):
             for word in self._words.intersection(*map(words, own)):
                 yield all(word in words(value) for value in values)
-        if len(sides := {side for seen in self._counted for side in _sides(seen, field)}) == 1:
-            yield _sides(new, field) == sides
-        if self._is_filtered(field) and len(before_noon := _before_noon(own)) > 2 and len(set(before_noon)) == 1:
-            yield set(_before_noon(values)) <= set(before_noon)
+        if len(sides := {side for seen in self._counted for side in sides_of(seen, field)}) == 1:
+            yield sides_of(new, field) == sides
+        if self._is_filtered(field) and len(before_noon := are_before_noon(own)) > 2 and len(set(before_noon)) == 1:
+            yield set(are_before_noon(values)) <= set(before_noon)
         is_named = not self._words.isdisjoint(words(field[1]))
         if set(own) <= {"true", "false"} and is_named:
             yield set(values) <= set(own)
         is_examined = self._is_reported or self._is_filtered(field)
-        if _has_one_value(self._all, field) or (is_examined and self._is_state(field)):
-            yield _is_known(new, self._all, field)
+        if has_one_value(self._all, field) or (is_examined and self._is_state(field)):
+            yield is_known(new, self._all, field)
         if self._is_reported:
-            yield set(map(_sign, values)) <= set(map(_sign, _column(self._all, field)))
+            yield set(map(sign_of, values)) <= set(map(sign_of, column_of(self._all, field)))
         if (field == (WHOLE, WHOLE) and new.returned.is_prose) or not self._plan.lead.steps[self._step].calls[0].effect:
-            shared = set.intersection(*map(_own_words, _masked(self._counted, field)))
-            yield all(shared <= _own_words(value) for value in new.masked[field])
-        if self._condition and not _is_known(new, self._own, field) and not self._is_a_name(field):
+            shared = set.intersection(*map(own_words, masked_of(self._counted, field)))
+            yield all(shared <= own_words(value) for value in new.masked[field])
+        if self._condition and not is_known(new, self._own, field) and not self._is_a_name(field):
             yield self._is_within(field, values, own, is_named)
 
     def _is_within(self, field: Field, values: Sequence[str], own: Sequence[str], is_named: bool) -> bool:
@@ -190,10 +169,10 @@ class ResultGuards:
                 return True
             has_hours = isinstance(keys[0], str) and speaks_of_hours(self._plan.wording)
             hours = [value[11:16] for value in [*own, *values]] if has_hours else []
-            return _are_between(keys[: len(own)], keys) and _are_between(hours[: len(own)], hours)
+            return are_between(keys[: len(own)], keys) and are_between(hours[: len(own)], hours)
         if field == (WHOLE, WHOLE):
-            return all(_without_names(value) in map(_without_names, own) for value in values)
-        is_free = len(set(_column(self._all, field))) >= _LEAST_FREE or not _has_one_value(self._own, field)
+            return all(without_names(value) in map(without_names, own) for value in values)
+        is_free = len(set(column_of(self._all, field))) >= _LEAST_FREE or not has_one_value(self._own, field)
         return is_free and not is_named and not self._is_state(field)
 
     def _is_filtered(self, field: Field) -> bool:
@@ -217,82 +196,9 @@ class ResultGuards:
         return names_an_id(field[1]) or self._only_repeats(field)
 
     def _only_repeats(self, field: Field) -> bool:
-        masked = _masked(self._all, field)
+        masked = masked_of(self._all, field)
         return (
             bool(masked)
             and all("\0" in value and len(value.split()) <= 2 for value in masked)
             and field != (WHOLE, WHOLE)
         )
-
-
-def _column(results: Sequence[Seen], field: Field) -> list[str]:
-    return [value for seen in results for value in seen.columns.get(field, ())]
-
-
-def _masked(results: Sequence[Seen], field: Field) -> set[str]:
-    return {value for seen in results for value in seen.masked.get(field, ())}
-
-
-def _has_one_value(results: Sequence[Seen], field: Field) -> bool:
-    return len(set(_column(results, field))) == 1 or len(_masked(results, field)) == 1
-
-
-def _is_known(new: Seen, certified: Sequence[Seen], field: Field) -> bool:
-    return set(new.columns[field]) <= set(_column(certified, field)) or new.masked[field] <= _masked(certified, field)
-
-
-def _are_between(certified: Sequence[Any], values: Sequence[Any]) -> bool:
-    return not values or (min(certified), max(certified)) == (min(values), max(values))
-
-
-def _keeps_holding(key: Key, field: Field, new: Seen, certified: Sequence[Seen]) -> bool:
-    """Whether the field has the value as closely as it had each certified one."""
-    tests: list[Callable[[str, str], bool]] = [
-        str.__eq__,
-        lambda text, value: text.casefold() == value.casefold(),
-        holds,
-    ]
-    for test in tests:
-        for quantifier in all, any:
-            results = (quantifier(test(text, seen.values[key]) for text in seen.columns[field]) for seen in certified)
-            if all(results) and not quantifier(test(text, new.values[key]) for text in new.columns[field]):
-                return False
-    return True
-
-
-def _sides(seen: Seen, field: Field) -> set[bool]:
-    """Whether its dates are past."""
-    dates = (value for value in seen.columns[field] if isinstance(order_key(value), str))
-    return {value[:10] < seen.moment.today.isoformat() for value in dates}
-
-
-def _before_noon(values: Sequence[str]) -> list[bool]:
-    return [value[11:13] < "12" for value in values if isinstance(order_key(value), str) and value[11:]]
-
-
-def _totals(seen: Seen) -> set[tuple[str, str]]:
-    """Each field that has the number of rows of a table, with that table."""
-    tables = seen.returned.tables
-    counts = {table: str(len(rows)) for table, rows in tables.items() if table.endswith("[]")}
-    return {(name, table) for name, value in tables[WHOLE][0].items() for table in counts if counts[table] == value}
-
-
-def _sign(value: str) -> Decimal | str | None:
-    """Or whether it is missing."""
-    return Decimal(value).compare(0) if is_number(value) else "missing" if value in ("null", "") else None
-
-
-def _own_words(masked: str) -> set[str]:
-    """Without the episode's values, and without ids and numbers."""
-    return {word for word in words(re.sub("\0[^\0]*\0", " ", masked)) if word.isalpha()}
-
-
-def _words_after(seen: Seen, field: Field) -> Iterator[set[str]]:
-    """For each value in a text, the words up to the next."""
-    text = seen.returned.text
-    spans = sorted({span for value in set(seen.columns.get(field, ())) for span in occurrences(value, text)})
-    return map(_own_words, around(text, spans)[1:] or [""])
-
-
-def _without_names(text: str) -> list[str]:
-    return [word for word in text.split() if not word.istitle() and kind_of(word.rstrip(".,;")) == "text"]

@@ -113,7 +113,7 @@ class Worked:
             return None
         try:
             return cls(entry, opening)
-        except (ValueError, OverflowError):
+        except (ValueError, ArithmeticError, RecursionError):
             return None
 
     @property

@@ -3,6 +3,7 @@
 It proposes calls as a model would, and runs nothing itself. Once it has handed over, the model has the episode.
 """
 
+import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -34,6 +35,8 @@ from .routing import by_family
 from .settling import by_memory
 from .steps import Answer, Recalled, Unplanned
 from .tracing import work_of
+
+logger = logging.getLogger("kvmemory")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +70,9 @@ def plan_step(context: Context, messages: Sequence[Json]) -> Reply | Result | Ha
         raise
     except KVMemoryError as error:
         return HandOver(causes=(Why.FAMILY_ERROR(error=str(error)),))
+    except Exception as error:  # Tools return anything, and an agent must not fail where the model could go on.
+        logger.warning("No plan could be followed.", exc_info=True)
+        return HandOver(causes=(Why.FAMILY_ERROR(error=repr(error)),))
     if not isinstance(step, HandOver):
         freshness.versions.publish()
     return step

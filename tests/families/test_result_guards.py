@@ -2,6 +2,8 @@
 
 import pytest
 from desk import BY_MODEL, Desk, accept, call
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from kvmemory import read_only
 
@@ -131,3 +133,27 @@ def test_a_message_that_reckons_from_today_holds_for_its_day(desk, data, later):
     later(10)
     assert desk.ask("Is K-1 overdue?").result.text == BY_MODEL
     assert desk.ask("When is K-1 due?").result.text == "On 2031-03-13."
+
+
+SCALARS = st.sampled_from([None, True, 0, -1.5, 7, "", "K-1", "A-1", "A-2", "not found", "2031-03-11 09:00", "a, b\nc"])
+RESULTS = st.recursive(
+    SCALARS, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(["id", "status", "n"]), inner)
+)
+
+
+@settings(derandomize=True, max_examples=40, deadline=None)
+@given(st.lists(RESULTS, min_size=4, max_size=4), st.sampled_from(["Close {}", "Close {} if overdue"]))
+def test_whatever_a_tool_returns_a_plan_writes_only_to_what_it_found(tmp_path_factory, extras, wording):
+    @read_only
+    def get(key: str):
+        return {"account": f"A-{key[-1]}", "extra": extras[int(key[-1]) - 1]}
+
+    def act(on: str):
+        return extras[0]
+
+    desk = Desk(tmp_path_factory.mktemp("store"), get, act)
+    for key, asked in zip(KEYS, (wording, wording, "Shut {}"), strict=True):
+        desk.teach(asked.format(key), call("get", key=key), call("act", on=f"A-{key[-1]}"), "Done.")
+    done = desk.ask(wording.format("K-4"))
+    assert "family_error" not in done.codes and acts(done) in ([], [{"on": "A-4"}])
+    assert all(family.wordings for family in desk.memory.families())
