@@ -3,7 +3,7 @@
 import sqlite3
 import stat
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -75,10 +75,12 @@ class SqliteSession(Session):
         return {name: version for name, version in self.versions().items() if name.lower() in used}
 
     def column(self, table: str, name: str) -> Column | None:
-        listing = "SELECT name FROM pragma_table_xinfo(?) WHERE name = ? COLLATE NOCASE"
         for spelling in dict.fromkeys([table, table.removeprefix("main.")]):
-            if found := self._connection.execute(listing, (spelling, name)).fetchone():
-                return Column(quoted_name(spelling), quoted_name(found[0]))
+            column = Column(quoted_name(spelling), quoted_name(name))
+            with suppress(QueryRejected):
+                # Without its table, an unknown name in double quotes would be read as a string.
+                self._values(f"SELECT {column.table}.{column.name} FROM {column.table} LIMIT 0")
+                return column
         return None
 
     def equal(self, column: Column, value: str) -> list[Any]:
@@ -124,9 +126,9 @@ class SqliteSession(Session):
         is_unsafe = action == sqlite3.SQLITE_FUNCTION and second in _UNSAFE_FUNCTIONS
         return sqlite3.SQLITE_DENY if is_unsafe or action == sqlite3.SQLITE_ATTACH else sqlite3.SQLITE_OK
 
-    def _values(self, query: str, value: str) -> list[Any]:
+    def _values(self, query: str, *values: str) -> list[Any]:
         with self._explaining(has_run=True):
-            return [row[0] for row in self._collect(self._connection.execute(query, (value,)), MAX_SPELLINGS)]
+            return [row[0] for row in self._collect(self._connection.execute(query, values), MAX_SPELLINGS)]
 
     @contextmanager
     def _explaining(self, *, has_run: bool) -> Iterator[None]:

@@ -52,7 +52,7 @@ class Usable:
         self._freshness = freshness
         self._stamps = stamps
         self._findings: Findings = {}
-        self._by_stamps: dict[str, Cause | None] = {}
+        self._by_stamps: dict[object, Cause | None] = {}
 
     def fresh(self, rows: Iterable[Labelled]) -> list[Worked]:
         found = []
@@ -70,7 +70,7 @@ class Usable:
         if missing := self._stamps.items() - lasting.stamps.items():
             key, version = min(missing)
             return Why.STAMP_MISSING(entry=lasting.id, key=key, version=version)
-        alike = repr((lasting.stamps, lasting.verifier_stamps, lasting.expires_at))
+        alike = tuple(lasting.stamps.items()), tuple(lasting.verifier_stamps.items()), lasting.expires_at
         if alike not in self._by_stamps:
             self._by_stamps[alike] = self._freshness.why_withheld(replace(lasting, withheld=None), self._findings)
         return self._by_stamps[alike]
