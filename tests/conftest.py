@@ -8,7 +8,7 @@ import servers as script
 from endpoint import scripted, transformers_serve
 from fleets import Fleet
 from hypothesis import settings
-from support import SMOLLM, save_model
+from support import NO_MODEL, SMOLLM, on_hub, save_model
 
 from kvmemory import Memory, load_engine
 from kvmemory.sandbox.limits import OPT_IN
@@ -62,10 +62,12 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
-    """The summary has a line for each place that skips. Hundreds of tests need the servers, so they share one."""
+    """The summary has a line for each place that skips. Many tests need the servers or a model, so they share one."""
     report = yield
-    if report.skipped and isinstance(report.longrepr, tuple) and NO_SERVERS in report.longrepr[2]:
-        report.longrepr = script.__file__, 1, report.longrepr[2]
+    if report.skipped and isinstance(report.longrepr, tuple):
+        reason = report.longrepr[2]
+        if NO_SERVERS in reason or NO_MODEL in reason:
+            report.longrepr = __file__, 1, reason
     return report
 
 
@@ -101,13 +103,13 @@ def roomy(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def smollm():
-    return load_engine(SMOLLM, threads=2)
+    return load_engine(on_hub(SMOLLM), threads=2)
 
 
 @pytest.fixture(scope="session")
 def served(tmp_path_factory):
     """The URL of a real OpenAI-compatible server."""
-    with transformers_serve(SMOLLM, tmp_path_factory.mktemp("serve") / "log") as url:
+    with transformers_serve(on_hub(SMOLLM), tmp_path_factory.mktemp("serve") / "log") as url:
         yield url
 
 

@@ -17,6 +17,8 @@ from kvmemory.sandbox.limits import obstacle
 
 ROOT = Path(__file__).parent.parent
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+LARGER_SMOLLM = "HuggingFaceTB/SmolLM2-360M-Instruct"
+NO_MODEL = "the hub does not supply"
 CONTROLS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 STOP = 2
 TEMPLATE = (
@@ -26,6 +28,21 @@ TEMPLATE = (
 
 isolating = pytest.mark.skipif(bool(obstacle()), reason=f"this system cannot isolate: {obstacle()}")
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limits")
+
+
+def on_hub(model):
+    """Its name. Skips the test if the hub, or a mirror in its place, says that it lacks the model. Other errors fail."""
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
+
+    try:
+        snapshot_download(model, allow_patterns="config.json")
+    except (HfHubHTTPError, LocalEntryNotFoundError) as error:
+        answer = error if isinstance(error, HfHubHTTPError) else error.__cause__
+        if not isinstance(answer, HfHubHTTPError) or answer.response.status_code not in (403, 404):
+            raise
+        pytest.skip(f"{NO_MODEL} {model}")
+    return model
 
 
 def cases(name):

@@ -7,9 +7,7 @@ import re
 
 import pytest
 from endpoint import completion
-from support import ROOT, SMOLLM, python
-
-pytestmark = pytest.mark.real_model
+from support import LARGER_SMOLLM, ROOT, SMOLLM, on_hub, python
 
 
 def example(name, *arguments, cwd):
@@ -21,16 +19,27 @@ def routes(printed):
     return re.findall(r"^(?:cold|graft|text|replay|family)\b(?: pass)?", printed, re.MULTILINE)
 
 
-def test_the_readmes_snippets_run_one_after_another(tmp_path, endpoint):
+def readme_routes(count, endpoint, cwd):
+    """Of its first snippets, which go on from each other."""
     endpoint.replies = [completion("The answer is 391.")]
     snippets = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
     assert max(each.count("\n") for each in snippets) <= 10
-    code = "\n".join(snippets).replace("https://api.openai.com/v1", endpoint.url)
+    code = "\n".join(snippets[:count]).replace("https://api.openai.com/v1", endpoint.url)
     runner = """
 import ast, asyncio, sys
-asyncio.run(eval(compile(sys.argv[1], "README", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)))
+asyncio.run(eval(compile(sys.argv[1] + "\\nawait asyncio.sleep(0)", "README", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)))
 """
-    assert routes(python(runner, code, cwd=tmp_path)) == [
+    return routes(python(runner, code, cwd=cwd))
+
+
+def test_the_readme_begins_with_a_replay_for_a_hosted_model(tmp_path, endpoint):
+    assert readme_routes(1, endpoint, tmp_path) == ["cold pass", "replay pass"]
+
+
+@pytest.mark.real_model
+def test_the_readmes_snippets_run_one_after_another(tmp_path, endpoint):
+    on_hub(LARGER_SMOLLM)
+    assert readme_routes(None, endpoint, tmp_path) == [
         "cold pass",
         "replay pass",
         "graft pass",
@@ -41,12 +50,14 @@ asyncio.run(eval(compile(sys.argv[1], "README", "exec", ast.PyCF_ALLOW_TOP_LEVEL
     ]
 
 
+@pytest.mark.real_model
 def test_the_plain_loop_learns_between_runs(tmp_path):
-    first, second = (example("plain_loop", SMOLLM, cwd=tmp_path) for _ in range(2))
+    first, second = (example("plain_loop", on_hub(SMOLLM), cwd=tmp_path) for _ in range(2))
     assert "graft" in first and "replay" in first
     assert "graft" not in second and "replay" in second
 
 
+@pytest.mark.real_model
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
@@ -57,11 +68,12 @@ def test_the_plain_loop_learns_between_runs(tmp_path):
     ],
 )
 def test_an_example_passes_by_the_routes_that_it_is_there_to_show(tmp_path, name, expected):
+    on_hub(LARGER_SMOLLM)
     assert routes(example(name, cwd=tmp_path)) == [f"{route} pass" for route in expected.split()]
 
 
-def test_a_family_of_queries_takes_only_cities_that_the_database_has(tmp_path):
-    quoted, near_miss, inserted = example("text_to_sql", SMOLLM, cwd=tmp_path).splitlines()
+def test_a_family_of_queries_takes_only_cities_that_the_database_has(tmp_path, tiny_folder):
+    quoted, near_miss, inserted = example("text_to_sql", tiny_folder, cwd=tmp_path).splitlines()
     assert routes(quoted) == routes(inserted) == ["family"] != routes(near_miss)
     assert quoted.endswith("'L''Aquila' [(40,)]") and inserted.endswith("'Graz' [(25,)]")
 

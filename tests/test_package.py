@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from support import ROOT, SMOLLM, python
+from support import ROOT, SMOLLM, on_hub, python
 
 
 def test_importing_loads_no_model_library_writes_no_file_and_opens_no_connection():
@@ -47,8 +47,10 @@ def installed(site, wanted):
     return {path.relative_to(packages): path.read_bytes() for path in files}
 
 
-@pytest.mark.real_model
-def test_an_installed_copy_runs_the_demo(tmp_path):
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    """The command, in a plain install from the wheel, which has the same files as one from git."""
+    tmp_path = tmp_path_factory.mktemp("package")
     copy, site = tmp_path / "copy", tmp_path / "site"
     shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "build", "dist", "*.egg-info", "__pycache__"))
     author = "-c", "user.name=kvmemory", "-c", "user.email=kvmemory@example.invalid", "-c", "commit.gpgsign=false"
@@ -57,11 +59,17 @@ def test_an_installed_copy_runs_the_demo(tmp_path):
     call(sys.executable, "-m", "build", copy)
     from_git = installed(tmp_path / "from-git", ["--no-deps", f"git+{copy.as_uri()}"])
     assert installed(site, copy.glob("dist/*.whl")) == from_git and from_git
+    return site / "bin" / "kvmemory", "demo"
 
-    demo = site / "bin" / "kvmemory", "demo", "--model", SMOLLM, "--kinds"
-    shown = call(*demo, "1", cwd=tmp_path)
+
+def test_an_installed_copy_runs_the_demo(demo, tmp_path, tiny_folder):
+    shown = call(*demo, "--model", tiny_folder, "--kinds", "1", cwd=tmp_path)
     assert "supplied with the demo" in shown and "Entries withheld: 1." in shown and "new instances" in shown
-    report = json.loads(call(*demo, "2", "--json", cwd=tmp_path))
+
+
+@pytest.mark.real_model
+def test_the_installed_demo_grafts_on_a_real_model(demo, tmp_path):
+    report = json.loads(call(*demo, "--model", on_hub(SMOLLM), "--kinds", "2", "--json", cwd=tmp_path))
     second = report["second"]
     assert second["process"] != report["first"]["process"]
     assert [each["result"]["route"] for each in report["first"]["solved"]] == ["cold"] * 4

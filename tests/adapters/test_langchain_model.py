@@ -9,12 +9,10 @@ from langchain_core.exceptions import OutputParserException
 from langchain_core.messages import HumanMessage, SystemMessage, ToolMessage
 from langchain_tests import integration_tests, unit_tests
 from pydantic import BaseModel
-from support import accept
+from support import LARGER_SMOLLM, accept, on_hub
 from ways import call
 
 from kvmemory import InputError, Memory
-
-LARGER = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 
 class Choice(BaseModel):
@@ -126,7 +124,7 @@ class TestOnARealModel(WithMemory, integration_tests.ChatModelIntegrationTests):
     @pytest.fixture(autouse=True)
     def opened(self, store, smollm, request):
         # The smaller model never calls a tool of its own accord.
-        self.memory = Memory(store, LARGER if "agent_loop" in request.node.name else smollm)
+        self.memory = Memory(store, on_hub(LARGER_SMOLLM) if "agent_loop" in request.node.name else smollm)
 
     supports_json_mode = property(lambda self: True)
     # Its first joke about cats repeats itself up to the limit, whatever that is, and is then asked for again.

@@ -9,7 +9,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import SMOLLM, cold_hash, mean_divergence, random_tokens, save_model, stock, turns
+from support import SMOLLM, cold_hash, mean_divergence, on_hub, random_tokens, save_model, stock, turns
 
 from kvmemory import load_engine
 from kvmemory.engine.base import BLOCK_TOKENS, logits_sha256
@@ -27,7 +27,7 @@ LENGTH = 150
 @pytest.fixture(scope="module", params=[*SHAPES, pytest.param(SMOLLM, marks=pytest.mark.real_model)])
 def model(request, tmp_path_factory):
     if request.param == SMOLLM:
-        return SMOLLM
+        return on_hub(SMOLLM)
     return save_model(tmp_path_factory.mktemp("shape"), **SHAPES[request.param])
 
 

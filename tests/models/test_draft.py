@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import pytest
-from support import turns
+from support import random_tokens, turns
 
 from kvmemory.domain.request import Request
 from kvmemory.models.generation import generate
@@ -31,6 +31,20 @@ def test_a_bad_draft_changes_nothing(tiny, draft):
     plain, logits = written(tiny, state, ask)
     drafted, drafted_logits = written(tiny, state, replace(ask, draft=draft))
     assert (drafted.tokens, drafted_logits) == (plain.tokens, logits)
+
+
+@pytest.mark.parametrize("seed", [None, 3])
+def test_a_right_draft_saves_passes(tiny, seed):
+    def passes(draft):
+        state = tiny.new_state()
+        state.draft_tokens = draft
+        return list(tiny.generate(tiny.forward(random_tokens(20), state), state, 36, seed=seed))
+
+    plain = passes(())
+    reply = [token for settled in plain for token in settled]
+    drafted = passes(reply)
+    assert [token for settled in drafted for token in settled] == reply
+    assert len(drafted) < len(plain) / 3
 
 
 @pytest.mark.real_model
