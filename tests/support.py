@@ -31,7 +31,7 @@ linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limits
 
 
 def on_hub(model):
-    """Its name. Skips the test if the hub, or a mirror in its place, says that it lacks the model. Other errors fail."""
+    """Its name. Skips the test if the hub or its mirror says that it lacks the model. Other errors fail."""
     from huggingface_hub import snapshot_download
     from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 
