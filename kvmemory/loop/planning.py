@@ -44,8 +44,8 @@ class HandOver:
     causes: tuple[Cause, ...] = ()
     # A family's solution that may not be served as it is.
     draft: str = ""
-    # None would pay if only the last message is left. Nor should this very task be shown with its old results.
-    needs_example: bool = True
+    # Whether the calls have been made, so that as a rule only the last message is left.
+    is_at_end: bool = False
 
 
 def plan_step(context: Context, messages: Sequence[Json]) -> Reply | Result | HandOver:
@@ -118,7 +118,7 @@ class _Planner:
             return self._follow(move)
         is_noise = move and repeated and move.code is Why.FAMILY_TOO_YOUNG
         is_outdated = repeated is not None and repeated.code is Why.OTHER_RESULTS
-        return HandOver(causes=present(repeated, None if is_noise else move), needs_example=not is_outdated)
+        return HandOver(causes=present(repeated, None if is_noise else move), is_at_end=is_outdated)
 
     def _repeat(self, repeated: Repeat) -> Reply | Result | HandOver:
         context, entry = self._context, repeated.entry
@@ -126,7 +126,7 @@ class _Planner:
             return self._proposal(repeated.next, "replay", Why.REPEATING(entry=entry.id))
         answer = self._judged(repeated.next, "replay", Why.SAME_RESULTS(entry=entry.id))
         if answer is None or context.settings.extract:
-            return HandOver(causes=(Why.REPEAT_FINISHED(entry=entry.id),), needs_example=False)
+            return HandOver(causes=(Why.REPEAT_FINISHED(entry=entry.id),), is_at_end=True)
         verdict, verifier = answer.verdict, context.settings.verifier
         if verdict is None or verifier is None or (verdict.form_only and verdict.status == "undecided"):
             verdict = earlier_pass(entry)
@@ -134,7 +134,7 @@ class _Planner:
             if verdict.status == "fail":
                 discredit(context.store, entry.request, entry.solution, Identity.of(verifier))
             fate = Why.ENTRY_FAILED if verdict.status == "fail" else Why.ENTRY_UNDECIDED
-            return HandOver(causes=(verdict.as_cause(fate, entry=entry.id),), needs_example=False)
+            return HandOver(causes=(verdict.as_cause(fate, entry=entry.id),), is_at_end=True)
         result = by_memory(context, replace(answer, verdict=verdict), served_by=entry.id)
         context.ledger.replayed(result, entry)
         return result
@@ -152,7 +152,7 @@ class _Planner:
         found = Why.FAMILY_ANSWERED(family=family, entries=[entry.id for entry in move.evidence])
         answer = self._judged(move.next, "family", found)
         if answer is None:
-            return HandOver(causes=(Why.PLAN_FINISHED(family=family),), needs_example=False)
+            return HandOver(causes=(Why.PLAN_FINISHED(family=family),), is_at_end=True)
         is_served, cause = stands(answer.verdict, self._policy, family, is_trusted=not move.doubt)
         self._note_own(move, answer.verdict)
         if not is_served:

@@ -17,6 +17,7 @@ from ..stamps.freshness import Freshness
 from ..stamps.lookups import retaken
 from ..store.sql import ReadOnly
 from ..text import sql
+from ..text.normalising import normalise
 from .context import Context
 from .deposit_and_retry_rules import why_not_served
 from .steps import Recalled, ToolCalls
@@ -42,7 +43,7 @@ def route(context: Context, messages: Sequence[Json]) -> Result | None:
 
 
 def prepare_model(
-    context: Context, require_model: RequireModel, causes: Sequence[Cause], draft: str, *, needs_example: bool
+    context: Context, require_model: RequireModel, causes: Sequence[Cause], draft: str, *, is_at_end: bool
 ) -> None:
     """Adds a `Recalled` that is no longer open, with the model's examples."""
     episode, store = context.episode, context.store
@@ -54,9 +55,11 @@ def prepare_model(
                 store.require_writable()
             freshness = context.freshness()
             freshness.versions.publish()
-            if needs_example and not episode.part:
-                recalled = _with_examples(context, freshness, recalled.causes)
-            if context.resources.model.is_local and context.resources.policy.families != "off":
+            is_local = context.resources.model.is_local
+            # For a last message, a hosted model would only pay for an example. A small one needs it, and grafts it.
+            if not episode.part and (is_local or not is_at_end):
+                recalled = _with_examples(context, freshness, recalled.causes, is_at_end=is_at_end)
+            if is_local and context.resources.policy.families != "off":
                 recalled = replace(recalled, draft=draft or draft_for(store, episode.request))
     episode.add(recalled)
 
@@ -100,7 +103,7 @@ def _without_model(context: Context, freshness: Freshness) -> tuple[Result | Non
     return by_family(context, answer, causes), causes
 
 
-def _with_examples(context: Context, freshness: Freshness, causes: tuple[Cause, ...]) -> Recalled:
+def _with_examples(context: Context, freshness: Freshness, causes: tuple[Cause, ...], *, is_at_end: bool) -> Recalled:
     request = context.episode.request
     examples = find_examples(context.store, request, freshness)
     freshness.versions.publish()  # The tools may have looked up more.
@@ -108,6 +111,8 @@ def _with_examples(context: Context, freshness: Freshness, causes: tuple[Cause, 
         Candidate.of(example)
         for example in examples.found
         if f"{example.task}\n\n{example.solution}" not in request.task  # A retriever may have put it there.
+        # Calls alone show no last message, and this very task would show one that is out of date.
+        and not (is_at_end and (example.calls_only or normalise(example.task) == normalise(request.task)))
     )
     return Recalled(
         causes=present(*causes, examples.lack),

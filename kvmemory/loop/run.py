@@ -181,7 +181,7 @@ class Run:
             self._served = step
             return step
         require_model = partial(self._model.require_model, messages)
-        prepare_model(context, require_model, step.causes, step.draft, needs_example=step.needs_example)
+        prepare_model(context, require_model, step.causes, step.draft, is_at_end=step.is_at_end)
         return None
 
     def _attempts(self, messages: Sequence[Json], mend: bool, most: int) -> Steps[Result | None]:

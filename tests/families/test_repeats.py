@@ -4,6 +4,9 @@ from datetime import timedelta
 
 import pytest
 from desk import BY_MODEL, Desk, accept, call
+from kvmemory.adapters.agent import Agent
+from support import Scripted
+from ways import call as written_call
 
 from kvmemory import Memory, read_only, report
 
@@ -95,3 +98,28 @@ def test_nothing_is_repeated_with_families_off(desk):
     desk.teach("Stock?", call("read", what="stock"), "5.")
     desk.memory = Memory(desk.memory.resources.store.folder, families="off")
     assert not desk.ask("Stock?").planned
+
+
+@pytest.mark.parametrize("has_other", [True, False])
+def test_a_local_model_goes_on_with_another_tasks_example_and_never_the_old_answer(tmp_path, roomy, has_other):
+    stock = {"nails": "5", "screws": "7"}
+
+    @read_only
+    def count(what: str):
+        return stock[what]
+
+    engine = Scripted(roomy, written_call("count", what="nails"), "We have five.", "We have six.")
+    with Memory(tmp_path, engine) as memory:
+        if has_other:
+            made = {"id": "1", "function": {"name": "count", "arguments": {"what": "screws"}}}
+            worked = [
+                {"role": "user", "content": "How many screws are in stock?"},
+                {"role": "assistant", "tool_calls": [made]},
+                {"role": "tool", "tool_call_id": "1", "content": "7"},
+            ]
+            memory.deposit(worked, "We have seven.", verifier=accept, tools=[count])
+        agent = Agent(memory, tools=[count], verifier=accept)
+        agent.run("How many nails are in stock?")
+        stock["nails"] = "6"
+        assert agent.run("How many nails are in stock?").text == "We have six."
+    assert ("We have seven." in engine.prompt_text(2)) == has_other and "five" not in engine.prompt_text(2)
