@@ -53,7 +53,7 @@ class Receipt:
     @classmethod
     def of_entry(cls, request: Request, entry: Entry, began_at: float) -> "Receipt":
         return cls(
-            request=replace(request, stamps=entry.stamps),
+            request=request if request.stamps == entry.stamps else replace(request, stamps=entry.stamps),
             solution=entry.solution,
             expires_at=entry.expires_at,
             steps=entry.steps,

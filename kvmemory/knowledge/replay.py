@@ -42,14 +42,16 @@ def find_replay(store: Store, request: Request, freshness: Freshness, failed: Co
     `failed` holds the solutions that this verifier has just failed. What they replaced may then be right after all.
     """
     versions = freshness.versions
+    if glance := versions.glance:
+        newest = glance.newest
+        if newest is None:
+            return Match(cause=Why.NO_ENTRY())
+        # What it derives from must be read in one transaction with it.
+        if not (newest.parents or _why_unfit(newest, request, versions) or freshness.why_withheld(newest)):
+            return Match(entry=newest, cause=Why.EXACT_TASK(entry=newest.id))
+        versions.look_again()
     first_refusal, awaiting = None, None
     with store.reading():
-        if glance := versions.glance:
-            if glance.newest is None:
-                return Match(cause=Why.NO_ENTRY())
-            if not _why_unfit(glance.newest, request, versions) and not freshness.why_withheld(glance.newest):
-                return Match(entry=glance.newest, cause=Why.EXACT_TASK(entry=glance.newest.id))
-            versions.look_again()
         for entry in store.entries.with_key(request.key, versions.current_or_none, request.stamps):
             if entry.solution in failed:
                 continue

@@ -157,7 +157,8 @@ class Run:
     def _step(
         self, messages: Sequence[Json], outcomes: Mapping[str, Outcome], mend: bool, settle: bool, most: int
     ) -> Steps[Result]:
-        self._observe(messages, outcomes)
+        if self._episode.steps or any(message["role"] != "user" for message in messages):
+            self._observe(messages, outcomes)
         if self._episode.last(Recalled) is None:
             self._served = route(self._context, messages)
         recalled = self._episode.last(Recalled)
