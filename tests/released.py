@@ -29,6 +29,24 @@ def price(item: str) -> int:
     return 3
 
 
+@read_only
+def stock(item: str) -> int:
+    """How many there are of an item."""
+    return int(item[2:]) + 10
+
+
+def teach_plans(memory):
+    for item in "K-1", "K-2", "K-3":
+        made = {"id": "1", "function": {"name": "stock", "arguments": {"item": item}}}
+        worked = [
+            {"role": "user", "content": f"Count {item}."},
+            {"role": "assistant", "tool_calls": [made]},
+            {"role": "tool", "tool_call_id": "1", "content": str(stock(item))},
+        ]
+        memory.deposit(worked, f"There are {stock(item)}.", verifier=accept, tools=[stock])
+        memory.deposit(f"Label {item}.", f'{{"label": "{item}"}}', verifier=accept)
+
+
 def call(item):
     return f'<tool_call>{{"name": "price", "arguments": {{"item": "{item}"}}}}</tool_call>'
 
@@ -64,6 +82,7 @@ def fill(store, engine, export):
             for row in shop.CERTIFIED:
                 shop.certify(Memory(store), *row, system=system)
         shop.order(Memory(store), system="Be brief.", verifier=shop.keyed(0))
+        teach_plans(memory.using("plans"))
         memory.export_archive(export, state=True)
 
 

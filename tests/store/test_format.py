@@ -8,7 +8,7 @@ import pytest
 import shop
 from fleets import Fleet
 from kvmemory.adapters.agent import Agent
-from released import CHAT, call, pinned_down, price
+from released import CHAT, call, pinned_down, price, stock
 from safetensors.numpy import load_file
 from stores import found_in, sql
 from support import ROOT, accept, block_files, snapshot, turns
@@ -138,6 +138,14 @@ def test_a_released_store_keeps_its_conversations_and_rival_versions(store, expo
     memory = Memory(store, namespace="chat")
     assert memory.recall(turns(*CHAT[:-1])).answer == CHAT[-1]
     assert [memory.recall("Colour?", depends_on=named).answer for named in (None, {"deploy": "blue"})] == [None, "blue"]
+
+
+@pytest.mark.parametrize(("store", "number"), [("folder", 6), ("fleet", 3)], indirect=["store"])
+def test_a_released_stores_labels_still_find_its_plans(store, export):
+    with Memory(store, namespace="plans", families="always") as memory:
+        assert memory.solve("Label K-4.").text == '{"label": "K-4"}'
+        (proposed,) = memory.solve("Count K-4.", tools=[stock]).tool_calls
+        assert proposed["function"]["name"] == "stock" and "K-4" in str(proposed["function"]["arguments"])
 
 
 @pytest.mark.parametrize(("store", "number"), [("folder", 5), ("fleet", 2)], indirect=["store"])
