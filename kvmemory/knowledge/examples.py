@@ -1,7 +1,8 @@
 """Finds the solutions of similar tasks, to show to a model. Only reads.
 
-No two have the same method. Among tasks that differ only in their values, supplied solutions come first, and then the
-newest. Of one task's entries, only the eight that were certified last are examples, so that old answers slow no search.
+No two have the same method, unless a retriever has places to fill. Among tasks that differ only in their values,
+supplied solutions come first, and then the newest. Of one task's entries, only the eight that were certified last are
+examples, so that old answers slow no search.
 """
 
 from dataclasses import dataclass
@@ -50,15 +51,19 @@ def find_examples(
     most: int = MOST_EXAMPLES,
     *,
     any_tools: bool = False,
+    fills_up: bool = False,
     may_embed: bool = True,
 ) -> Examples:
-    """With `any_tools`, an entry's tools and response format need not be the request's."""
+    """With `any_tools`, an entry's tools and response format need not be the request's.
+
+    With `fills_up`, places that no other method takes go to repeats of one.
+    """
     scopes = store.shapes.scopes(request, any_tools=any_tools)
     ranking = Ranking(store, scopes, request.task, may_embed=may_embed)
-    search = _Search(store, request, freshness, most, ranking)
+    search = _Search(store, request, freshness, most, ranking, most_spare=most if fills_up else 0)
     with store.reading():
         search.run()
-    best = sorted(search.found, key=lambda example: -example.score)
+    best = sorted([*search.found, *search.spare][:most], key=lambda example: -example.score)
     return Examples(found=best, rested=search.rested, lack=None if best else search.lack())
 
 
@@ -80,11 +85,14 @@ def can_be_example(entry: Entry) -> bool:
 
 
 class _Search:
-    def __init__(self, store: Store, request: Request, freshness: Freshness, most: int, ranking: Ranking) -> None:
+    def __init__(
+        self, store: Store, request: Request, freshness: Freshness, most: int, ranking: Ranking, most_spare: int
+    ) -> None:
         self._store = store
         self._request = request
         self._freshness = freshness
         self._most = most
+        self._most_spare = most_spare
         self._ranking = ranking
         self._findings: Findings = {}
         self._methods: set[str] = set()
@@ -93,6 +101,7 @@ class _Search:
         self._repeats = 0
         self._best_below = 0.0
         self.found: list[Example] = []
+        self.spare: list[Example] = []
         self.rested: list[Candidate] = []
 
     def run(self) -> None:
@@ -133,11 +142,13 @@ class _Search:
             example = self._shown(entry, ranked.score) if entry else None
             if entry is None or example is None:
                 self._passed_over += 1
-            elif (method := method_of(entry)) in self._methods:
+            elif (method := method_of(entry)) in self._methods and len(self.spare) == self._most_spare:
                 self._repeats += 1
             elif entry.failures and does_harm(self._store, entry.id, ranked.score):
                 self.rested.append(Candidate.of(example))
                 self._passed_over += 1
+            elif method in self._methods:
+                self.spare.append(example)
             else:
                 self._methods.add(method)
                 self.found.append(example)

@@ -25,7 +25,13 @@ class Known:
 
 
 def recall(
-    store: Store, request: Request, tools: Sequence[Tool], most: int = MOST_EXAMPLES, *, any_tools: bool = False
+    store: Store,
+    request: Request,
+    tools: Sequence[Tool],
+    most: int = MOST_EXAMPLES,
+    *,
+    any_tools: bool = False,
+    fills_up: bool = False,
 ) -> Known:
     request = replace(request, stamps=retaken(request.stamps))
     versions = CallVersions(store, request.namespace, named=request.stamps, tools=tools)
@@ -33,6 +39,8 @@ def recall(
     versions.publish()
     match = find_replay(store, request, freshness)
     # Whoever only replays needs no embedding model.
-    examples = find_examples(store, request, freshness, most, any_tools=any_tools, may_embed=match.entry is None)
+    examples = find_examples(
+        store, request, freshness, most, any_tools=any_tools, fills_up=fills_up, may_embed=match.entry is None
+    )
     versions.publish()  # The tools may have looked up more.
     return Known(entry=match.entry, examples=examples.found, causes=present(match.cause, examples.lack))

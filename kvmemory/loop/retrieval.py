@@ -30,7 +30,7 @@ class Found:
 def retrieve_entries(store: Store, request: Request, tools: Sequence[Tool], most: int) -> list[Found]:
     """The entry for this very task has the route `replay`. Without `tools`, the examples may have any."""
     try:
-        known = recall(store, request, tools, most, any_tools=not tools)
+        known = recall(store, request, tools, most, any_tools=not tools, fills_up=True)
         if known.entry:
             pass_on(store, known.entry)
     except StoreError as error:

@@ -130,8 +130,7 @@ def test_an_inserted_row_stops_a_total_being_replayed(way, memory, script):
     assert [ask(way, memory, "The total?", **asking).route for _ in range(2)] == ["cold", "replay"]
     shop.prices["jam"], shop.version = 5, 2
     answers = [ask(way, memory, "The total?", **asking) for _ in range(2)]
-    with_its_calls = "graft" if way in GRAFTING else "text"
-    assert [(each.text, each.route) for each in answers] == [("8", with_its_calls), ("8", "replay")]
+    assert [(each.text, each.route) for each in answers] == [("8", "cold"), ("8", "replay")]
 
 
 @every_agent

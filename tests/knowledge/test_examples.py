@@ -143,3 +143,13 @@ def test_similar_entries_have_the_requests_system_prompt_apart_from_its_date(mem
     ids = [memory.deposit(*taught_by("Ann"), verifier=accept, system=system).entry_id for system in systems]
     request = Request.of("default", "Say which courses Bo has.", "Today is 2025-03-02.", None, None)
     assert [outline.id for outline in memory.resources.store.entries.similar(request, 8, 8)] == ids[:1]
+
+
+def test_a_retriever_takes_different_solutions_first_and_then_fills_its_places(memory):
+    other = memory.deposit("Sum the digits of 7 again.", "print(sum(divmod(7, 10)))", verifier=accept).entry_id
+    for number in range(20, 32):
+        memory.deposit(f"Sum the digits of {number}.", f"print(sum(map(int, str({number}))))", verifier=accept)
+    assert len(memory.recall("Sum the digits of 99.").examples) == 2
+    for most in 2, 12:
+        found = [hit.id for hit in memory.runtime.retrieve("Sum the digits of 99.", Settings(), most)]
+        assert len(found) == most and found[-1] == other
