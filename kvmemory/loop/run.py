@@ -157,7 +157,9 @@ class Run:
     def _step(
         self, messages: Sequence[Json], outcomes: Mapping[str, Outcome], mend: bool, settle: bool, most: int
     ) -> Steps[Result]:
-        if self._episode.steps or any(message["role"] != "user" for message in messages):
+        # A new task without replies has nothing to take in. The step may have dropped history that its request has.
+        known = *self._episode.request.messages, *messages
+        if self._episode.steps or any(message["role"] != "user" for message in known):
             self._observe(messages, outcomes)
         if self._episode.last(Recalled) is None:
             self._served = route(self._context, messages)
