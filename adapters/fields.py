@@ -17,6 +17,7 @@ class MemoryFields(BaseModel):
     memory: Memory = Field(exclude=True, repr=False)
     namespace: str | None = None
     depends_on: Any = Field(default=None, exclude=True)
+    system_key: str | None = None
 
     @model_validator(mode="after")
     def _check_choices(self) -> Self:
@@ -46,6 +47,7 @@ class RetrieverFields(MemoryFields):
 class SolverFields(MemoryFields):
     verifier: Any = Field(default=None, exclude=True, repr=False)
     extract: Any = Field(default=None, exclude=True, repr=False)
+    examples: Any = None
     ttl: float | None = None
     attempts: int = Settings.attempts
     seed: int = Settings.seed

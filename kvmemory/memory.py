@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 from .documents.adding import add_document
 from .documents.search import find_passages
 from .domain import inputs
+from .domain.answer_ids import AnswerId
 from .domain.document import Added, Document, checked_name
 from .domain.entry import Entry
 from .domain.errors import InputError, unknown_entry
@@ -17,17 +18,24 @@ from .domain.messages import Json
 from .domain.receipt import Receipt
 from .domain.request import Request, Task
 from .domain.results import Deposit, Recall, Result
-from .domain.settings import ATTEMPTS, MAX_NEW_TOKENS, Extract, Policy, Settings
+from .domain.review import Decided, Pending, Revoked
+from .domain.settings import ATTEMPTS, MAX_NEW_TOKENS, MAX_PENDING, PENDING_TTL, Examples, Extract, Policy, Settings
 from .domain.verdict import Verifier
 from .domain.verifier import require_verifier
 from .families.listing import list_families
 from .families.shelf import drop_examined
+from .knowledge import review
+from .knowledge.approving import revoke
 from .knowledge.deposit import deposit_supplied
 from .knowledge.entries import all_entries, find_entry
 from .knowledge.later_checks import certify, recertify
-from .knowledge.recall import recall
+from .knowledge.pending import list_pending
+from .knowledge.prices import GivenPrices, Prices
+from .knowledge.recall import NOTHING, recall
 from .knowledge.resources import Resources
-from .knowledge.stats import Ledger, Stats
+from .knowledge.review_targets import Reviewable
+from .knowledge.stats import Since, Stats, read_stats
+from .knowledge.why import Explanation, explain_answer, explain_task
 from .loop.runtime import Runtime
 from .loop.solve_and_ask import ask, solve
 from .loop.waiting import Waiting
@@ -66,6 +74,11 @@ class Memory:
     - `disk_budget` is the most bytes of state to store. The default is what the store was last given, else 10 GiB.
     - `families` says when a family answers: "verified" if the call has a verifier, "always", or "off".
     - `plan_writes` lets a family also propose calls of tools that are not declared `pure` or `read_only`.
+    - `examples` is 0 for none, 1 for the best wherever there is one, or "auto" for as long as that pays.
+    - `review` keeps answers that nothing could certify until a person decides. An answer or a family needs so many
+      different `approvers`. A namespace keeps the latest `max_pending` of them, each for `pending_ttl` seconds.
+    - `shadow` is True to change no prompt and no answer, and only compare, or the share of hits to spot-check.
+    - `prices` are for a million tokens, as in `{"gpt-4o": {"input": 2.5, "cached": 1.25, "output": 10}}`.
     """
 
     def __init__(
@@ -77,13 +90,30 @@ class Memory:
         disk_budget: int | None = None,
         families: str = "verified",
         plan_writes: bool = False,
+        examples: Examples = "auto",
+        review: bool = False,
+        approvers: int = 1,
+        max_pending: int = MAX_PENDING,
+        pending_ttl: float = PENDING_TTL,
+        shadow: float = False,
+        prices: GivenPrices | None = None,
         base_url: str | None = None,
         blocks: str | None = None,
         client: Any = None,
         api_key: str | None = None,
         engine_options: Mapping[str, Any] | None = None,
     ) -> None:
-        self._policy = Policy(families=families, plan_writes=plan_writes)
+        self._policy = Policy(
+            families=families,
+            plan_writes=plan_writes,
+            examples=examples,
+            review=review,
+            approvers=approvers,
+            max_pending=max_pending,
+            pending_ttl=pending_ttl,
+            shadow=shadow,
+        )
+        self._prices = Prices(prices)
         self._namespace = inputs.name("The namespace", namespace)
         budget = None if disk_budget is None else min(inputs.whole("disk_budget", disk_budget, 0), 2**62)
         self._store = Store(store, budget, blocks)
@@ -109,6 +139,8 @@ class Memory:
         seed: int = 0,
         max_new_tokens: int = MAX_NEW_TOKENS,
         extract: Extract | None = None,
+        examples: Examples | None = None,
+        system_key: str | None = None,
     ) -> Result:
         """Answers by replay or by a family, or asks the model and deposits what passes.
 
@@ -129,8 +161,9 @@ class Memory:
             seed=seed,
             max_new_tokens=max_new_tokens,
             extract=extract,
+            examples=examples,
         )
-        request, known = self._request(task, system, tools, depends_on)
+        request, known = self._request(task, system, tools, depends_on, system_key)
         return solve(self.resources, self._waiting_solves, request, task, known, settings)
 
     def recall(
@@ -140,10 +173,14 @@ class Memory:
         system: str | None = None,
         tools: Sequence[Json | Callable[..., Any]] | None = None,
         depends_on: Mapping[str, str] | None = None,
+        system_key: str | None = None,
     ) -> Recall:
-        """Asks no model. Returns a replay's `answer` or None, and up to three `examples` and three `passages`."""
-        request, known = self._request(task, system, tools, depends_on)
-        found = recall(self._store, request, known)
+        """Asks no model. Returns a replay's `answer` or None, and up to three `examples` and three `passages`.
+
+        With `shadow=True` it gives only the passages.
+        """
+        request, known = self._request(task, system, tools, depends_on, system_key)
+        found = NOTHING if self._policy.is_shadow else recall(self._store, request, known)
         return Recall(
             answer=found.entry.solution if found.entry else None,
             examples=found.examples,
@@ -161,13 +198,14 @@ class Memory:
         tools: Sequence[Json | Callable[..., Any]] | None = None,
         depends_on: Mapping[str, str] | None = None,
         ttl: float | None = None,
+        system_key: str | None = None,
     ) -> Deposit:
         """Certifies a solution, then stores it. `entry_id` is None unless it was stored.
 
         With a local model it builds the solution's state now, and else the first use does. It replaces earlier entries
         for the same task that have the same stamps, or only some of them. Those stay in the store, withheld.
         """
-        request, known = self._request(task, system, tools, depends_on)
+        request, known = self._request(task, system, tools, depends_on, system_key)
         solution = inputs.text("The solution", solution)
         ttl = None if ttl is None else inputs.seconds("ttl", ttl)
         require_verifier(verifier)
@@ -216,6 +254,46 @@ class Memory:
             raise unknown_entry(entry_id)
         return recertify(self._store, entry, verifier, named, ttl)
 
+    def pending(self, limit: int | None = None) -> list[Pending]:
+        """What waits for a person: disagreements, and then the answers and families that would save most."""
+        limit = None if limit is None else inputs.whole("limit", limit, 1, 10**9)
+        return list_pending(self._store, self._here, self._policy, limit)
+
+    def approve(self, id: Reviewable, *, by: str, overrule: bool = False) -> Decided:
+        """Approves an answer, an entry or a family, by its id or as it was listed.
+
+        An answer is deposited under the stamps that it was made with. A family then answers with no verifier. What has
+        been rejected, has failed a check or has been corrected is refused, unless the approval is to `overrule` that.
+        """
+        by, overrule = inputs.name("by", by), inputs.flag("overrule", overrule)
+        return review.approve(self.resources, self._here, id, by, overrules=overrule)
+
+    def reject(self, id: Reviewable, *, by: str, correction: str | None = None) -> Decided:
+        """Withholds whatever gave this answer, and the families that rest on it. No verifier undoes that.
+
+        A `correction` takes the answer's place, under the same stamps, once it has enough approvers.
+        """
+        correction = None if correction is None else inputs.text("The correction", correction)
+        return review.reject(self.resources, self._here, id, inputs.name("by", by), correction)
+
+    def revoke(self, by: str) -> Revoked:
+        """Takes back one person's approvals and corrections in this namespace, and withholds what they let in."""
+        return revoke(self._store, self._here, inputs.name("by", by))
+
+    def why(
+        self,
+        task: Task,
+        *,
+        system: str | None = None,
+        tools: Sequence[Json | Callable[..., Any]] | None = None,
+        depends_on: Mapping[str, str] | None = None,
+        system_key: str | None = None,
+    ) -> Explanation:
+        """For a task or an `answer_id`: the causes of its route, and how it differs from the nearest entry."""
+        if isinstance(task, str) and (answer_id := AnswerId.read(task.strip())):
+            return explain_answer(self._store, self._here, answer_id)
+        return explain_task(self._store, *self._request(task, system, tools, depends_on, system_key), self._policy)
+
     def add_document(self, name: str, text: str) -> Added:
         """Keeps a text to ask questions of, and needs no model.
 
@@ -252,9 +330,14 @@ class Memory:
         set_version(self._store, self._here, key, version, shared=self._namespace)
 
     def forget(self, entry_id: str) -> list[str]:
-        """Erases an entry, its state and the entries derived from it. Returns their ids: none if it is unknown."""
+        """Erases an entry, its state and the entries derived from it. Returns their ids: none if it is unknown.
+
+        It also erases the answers to its task that were kept for review, and takes an `answer_id` too.
+        """
         self._drop_copies()
-        return self._store.eraser.forget(self._here, inputs.name("The entry id", entry_id))
+        if answer_id := AnswerId.read(inputs.name("The entry id", entry_id)):
+            return review.forget(self._store, self._here, answer_id)
+        return self._store.eraser.forget(self._here, entry_id)
 
     def forget_document(self, name: str) -> list[str] | None:
         """Erases a document, its state and the entries derived from it. Returns their ids, or None if it is unknown."""
@@ -320,7 +403,7 @@ class Memory:
 
     def families(self) -> list[Family]:
         """Every family of the namespace, newest first, withheld and retired ones included."""
-        return list_families(self._store, self._here)
+        return list_families(self._store, self._here, self._policy.approvers)
 
     def documents(self) -> list[Document]:
         return self._store.documents.all(self._here)
@@ -328,9 +411,12 @@ class Memory:
     def namespaces(self) -> list[str]:
         return self._store.namespaces()
 
-    def stats(self) -> Stats:
-        """The calls of each route, and the tokens and seconds saved, net of what the memory cost."""
-        return Ledger(self._store, self._here).read()
+    def stats(self, since: Since | None = None, *, prices: GivenPrices | None = None) -> Stats:
+        """Calls, tokens, seconds and money, by route and by day. Savings are net of what the memory cost.
+
+        `since` is a span such as "7d", a date or a time. Counts are kept by the day in UTC, so its whole day counts.
+        """
+        return read_stats(self._store, self._here, since, self._prices if prices is None else Prices(prices))
 
     def audit(self, tasks: Sequence[Task] = (), *, system: str | None = None, limit: int = 20) -> Audit:
         """Runs prompts from stored state and cold, and compares their logits. Writes nothing.
@@ -387,6 +473,8 @@ class Memory:
         self._model.drop_state()
         drop_examined(self._store)
 
-    def _request(self, task: Task, system: str | None, tools: object, depends_on: object) -> tuple[Request, list[Tool]]:
+    def _request(
+        self, task: Task, system: str | None, tools: object, depends_on: object, system_key: object
+    ) -> tuple[Request, list[Tool]]:
         known = tools_of(tools)
-        return Request.of(self._here, task, system, [tool.schema for tool in known], depends_on), known
+        return Request.of(self._here, task, system, [tool.schema for tool in known], depends_on, system_key), known

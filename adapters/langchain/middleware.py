@@ -269,7 +269,7 @@ def _update(run: Run, metadata: dict[str, Any]) -> dict[str, Any]:
 def _marking(message: BaseMessage, metadata: dict[str, Any]) -> dict[str, Any]:
     """The update that gives the last message its metadata. Each write of the messages checkpoints them all again."""
     marked, before = _marked(message, metadata), message.response_metadata.get(KEY, {})
-    if any(before.get(name) != metadata.get(name) for name in ("route", "verdict", "entry_id", "keep")):
+    if any(before.get(name) != metadata.get(name) for name in ("route", "verdict", "entry_id", "answer_id", "keep")):
         return {"messages": [marked]}
     message.response_metadata[KEY] = marked.response_metadata[KEY]
     return {}

@@ -138,6 +138,7 @@ class ModelNode:
             cached_tokens=counts.get("input_token_details", {}).get("cache_read") or 0,
             generated_tokens=counts.get("output_tokens", 0),
             native=response,
+            model=attempt.settings.name or self.conversation.model_settings.name,
         )
         provided = attempt.settings.provided
         return replace(reply, unsafe=Why.PROVIDER_TOOL(tool=provided)) if provided else reply

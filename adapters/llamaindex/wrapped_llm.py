@@ -53,13 +53,16 @@ class WrappedLLM:
         # A structured LLM's `raw` is the answer itself, whose fields may have any name.
         raw = None if isinstance(self._llm, StructuredLLM) else response.raw
         usage = _field(raw, "usage") or response.additional_kwargs
+        prompt_tokens = _count(usage, "prompt_tokens", "input_tokens")
         return Reply.of(
             ask,
             response.message.content or "",
             [Call.of(name, arguments, call_id) for call_id, name, arguments in calls],
             facts=[raw, response.additional_kwargs, response.message.additional_kwargs],
-            prompt_tokens=_count(usage, "prompt_tokens", "input_tokens"),
+            prompt_tokens=prompt_tokens,
+            cached_tokens=min(_count(_field(usage, "prompt_tokens_details"), "cached_tokens"), prompt_tokens),
             generated_tokens=_count(usage, "completion_tokens", "output_tokens"),
+            model=self._conversation.model_settings.name,
             native=response,
         )
 

@@ -11,9 +11,9 @@ from ..domain.results import Result, Usage
 from ..domain.settings import Settings
 from ..domain.verdict import Identity
 from ..knowledge.deposit import deposit_with_state
+from ..knowledge.ledger import Ledger
 from ..knowledge.replay import find_replay
 from ..knowledge.resources import Resources
-from ..knowledge.stats import Ledger
 from ..loop.context import Context
 from ..loop.episode import Episode
 from ..loop.run import Run

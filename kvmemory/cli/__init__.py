@@ -8,7 +8,7 @@ import click
 
 from ..domain.errors import KVMemoryError
 from ..util.progress import watching
-from . import batch, chat, demo, documents, inspecting, maintenance, solving, streams, verifying
+from . import batch, chat, demo, documents, inspecting, maintenance, reviewing, solving, stats, streams, verifying
 from .display import note, progress_bars
 
 
@@ -31,6 +31,8 @@ class _Commands(click.Group):
         chat.chat,
         verifying.verify,
         *inspecting.COMMANDS,
+        stats.stats,
+        *reviewing.COMMANDS,
         *documents.COMMANDS,
         *maintenance.COMMANDS,
         demo.demo,
@@ -55,7 +57,7 @@ def cli(context: click.Context) -> None:
     Exit status:
       0    Done. That includes a recall that finds nothing.
       1    A verdict or an audit did not pass, learn left a task unlearned,
-           check left damage, or warm ran out of budget.
+           an approval was refused, check left damage, or warm ran out of budget.
       2    An error, which standard error explains, an invalid row, a file that
            docs add refused, or standard output on a full disk.
       141  The reader closed the pipe, as head does.

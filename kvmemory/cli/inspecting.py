@@ -1,24 +1,17 @@
 """The commands that only read the store."""
 
-import json as jsonlib
 import sys
-from collections.abc import Sequence
-from datetime import UTC, datetime
-from itertools import count, islice
+from itertools import islice
 
 import click
 
 from ..domain import inputs
 from ..domain.errors import InputError, unknown_entry
-from ..domain.family import Wording
-from ..domain.messages import Json, last_turn_at
+from ..domain.messages import last_turn_at
 from ..maintenance.audit import Comparison
 from ..memory import Memory
 from . import display, options
-
-
-def _when(moment: float | None) -> str | None:
-    return None if moment is None else f"{datetime.fromtimestamp(moment, UTC):%Y-%m-%d %H:%M:%S} UTC"
+from .showing import approvers, compact, show_family, transcript, when
 
 
 @click.command("list")
@@ -70,12 +63,13 @@ def show(memory: Memory, json: bool, entry_id: str) -> None:
             ("status", f"withheld: {entry.withheld}" if entry.withheld else "fresh"),
             ("no replay", entry.no_replay and f"it is only an example, since {entry.no_replay}"),
             ("system", entry.system),
-            ("tools", "\n".join(map(_compact, entry.tools))),
-            ("reply's form", _compact(entry.form) if entry.form else None),
-            ("earlier turns", _transcript(entry.messages[:asked])),
+            ("system key", entry.system_key),
+            ("tools", "\n".join(map(compact, entry.tools))),
+            ("reply's form", compact(entry.form) if entry.form else None),
+            ("earlier turns", transcript(entry.messages[:asked])),
             ("task", entry.task),
             ("asked as", None if message == entry.task else message),
-            ("steps", _transcript([*entry.messages[asked + 1 :], *entry.steps])),
+            ("steps", transcript([*entry.messages[asked + 1 :], *entry.steps])),
             ("solution", entry.solution),
             ("output", entry.output),
             ("source", entry.source),
@@ -83,8 +77,10 @@ def show(memory: Memory, json: bool, entry_id: str) -> None:
             ("pinned", "yes" if entry.pinned else None),
             ("certified by", entry.verifier),
             ("checked", entry.checked or "the verifier did not say"),
-            ("certified at", _when(entry.certified_at)),
-            ("expires at", _when(entry.expires_at)),
+            ("certified at", when(entry.certified_at)),
+            ("approved by", approvers(entry.approvals)),
+            ("served", f"{entry.served:,} times, last at {when(entry.last_served_at)}" if entry.served else "never"),
+            ("expires at", when(entry.expires_at)),
             ("stamps", "\n".join(f"{key}={version}" for key, version in entry.stamps.items())),
             ("verifier stamps", "\n".join(f"{key}={version}" for key, version in entry.verifier_stamps.items())),
             ("as an example", f"{entry.passes:,} passed, {entry.failures:,} failed"),
@@ -94,31 +90,8 @@ def show(memory: Memory, json: bool, entry_id: str) -> None:
     )
 
 
-def _compact(value: Json) -> str:
-    return jsonlib.dumps(value, ensure_ascii=False)
-
-
-def _transcript(messages: Sequence[Json]) -> str:
-    """Nothing is cut short. A message's further lines are indented, so that none can pass for another message."""
-    lines: list[str] = []
-    callers: dict[str | None, str] = {}
-    numbers = count(1)
-    for message in messages:
-        if message["role"] == "tool":
-            caller = callers.get(message.get("tool_call_id"), "a tool")
-            lines.append(f"{caller} gave: {message['content']}")
-        elif message["content"]:
-            lines.append(f"{message['role']}: {message['content']}")
-        for call in message.get("tool_calls", ()):
-            name, arguments = call["function"]["name"], call["function"]["arguments"]
-            callers[call["id"]] = f"call {next(numbers)}"
-            lines.append(
-                f"{callers[call['id']]}: {name} {arguments if isinstance(arguments, str) else _compact(arguments)}"
-            )
-    return "\n".join(line.replace("\n", "\n    ") for line in lines)
-
-
 @click.command("families")
+@options.approvers
 @options.with_memory
 def list_families(memory: Memory, json: bool) -> None:
     """List the families, newest first, each with its wordings, slots, steps, guards and evidence."""
@@ -127,81 +100,9 @@ def list_families(memory: Memory, json: bool) -> None:
         display.as_json(families)
         return
     for family in families:
-        display.facts(
-            [
-                ("family", family.id),
-                ("status", f"{family.status}: {family.reason}" if family.reason else family.status),
-                ("system", family.system),
-                *(fact for wording in family.wordings for fact in _facts_of(wording)),
-                ("stamps", "\n".join(f"{key}={version}" for key, version in family.stamps.items())),
-            ]
-        )
-        rows = [(one.entry_id, ", ".join(one.numbers), display.brief(one.output, 40)) for one in family.evidence]
-        display.table(["entry", "values", "certified output"], rows)
+        show_family(family)
     if not families:
         display.say("There are no families. One takes three certified entries that differ only in their values.")
-
-
-def _facts_of(wording: Wording) -> list[tuple[str, str]]:
-    return [
-        ("task", wording.task),
-        ("no plan", wording.reason),
-        ("slots", "\n".join(wording.slots)),
-        ("steps" if len(wording.steps) > 1 else "program", "\n".join(wording.steps)),
-        ("guards", "\n".join(wording.guards)),
-    ]
-
-
-@click.command()
-@options.with_memory
-def stats(memory: Memory, json: bool) -> None:
-    """Show the routes taken, and the tokens and seconds saved.
-
-    Savings are of this namespace, and are net, so they may be negative. They are measured against a bare agent, which
-    makes one attempt with no example, no verifier and no stored state. A call counts under its last attempt's route.
-
-    A replay saves what the first attempt on that task took without its example, less its own time. A family's answer
-    saves the same, by the cheapest of its entries that a model found. Where all of those were supplied, no model was
-    timed on the task, so the call is counted and saves nothing.
-
-    A graft, text or cold call saves what its first attempt took without its example, less all that the call spent. So
-    examples, retries, recall and the verifier are costs, and a graft saves what it covers of the system prompt, the
-    tools or a document. A hosted model counts only whole prompts, so its example is given its share of the characters,
-    and none of the seconds.
-
-    The totals also take off the prefill that was spent on building state, at a deposit or by warm.
-    """
-    counted = memory.stats()
-    if json:
-        display.as_json(counted)
-        return
-    display.table(
-        ["route", "calls", "passed", "prefilled", "generated", "seconds", "tokens saved", "seconds saved"],
-        [
-            (
-                name,
-                r.calls,
-                r.passed,
-                r.prefilled_tokens,
-                r.generated_tokens,
-                r.seconds,
-                r.saved_tokens,
-                r.saved_seconds,
-            )
-            for name, r in counted.routes.items()
-        ],
-    )
-    unmeasured = f"{counted.unmeasured_replays:,} replays of supplied solutions, or of ones from an earlier release"
-    display.facts(
-        [
-            ("entries", counted.entries),
-            ("documents", counted.documents or None),
-            ("stored state", f"{counted.state_bytes:,} of {counted.disk_budget:,} bytes, in all namespaces"),
-            ("saved", f"{counted.saved_tokens:,} tokens, {counted.saved_seconds:,.2f} seconds"),
-            ("spent on state", f"{counted.state_tokens:,} tokens, {counted.state_seconds:,.2f} seconds"),
-            ("not counted", unmeasured if counted.unmeasured_replays else None),
-        ]
-    )
 
 
 def show_comparison(each: Comparison) -> None:
@@ -274,4 +175,4 @@ def _audit_run(memory: Memory, given: str, limit: int | None, json: bool) -> int
     return int(not found.passed)
 
 
-COMMANDS = [list_entries, show, list_families, stats, audit]
+COMMANDS = [list_entries, show, list_families, audit]

@@ -23,6 +23,7 @@ OF_GROUP = "kvmemory group flags"
 _ENCODING = "kvmemory encoding"
 OF_ENGINE = "numerics", "device", "dtype"
 _OF_MEMORY = "store", "blocks", "model", "namespace", "base_url", "disk_budget"
+_OF_POLICY = "families", "review", "approvers", "shadow", "examples"
 
 json_flag = click.option("--json", "json", is_flag=True, help="Print JSON.")
 base_url = click.option(
@@ -33,6 +34,18 @@ base_url = click.option(
 )
 blocks = click.option("--blocks", metavar="S3_URL", help="Where a fleet keeps its state.  [env var: KVMEMORY_BLOCKS]")
 system = click.option("--system", help="The system prompt.")
+system_key = click.option("--system-key", metavar="NAME", help="Stands for the system prompt in the task's key.")
+review = click.option(
+    "--review", is_flag=True, help="Keep an answer that nothing could certify, for a person to judge."
+)
+approvers = click.option(
+    "--approvers",
+    default=1,
+    show_default=True,
+    envvar="KVMEMORY_APPROVERS",
+    show_envvar=True,
+    help="How many different people must approve an answer or a family.",
+)
 families = click.option(
     "--families",
     type=click.Choice(["verified", "always", "off"]),
@@ -77,7 +90,8 @@ def with_memory(command: Command) -> Command:
         options |= click.get_current_context().meta.get(OF_GROUP, {})
         engine = {name: value for name in OF_ENGINE if (value := options.pop(name, None))}
         choices = {name: options.pop(name, None) for name in _OF_MEMORY}
-        with Memory(**choices, families=options.pop("families", "verified"), engine_options=engine) as memory:
+        choices |= {name: options.pop(name) for name in _OF_POLICY if name in options}
+        with Memory(**choices, engine_options=engine) as memory:
             command(memory, **options)
 
     return opened
@@ -159,7 +173,7 @@ def read_stdin() -> str:
     return decode(sys.stdin.buffer, "Standard input", given_encoding(), 4 * MAX_TEXT + 4)
 
 
-def _text_or_stdin(context: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
+def text_or_stdin(context: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
     if value != "-":
         return value
     if context.meta.setdefault("stdin reader", parameter.name) != parameter.name:
@@ -169,4 +183,4 @@ def _text_or_stdin(context: click.Context, parameter: click.Parameter, value: st
 
 def text_argument(name: str, required: bool = True) -> Callable[[Command], Command]:
     """The command must take `encoding` too."""
-    return click.argument(name, required=required, callback=_text_or_stdin)
+    return click.argument(name, required=required, callback=text_or_stdin)

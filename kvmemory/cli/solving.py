@@ -17,7 +17,7 @@ from ..knowledge.namesakes import find_namesakes
 from ..memory import Memory
 from ..tools.tool import tools_of
 from . import display, options
-from .tools import load_tools
+from .tools import load_tools, tools_flag
 from .verifier_flags import Choice, with_choice
 from .verifying import for_each_row, with_file
 
@@ -29,10 +29,13 @@ from .verifying import for_each_row, with_file
 @options.base_url
 @with_choice
 @options.system
+@options.system_key
 @options.depends_on
 @options.ttl
 @options.effort
 @options.families
+@options.review
+@options.approvers
 @options.disk_budget
 @options.with_memory
 def solve(memory: Memory, json: bool, choice: Choice, **call: Any) -> None:
@@ -58,6 +61,7 @@ def show_result(result: Result, json: bool) -> None:
                 ("route", result.route),
                 ("verdict", result.verdict),
                 ("entry", result.entry_id),
+                ("answer", result.answer_id),
                 ("reason", result.reason),
                 ("tokens", f"{tokens}, {usage.generated_tokens:,} generated, in {usage.forward_passes:,} passes"),
                 ("seconds", usage.seconds),
@@ -77,6 +81,7 @@ def show_result(result: Result, json: bool) -> None:
 @with_choice
 @with_file
 @options.system
+@options.system_key
 @options.depends_on
 @options.ttl
 @options.disk_budget
@@ -139,14 +144,9 @@ def _show_deposit(outcome: Deposit, json: bool) -> None:
 @options.text_argument("task")
 @options.encoding
 @options.system
+@options.system_key
 @options.depends_on
-@click.option(
-    "--tools",
-    "sources",
-    multiple=True,
-    metavar="FILE|MODULE:NAME",
-    help="The agent's tools: a JSON file of schemas, or a Python tool or list of them. May be repeated.",
-)
+@tools_flag
 @options.with_memory
 def recall(memory: Memory, json: bool, sources: tuple[str, ...], **call: Any) -> None:
     """Show the answer, the examples and the passages that the memory has for TASK. Runs no model.
@@ -163,7 +163,7 @@ def recall(memory: Memory, json: bool, sources: tuple[str, ...], **call: Any) ->
     found = memory.recall(**call)
     if found.answer is None:
         schemas = [tool.schema for tool in tools_of(call["tools"])]
-        request = Request.of(memory.namespace, call["task"], call["system"], schemas, None)
+        request = Request.of(memory.namespace, call["task"], call["system"], schemas, None, call["system_key"])
         if namesakes := find_namesakes(memory.resources.store, request):
             first, *others = found.causes
             found = replace(found, causes=(*namesakes, Why.SHOW_SETUP(), Why.AS_ASKED(first), first, *others))
@@ -180,10 +180,33 @@ def recall(memory: Memory, json: bool, sources: tuple[str, ...], **call: Any) ->
 
 
 @click.command()
+@options.text_argument("task")
+@options.encoding
+@options.system
+@options.system_key
+@options.depends_on
+@tools_flag
+@options.families
+@options.with_memory
+def why(memory: Memory, json: bool, sources: tuple[str, ...], **call: Any) -> None:
+    """Say why TASK would miss, and how it differs from the nearest entry. TASK may also be an answer's id.
+
+    A task is taken as a call with no verifier. An answer's own causes are known only if review or shadow kept it.
+    """
+    found = memory.why(tools=load_tools(sources), **call)
+    if json:
+        display.as_json(found)
+        return
+    display.facts([("route", found.route), ("reason", found.reason), ("nearest entry", found.nearest)])
+    if rows := [(one.part, repr(one.in_entry), repr(one.in_task)) for one in found.differences]:
+        display.table(["differs in", "the entry has", "this task has"], rows)
+
+
+@click.command()
 @click.argument("entry_id", metavar="ENTRY")
 @options.with_memory
 def forget(memory: Memory, json: bool, entry_id: str) -> None:
-    """Erase an entry, its state, and the entries derived from it."""
+    """Erase an entry, its state, and the entries derived from it. ENTRY may also be an answer's id."""
     if not (erased := memory.forget(entry_id)):
         raise unknown_entry(entry_id)
     if json:
@@ -205,4 +228,4 @@ def set_version(memory: Memory, json: bool, key: str, version: str) -> None:
         display.say(f"{key} is now at version {version}.")
 
 
-COMMANDS = [solve, deposit, recertify, recall, forget, set_version]
+COMMANDS = [solve, deposit, recertify, recall, why, forget, set_version]

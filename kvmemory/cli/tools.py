@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import click
+
 from ..domain.errors import InputError
 from ..domain.input_files import SAVE, read_saved
 from ..domain.inputs import MAX_TEXT
@@ -50,3 +52,12 @@ def _as_its_adapter_sees_it(tool: object) -> object:
         if package in packages:
             return pkgutil.resolve_name(f"kvmemory.adapters.{adapter}.conversion:tool_of")(tool)
     return tool
+
+
+tools_flag = click.option(
+    "--tools",
+    "sources",
+    multiple=True,
+    metavar="FILE|MODULE:NAME",
+    help="The agent's tools: a JSON file of schemas, or a Python tool or list of them. May be repeated.",
+)

@@ -61,6 +61,9 @@ class Why(StrEnum):
     FAILED_CHECK = "failed_check", "it failed a later check by {verifier}"
     REPLACED = "replaced", "entry {entry} replaced it"
     FAILED_AND_REPLACED = "failed_and_replaced", "it failed a later check by {verifier}, and entry {entry} replaced it"
+    REJECTED = "rejected", "a reviewer rejected it"
+    REVOKED = "revoked", "its approval was revoked"
+    VARYING_TEXT = "varying_text", "it may rest on text in which its system prompt differs from this call's"
     # What a store or a receipt holds only as a sentence.
     RECORDED = "recorded", "{text}"
 
@@ -84,9 +87,16 @@ class Why(StrEnum):
 
     # Families.
     FAMILY_ANSWERED = "family_answered", "family {family} has this wording, from the entries {entries}"
+    HAS_FAMILY = "has_family", "family {family} has this wording, and `kvmemory families` shows what it admits"
     UNCHECKED = "unchecked", "it is unchecked"
     ONLY_FORM_CHECKED = "only_form_checked", "only its form is checked"
-    FAMILY_NEEDS_VERIFIER = "family_needs_verifier", "family {family} answers only a call with a verifier"
+    FAMILY_NEEDS_VERIFIER = (
+        "family_needs_verifier",
+        "family {family} answers only a call with a verifier, until it is approved",
+    )
+    APPROVAL_LAPSED = "approval_lapsed", "family {family} now admits more than when it was approved"
+    WORDING_UNAPPROVED = "wording_unapproved", "family {family} has side effects, and this wording is not approved"
+    TASK_REJECTED = "task_rejected", "a reviewer rejected an answer to this very task"
     FAMILY_RETIRED = "family_retired", "family {family} is retired: {because}"
     FAMILY_FAILED_INSTANCE = "family_failed_instance", "family {family} has failed a check on these numbers"
     FAMILY_WITHHELD = "family_withheld", "family {family} is withheld: {because}"
@@ -159,6 +169,8 @@ class Why(StrEnum):
         "every similar entry is withheld, has other versions than this call, is a follow-up or holds a secret",
     )
     EXAMPLE_HARMFUL = "example_harmful", "entry {entry} is similar, but has done worse than no example"
+    EXAMPLE_UNPAID = "example_unpaid", "entry {entry} is similar, but such examples have saved no failure and no step"
+    EXAMPLE_HELD_OUT = "example_held_out", "entry {entry} is similar, but is left out this time to see whether it helps"
     EXAMPLE_REFUSED = "example_refused", "the example, entry {entry}, is left out, since the model did not take it"
     EXAMPLE_TOO_LONG = "example_too_long", "the example, entry {entry}, does not fit in the model's context"
     SOURCE = "source", "the source is {name!r} from line {line} (score {score:.2f})"
@@ -276,6 +288,24 @@ class Why(StrEnum):
     STILL_WITHHELD = "still_withheld", "yet {because}"
     NOT_RECERTIFIED = "not_recertified", "not certified again: {because}"
     FORGOTTEN_MEANWHILE = "forgotten_meanwhile", "it was forgotten meanwhile"
+
+    # Review and shadow.
+    PENDING = "pending", "it waits for review"
+    NOT_PENDING = "not_pending", "it is not kept for review: {because}"
+    TOO_LARGE = "too_large", "it has more than {limit:,} characters"
+    APPROVED = "approved", "it is approved"
+    APPROVERS_NEEDED = "approvers_needed", "it has {count} of the {needed} approvers that it needs"
+    NOT_APPROVED = "not_approved", "not approved: {because}"
+    MAY_OVERRULE = "may_overrule", "{because}, and only an approval that overrules can undo that"
+    CORRECTION_STANDS = "correction_stands", "entry {entry} is a reviewer's correction, which outranks it"
+    FAMILY_APPROVED = "family_approved", "family {family} is approved in the wordings {wordings}"
+    FAMILY_NOW_WITHHELD = "family_now_withheld", "family {family} is now withheld"
+    CORRECTION = "correction", "as for the correction, {because}"
+    IN_SHADOW = "in_shadow", "the memory is in shadow, so it gives no answer and no example"
+    SHADOWED = "shadowed", "the model is asked in place of the {route} route, to compare the two"
+    SHADOW_AGREES = "shadow_agrees", "the memory would have done the same"
+    SHADOW_DIFFERS = "shadow_differs", "the memory would have done otherwise"
+    HAS_ENTRY = "has_entry", "entry {entry} would have answered"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,6 +12,15 @@ from .stamp_keys import ENTRY_KEY
 from .trace import Trace
 from .verdict import Identity
 
+# Stands where a verifier would, for what a person has approved.
+REVIEW = Identity("review")
+
+
+@dataclass(frozen=True)
+class Approval:
+    by: str
+    at: float
+
 
 @dataclass(frozen=True, kw_only=True)
 class Entry:
@@ -62,6 +71,19 @@ class Entry:
     bare_seconds: float = 0.0
     # A `Trace` as JSON values. Empty if it has no tool calls and no date.
     trace: Json = field(default_factory=dict, compare=False, repr=False)
+    # The name that stands for its system prompt in its key.
+    system_key: str | None = None
+    # A `Bill` as JSON values, for each call of the model that `bare_tokens` counts.
+    bills: tuple[Json, ...] = field(default=(), compare=False, repr=False)
+    # `Memory` adds these three: who approved it, how often it has answered, and when last.
+    approvals: tuple[Approval, ...] = field(default=(), compare=False)
+    served: int = field(default=0, compare=False)
+    last_served_at: float | None = field(default=None, compare=False)
+
+    @property
+    def is_correction(self) -> bool:
+        """Whether a reviewer wrote it."""
+        return self.verifier == REVIEW and self.source == "supplied"
 
     @property
     def lasting(self) -> "Entry":
@@ -81,6 +103,7 @@ class Entry:
             messages=self.messages,
             stamps=self.stamps,
             form=self.form,
+            system_key=self.system_key,
         )
 
     @property

@@ -1,10 +1,11 @@
 """A family as it is stored, and as it is shown."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 from typing import Literal
 
 from ..util.digest import digest
+from .entry import Approval
 from .template import Number, Template
 
 _MOST_FAILED = 256
@@ -77,6 +78,39 @@ class Family:
     # Why it does not answer, or "".
     reason: str
     wordings: list["Wording"] = field(default_factory=list)
+    # Those whose approvals still cover one of its wordings.
+    approvals: list[Approval] = field(default_factory=list)
+
+    @property
+    def ids(self) -> list[str]:
+        """Its own, and those that its program has in other wordings."""
+        return list(dict.fromkeys([self.id, *(wording.terms.family for wording in self.wordings)]))
+
+    @property
+    def entry_ids(self) -> list[str]:
+        return [evidence.entry_id for evidence in self.evidence]
+
+    @property
+    def seal(self) -> str:
+        """Changes with anything that an approval would cover."""
+        return digest(sorted(astuple(replace(wording.terms, likeness="", spelling="")) for wording in self.wordings))[
+            :8
+        ]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Terms:
+    """What a person agrees to by approving one wording of a family. Apart from the flag, these are hashes."""
+
+    family: str
+    wording: str
+    # Shared with the answers that have its solution, and with those that have its wording too.
+    likeness: str = ""
+    spelling: str = ""
+    # The kinds of value that its slots take, and the conditions on its results.
+    kinds: tuple[str, ...]
+    conditions: tuple[str, ...] = ()
+    has_side_effects: bool = False
 
 
 @dataclass(frozen=True)
@@ -90,4 +124,7 @@ class Wording:
     steps: list[str]
     guards: list[str]
     # Why it has no plan, or "".
-    reason: str = ""
+    reason: str
+    terms: Terms = field(repr=False)
+    # Whether it may answer with no verifier.
+    is_approved: bool = False

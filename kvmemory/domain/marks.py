@@ -10,7 +10,10 @@ from dataclasses import dataclass
 from .causes import Cause, Why
 
 DAMAGED = "its text no longer has the hash that was certified"
+REJECTED = "a reviewer rejected it"
+REVOKED = "its approval was revoked"
 
+_OTHERS = {DAMAGED: Why.DAMAGED, REJECTED: Why.REJECTED, REVOKED: Why.REVOKED}
 _FAILED = "it failed a later check by "
 _AND = ", and "
 _REPLACED = re.compile(rf"(?:^|{_AND})entry (\S+) replaced it\Z")
@@ -21,7 +24,7 @@ class Mark:
     # The verifier that it failed, and the id of the entry that replaced it.
     failed_by: str | None = None
     replaced_by: str | None = None
-    # Anything else that withholds it for good, such as damage.
+    # Anything else, which no verifier can undo, such as damage or a rejection.
     other: str | None = None
 
     @classmethod
@@ -44,7 +47,7 @@ class Mark:
     @property
     def cause(self) -> Cause | None:
         if self.other:
-            return Why.DAMAGED() if self.other == DAMAGED else Why.RECORDED(text=self.stored)
+            return _OTHERS[self.other]() if self.other in _OTHERS else Why.RECORDED(text=self.stored)
         if self.failed_by is None:
             return Why.REPLACED(entry=self.replaced_by) if self.replaced_by else None
         if self.replaced_by:

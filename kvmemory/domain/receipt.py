@@ -9,6 +9,7 @@ from typing import Literal
 from ..util import records
 from ..util.digest import digest, sha256
 from . import inputs
+from .bills import Bill
 from .causes import Cause, Why
 from .entry import Entry, Repair
 from .errors import InputError
@@ -49,6 +50,10 @@ class Receipt:
     output: str = ""
     evidence: tuple[str, ...] = ()
     trace: Trace | None = None
+    # What a bare agent would have paid, for each of its calls.
+    bills: tuple[Bill, ...] = ()
+    # Whether the model manages this kind of task without an example. None if it has not tried.
+    is_unaided: bool | None = None
 
     @classmethod
     def of_entry(cls, request: Request, entry: Entry, began_at: float) -> "Receipt":
@@ -66,6 +71,7 @@ class Receipt:
             ttl=entry.lifetime,
             served_by=entry.id,
             trace=Trace.read(entry.trace),
+            bills=tuple(Bill(**bill) for bill in entry.bills),
         )
 
     @classmethod
@@ -133,6 +139,8 @@ class Receipt:
             bare_seconds=self.bare_seconds,
             ttl=self.ttl,
             form=request.form,
+            system_key=request.system_key,
+            bills=tuple(map(records.dump, self.bills)),
             steps=self.steps,
             trace=self._trace(verdict),
             no_replay=str(self.no_replay) if self.no_replay else None,

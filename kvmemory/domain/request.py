@@ -10,7 +10,7 @@ from ..text.normalising import normalise
 from ..util.digest import digest
 from . import inputs
 from .errors import InputError
-from .messages import Json, call_number, checked_messages, last_asked, plain, provider_fields
+from .messages import Json, call_number, checked_messages, last_asked, plain, provider_fields, split_work
 
 Task = str | Sequence[Json]
 
@@ -26,9 +26,19 @@ class Request:
     form: Json = field(default_factory=dict)
     # The task, where the last user message holds more than that, such as retrieved text.
     question: str | None = None
+    # Stands for the system prompt in the key.
+    system_key: str | None = None
 
     @classmethod
-    def of(cls, namespace: str, task: Task, system: str | None, tools: object, depends_on: object) -> "Request":
+    def of(
+        cls,
+        namespace: str,
+        task: Task,
+        system: str | None,
+        tools: object,
+        depends_on: object,
+        system_key: object = None,
+    ) -> "Request":
         messages = _messages(task)
         systems = [] if system is None else [inputs.text("The system prompt", system, blank=True)]
         while messages[0]["role"] == "system":
@@ -42,13 +52,14 @@ class Request:
             tools=tuple(plain("tools", tools)) if tools else (),
             messages=tuple(messages),
             stamps=inputs.stamps(depends_on),
+            system_key=None if system_key is None else inputs.name("system_key", system_key),
         )
 
     def checked(self) -> "Request":
         """One that was made without `of`, after the same checks."""
         namespace = inputs.name("The namespace", self.namespace)
         plain("The response format", self.form)
-        checked = Request.of(namespace, self.messages, self.system, self.tools, self.stamps)
+        checked = Request.of(namespace, self.messages, self.system, self.tools, self.stamps, self.system_key)
         return replace(checked, form=self.form, question=self.question)
 
     @property
@@ -59,11 +70,18 @@ class Request:
     @cached_property
     def scope(self) -> str:
         """Entries can serve as each other's examples only within one scope."""
-        return digest(self.namespace, self.system, self.tools, *([self.form] if self.form else []))
+        system = self.system if self.system_key is None else {"key": self.system_key}
+        return digest(self.namespace, system, self.tools, *([self.form] if self.form else []))
 
     @cached_property
     def key(self) -> str:
         return digest(self.scope, self.normal_messages)
+
+    @cached_property
+    def opening_key(self) -> str:
+        """The key of its task without the tool calls that have been made for that."""
+        opening, work = split_work(self.messages)
+        return replace(self, messages=tuple(opening)).key if work else self.key
 
     @property
     def normal_messages(self) -> list[Json]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from .answer_ids import AnswerId
 from .causes import Cause, Explained, Why
 from .document import Passage
 from .messages import Json
@@ -45,6 +46,7 @@ class Result(Explained):
     - `route` is "replay", "family", "graft", "text" or "cold".
     - `verdict` is None if nothing has checked this answer. A replay that is not checked again carries its earlier pass.
     - `entry_id` names the entry that was replayed or deposited.
+    - `answer_id` is for `Memory.approve`, `reject` and `why`, in any process.
     - `causes` and `reason` say why there was no replay or no example, and what became of the reply.
     - `logits_sha256` is of the float32 logits at the first generated position. Only a local model shows them.
     - `receipt` has JSON values for `Memory.certify`. For an answer that may not be stored, it holds only the reason.
@@ -56,6 +58,7 @@ class Result(Explained):
     route: Route
     verdict: Verdict | None = None
     entry_id: str | None = None
+    answer_id: str = field(default_factory=lambda: str(AnswerId()), compare=False)
     logits_sha256: str | None = None
     usage: Usage
     tool_calls: list[Json] = field(default_factory=list, compare=False)
@@ -75,14 +78,15 @@ class Result(Explained):
     def metadata(self, *, keep: bool = True) -> dict[str, Any]:
         """For a framework's message, as JSON values.
 
-        It has `route`, `entry_id`, `reason`, `causes`, `output`, `logits_sha256`, the `verdict`'s status, the episode's
-        `usage` so far, and the `receipt`, which is None on a step that calls tools. The family route adds `program` and
-        `evidence`. `keep` is there, as False, once the conversation holds a result that must not be kept.
+        It has `route`, `entry_id`, `answer_id`, `reason`, `causes`, `output`, `logits_sha256`, the `verdict`'s status,
+        the episode's `usage` so far, and the `receipt`, which is None on a step that calls tools. The family route adds
+        `program` and `evidence`. `keep` is there, as False, once the conversation holds a result that must not be kept.
         """
         facts: dict[str, Any] = {
             "route": self.route,
             "verdict": None if self.verdict is None else self.verdict.status,
             "entry_id": self.entry_id,
+            "answer_id": self.answer_id,
             "reason": self.reason,
             "causes": [cause.as_json() for cause in self.causes],
             "output": self.output,

@@ -13,8 +13,11 @@ from .verifier import require_verifier
 
 Extract = Callable[[Transcript], str | None]
 OnUnverified = Literal["return", "raise"]
+Examples = Literal["auto", 0, 1]
 
 ATTEMPTS = 3
+MAX_PENDING = 10_000
+PENDING_TTL = 30 * 86_400
 MAX_NEW_TOKENS = 512
 
 
@@ -30,6 +33,8 @@ class Choices(TypedDict, total=False):
     max_new_tokens: int
     extract: Extract | None
     on_unverified: OnUnverified
+    examples: Examples | None
+    system_key: str | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +51,9 @@ class Settings:
       the example shows that call and its result.
     - `on_unverified` is "return" for the last attempt with its verdict, or "raise" for an `UnverifiedError` whose
       `result` is that attempt.
+    - `examples` is 0 for none, 1 for the best wherever there is one, or "auto" for as long as that pays. None leaves it
+      to the memory.
+    - `system_key` names the system prompt in the task's key, for a prompt that holds the date or the time.
     """
 
     verifier: Verifier | None = None
@@ -57,6 +65,8 @@ class Settings:
     max_new_tokens: int = MAX_NEW_TOKENS
     extract: Extract | None = None
     on_unverified: OnUnverified = "return"
+    examples: Examples | None = None
+    system_key: str | None = None
 
     def __post_init__(self) -> None:
         inputs.stamps(self.depends_on)
@@ -73,6 +83,10 @@ class Settings:
             raise InputError(f"extract is {reprlib.repr(self.extract)}. Give a function from a transcript to text.")
         if self.on_unverified not in ("return", "raise"):
             raise InputError(f"on_unverified is {reprlib.repr(self.on_unverified)}. Use 'return' or 'raise'.")
+        if self.examples is not None:
+            _require_examples(self.examples)
+        if self.system_key is not None:
+            inputs.name("system_key", self.system_key)
 
     def but(self, choices: Mapping[str, Any] | None) -> "Settings":
         """With a call's own choices. None leaves one as it is, and stamps add to those that are there."""
@@ -99,11 +113,34 @@ class Policy:
     judges_examples: bool = True
     # For scoring: a replay or a family's answer stands whatever its verdict, and is neither withheld nor retired.
     is_scored: bool = False
+    examples: Examples = "auto"
+    review: bool = False
+    approvers: int = 1
+    max_pending: int = MAX_PENDING
+    pending_ttl: float = PENDING_TTL
+    # The share of hits on which the model is asked all the same. With 1, the memory changes nothing at all.
+    shadow: float = 0
+
+    @property
+    def is_shadow(self) -> bool:
+        return self.shadow == 1
 
     def __post_init__(self) -> None:
+        _require_examples(self.examples)
+        inputs.flag("review", self.review)
+        inputs.whole("approvers", self.approvers, 1, 100)
+        inputs.whole("max_pending", self.max_pending, 1, 1_000_000)
+        inputs.seconds("pending_ttl", self.pending_ttl)
+        if not isinstance(self.shadow, int | float) or not 0 <= self.shadow <= 1:
+            raise InputError(f"shadow is {reprlib.repr(self.shadow)}. Give True, False, or a share such as 0.02.")
         inputs.flag("plan_writes", self.plan_writes)
         if self.families not in ("verified", "always", "off"):
             raise InputError(f"families is {self.families!r}. Use 'verified', 'always' or 'off'.")
+
+
+def _require_examples(given: object) -> None:
+    if given not in ("auto", 0, 1):
+        raise InputError(f"examples is {reprlib.repr(given)}. Use 'auto', 0 for none, or 1 for the best.")
 
 
 NAMES = tuple(choice.name for choice in fields(Settings))

@@ -19,13 +19,14 @@ from ..store import Store
 from ..store.sql import ReadOnly
 from ..text import code_blocks
 from ..tools.scopes import check_nested
+from .approval import Rulings
 from .choosing import Move
-from .guards import Guards
 from .keeper import Keeper, Standing
 from .lifting import LEAST_INSTANCES
 from .programs import limits_of, printed, run
 from .retirement import has_failed, note_outcome
 from .shelf import Shelf
+from .varying_text import why_varying
 from .wording import Instance, certified_instance, instance_of
 from .worked import Opening
 
@@ -76,9 +77,11 @@ def answer_by_family(
     if instance is None:
         return None, ()
     has_verifier = settings.verifier is not None
-    if not has_verifier and policy.families != "always":
+    needs_approval = not has_verifier and policy.families != "always"
+    if needs_approval:  # Most have none, and then nothing need be read or run.
         family = store.families.get(instance.wording)
-        return None, (Why.FAMILY_NEEDS_VERIFIER(family=family.id),) if family and not family.retired else ()
+        if family is None or not store.decisions.about(family.id):
+            return None, (Why.FAMILY_NEEDS_VERIFIER(family=family.id),) if family and not family.retired else ()
     keeper = Keeper(store, request.namespace, instance.wording, freshness, is_checked=has_verifier)
     try:
         now = keeper.standing()
@@ -92,6 +95,12 @@ def answer_by_family(
             return None, (obstacle,)
         evidence = [case.entry for case in now.evidence]
         text = family.solution(instance.numbers)
+        rulings = Rulings(store, family.id, family.evidence)
+        unapproved = rulings.why_unapproved(now.guards.terms(family.id), policy.approvers)
+        varying = why_varying(request, evidence, str(family.templates[0]), request.task)
+        obstacle = rulings.why_barred(request, text) or (varying and Why.FAMILY_REFUSES(varying, family=family.id))
+        if obstacle := obstacle or (unapproved if needs_approval else None):
+            return None, (obstacle,)
         filled = FamilyAnswer(family_id=family.id, text=text, evidence=evidence, stamps=now.stamps)
         answer = _run(filled, [template.filled(instance.numbers) for template in family.templates], request, settings)
     except StoreError:
@@ -102,14 +111,14 @@ def answer_by_family(
         return None, (Why.FAMILY_PASSED_OVER(answer, family=family.id),)
     verdict, identity = answer.verdict, freshness.versions.verifier
     is_trusted = True
-    if verdict is not None and verdict.form_only:
+    if verdict is not None and (verdict.form_only or verdict.status == "undecided"):
         unchecked = Keeper(store, request.namespace, instance.wording, freshness).standing()
         is_trusted = not _obstacle(unchecked, family, request, instance, has_verifier=False)
     elif verdict is not None and identity and not policy.is_scored:
         with suppress(ReadOnly):
             if verdict.status == "fail" or (verdict and (family.retired or family.failed)):
                 note_verdict(store, request, family.id, verdict, identity)
-    is_served, cause = stands(verdict, policy, family.id, is_trusted=is_trusted)
+    is_served, cause = stands(verdict, policy, family.id, is_trusted=is_trusted, is_approved=not unapproved)
     found = Why.FAMILY_ANSWERED(family=family.id, entries=list(family.evidence))
     return (answer, present(found, cause)) if is_served else (None, present(cause))
 
@@ -125,12 +134,17 @@ def answer_by_plan(move: Move, request: Request, settings: Settings) -> FamilyAn
     return answer if verifier is None else replace(answer, verdict=check_nested(verifier, request, text, settings))
 
 
-def stands(verdict: Verdict | None, policy: Policy, family_id: str, *, is_trusted: bool) -> tuple[bool, Cause | None]:
+def stands(
+    verdict: Verdict | None, policy: Policy, family_id: str, *, is_trusted: bool, is_approved: bool
+) -> tuple[bool, Cause | None]:
     """Whether a family's answer is served with this verdict, and what there is to say of that.
 
     A check of form cannot tell a right value from a wrong one, so it counts as none. `is_trusted` is whether the family
     may answer with none.
     """
+    is_open = verdict is None or verdict.status == "undecided" or (verdict and verdict.form_only)
+    if is_open and is_approved and is_trusted:
+        return True, Why.APPROVED()
     if verdict is None:
         return True, Why.UNCHECKED()
     if verdict.form_only:
@@ -199,7 +213,7 @@ def _obstacle(
     if missing := request.stamps.items() - now.stamps.items():
         key, version = min(missing)
         return Why.FAMILY_STAMP_MISSING(family=family.id, key=key, version=version)
-    refusal = Guards([case.numbers for case in now.evidence]).refusal(instance.numbers)
+    refusal = now.guards.refusal(instance.numbers)
     return Why.FAMILY_GUARD(refusal, family=family.id) if refusal else None
 
 

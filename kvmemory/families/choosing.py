@@ -8,12 +8,15 @@ from ..domain.causes import Cause, Why
 from ..domain.entry import Entry
 from ..domain.marks import Mark
 from ..domain.request import Request
+from ..domain.settings import Policy
 from ..domain.trace import TracedCall
 from ..stamps.freshness import Findings, Freshness
 from ..store import Store
 from ..store.labels import Labelled
+from .approval import Rulings
 from .clock import Moment
 from .columns import Columns
+from .description import constants_of, terms_of
 from .following import Follower, Next, Situation
 from .lifting import LEAST_INSTANCES
 from .plan import Plan, Resembles, found_nothing
@@ -24,6 +27,7 @@ from .shelf import Shelf
 from .slot_guards import resembles
 from .source import Source
 from .syntax import kind_of
+from .varying_text import why_varying
 from .wording import certified_wording, instance_of
 from .worked import Opening, Worked
 
@@ -36,6 +40,11 @@ class Move:
     plan: Plan
     # Why it may answer only if a verifier passes that.
     doubt: Cause | None
+    # Why no person's approval covers it.
+    unapproved: Cause | None
+
+    def why_needs_verifier(self, policy: Policy) -> Cause | None:
+        return self.doubt or (None if policy.families == "always" else self.unapproved)
 
     @property
     def evidence(self) -> list[Entry]:
@@ -99,7 +108,12 @@ class Usable:
 
 
 def choose(
-    usable: Usable, request: Request, now: float, work: Sequence[TracedCall], reads: Iterable[str], may_write: bool
+    usable: Usable,
+    request: Request,
+    now: float,
+    work: Sequence[TracedCall],
+    reads: Iterable[str],
+    policy: Policy,
 ) -> Move | Cause | None:
     """None if no entry has the task's wording, or if that is one whose programs the keeper has run."""
     shelf, opening = usable.shelf, Opening.of(request)
@@ -112,20 +126,24 @@ def choose(
         now=Moment.of(now, request.system),
         work=work,
         reads=set(reads),
-        may_write=may_write,
+        may_write=policy.plan_writes,
         columns=usable.columns,
         was_certified=partial(shelf.was_certified, opening.context),
     )
+    among = partial(_among, usable=usable, request=request, opening=opening, situation=situation, policy=policy)
     # More instances only widen what a solution without calls admits, so a few are tried first.
     if worded and not any(worked.trace.calls for worked in worded):
-        move = _among(list(usable.plans(worded, opening.task, shelf.likest)), usable, opening, situation)
-        if isinstance(move, Move):
+        move = among(list(usable.plans(worded, opening.task, shelf.likest)))
+        # People have decided on the whole family, which those few may not show.
+        if isinstance(move, Move) and not (move.unapproved and shelf.store.decisions.has_any(request.namespace)):
             return move
-    return _among(list(usable.plans(worded, opening.task, shelf.alike)), usable, opening, situation)
+    return among(list(usable.plans(worded, opening.task, shelf.alike)))
 
 
-def _among(plans: Sequence[Plan], usable: Usable, opening: Opening, situation: Situation) -> Move | Cause | None:
-    shelf, may_write = usable.shelf, situation.may_write
+def _among(
+    plans: Sequence[Plan], usable: Usable, request: Request, opening: Opening, situation: Situation, policy: Policy
+) -> Move | Cause | None:
+    shelf = usable.shelf
     moves: list[Move] = []
     young: list[Plan] = []
     unfit = None
@@ -137,16 +155,26 @@ def _among(plans: Sequence[Plan], usable: Usable, opening: Opening, situation: S
         if not is_sound(shelf.store, plan):
             continue
         doubt = why_retired(shelf, plan, opening)
+        rulings = Rulings(shelf.store, plan.id, [worked.entry.id for worked in plan.all])
+        unapproved = rulings.why_unapproved(partial(terms_of, plan), policy.approvers)
+        may_write = situation.may_write or not unapproved
         for split in splits:
             try:
-                follower = Follower(plan, split, replace(situation, may_write=may_write and not doubt))
-                moves.append(Move(next=follower.next(), plan=plan, doubt=doubt))
+                step = Follower(plan, split, replace(situation, may_write=may_write and not doubt)).next()
             except Unfit as refusal:
                 if not unfit or refusal.cause.code is not Why.GUARD_CONSTANT:  # That may be only a wrong split.
                     unfit = Why.FAMILY_REFUSES(refusal.cause, family=plan.id)
+                continue
             except Refusal as refusal:
-                is_retired = doubt and may_write and refusal.cause.code is Why.SIDE_EFFECT
-                return doubt if is_retired else Why.FAMILY_REFUSES(refusal.cause, family=plan.id)
+                if refusal.cause.code is Why.SIDE_EFFECT and may_write:
+                    return doubt
+                is_lapsed = unapproved and unapproved.code is not Why.FAMILY_NEEDS_VERIFIER
+                return unapproved if is_lapsed else Why.FAMILY_REFUSES(refusal.cause, family=plan.id)
+            if barred := rulings.why_barred(request, None if plan.lead.trace.calls else step.text):
+                return barred
+            if varying := _why_varying(request, plan, step, situation.work):
+                return Why.FAMILY_REFUSES(varying, family=plan.id)
+            moves.append(Move(next=step, plan=plan, doubt=doubt, unapproved=unapproved))
     young = [plan for plan in young if not any(_is_excused(plan, move.plan, usable.resembles) for move in moves)]
     if not moves:
         return unfit or (
@@ -154,7 +182,19 @@ def _among(plans: Sequence[Plan], usable: Usable, opening: Opening, situation: S
         )
     if young or any(move.next != moves[0].next for move in moves):
         return Why.FAMILIES_DIFFER()
-    return max(moves, key=lambda move: move.doubt is not None)
+    return max(moves, key=lambda move: (move.doubt is not None, move.unapproved is None))
+
+
+def _why_varying(request: Request, plan: Plan, step: Next, work: Sequence[TracedCall]) -> Cause | None:
+    if request.system_key is None:
+        return None
+    cause = why_varying(request, [worked.entry for worked in plan.all], constants_of(plan), plan.wording)
+    if cause or not work or step.text is None:
+        return cause
+    given = "\n".join([request.task, *(call.result or "" for call in work)])
+    # A last message may be that of one instance alone.
+    causes = (why_varying(request, [worked.entry], step.text, given) for worked in plan.all)
+    return next(filter(None, causes), None)
 
 
 def _by_outcome(plans: Sequence[Plan], work: Sequence[TracedCall]) -> Sequence[Plan]:

@@ -2,14 +2,18 @@
 
 from collections.abc import Iterator
 
+from ..domain.family import Terms
 from ..domain.template import slot_name
+from ..util.digest import digest
 from .columns import Columns
 from .following import Situation, slot_guards
 from .last_message import shared_templates
 from .plan import Plan
 from .result_guards import ResultGuards
-from .returned import field_name
+from .returned import Pick, field_name
 from .worked import Key
+
+_ONLY = Pick("only")
 
 
 def steps_of(plan: Plan) -> Iterator[str]:
@@ -29,6 +33,41 @@ def steps_of(plan: Plan) -> Iterator[str]:
 def slots_of(plan: Plan) -> Iterator[str]:
     guards = slot_guards(plan, _as_certified(plan))
     return (f"{slot_name(slot)} is {guards.described(slot)}" for slot, text in enumerate(plan.fixed) if text is None)
+
+
+def terms_of(plan: Plan) -> Terms:
+    """Where it has side effects, any condition that falls away widens it."""
+    guards = slot_guards(plan, _as_certified(plan))
+    kinds = [
+        digest(key, kind)[:8]
+        for slot, keys in plan.slots.items()
+        if plan.fixed[slot] is None
+        for kind in guards.kinds(slot)
+        for key in keys
+    ]
+    has_side_effects = any(not call.effect for call in plan.lead.trace.calls)
+    only_rows = [
+        (key, str(source)) for key in plan.varying for source, picks in plan.why[key].picks.items() if _ONLY in picks
+    ]
+    conditions = [*guards_of(plan), *only_rows] if has_side_effects else []
+    return Terms(
+        family=plan.id,
+        wording=digest(plan.wording)[:16],
+        likeness=plan.lead.likeness[:16],
+        spelling=plan.lead.spelling[:16],
+        kinds=tuple(sorted(set(kinds))),
+        conditions=tuple(sorted(digest(condition)[:8] for condition in conditions)),
+        has_side_effects=has_side_effects,
+    )
+
+
+def constants_of(plan: Plan) -> str:
+    """The text of its steps, without the values that vary."""
+    texts = []
+    for number, step in enumerate(plan.lead.steps):
+        explanations = (plan.why[number, site] for site in range(len(step.sites)))
+        texts.append(step.forms[0].shown(" " if why.constant is None else None for why in explanations))
+    return "\n".join(texts)
 
 
 def guards_of(plan: Plan) -> Iterator[str]:

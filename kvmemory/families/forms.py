@@ -5,10 +5,11 @@ import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Protocol
+from typing import Literal, Protocol
 
 from ..domain.causes import Why
 from ..text import code_blocks, sql
+from ..text.code_blocks import json_in
 from .refusal import Refusal
 from .source import MAX_PROGRAM, python_literals
 from .spellings import is_number
@@ -179,15 +180,6 @@ class Cutter:
 def text_form(text: str, spans: Sequence[Span], like: Site) -> Form:
     written = [text[start:end] for start, end in spans]
     return _form("text", around(text, spans), [replace(like, value=part) for part in written], written)
-
-
-def json_in(reply: str) -> Any:
-    """The object or array that a reply is, bare or in one fenced block, or None."""
-    text = re.sub(r"\A```(?:json)?\n|```\Z", "", reply.strip()).strip()
-    try:
-        return json.loads(text) if text.startswith(("{", "[")) else None
-    except (ValueError, RecursionError):
-        return None
 
 
 def fenced_like(reply: str, form: Form, text: str) -> str:

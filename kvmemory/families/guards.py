@@ -6,7 +6,9 @@ from functools import cached_property
 from itertools import combinations
 
 from ..domain.causes import Cause, Why
+from ..domain.family import Terms
 from ..domain.template import Number, slot_name
+from ..util.digest import digest
 
 # The strictest first, so that a refusal names the first that held.
 _ORDERS = {"=": operator.eq, "<": operator.lt, ">": operator.gt, "<=": operator.le, ">=": operator.ge}
@@ -44,6 +46,10 @@ class Guards:
             if not _ORDERS[order](values[one], values[other]):
                 return Why.GUARD_ORDER(one=numbers[one].text, order=order, other=numbers[other].text)
         return None
+
+    def terms(self, family_id: str) -> Terms:
+        kinds = (digest(position, kind)[:8] for position in self.varied for kind in self._kinds[position])
+        return Terms(family=family_id, wording=family_id, kinds=tuple(kinds))
 
     def described(self) -> Iterator[str]:
         yield from (f"{slot_name(position)} is {' or '.join(self._kinds[position])}" for position in self.varied)

@@ -35,6 +35,10 @@ class Standing:
     unseen: list[Case]
 
     @property
+    def guards(self) -> Guards:
+        return Guards([case.numbers for case in self.evidence])
+
+    @property
     def stamps(self) -> dict[str, str]:
         return {key: version for case in self.evidence for key, version in case.entry.stamps.items()}
 

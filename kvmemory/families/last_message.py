@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from ..text.code_blocks import json_in
 from .conditions import Condition
-from .forms import Cutter, Form, Site, fenced_like, json_in, text_form
+from .forms import Cutter, Form, Site, fenced_like, text_form
 from .lifting import LEAST_INSTANCES
 from .mentions import spans_of
 from .plan import Member, Plan

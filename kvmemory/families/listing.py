@@ -1,15 +1,19 @@
 """Describes the families of a namespace. Runs nothing."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from ..databases import DatabaseError
 from ..domain.causes import Why
+from ..domain.entry import Approval, Entry
 from ..domain.family import Evidence, Family, Wording
 from ..domain.template import slot_name
 from ..stamps.freshness import Freshness
 from ..store import Store
+from ..store.labels import Labelled
+from .approval import Rulings
 from .choosing import Usable, is_sound
-from .description import guards_of, slots_of, steps_of
+from .description import guards_of, slots_of, steps_of, terms_of
 from .guards import Guards
 from .keeper import Keeper
 from .lifting import Case
@@ -17,21 +21,29 @@ from .plan import Member, Plan
 from .retirement import why_retired
 from .shelf import Shelf
 from .wording import certified_instance, certified_wording
+from .worked import Worked
 
 
-def list_families(store: Store, namespace: str) -> list[Family]:
-    """Those that are worked out from their entries, and then the stored ones. A rewording joins its stored one."""
-    stored = _stored(store, namespace)
-    by_entry = {evidence.entry_id: family for family in stored for evidence in family.evidence}
-    numeric = set(store.families.wordings(namespace))
-    found: dict[str, Family] = {}
+def list_families(store: Store, namespace: str, approvers: int = 1, *, resting_on: Entry | None = None) -> list[Family]:
+    """Those that are worked out from their entries, and then the stored ones. A rewording joins its stored one.
+
+    With `resting_on`, only those of which that entry is an instance. They are found without reading the rest.
+    """
     shelf = Shelf(store, namespace)
-    for plan in _plans(shelf):
+    numeric = dict.fromkeys(store.families.wordings(namespace))
+    instance = Worked.of(resting_on) if resting_on else None
+    rows = _near(shelf, instance) if resting_on else store.labels.with_masks(namespace)
+    own_wording = resting_on and certified_wording(resting_on)
+    stored = _stored(store, namespace, [wording for wording in numeric if not resting_on or wording == own_wording])
+    by_entry = {evidence.entry_id: family for family in stored for evidence in family.evidence}
+    found: dict[str, Family] = {}
+    for plan in _plans(shelf, rows):
         if certified_wording(plan.lead.entry) in numeric or not is_sound(store, plan):
             continue
         family = next((by_entry[worked.entry.id] for worked in plan.all if worked.entry.id in by_entry), None)
         reason = str(Why.GUARD_OTHER_STEPS(entry=plan.rival.entry.id)) if plan.rival else ""
-        wording = Wording(plan.wording, list(slots_of(plan)), list(steps_of(plan)), list(guards_of(plan)), reason)
+        described = list(slots_of(plan)), list(steps_of(plan)), list(guards_of(plan))
+        wording = Wording(plan.wording, *described, reason, terms_of(plan))
         family = family or found.setdefault(plan.id, _family(shelf, plan, wording))
         if all(known.task != wording.task for known in family.wordings):
             family.wordings.append(wording)
@@ -39,14 +51,39 @@ def list_families(store: Store, namespace: str) -> list[Family]:
         family.evidence.extend(
             _of_member(plan, member) for member in plan.members if member.worked.entry.id not in listed
         )
-    return [*found.values(), *stored]
+    families = list(found.values())
+    if resting_on and instance:
+        families = [
+            family
+            for family in families
+            if resting_on.id in family.entry_ids
+            or any(instance.likeness.startswith(wording.terms.likeness) for wording in family.wordings)
+        ]
+    return [_as_decided(store, family, approvers) for family in [*families, *stored]]
 
 
-def _plans(shelf: Shelf) -> Iterator[Plan]:
+def _near(shelf: Shelf, worked: Worked | None) -> list[Labelled]:
+    return [*shelf.worded(worked.opening), *shelf.alike(worked)] if worked else []
+
+
+def _as_decided(store: Store, family: Family, approvers: int) -> Family:
+    rulings = {family_id: Rulings(store, family_id, family.entry_ids) for family_id in family.ids}
+    if any(ruled.is_rejected for ruled in rulings.values()):
+        return replace(family, status="withheld", reason=str(Why.REJECTED()))
+    wordings = []
+    approvals: dict[str, Approval] = {}
+    for wording in family.wordings:
+        ruled = rulings[wording.terms.family]
+        approvals |= {one.person: Approval(one.by, one.decided_at) for one in ruled.covering(wording.terms)}
+        wordings.append(replace(wording, is_approved=not ruled.why_unapproved(wording.terms, approvers)))
+    return replace(family, wordings=wordings, approvals=list(approvals.values()))
+
+
+def _plans(shelf: Shelf, rows: Iterable[Labelled]) -> Iterator[Plan]:
     """The grown one of each wording."""
     usable = Usable(shelf, Freshness.of(shelf.store, shelf.namespace), {})
     covered: set[str] = set()
-    for row in shelf.store.labels.with_masks(shelf.namespace):
+    for row in rows:
         for lead in usable.fresh([row] * (row.id not in covered)):
             if lead.can_lead and len(alike := usable.fresh(shelf.alike(lead))) > 1:
                 try:
@@ -78,14 +115,14 @@ def _of_member(plan: Plan, member: Member) -> Evidence:
     return Evidence(entry.id, entry.task, said, entry.output or member.worked.last_message)
 
 
-def _stored(store: Store, namespace: str) -> list[Family]:
+def _stored(store: Store, namespace: str, wordings: Iterable[str]) -> list[Family]:
     found, freshness = [], Freshness.of(store, namespace)
-    for wording in store.families.wordings(namespace):
+    for wording in wordings:
         now = Keeper(store, namespace, wording, freshness).standing()
         entries = [case.entry for case in now.evidence]
         if now.lifted is None or not entries or (first := certified_instance(entries[0])) is None:
             continue
-        guards = Guards([case.numbers for case in now.evidence])
+        guards = now.guards
         names = [slot_name(at) if at in guards.varied else number.text for at, number in enumerate(first.numbers)]
         task = "".join(piece + name for piece, name in zip(first.pieces, [*names, ""], strict=True))
         program, described = str(now.lifted.templates[0]), list(guards.described())
@@ -100,7 +137,7 @@ def _stored(store: Store, namespace: str) -> list[Family]:
                 stamps=now.stamps,
                 status="retired" if now.lifted.retired else "withheld" if now.withheld else "fresh",
                 reason=now.lifted.retired or str(now.withheld or ""),
-                wordings=[Wording(task, [], [program], described)],
+                wordings=[Wording(task, [], [program], described, "", guards.terms(now.lifted.id))],
             )
         )
     return found

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 
 from ..domain.causes import Cause, Why
 from ..domain.entry import Entry
-from ..domain.messages import split_work
 from ..domain.request import Request
 from ..domain.trace import Trace, TracedCall
 from ..text import sql
 from .choosing import Usable
 from .clock import holds_until, is_relative, message_holds_until
 from .following import Next
+from .varying_text import why_answer_varies, why_calls_vary
 from .worked import MAX_CALLS, Opening
 
 
@@ -30,11 +30,7 @@ def repeat(
     refusal = None
     with store.reading():
         rows = usable.shelf.with_calls(opening) if opening else []
-        newest = (
-            store.entries.newest(replace(request, messages=tuple(split_work(request.messages)[0])).key)
-            if rows
-            else None
-        )
+        newest = store.entries.newest(request.opening_key) if rows else None
         for row in rows:
             is_corrected = newest and newest.certified_at > row.certified_at and not newest.trace.get("calls")
             entry = None if row.withheld or is_corrected else store.entries.get(request.namespace, row.id)
@@ -45,8 +41,10 @@ def repeat(
                 continue
             if usable.why_withheld(entry.lasting):
                 continue
-            found = _next(entry, trace, now, work)
+            varying = why_calls_vary(request, entry)
+            found = Why.ENTRY_WITHHELD(varying, entry=entry.id) if varying else _next(entry, trace, now, work)
             if isinstance(found, Next):
+                found = replace(found, text=None) if why_answer_varies(request, entry) else found
                 return Repeat(next=found, entry=entry)
             refusal = refusal or found
     return refusal

@@ -17,8 +17,8 @@ from ..domain.stamp_keys import VERIFIER_KEY
 from ..store import Store
 from ..store.labels import MASK_BITS, Labelled, label
 from ..text import sql
+from ..text.code_blocks import json_in
 from ..util.forks import renew_in_children
-from .forms import json_in
 from .lifting import LEAST_INSTANCES
 from .phrasing import MAX_TASK, Phrasing, features_of
 from .slot_guards import could_be_name

@@ -72,6 +72,24 @@ class SlotGuards:
             ways.append(f"a name with the shape of {certified[0]!r}")
         return ", or ".join(ways)
 
+    def kinds(self, slot: int) -> set[str]:
+        """The ways in which it knows a value. More values of the same kinds add none."""
+        plan, certified = self.plan, self._certified(slot)
+        key = plan.slots[slot][0]
+        if typed := _typed(plan.why[key].said[slot]):
+            if min(typed).kind != "number":
+                return {min(typed).kind}
+            return {Number(worked.value(key).removesuffix(".0")).kind for worked in plan.all}
+        if self._enum(key) is not None or (plan.lead.site(key).column and plan.lead.database):
+            return {"listed"}
+        if plan.lead.phrasing.quote(slot):
+            return {"certified", "quoted"}
+        if all(kind_of(text) in _BY_SYNTAX for text in certified):
+            return {"certified", *map(_syntax, certified)}
+        if self._lookup(slot) is not None:
+            return {"certified", "found", *["found in lower case"] * (not all(map(_is_capitalised, certified)))}
+        return {"certified", *["shaped"] * self._may_go_by_shape(slot)}
+
     def _read(self, key: Key, slot: int, said: str) -> tuple[str, bool]:
         """The site's value, and whether its syntax or a list shows that it is of the slot's kind."""
         plan, site = self.plan, self.plan.lead.site(key)

@@ -156,6 +156,11 @@ class Worked:
         constants = [None if why.said or why.picks or why.offsets else why.constant for why in self.why.values()]
         return digest(self.outline, constants)
 
+    @property
+    def spelling(self) -> str:
+        """A hash of its solution in its wording."""
+        return digest(self.likeness, self.phrasing.pieces)
+
     @cached_property
     def why(self) -> dict[Key, Explanations]:
         return {key: self._explained(key) for key in self.keys}

@@ -5,6 +5,9 @@ from dataclasses import replace
 
 from ..domain.causes import Cause, Why
 from ..domain.entry import Entry, Repair
+from ..domain.marks import REJECTED
+from ..domain.receipt import Receipt
+from ..domain.sameness import subject_of
 from ..domain.verdict import Verdict
 from ..families.shelf import Shelf
 from ..families.wording import certified_wording
@@ -21,7 +24,7 @@ def supersede(store: Store, entry: Entry) -> None:
         if is_older and not older.mark.replaced_by and older.stamps.items() <= entry.stamps.items():
             whole = store.entries.get(entry.namespace, older.id)
             if whole and whole.intact and replaces(entry, whole):
-                store.entries.mark_replaced(whole, entry.id)
+                store.entries.mark(whole.id, replace(whole.mark, replaced_by=entry.id))
 
 
 def replaces(newer: Entry, older: Entry) -> bool:
@@ -33,6 +36,11 @@ def _lags(entry: Entry, other: Entry) -> bool:
     """Whether it seems to come from a worker that is still on an earlier version of the other's verifier."""
     others = other.verifier_stamps
     return any(counts_lower(version, others.get(key, "")) for key, version in entry.verifier_stamps.items())
+
+
+def is_rejected(store: Store, answer: Entry | Receipt) -> bool:
+    rejected = store.decisions.rejected_subjects(answer.request.opening_key)
+    return bool(rejected) and subject_of(answer) in rejected
 
 
 def files_looked_up(store: Store, entry: Entry) -> Freshness:
@@ -48,6 +56,8 @@ def commit(
     """Returns the entry as it is stored, and why it is already withheld from every caller, if it is."""
     with store.writing():
         entry = replace(entry, verifier_stamps=_name_versions(store, entry, verdict, began_at))
+        if is_rejected(store, entry):
+            entry = replace(entry, withheld=REJECTED)
         cause = freshness.why_withheld(entry)
         stored = store.entries.get(entry.namespace, entry.id)
         if stored and (cause or _lags(entry, stored)) and not freshness.why_withheld(stored):

@@ -1,7 +1,7 @@
 """The only way into the store for what is certified here. The text is committed first, and its state follows."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from ..domain.causes import Cause, Why, present
 from ..domain.entry import Entry
@@ -14,15 +14,17 @@ from ..domain.verdict import Identity, Verdict, Verifier
 from ..families.answering import as_judged, consider, note_verdict, why_not_kept
 from ..families.repeats import dated
 from ..models.protocol import Session
+from ..stamps.freshness import Freshness
 from ..store import Store
 from ..text.sensitive import secret_in
 from ..tools.scopes import check_nested
 from ..tools.tool import Tool
 from ..tools.tracing import calls_in_task, within_limit
 from ..tools.unkept import marks
-from .commit import commit, contradiction, files_looked_up
+from .commit import commit, contradiction, files_looked_up, is_rejected
+from .example_payoff import note_unaided
+from .ledger import Ledger
 from .resources import Resources
-from .stats import Ledger
 
 
 def deposit_supplied(
@@ -72,30 +74,61 @@ def deposit(
             return Deposit.refused(verdict, cause)
         receipt = replace(receipt, solution=as_judged(receipt, verifier))
 
-    identity = Identity.of(verifier)
+    stored = store_entry(store, receipt, Identity.of(verifier), verdict, is_late=is_late)
+    if isinstance(stored, Cause):
+        return Deposit.refused(verdict, stored)
+    entry, stale = stored.entry, stored.stale
+    if not stored.is_new:
+        return Deposit(verdict=verdict, entry_id=entry.id, causes=stored.causes)
+    state = None if stale else _build_state(store, entry, receipt, session)
+    store.hold_budget()
+    family = consider(store, entry, verifier) if resources.policy.families != "off" and not stale else None
+    return Deposit(verdict=verdict, entry_id=entry.id, causes=present(*stored.causes, state, family))
+
+
+@dataclass(frozen=True)
+class Stored:
+    entry: Entry
+    # Why it is withheld already.
+    stale: Cause | None = None
+    is_new: bool = True
+    no_replay: Cause | None = None
+
+    @property
+    def causes(self) -> tuple[Cause, ...]:
+        entry = self.entry
+        if not self.is_new:
+            return (Why.ALREADY_STORED(entry=entry.id),)
+        kind = Why.ONLY_EXAMPLE(self.no_replay) if self.no_replay else None
+        return present(Why.DEPOSITED(entry=entry.id), kind, self.stale and Why.STALE_ON_ARRIVAL(self.stale))
+
+
+def store_entry(
+    store: Store, receipt: Receipt, identity: Identity, verdict: Verdict, *, is_late: bool, outranks: bool = False
+) -> Stored | Cause:
+    """Only the text. One that `outranks` does not yield to what has been certified since it was made."""
     trace = receipt.trace or Trace(made_at=receipt.began_at or store.now())
     receipt = replace(receipt, trace=dated(trace, receipt.request.task, receipt.solution))
     entry = receipt.entry(identity, verdict, store.now())
     freshness = files_looked_up(store, entry)
     with store.writing():
-        if cause := _erased(store, entry, receipt) or _corrected(store, entry, receipt.began_at, is_late):
-            return Deposit.refused(verdict, cause)
+        if cause := why_erased(store, entry, receipt) or (Why.REJECTED() if is_rejected(store, entry) else None):
+            return cause
+        if not outranks and (cause := _corrected(store, entry, receipt.began_at, is_late, freshness)):
+            return cause
         if receipt.family_id:
             note_verdict(store, receipt.request, receipt.family_id, verdict, identity)
         if twins := store.entries.twins(entry):
             entry = replace(entry, id=twins[0].id)
         # What it has been certified with since, such as its program's output or a new lifetime, is worth more.
         stored = store.entries.get(entry.namespace, entry.id) if is_late else None
-        if stored and not freshness.why_withheld(stored):
-            return Deposit(verdict=verdict, entry_id=stored.id, causes=(Why.ALREADY_STORED(entry=stored.id),))
+        if stored and not freshness.why_withheld(stored) and not (outranks and entry.source == "supplied"):
+            return Stored(stored, is_new=False)
         entry, stale = commit(store, entry, verdict, receipt.repairs, freshness, receipt.began_at)
-
-    state = Why.STALE_ON_ARRIVAL(stale) if stale else _build_state(store, entry, receipt, session)
-    store.hold_budget()
-    kind = Why.ONLY_EXAMPLE(receipt.no_replay) if receipt.no_replay else None
-    family = consider(store, entry, verifier) if resources.policy.families != "off" and not stale else None
-    causes = present(Why.DEPOSITED(entry=entry.id), kind, state, family)
-    return Deposit(verdict=verdict, entry_id=entry.id, causes=causes)
+        note_unaided(store, entry.id, receipt.is_unaided)
+        if not stale and not entry.no_replay:
+            store.answers.close_pending(entry.key)
+    return Stored(entry, stale, no_replay=receipt.no_replay)
 
 
 def _build_state(store: Store, entry: Entry, receipt: Receipt, session: Session | None) -> Cause | None:
@@ -109,7 +142,7 @@ def _build_state(store: Store, entry: Entry, receipt: Receipt, session: Session 
     return lack
 
 
-def _erased(store: Store, entry: Entry, receipt: Receipt) -> Cause | None:
+def why_erased(store: Store, entry: Entry, receipt: Receipt) -> Cause | None:
     """Why storing it would put back something that has been erased or must not be kept."""
     namespace, erasures = entry.namespace, store.erasures
     if erasures.since(receipt.began_at, namespace):
@@ -127,11 +160,18 @@ def _erased(store: Store, entry: Entry, receipt: Receipt) -> Cause | None:
     return None
 
 
-def _corrected(store: Store, entry: Entry, began_at: float, is_late: bool) -> Cause | None:
-    """A model's answer yields to one that was supplied while it was being made, and a late one to any since."""
+def _corrected(store: Store, entry: Entry, began_at: float, is_late: bool, freshness: Freshness) -> Cause | None:
+    """A model's answer yields to one that was supplied while it was being made, and a late one to any since.
+
+    A late one also yields to a reviewer's correction for as long as that replays.
+    """
     for rival in store.entries.rivals(entry) if is_late or entry.source == "model" else ():
         is_later = rival.certified_at >= began_at and rival.solution_sha256 != entry.solution_sha256
         agrees = all(entry.stamps.get(key, version) == version for key, version in rival.stamps.items())
         if is_later and agrees and (is_late or (rival.source == "supplied" and not rival.withheld)):
             return Why.CORRECTED(entry=rival.id)
+        if is_late and agrees and rival.source == "supplied" and rival.solution_sha256 != entry.solution_sha256:
+            whole = store.entries.get(entry.namespace, rival.id)
+            if whole and whole.is_correction and not whole.no_replay and not freshness.why_withheld(whole):
+                return Why.CORRECTION_STANDS(entry=rival.id)
     return None

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ..domain.entry import Entry
+from ..domain.entry import Approval, Entry
+from ..domain.sameness import subject_of
 from ..stamps.freshness import Findings, Freshness
 from ..store import Store
 
@@ -18,13 +19,25 @@ def find_entries(store: Store, namespace: str, entry_ids: Sequence[str], *, for_
     """Unknown ids are left out."""
     findings: Findings = {}
     found = []
+    store.counters.settle()
     with store.reading():
         freshness = Freshness.of(store, namespace, for_anyone=for_anyone)
         for entry_id in entry_ids:
             if entry := store.entries.get(namespace, entry_id):
                 cause = freshness.why_withheld(entry, findings)
+                served, last_served_at = store.counters.served(namespace, entry_id)
+                entry = replace(
+                    entry, approvals=approvals_of(store, entry), served=served, last_served_at=last_served_at
+                )
                 found.append(replace(entry, withheld=str(cause) if cause else None))
     return found
+
+
+def approvals_of(store: Store, entry: Entry) -> tuple[Approval, ...]:
+    """One for each person. An id can pass to an answer with other calls, which they have not approved."""
+    decisions = [one for one in store.decisions.of_entry(entry.id) if one.kind == "approved"]
+    subject = subject_of(entry) if decisions else None
+    return tuple({one.person: Approval(one.by, one.decided_at) for one in decisions if one.subject == subject}.values())
 
 
 def all_entries(store: Store, namespace: str, *, for_anyone: bool = False) -> Iterator[Entry]:

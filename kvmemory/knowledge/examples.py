@@ -12,6 +12,7 @@ from ..domain.entry import Entry
 from ..domain.methods import method_of
 from ..domain.request import Request
 from ..domain.results import Example
+from ..families.varying_text import shows_varying
 from ..stamps.freshness import Findings, Freshness
 from ..store import Store
 from ..store.entries import Outline
@@ -71,7 +72,7 @@ def fresh_example(store: Store, namespace: str, candidate: Candidate, freshness:
     """One that was found earlier, if it may still be shown. Without `freshness`, its stamps are not looked at."""
     with store.reading():
         entry = store.entries.get(namespace, candidate.id)
-        if entry is None or (freshness is None and entry.mark.failed_by is not None):
+        if entry is None or (freshness is None and (entry.mark.failed_by is not None or entry.mark.other)):
             return None
         if not candidate.calls_only and not (freshness and freshness.why_withheld(entry)):
             return _whole(entry, candidate.score)
@@ -165,7 +166,7 @@ class _Search:
         return self._store.entries.get(self._request.namespace, outline.id)
 
     def _shown(self, entry: Entry, score: float) -> Example | None:
-        if not can_be_example(entry):
+        if not can_be_example(entry) or shows_varying(self._request, entry):
             return None
         if self._agrees(entry) and not self._freshness.why_withheld(entry, self._findings):
             return _whole(entry, score)

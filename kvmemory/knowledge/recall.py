@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from ..domain.causes import Cause, present
+from ..domain.causes import Cause, Why, present
 from ..domain.entry import Entry
 from ..domain.request import Request
 from ..domain.results import Example
@@ -22,6 +22,9 @@ class Known:
     entry: Entry | None
     examples: list[Example]
     causes: tuple[Cause, ...]
+
+
+NOTHING = Known(entry=None, examples=[], causes=(Why.IN_SHADOW(),))
 
 
 def recall(

@@ -4,17 +4,19 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from ..domain.causes import Cause, Why
-from ..domain.entry import Entry
+from ..domain.entry import REVIEW, Entry
 from ..domain.request import Request
 from ..domain.settings import Policy, Settings
 from ..domain.stamp_keys import TOOL_KEY
 from ..domain.verdict import Identity, Verdict
+from ..families.varying_text import why_answer_varies
 from ..stamps.freshness import Freshness
 from ..stamps.versions import CallVersions
 from ..store import Store
 from ..store.sql import ReadOnly
 from ..tools.reports import Reading, inside_tool, tell
 from ..tools.scopes import check_nested
+from .entries import approvals_of
 from .later_checks import discredit, renew
 
 # Stored answers that one call gives to its verifier.
@@ -88,8 +90,8 @@ def replay(
         verdict = check_nested(verifier, request, entry.solution, settings)
         if policy.is_scored or (verdict and not match.awaits_verifier):
             return Replay(entry=entry, verdict=verdict), match.cause
-        if verdict.form_only and verdict.status == "undecided" and not match.awaits_verifier:
-            return Replay(entry=entry, verdict=earlier_pass(entry)), match.cause  # It has found no fault.
+        if not match.awaits_verifier and stands_undecided(store, entry, verdict, policy):
+            return Replay(entry=entry, verdict=earlier_pass(entry)), match.cause
         if verdict.status == "undecided":
             return None, verdict.as_cause(Why.ENTRY_UNDECIDED, entry=entry.id)
         if verdict:
@@ -103,6 +105,13 @@ def replay(
         failed.append(entry.solution)
         freshness.versions.look_again()
     return None, refusals[0]
+
+
+def stands_undecided(store: Store, entry: Entry, verdict: Verdict, policy: Policy) -> bool:
+    """A check of form has found no fault, and a person has decided what a verifier cannot."""
+    if verdict.status != "undecided":
+        return False
+    return verdict.form_only or entry.verifier == REVIEW or len(approvals_of(store, entry)) >= policy.approvers
 
 
 def earlier_pass(entry: Entry) -> Verdict:
@@ -124,6 +133,8 @@ def _why_unfit(entry: Entry, request: Request, versions: CallVersions) -> Cause 
     for until in entry.trace.get("dated_until"), entry.trace.get("answer_until"):
         if isinstance(until, int | float) and versions.now() >= until:
             return Why.ENTRY_WITHHELD(Why.GUARD_CLOCK(), entry=entry.id)
+    if varying := why_answer_varies(request, entry):
+        return Why.ENTRY_WITHHELD(varying, entry=entry.id)
     if missing := request.stamps.items() - entry.stamps.items():
         key, version = min(missing)
         return Why.STAMP_MISSING(entry=entry.id, key=key, version=version)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
 from ..domain.causes import Why
-from ..domain.messages import Json, calls_in, checked_messages, split_work
+from ..domain.messages import Json, calls_in, checked_messages, last_turn_at, split_work
 from ..domain.results import Result
 from ..domain.settings import MAX_NEW_TOKENS
 from ..knowledge.resources import Resources
@@ -104,9 +104,10 @@ def _within(outer: Ask, ask: Ask) -> Ask:
     ask = replace(ask, request=replace(ask.request, namespace=outer.request.namespace), seed=outer.seed)
     if outer.max_new_tokens != MAX_NEW_TOKENS:
         ask = replace(ask, max_new_tokens=outer.max_new_tokens)
-    example = outer.example.turns if outer.example else ()
-    if example and checked_messages(ask.messages[: len(example)]) == checked_messages(example):
-        ask = replace(ask, example=outer.example, messages=ask.messages[len(example) :])
+    start, shown = last_turn_at(outer.messages), outer.shown
+    end = start + len(shown)
+    if shown and checked_messages(ask.messages[start:end]) == checked_messages(shown):
+        ask = replace(ask, example=outer.example, messages=[*ask.messages[:start], *ask.messages[end:]])
     return ask
 
 

@@ -3,22 +3,24 @@
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 from ..domain.causes import Why
 from ..domain.errors import StoreError
 from ..domain.results import Usage
-from ..domain.settings import Settings
+from ..domain.settings import Examples, Settings
 from ..domain.verdict import Identity
+from ..knowledge.ledger import Ledger
 from ..knowledge.resources import Resources
-from ..knowledge.stats import Ledger
 from ..models.protocol import requires_call
 from ..stamps.freshness import Freshness
 from ..stamps.versions import CallVersions
 from ..store.entries import Glance
 from ..tools.tool import Tool
 from .episode import Episode
-from .steps import Bypassed, ToolCalls
+from .steps import Bypassed, Shadowed, ToolCalls
 
 
 class Context:
@@ -35,13 +37,29 @@ class Context:
         """A `forgiving` run goes on without a broken store, as an agent must."""
         self.resources = resources
         self.store = resources.store
-        self.settings = settings
+        self.settings = replace(settings, attempts=1) if resources.policy.is_shadow else settings
         self.episode = episode
         self.namespace = episode.request.namespace
         self.tools = {tool.name: tool for tool in tools}
         self.tool_choice = tool_choice
+        # Whether it only finds out what the memory would do. Then nothing is counted or kept.
+        self.is_aside = False
         self._forgiving = forgiving
         self._clock = time.perf_counter()
+
+    def aside(self, *, is_checked: bool = True, **policy: Any) -> "Context":
+        """On a copy of the episode, with these changes to the policy."""
+        resources = replace(self.resources, policy=replace(self.resources.policy, shadow=0, **policy))
+        settings = self.settings if is_checked else replace(self.settings, verifier=None)
+        episode = replace(self.episode, steps=[step for step in self.episode.steps if not isinstance(step, Shadowed)])
+        other = Context(resources, settings, episode, list(self.tools.values()), tool_choice=self.tool_choice)
+        other.is_aside = True
+        return other
+
+    @property
+    def examples(self) -> Examples:
+        own = self.settings.examples
+        return 0 if self.episode.last(Shadowed) else self.resources.policy.examples if own is None else own
 
     @property
     def needs_form(self) -> bool:

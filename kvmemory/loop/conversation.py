@@ -10,6 +10,7 @@ from ..domain.causes import Cause, Why, require_cause
 from ..domain.errors import InputError
 from ..domain.messages import Json, last_turn_at, split_work, without_system
 from ..domain.request import Request, Task, with_own_ids
+from ..domain.settings import Settings
 from ..models.model_settings import ModelSettings
 from ..models.protocol import Ask
 from ..models.providers import unseen
@@ -125,13 +126,13 @@ class Conversation:
         own = {id(turn): native for turn, native in zip(turns, natives[start:], strict=True)}
         return [*natives[:start], *(own.get(id(turn)) or convert(turn) for turn in ask.as_text())]
 
-    def episode(self, namespace: str, depends_on: Mapping[str, str] | None) -> Episode:
+    def episode(self, namespace: str, settings: Settings) -> Episode:
         """What cannot be keyed exactly is not refused: it goes through the loop without the memory."""
         task = split_work(self.messages)[0] if self.opening is None else self.messages[: self.opening]
         schemas = tuple(tool.schema for tool in self.tools)
         unkeyed = self.unkeyed
         try:
-            request = Request.of(namespace, task, None, schemas, depends_on)
+            request = Request.of(namespace, task, None, schemas, settings.depends_on, settings.system_key)
         except InputError as error:
             unkeyed = unkeyed or Why.INVALID_TASK(error=str(error).partition(". ")[0])
             count = len(self.messages) - len(self.turns)

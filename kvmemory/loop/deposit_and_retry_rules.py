@@ -14,7 +14,7 @@ from ..models.protocol import requires_call
 from ..text.normalising import repaired
 from ..tools.tool import Tool, tools_called
 from .episode import Episode
-from .steps import Answer, Barred, Recalled, ToolResult, Unsafe
+from .steps import Answer, Barred, Recalled, Shadowed, ToolResult, Unsafe
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,6 +101,9 @@ def _no_deposit(episode: Episode, settings: Settings) -> Cause | None:
         return Why.NO_VERIFIER()
     if not verdict:
         return verdict.as_cause(Why.NOT_PASSED)
+    shadowed = episode.last(Shadowed)
+    if shadowed and shadowed.stand_in and shadowed.text is not None and not shadowed.stand_in.family:
+        return Why.HAS_ENTRY(entry=shadowed.stand_in.entries[0])
     return Why.NO_MEMORY() if episode.bypass else None
 
 

@@ -5,11 +5,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
+from ..domain.answer_ids import AnswerId, new_nonce
+from ..domain.bills import Bill
 from ..domain.causes import Cause, Why
 from ..domain.errors import InputError
 from ..domain.messages import Json, checked_messages
 from ..domain.request import Request
 from ..domain.results import Usage
+from ..domain.review import StandIn, Trial
 from ..knowledge.harmful_examples import Candidate
 from ..models.protocol import Correction
 from ..tools.reports import Reading
@@ -27,8 +30,10 @@ from .steps import (
     Resumed,
     Retry,
     Step,
+    StoodIn,
     ToolCalls,
     ToolResult,
+    Tried,
     Unplanned,
     Unsafe,
 )
@@ -51,6 +56,8 @@ class Episode:
     expires_at: float | None = None
     # Spent in the loop, less loading the model.
     seconds: float = 0.0
+    # Shared by the ids of its results.
+    nonce: str = field(default_factory=new_nonce)
 
     @classmethod
     def read(cls, saved: Json, history: Sequence[Json]) -> "Episode":
@@ -152,7 +159,39 @@ class Episode:
 
     @property
     def bare_usage(self) -> Usage:
-        return sum((call.bare for call in self.all(ModelCall)), Usage())
+        spared = (Usage(prefilled_tokens=bill.input, generated_tokens=bill.output) for bill in self._spared)
+        return sum((*spared, *(call.bare for call in self.all(ModelCall))), Usage())
+
+    @property
+    def bills(self) -> list[Bill]:
+        return [call.bill for call in self.all(ModelCall) if call.bill]
+
+    @property
+    def bare_bills(self) -> list[Bill]:
+        return [*self._spared, *(call.bare_bill for call in self.all(ModelCall) if call.bare_bill)]
+
+    @property
+    def _spared(self) -> tuple[Bill, ...]:
+        """The replies whose calls the memory proposed before it handed over to the model."""
+        stood_in = self.last(StoodIn)
+        turns = sum(step.origin.route in ("replay", "family") for step in self.all(ToolCalls))
+        return stood_in.bills[:turns] if stood_in and self.last(ModelCall) else ()
+
+    @property
+    def stand_in(self) -> StandIn | None:
+        step = self.last(StoodIn)
+        return step.stand_in if step else None
+
+    @property
+    def trial(self) -> Trial | None:
+        step = self.last(Tried)
+        return step.trial if step else None
+
+    def answer_id(self, entry_id: str | None = None, kept: str | None = None) -> str:
+        stand_in = self.stand_in
+        source, family = (stand_in.entries[0], stand_in.family) if stand_in else (None, None)
+        source = None if source == entry_id and not family else source
+        return str(AnswerId(nonce=self.nonce, entry=entry_id, source=source, family=family, kept=kept))
 
     @property
     def reading(self) -> Reading:

@@ -11,6 +11,7 @@ from ..domain.results import Transcript
 from ..domain.settings import Extract
 from ..domain.verdict import Verdict
 from ..domain.verifier import check
+from ..knowledge.example_payoff import note_payoff
 from ..knowledge.harmful_examples import note_trial
 from ..models.protocol import Reply
 from ..tools.scopes import nested
@@ -18,6 +19,7 @@ from ..tools.tool import tools_called
 from .context import Context
 from .model_calls import example_and_seed
 from .steps import Answer, Recalled, ToolResult
+from .tracing import work_of
 
 logger = logging.getLogger("kvmemory")
 
@@ -53,9 +55,12 @@ def note_example(context: Context, reply: Reply, verdict: Verdict | None) -> Non
     recalled = episode.last(Recalled)
     is_decided = verdict is not None and verdict.status != "undecided"
     if is_decided and recalled and context.resources.policy.judges_examples and not episode.bypass:
-        _, seed = example_and_seed(episode.attempt, episode.examples, context.settings.seed)
+        _, seed = example_and_seed(episode, context.settings.seed)
         candidates = [*episode.examples, *recalled.rested]
         note_trial(context.store, reply.example, candidates, is_greedy=seed is None, passed=bool(verdict))
+        trial = episode.trial
+        if trial and episode.attempt == 1 and trial.is_sent == (reply.origin.route != "cold"):
+            note_payoff(context.store, context.namespace, trial, passed=bool(verdict), calls=len(work_of(context)))
 
 
 def _extracted(extract: Extract, transcript: Transcript) -> tuple[str, Cause | None]:

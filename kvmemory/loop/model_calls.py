@@ -7,10 +7,13 @@ import json
 from collections.abc import Sequence
 from dataclasses import replace
 
+from opentelemetry.trace import INVALID_SPAN, Span
+
 from ..domain.causes import Cause, Why, present, sentence
 from ..domain.messages import Json
 from ..domain.results import Usage
 from ..domain.verdict import Verdict
+from ..knowledge import telemetry
 from ..knowledge.examples import fresh_example
 from ..knowledge.harmful_examples import Candidate
 from ..models.protocol import Ask, Correction, Reply, Session, Speaker
@@ -20,6 +23,7 @@ from ..util.digest import digest
 from ..util.work import Steps, recorded
 from .context import Context
 from .deposit_and_retry_rules import has_written
+from .episode import Episode
 from .steps import (
     Barred,
     ExampleRefused,
@@ -49,6 +53,8 @@ class ModelCalls:
         self._session: Session | None = None
         self._shown: list[str] = []
         self.replies: list[Reply] = []
+        # Of the step that is being taken.
+        self.span: Span = INVALID_SPAN
 
     def require_model(self, messages: Sequence[Json], causes: Sequence[Cause]) -> None:
         if self._callers_model is None:
@@ -96,7 +102,7 @@ class ModelCalls:
 
     def _ask(self, messages: Sequence[Json]) -> Ask:
         context, episode = self._context, self._episode
-        candidate, seed = example_and_seed(episode.attempt, episode.examples, context.settings.seed)
+        candidate, seed = example_and_seed(episode, context.settings.seed)
         example, recalled = None, episode.last(Recalled)
         if candidate and not episode.bypass:
             with context.storing():
@@ -157,8 +163,12 @@ class ModelCalls:
             episode.note(Barred, reply.unsafe)
         is_too_long = reply.flaw is not None and reply.flaw.code is Why.PROMPT_TOO_LONG
         is_refused = is_too_long and ask.has_additions and not episode.last(Unsafe)
-        bare = reply.bare_usage if episode.attempt == 1 and not is_refused else Usage()
-        episode.add(ModelCall(usage=replace(reply.usage, seconds=0.0), bare=bare))
+        call = ModelCall(usage=replace(reply.usage, seconds=0.0), bare=Usage(), bill=reply.bill)
+        is_bare = episode.attempt == 1 and not is_refused
+        episode.add(replace(call, bare=reply.bare_usage, bare_bill=reply.bare_bill) if is_bare else call)
+        if self._callers_model is None:
+            provider = "kvmemory" if self._own_model.is_local else "openai"
+            telemetry.note_model_call(self.span, reply.bill, provider, reply.usage.seconds)
         return None if is_refused else reply
 
     def _own_session(self, messages: Sequence[Json], causes: Sequence[Cause]) -> Session:
@@ -178,9 +188,12 @@ class ModelCalls:
         return result.id if result else None
 
 
-def example_and_seed(attempt: int, examples: Sequence[Candidate], seed: int) -> tuple[Candidate | None, int | None]:
-    """The best example, then the next or none, then sampling with the best."""
-    greedy = [*examples, None][:2]
+def example_and_seed(episode: Episode, seed: int) -> tuple[Candidate | None, int | None]:
+    """The best example, then the next or none, then sampling with the best. One that was left out comes second."""
+    greedy = [*episode.examples, None][:2]
+    best, attempt = greedy[0], episode.attempt
+    if best and episode.trial and not episode.trial.is_sent:
+        greedy = [None, best]
     if attempt <= len(greedy):
         return greedy[attempt - 1], None
-    return greedy[0], int(digest(seed, attempt)[:15], 16)
+    return best, int(digest(seed, attempt)[:15], 16)

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from ..domain.causes import Cause, Why, present
+from ..domain.entry import Entry
 from ..domain.errors import KVMemoryError, StoreError
 from ..domain.messages import Json, calls_in, split_work
 from ..domain.results import Result, Route
@@ -22,7 +23,7 @@ from ..families.retirement import note_outcome
 from ..families.shelf import Shelf
 from ..families.worked import Opening
 from ..knowledge.later_checks import discredit
-from ..knowledge.replay import earlier_pass
+from ..knowledge.replay import earlier_pass, stands_undecided
 from ..models.planned_calls import is_planned, planned_id
 from ..models.protocol import Origin, Reply
 from ..stamps.freshness import Freshness
@@ -31,9 +32,10 @@ from ..text.tool_calls import Call
 from .context import Context
 from .deposit_and_retry_rules import decide, has_plan_finished, has_plan_written, may_keep, may_plan
 from .judging import judge
-from .routing import by_family
+from .keeping import computed, replayed
+from .routing import by_family, stand_in
 from .settling import by_memory
-from .steps import Answer, Recalled, Unplanned
+from .steps import Answer, Recalled, Shadowed, Unplanned
 from .tracing import work_of
 
 logger = logging.getLogger("kvmemory")
@@ -51,6 +53,8 @@ class HandOver:
 def plan_step(context: Context, messages: Sequence[Json]) -> Reply | Result | HandOver:
     """A reply has calls to propose, and a result is the answer."""
     episode, policy = context.episode, context.resources.policy
+    if episode.last(Shadowed):
+        return HandOver()
     if unplanned := episode.last(Unplanned):
         return HandOver(causes=(Why.NOT_PLANNED(unplanned.cause),))
     ids = [call["id"] for call in calls_in(split_work(messages)[1])]
@@ -63,6 +67,17 @@ def plan_step(context: Context, messages: Sequence[Json]) -> Reply | Result | Ha
     work = work_of(context)
     if len(work) != len(ids):
         return HandOver()
+    return _step(context, messages, work)
+
+
+def step_after(context: Context, work: Sequence[TracedCall]) -> Reply | Result | HandOver:
+    """What the memory would do if these calls had been made on the task, and no others."""
+    request = context.episode.request
+    context.episode.request = replace(request, messages=tuple(split_work(request.messages)[0]))
+    return _step(context, context.episode.request.messages, work)
+
+
+def _step(context: Context, messages: Sequence[Json], work: Sequence[TracedCall]) -> Reply | Result | HandOver:
     freshness = context.freshness()
     try:
         step = _Planner(context, messages, work, freshness).step()
@@ -111,7 +126,7 @@ class _Planner:
         repeated = repeat(self._usable, self._request, self._now, self._work, reads) if reads else None
         if isinstance(repeated, Repeat) and repeated.next != Next():
             return self._repeat(repeated)
-        move = choose(self._usable, self._request, self._now, self._work, reads, self._policy.plan_writes)
+        move = choose(self._usable, self._request, self._now, self._work, reads, self._policy)
         if isinstance(repeated, Repeat):  # Only the last message is left, for which a family may have a template.
             return self._follow(move) if isinstance(move, Move) and move.next.text else self._repeat(repeated)
         if isinstance(move, Move):
@@ -123,44 +138,41 @@ class _Planner:
     def _repeat(self, repeated: Repeat) -> Reply | Result | HandOver:
         context, entry = self._context, repeated.entry
         if repeated.next.calls:
-            return self._proposal(repeated.next, "replay", Why.REPEATING(entry=entry.id))
+            return self._proposal(repeated.next, Why.REPEATING(entry=entry.id), [entry])
         answer = self._judged(repeated.next, "replay", Why.SAME_RESULTS(entry=entry.id))
         if answer is None or context.settings.extract:
             return HandOver(causes=(Why.REPEAT_FINISHED(entry=entry.id),), is_at_end=True)
         verdict, verifier = answer.verdict, context.settings.verifier
-        if verdict is None or verifier is None or (verdict.form_only and verdict.status == "undecided"):
+        if verdict is None or verifier is None or stands_undecided(context.store, entry, verdict, self._policy):
             verdict = earlier_pass(entry)
         elif not verdict and not self._policy.is_scored:
             if verdict.status == "fail":
                 discredit(context.store, entry.request, entry.solution, Identity.of(verifier))
             fate = Why.ENTRY_FAILED if verdict.status == "fail" else Why.ENTRY_UNDECIDED
             return HandOver(causes=(verdict.as_cause(fate, entry=entry.id),), is_at_end=True)
-        result = by_memory(context, replace(answer, verdict=verdict), served_by=entry.id)
-        context.ledger.replayed(result, entry)
-        return result
+        stand_in(context, [entry])
+        return replayed(context, by_memory(context, replace(answer, verdict=verdict), served_by=entry.id), entry)
 
     def _follow(self, move: Move) -> Reply | Result | HandOver:
         context, family = self._context, move.plan.id
-        if context.settings.verifier is None and (move.doubt or self._policy.families != "always"):
-            return HandOver(
-                causes=(move.doubt or Why.FAMILY_NEEDS_VERIFIER(family=family),), draft=move.next.text or ""
-            )
+        if context.settings.verifier is None and (hindrance := move.why_needs_verifier(self._policy)):
+            return HandOver(causes=(hindrance,), draft=move.next.text or "")
         if move.next.calls:
-            return self._proposal(move.next, "family", Why.PLAN_PROPOSES(family=family))
+            return self._proposal(move.next, Why.PLAN_PROPOSES(family=family), move.evidence, family)
         if not self._work:
             return self._solution(move)
         found = Why.FAMILY_ANSWERED(family=family, entries=[entry.id for entry in move.evidence])
         answer = self._judged(move.next, "family", found)
         if answer is None:
             return HandOver(causes=(Why.PLAN_FINISHED(family=family),), is_at_end=True)
-        is_served, cause = stands(answer.verdict, self._policy, family, is_trusted=not move.doubt)
+        is_served, cause = self._stands(move, answer.verdict)
         self._note_own(move, answer.verdict)
         if not is_served:
             return HandOver(causes=present(cause), draft=answer.text)
         origin = replace(answer.origin, causes=present(found, cause))
+        stand_in(context, move.evidence, family)
         result = by_memory(context, replace(answer, origin=origin), family_id=family, evidence=move.evidence)
-        context.ledger.computed(result, move.evidence)
-        return result
+        return computed(context, result, move.evidence)
 
     def _solution(self, move: Move) -> Result | HandOver:
         """Of a family without calls."""
@@ -170,7 +182,7 @@ class _Planner:
         answer = answer_by_plan(move, self._request, context.settings)
         if isinstance(answer, Cause):
             return HandOver(causes=(Why.FAMILY_PASSED_OVER(answer, family=family),))
-        is_served, cause = stands(answer.verdict, self._policy, family, is_trusted=not move.doubt)
+        is_served, cause = self._stands(move, answer.verdict)
         self._note_own(move, answer.verdict)
         if not is_served:
             return HandOver(causes=present(cause), draft=answer.text)
@@ -179,9 +191,16 @@ class _Planner:
         context.episode.add(Recalled(causes=causes, is_served=True))
         return by_family(context, answer, causes)
 
-    def _proposal(self, planned: Next, route: Route, cause: Cause) -> Reply | HandOver:
+    def _stands(self, move: Move, verdict: Verdict | None) -> tuple[bool, Cause | None]:
+        return stands(verdict, self._policy, move.plan.id, is_trusted=not move.doubt, is_approved=not move.unapproved)
+
+    def _proposal(
+        self, planned: Next, cause: Cause, entries: Sequence[Entry], family: str | None = None
+    ) -> Reply | HandOver:
         if self._context.tool_choice == "none":
             return HandOver()
+        stand_in(self._context, entries, family)
+        route: Route = "family" if family else "replay"
         calls = [Call.of(tool, dict(arguments), planned_id()) for tool, arguments in planned.calls]
         return Reply(text="", calls=calls, origin=Origin(route=route, causes=(cause,)))
 

@@ -4,15 +4,19 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from ..domain.bills import Bill
 from ..domain.causes import Cause, present
 from ..domain.entry import Entry, earliest
-from ..domain.messages import Json
+from ..domain.messages import Json, split_work
 from ..domain.receipt import Receipt
-from ..domain.results import Result
+from ..domain.results import Example, Result
+from ..domain.review import StandIn
 from ..families.answering import FamilyAnswer, answer_by_family, draft_for
+from ..knowledge.example_payoff import plan_trial
 from ..knowledge.examples import find_examples
 from ..knowledge.harmful_examples import Candidate
-from ..knowledge.replay import Replay, pass_on, replay
+from ..knowledge.ledger import cheapest, chief_cause
+from ..knowledge.replay import Replay, replay
 from ..stamps.freshness import Freshness
 from ..stamps.lookups import retaken
 from ..store.sql import ReadOnly
@@ -20,7 +24,8 @@ from ..text import sql
 from ..text.normalising import normalise
 from .context import Context
 from .deposit_and_retry_rules import why_not_served
-from .steps import Recalled, ToolCalls
+from .keeping import computed, passed_on, replayed
+from .steps import Recalled, Resumed, StoodIn, ToolCalls, Tried
 
 _MOST_RESTED = 16
 
@@ -28,7 +33,7 @@ _MOST_RESTED = 16
 RequireModel = Callable[[Sequence[Cause]], None]
 
 
-def route(context: Context, messages: Sequence[Json]) -> Result | None:
+def route(context: Context, messages: Sequence[Json], *, searches: bool = True) -> Result | None:
     """Adds the step `Recalled`. Returns the result of a replay, or of a family of programs."""
     episode = context.episode
     request = episode.request
@@ -37,7 +42,9 @@ def route(context: Context, messages: Sequence[Json]) -> Result | None:
         episode.request = replace(request, stamps=retaken(request.stamps))
     if not episode.bypass:
         with context.storing():
-            return _search(context, messages)
+            if searches:
+                return _search(context, messages)
+            episode.began_at = episode.began_at or context.store.now()
     episode.add(Recalled())
     return None
 
@@ -48,6 +55,7 @@ def prepare_model(
     """Adds a `Recalled` that is no longer open, with the model's examples."""
     episode, store = context.episode, context.store
     recalled = Recalled(causes=(*episode.recall_causes, *causes))
+    miss = chief_cause(recalled.causes)
     if not episode.bypass:
         with context.storing(has_reply=episode.last(ToolCalls) is not None):
             require_model(recalled.causes)  # First, so that a call that is refused for its length writes nothing.
@@ -57,18 +65,27 @@ def prepare_model(
             freshness.versions.publish()
             is_local = context.resources.model.is_local
             # For a last message, a hosted model would only pay for an example. A small one needs it, and grafts it.
-            if not episode.part and (is_local or not is_at_end):
+            if context.examples and not episode.part and (is_local or not is_at_end):
                 recalled = _with_examples(context, freshness, recalled.causes, is_at_end=is_at_end)
             if is_local and context.resources.policy.families != "off":
                 recalled = replace(recalled, draft=draft or draft_for(store, episode.request))
-    episode.add(recalled)
+    episode.add(replace(recalled, miss=miss))
 
 
 def by_family(context: Context, answer: FamilyAnswer, causes: tuple[Cause, ...]) -> Result:
-    result = _family_result(context, answer, causes)
-    context.ledger.computed(result, answer.evidence)
-    _pass_on(context, answer.evidence)
-    return result
+    stand_in(context, answer.evidence, answer.family_id)
+    passed_on(context, answer.evidence)
+    return computed(context, _family_result(context, answer, causes), answer.evidence)
+
+
+def stand_in(context: Context, entries: Sequence[Entry], family_id: str | None = None) -> None:
+    """Adds the step that says what takes the model's place, unless the episode has that already."""
+    taker = StandIn(entries=tuple(entry.id for entry in entries), family=family_id)
+    if context.episode.stand_in != taker:
+        spared = cheapest(entry for entry in entries if entry.trace.get("calls"))
+        context.episode.add(
+            StoodIn(stand_in=taker, bills=tuple(Bill(**bill) for bill in spared.bills) if spared else ())
+        )
 
 
 def _search(context: Context, messages: Sequence[Json]) -> Result | None:
@@ -85,14 +102,13 @@ def _search(context: Context, messages: Sequence[Json]) -> Result | None:
 def _without_model(context: Context, freshness: Freshness) -> tuple[Result | None, tuple[Cause, ...]]:
     store, request = context.store, context.episode.request
     settings, policy = context.settings, context.resources.policy
-    replayed, cause = replay(store, request, settings, policy, freshness)
+    found, cause = replay(store, request, settings, policy, freshness)
     causes: tuple[Cause, ...] = (cause,)
-    if replayed:
+    if found:
         freshness.versions.publish()
-        result = _replay_result(context, replayed, causes)
-        context.ledger.replayed(result, replayed.entry)
-        _pass_on(context, [replayed.entry])
-        return result, causes
+        context.episode.add(StoodIn(stand_in=StandIn(entries=(found.entry.id,))))
+        passed_on(context, [found.entry])
+        return replayed(context, _replay_result(context, found, causes), found.entry), causes
 
     freshness.versions.look_again()  # What follows takes long enough for a version to change.
     answer, family_causes = answer_by_family(store, request, settings, policy, freshness)
@@ -107,34 +123,42 @@ def _with_examples(context: Context, freshness: Freshness, causes: tuple[Cause, 
     request = context.episode.request
     examples = find_examples(context.store, request, freshness)
     freshness.versions.publish()  # The tools may have looked up more.
-    candidates = tuple(
-        Candidate.of(example)
+    usable = [
+        example
         for example in examples.found
         if f"{example.task}\n\n{example.solution}" not in request.task  # A retriever may have put it there.
         # Calls alone show no last message, and this very task would show one that is out of date.
         and not (is_at_end and (example.calls_only or normalise(example.task) == normalise(request.task)))
-    )
+    ]
+    unsent = _try(context, usable[0]) if usable else None
     return Recalled(
-        causes=present(*causes, examples.lack),
-        examples=context.episode.examples or candidates,
+        causes=present(*causes, examples.lack, unsent),
+        examples=context.episode.examples or tuple(map(Candidate.of, usable)),
         rested=tuple(examples.rested[:_MOST_RESTED]),
     )
 
 
-def _pass_on(context: Context, entries: Sequence[Entry]) -> None:
-    if not context.episode.live:  # Only this caller can look live stamps up.
-        for entry in entries:
-            pass_on(context.store, entry)
+def _try(context: Context, example: Example) -> Cause | None:
+    """Decides whether the first attempt gets it, unless the work has begun. Returns why it does not."""
+    episode, policy = context.episode, context.resources.policy
+    if context.examples != "auto" or not policy.judges_examples or episode.trial or episode.last(Resumed):
+        return None
+    is_first_step = episode.stand_in is None and not split_work(episode.request.messages)[1]
+    is_judged = is_first_step and (context.settings.verifier is not None or policy.review)
+    trial, cause = plan_trial(context.store, episode.request, example, is_judged=is_judged)
+    episode.add(Tried(trial=trial))
+    return cause
 
 
-def _replay_result(context: Context, replayed: Replay, causes: tuple[Cause, ...]) -> Result:
-    episode, entry, verdict = context.episode, replayed.entry, replayed.verdict
+def _replay_result(context: Context, found: Replay, causes: tuple[Cause, ...]) -> Result:
+    episode, entry, verdict = context.episode, found.entry, found.verdict
     return Result(
         text=entry.solution,
         output=entry.output if verdict.output is None else verdict.output,
         route="replay",
         verdict=verdict,
         entry_id=entry.id,
+        answer_id=episode.answer_id(entry.id),
         causes=causes,
         usage=context.spent(),
         receipt=Receipt.of_entry(episode.request, entry, episode.began_at).dumped(),
@@ -159,6 +183,7 @@ def _family_result(context: Context, answer: FamilyAnswer, causes: tuple[Cause, 
         reply=answer.text if query else None,
         output=answer.output,
         route="family",
+        answer_id=episode.answer_id(),
         verdict=answer.verdict,
         causes=causes,
         usage=context.spent(),

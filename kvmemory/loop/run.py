@@ -6,10 +6,13 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 
+from opentelemetry.trace import Span
+
 from ..domain.causes import Cause, Why, require_cause
 from ..domain.errors import KVMemoryError, UnverifiedError
 from ..domain.messages import Json
 from ..domain.results import AnswerStep, Result, ToolStep
+from ..knowledge import telemetry
 from ..models.protocol import Origin, Reply, Speaker
 from ..tools.outcome import Outcome, listening_to_tool
 from ..util.work import Steps, Work
@@ -17,12 +20,14 @@ from .context import Context
 from .conversation import turns_of
 from .deposit_and_retry_rules import decide, may_keep, why_no_calls
 from .judging import judge, note_example
+from .keeping import kept, named
 from .model_calls import ModelCalls
 from .planning import HandOver, note_models_answer, plan_step
 from .privacy import expect_results, follow_unkept, mark_unkept
 from .routing import prepare_model, route
 from .settling import deposited, paused, undeposited
-from .steps import Answer, Barred, IssuedCall, Recalled, Retry, ToolCalls, ToolResult
+from .shadow import begin_shadow, compare
+from .steps import Answer, Barred, IssuedCall, Recalled, Retry, StoodIn, ToolCalls, ToolResult
 from .tool_results import take_results
 
 
@@ -62,7 +67,8 @@ class Run:
         caller's to answer. Without `settle`, the answer is verified, and the caller calls `settle` when nothing can
         change it any more. No attempt begins once this run has had `most` replies.
         """
-        return Work(self._step(turns_of(messages), outcomes or {}, mend, settle, most))
+        mend = mend and not self._context.resources.policy.is_shadow
+        return Work(self._traced_step(turns_of(messages), outcomes or {}, mend, settle, most))
 
     def tool_call(self) -> AbstractContextManager[Outcome]:
         """Goes around each call of a tool. It hears what the tool reports, and gives the outcome for `step`."""
@@ -99,21 +105,19 @@ class Run:
         """Deposits the answer if it may be, and counts the episode. Call it once. A replay is settled already."""
         if self._served:
             return self._served
-        result = deposited(self._context, self._model.session_for_state)
-        self.count(result)
-        self._model.park()
-        if result.verdict is not None and not result.verdict and self._context.settings.on_unverified == "raise":
-            raise UnverifiedError(result)
-        return result
+        with telemetry.span_of("settle") as span:
+            return self._described(span, self._settle())
 
     def unsettled(self) -> Result:
         """The result as it stands, with the id of the entry that `settle` is to make."""
-        return self._served or undeposited(self._context)
+        return self._served or named(self._context, undeposited(self._context))
 
     def count(self, result: Result) -> None:
         """Adds an episode that will not be settled to the statistics."""
-        if not self._episode.bypass:
-            self._context.ledger.generated(result, self._episode.bare_usage)
+        episode, recalled = self._episode, self._episode.last(Recalled)
+        if not episode.bypass:
+            miss = recalled.miss if recalled and not result.tool_calls else None
+            self._context.ledger.generated(result, episode.bare_usage, episode.bills, episode.bare_bills, miss)
 
     def bar(self, cause: Cause) -> None:
         """Nothing of this episode is stored, and its result says why."""
@@ -122,6 +126,7 @@ class Run:
     def decline(self, cause: Cause) -> None:
         """Turns down a replay or a family's answer that the framework cannot use. The next step asks the model."""
         self._episode.add(Recalled(causes=(require_cause("The cause", cause),)))
+        self._episode.add(StoodIn(stand_in=None))
         self._served = None
 
     def save(self, history: int = 0) -> Json:
@@ -154,6 +159,27 @@ class Run:
         """False once the conversation holds a result that must not be kept."""
         return may_keep(self._episode)
 
+    def _settle(self) -> Result:
+        context = self._context
+        comparison = compare(context)  # Before the deposit changes what the memory would do.
+        result = kept(context, deposited(context, self._model.session_for_state), comparison)
+        self.count(result)
+        self._model.park()
+        if result.verdict is not None and not result.verdict and context.settings.on_unverified == "raise":
+            raise UnverifiedError(result)
+        return result
+
+    def _described(self, span: Span, result: Result) -> Result:
+        if span.is_recording():
+            telemetry.describe(span, result, self._episode.request.task if self.keep else None)
+        return result
+
+    def _traced_step(
+        self, messages: Sequence[Json], outcomes: Mapping[str, Outcome], mend: bool, settle: bool, most: int
+    ) -> Steps[Result]:
+        with telemetry.span_of("step") as self._model.span:
+            return self._described(self._model.span, (yield from self._step(messages, outcomes, mend, settle, most)))
+
     def _step(
         self, messages: Sequence[Json], outcomes: Mapping[str, Outcome], mend: bool, settle: bool, most: int
     ) -> Steps[Result]:
@@ -161,14 +187,14 @@ class Run:
         known = *self._episode.request.messages, *messages
         if self._episode.steps or any(message["role"] != "user" for message in known):
             self._observe(messages, outcomes)
-        if self._episode.last(Recalled) is None:
+        if self._episode.last(Recalled) is None and not begin_shadow(self._context, messages):
             self._served = route(self._context, messages)
         recalled = self._episode.last(Recalled)
         result = self._by_plan(messages) if recalled and recalled.is_open else self._served
         if result is None:
             result = yield from self._attempts(messages, mend, most)
         if result is None:
-            result = self.settle() if settle else self.unsettled()
+            result = self._settle() if settle else self.unsettled()
         yield self._model.unshown(result.shown)
         return result
 

@@ -57,7 +57,7 @@ class Runtime:
 
         The steps of a `live` run yield their text. Text that a verifier may still reject waits for its verdict.
         """
-        episode = conversation.episode(self._namespace_for(settings), settings.depends_on)
+        episode = conversation.episode(self._namespace_for(settings), settings)
         return self._run(episode, conversation, settings, model, live)
 
     def resume(
@@ -116,8 +116,9 @@ class Runtime:
         if isinstance(task, str) and not task.strip():
             return []
         found = []
-        if entries and not self.is_inner:
-            request = Request.of(namespace, task, system, [tool.schema for tool in tools], settings.depends_on)
+        if entries and not self.is_inner and not self._resources.policy.is_shadow:
+            schemas = [tool.schema for tool in tools]
+            request = Request.of(namespace, task, system, schemas, settings.depends_on, settings.system_key)
             found += retrieve_entries(store, request, tools, most)
             task = request.task
         if passages:
@@ -170,7 +171,7 @@ class Runtime:
     ) -> Steps[Turn]:
         if conversation.unkeyed and model is None:
             raise InputError(f"The memory's model reads only text, but {conversation.unkeyed}. Leave that out.")
-        episode = conversation.episode(self._namespace_for(settings), settings.depends_on)
+        episode = conversation.episode(self._namespace_for(settings), settings)
         lease = current_lease()
         if lease is None:
             run_of = partial(self._run, conversation=conversation, settings=settings, model=model, live=live)

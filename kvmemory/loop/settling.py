@@ -14,6 +14,7 @@ from ..models.protocol import Origin, Reply, Session
 from ..store.sql import ReadOnly
 from .context import Context
 from .deposit_and_retry_rules import decide
+from .episode import Episode
 from .steps import Answer, Recalled, ToolResult
 from .tracing import trace_of
 from .worked_example import repairs_among, shown_extraction, shown_steps
@@ -62,6 +63,7 @@ def by_memory(
         route=answer.origin.route,
         verdict=answer.verdict,
         entry_id=served_by,
+        answer_id=episode.answer_id(served_by),
         causes=answer.origin.causes if served_by else _causes(context, answer.origin, ()),
         usage=context.spent(),
         receipt=receipt.dumped(),
@@ -77,6 +79,7 @@ def paused(context: Context, reply: Reply) -> Result:
     return Result(
         text=reply.text,
         route=reply.origin.route,
+        answer_id=context.episode.answer_id(),
         causes=_causes(context, reply.origin, [cause]),
         logits_sha256=reply.origin.logits_sha256,
         usage=context.spent(),
@@ -107,7 +110,16 @@ def receipt_of(context: Context) -> Receipt:
         began_at=episode.began_at,
         ttl=earliest(settings.ttl, reading.ttl),
         trace=trace_of(context),
+        bills=tuple(episode.bare_bills),
+        is_unaided=_is_unaided(episode),
     )
+
+
+def _is_unaided(episode: Episode) -> bool | None:
+    """Whether the first attempt passed, if that had no example. Else the entry is taken to be like its example."""
+    if episode.all(Answer)[0].origin.route == "cold" and episode.stand_in is None:
+        return episode.attempt == 1
+    return episode.trial.is_unaided if episode.trial else None
 
 
 def _as_decided(context: Context) -> Result:
@@ -129,6 +141,7 @@ def _answered(context: Context, entry_id: str | None, fate: Sequence[Cause]) -> 
         route=answer.origin.route,
         verdict=answer.verdict,
         entry_id=entry_id,
+        answer_id=context.episode.answer_id(entry_id),
         causes=_causes(context, answer.origin, fate),
         logits_sha256=answer.origin.logits_sha256,
         usage=context.spent(),

@@ -15,7 +15,7 @@ from ..tools.tool import Tool
 from .context import Context
 from .episode import Episode
 from .run import Run
-from .steps import Resumed, ToolCalls
+from .steps import Resumed, Shadowed, Step, StoodIn, ToolCalls, Tried
 from .waiting import Paused, Waiting
 
 
@@ -49,9 +49,10 @@ def ask(resources: Resources, namespace: str, question: str, settings: Settings)
 
 
 def _handed_on(episode: Episode) -> Episode:
-    """The work keeps its example, and what has been erased since its first step stays so. No text is held."""
+    """The work keeps its example, and what has been erased since its first step stays so. No task is held."""
     resumed = Resumed(examples=episode.examples, origin=episode.all(ToolCalls)[-1].origin)
-    return Episode(request=Request(namespace=episode.request.namespace), steps=[resumed], began_at=episode.began_at)
+    steps: list[Step] = [resumed, *filter(None, [episode.last(Tried), episode.last(Shadowed), episode.last(StoodIn)])]
+    return Episode(request=Request(namespace=episode.request.namespace), steps=steps, began_at=episode.began_at)
 
 
 def _continued(waiting: Waiting, request: Request, messages: Sequence[Json]) -> Episode:
@@ -59,5 +60,5 @@ def _continued(waiting: Waiting, request: Request, messages: Sequence[Json]) -> 
     if replies and messages[-1]["role"] == "tool":
         paused = waiting.get((request.scope, replies[-1]["tool_calls"][0]["id"]))
         if paused:
-            return Episode(request=request, steps=[*paused.episode.all(Resumed)], began_at=paused.episode.began_at)
+            return Episode(request=request, steps=[*paused.episode.steps], began_at=paused.episode.began_at)
     return Episode(request=request)

@@ -5,9 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from ..domain.bills import Bill
 from ..domain.causes import Cause
 from ..domain.messages import Json
 from ..domain.results import ToolStep, Usage
+from ..domain.review import StandIn, Trial
 from ..domain.verdict import Verdict
 from ..knowledge.harmful_examples import Candidate
 from ..models.protocol import Correction, Origin
@@ -34,6 +36,38 @@ class Recalled:
     is_open: bool = False
     # What the first reply is likely to be.
     draft: str = ""
+    # The chief reason why the model is asked.
+    miss: Cause | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoodIn:
+    """The memory has answered or proposed calls. With None, the framework could not use that."""
+
+    kind: Literal["stood_in"] = "stood_in"
+    stand_in: StandIn | None
+    # What the model's replies cost where it took these steps itself.
+    bills: tuple[Bill, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shadowed:
+    """The model has the whole episode, and is to be compared with what the memory would have done."""
+
+    kind: Literal["shadowed"] = "shadowed"
+    stand_in: StandIn | None = None
+    # The memory's answer, unless it would have begun with calls.
+    text: str | None = None
+    # False for a family that still needs a person's approval.
+    is_allowed: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tried:
+    """It has been decided whether the first attempt gets its example."""
+
+    kind: Literal["tried"] = "tried"
+    trial: Trial
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,6 +100,8 @@ class ModelCall:
     usage: Usage
     # What an agent without the memory would have spent: no example, and nothing for a retry.
     bare: Usage
+    bill: Bill | None = None
+    bare_bill: Bill | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -196,6 +232,9 @@ class Bypassed:
 
 Step = (
     Recalled
+    | StoodIn
+    | Shadowed
+    | Tried
     | Resumed
     | ExampleRefused
     | PlannedCallsRefused

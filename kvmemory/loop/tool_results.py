@@ -65,7 +65,7 @@ def _published(context: Context, result: ToolResult) -> ToolResult:
         freshness.versions.publish()
         if reading.expires_at is not None:  # A tool knows only this machine's clock.
             result = replace(result, reading=replace(reading, expires_at=reading.expires_at + store.skew()))
-        if result.step.failed:
+        if result.step.failed and not context.resources.policy.is_shadow:
             result = replace(result, hint=find_repair(store, context.namespace, result.error_key, freshness))
     return result
 

@@ -10,7 +10,7 @@ from ..domain.entry import Entry
 from ..domain.errors import InputError
 from ..domain.request import Request
 from ..knowledge.entries import find_entry
-from ..knowledge.stats import Ledger
+from ..knowledge.ledger import Ledger
 from ..models import embeddings
 from ..models.prompts import Prompts
 from ..store import Store

@@ -26,6 +26,7 @@ from ..util.work import Steps, Wait
 from .completions import COMMON_FIELDS, reply_of
 from .endpoint import Endpoint
 from .protocol import Ask, Reply
+from .providers import model_name
 
 _TEMPERATURE = 0.7
 _UNREADABLE = "Check that the URL is an OpenAI-compatible endpoint, or try again later."
@@ -63,7 +64,8 @@ class Hosted:
             raise self._endpoint.error(
                 f"sent a reply that is no chat completion ({completion!r})", advice=_UNREADABLE
             ) from None
-        return replace(reply, usage=replace(reply.usage, seconds=time.perf_counter() - began))
+        usage = replace(reply.usage, seconds=time.perf_counter() - began)
+        return replace(reply, usage=usage, model=model_name({"model": self._endpoint.model}) or reply.model)
 
     def _body(self, ask: Ask) -> dict[str, Any]:
         request, system = ask.request, ask.request.system

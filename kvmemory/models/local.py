@@ -5,6 +5,7 @@ import time
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, replace
 
+from ..domain.bills import LOCAL
 from ..domain.causes import Cause, Why, present
 from ..domain.entry import Entry
 from ..domain.errors import KVMemoryError, StoreError
@@ -78,6 +79,7 @@ class LocalSession:
             origin=Origin(route=route, causes=causes, logits_sha256=logits_sha256(logits)),
             usage=replace(self._usage - before, seconds=time.perf_counter() - began),
             prompt_tokens=len(prompt),
+            model=LOCAL,
             example_tokens=example_tokens,
             grafted_seconds=self._grafted_seconds,
         )

@@ -31,16 +31,20 @@ class ModelSettings:
     form: Json = field(default_factory=dict)
     # A tool that the provider runs, or "".
     provided: str = ""
+    # The model's name, or "". It is no part of the key.
+    name: str = ""
 
     @classmethod
     def of(cls, *holders: object) -> "ModelSettings":
         """From models and dicts of keywords."""
         settings: list[tuple[str, Any]] = []
         stops: set[str] = set()
-        provided = ""
+        provided = model = ""
         for name, value in (setting for holder in holders for setting in _settings(holder, _MOST_NESTED)):
             if name in _STOPS and isinstance(value, str | list | tuple):
                 stops |= {word for word in ([value] if isinstance(value, str) else value) if isinstance(word, str)}
+            elif name in ("model", "model_name", "model_id") and isinstance(value, str):
+                model = model or value
             elif name in _TOOLS:
                 for tool in value if isinstance(value, list | tuple) else [value]:
                     if kind := provider_kind(tool):
@@ -54,7 +58,7 @@ class ModelSettings:
         words = sorted(repaired(word) for word in stops if word)
         # Only a hash is kept, since a tool's settings can hold a credential.
         hashed = {"settings": digest(sorted(map(digest, settings)))[:16]} if settings else {}
-        return cls(form={"stop": words, **hashed} if words else hashed, provided=provided)
+        return cls(form={"stop": words, **hashed} if words else hashed, provided=provided, name=model)
 
 
 def _settings(holder: object, depth: int) -> Iterator[tuple[str, Any]]:

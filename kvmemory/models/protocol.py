@@ -5,9 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
+from ..domain.bills import UNNAMED, Bill
 from ..domain.causes import Cause, Why
 from ..domain.entry import Entry
-from ..domain.messages import PROVIDER_FIELDS, Json, tool_call
+from ..domain.messages import PROVIDER_FIELDS, Json, last_turn_at, tool_call
 from ..domain.request import Request
 from ..domain.results import Example, Route, Usage
 from ..text.normalising import repaired
@@ -16,6 +17,8 @@ from ..tools.schemas import definition
 from ..util.work import Steps
 from . import providers
 from .planned_calls import has_planned, told_as_text
+
+_ASIDE = "Before my next message, here is an example from another conversation. It is no part of ours."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,8 +79,20 @@ class Ask:
         return told_as_text(messages) if self.tells_planned_calls else messages
 
     def as_text(self) -> list[Json]:
-        """All that follows the system prompt, the example first, for a model whose state is out of reach."""
-        return [*(self.example.turns if self.example else ()), *self.conversation()]
+        """All that follows the system prompt, for a model whose state is out of reach.
+
+        The example stands just before the task, so that a provider's cache still has the turns before that.
+        """
+        start = last_turn_at(self.messages)
+        return replace(self, messages=[*self.messages[:start], *self.shown, *self.messages[start:]]).conversation()
+
+    @property
+    def shown(self) -> list[Json]:
+        """The example's turns in `as_text`. A follow-up must not be taken to follow up on them."""
+        turns = list(self.example.turns if self.example else ())
+        if turns and last_turn_at(self.messages):
+            turns[0] = {**turns[0], "content": f"{_ASIDE}\n\n{turns[0]['content']}"}
+        return turns
 
     @property
     def has_additions(self) -> bool:
@@ -131,6 +146,8 @@ class Reply:
     origin: Origin = field(default_factory=Origin)
     usage: Usage = field(default_factory=Usage)
     prompt_tokens: int = 0
+    # The name under which it is priced.
+    model: str = UNNAMED
     # A framework's own form of this reply.
     native: Any = None
     # For each call, what the provider wants back with it.
@@ -158,11 +175,13 @@ class Reply:
         cached_tokens: int = 0,
         generated_tokens: int = 0,
         native: Any = None,
+        model: str = "",
     ) -> "Reply":
         """From a model that was sent `ask.as_text()`.
 
         `facts` is the provider's response, or a list of its metadata. `blocks` are its content, as dicts or objects.
-        They show whether the reply is finished, and whether the provider ran a tool of its own.
+        They show whether the reply is finished, and whether the provider ran a tool of its own. `model` names the
+        model where the facts do not.
         """
         flaw = providers.unfinished(facts) or providers.refusal_among(blocks) or flaw
         if not (flaw or calls or text.strip()):
@@ -170,7 +189,7 @@ class Reply:
         example_tokens = 0
         if ask.example:
             # The provider counts only the whole prompt, so the example is given its share of the characters.
-            shown = _length(ask.example.turns)
+            shown = _length(ask.shown)
             others = _length([ask.request.system, ask.request.tools, ask.conversation()])
             example_tokens = round(prompt_tokens * shown / (shown + others))
         return cls(
@@ -181,6 +200,7 @@ class Reply:
             origin=Origin(route="text" if ask.example or ask.part else "cold", causes=example_causes(ask.example)),
             usage=Usage(prefilled_tokens=prompt_tokens - cached_tokens, generated_tokens=generated_tokens),
             prompt_tokens=prompt_tokens,
+            model=providers.model_name(facts, {"model": model}) or UNNAMED,
             native=native,
             unsafe=providers.unseen(providers.provider_tool(facts, blocks)),
             example_tokens=example_tokens,
@@ -194,6 +214,18 @@ class Reply:
         spared = max(prefilled - usage.prefilled_tokens, 0) / max(usage.grafted_tokens, 1)
         seconds = usage.seconds + spared * self.grafted_seconds
         return Usage(prefilled_tokens=prefilled, generated_tokens=usage.generated_tokens, seconds=seconds)
+
+    @property
+    def bill(self) -> Bill:
+        return self._bill(self.usage, self.prompt_tokens)
+
+    @property
+    def bare_bill(self) -> Bill:
+        return self._bill(self.bare_usage, self.prompt_tokens - self.example_tokens)
+
+    def _bill(self, usage: Usage, prompt_tokens: int) -> Bill:
+        cached = max(prompt_tokens - usage.prefilled_tokens, 0)
+        return Bill(model=self.model, input=usage.prefilled_tokens, cached=cached, output=usage.generated_tokens)
 
     @property
     def tool_calls(self) -> list[Json]:

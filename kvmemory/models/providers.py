@@ -78,6 +78,7 @@ _TOO_LONG = re.compile(
     r"context.?(?:length|size|window|overflow|exceeded)|too (?:long|large|many (?:input )?tokens)|model_length",
     re.IGNORECASE,
 )
+_LONGEST_NAME = 200
 
 
 def field(holder: object, name: str) -> Any:
@@ -98,6 +99,15 @@ def unfinished(*holders: object) -> Cause | None:
             if field(part, "done") is False:  # Ollama
                 return Why.BROKEN_OFF(stop_reason="not done")
     return None
+
+
+def model_name(*holders: object) -> str:
+    """The first that a reply's facts give, or ""."""
+    for part in _parts(holders, ()):
+        for key in "model_name", "model", "model_id", "model_version":
+            if isinstance(name := field(part, key), str) and name.isprintable() and name.strip():
+                return name[:_LONGEST_NAME]
+    return ""
 
 
 def refusal_among(blocks: Iterable[object]) -> Cause | None:

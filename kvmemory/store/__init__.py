@@ -12,9 +12,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..domain.errors import InputError, StoreError, missing_extra
+from .answers import Answers
 from .blocks import Blocks
 from .counters import Counters
 from .damage import Check, check
+from .decisions import Decisions
 from .document_editions import Edition
 from .documents import Documents
 from .entries import Entries, Glance
@@ -31,7 +33,7 @@ from .location import BLOCKS_VARIABLE, folder_at, is_fleet
 from .long_write import LongWrite
 from .repairs import Repairs
 from .shapes import Shapes
-from .sql import Database, now
+from .sql import BRIEFLY, Database, now
 from .states import States
 from .trials import Trials
 from .vectors import Vectors
@@ -67,6 +69,8 @@ class Store:
         self.families = Families(self._database)
         self.labels = Labels(self._database)
         self.trials = Trials(self._database)
+        self.answers = Answers(self._database)
+        self.decisions = Decisions(self._database)
         self.documents = Documents(self._database)
         self.erasures = Erasures(self._database)
         self.versions = Versions(self._database)
@@ -134,6 +138,10 @@ class Store:
                 self.states.record_budget()
         self.states.is_budget_new = False
 
+    def noting(self) -> AbstractContextManager[object]:
+        """A write that is not worth a long wait, nor a sync."""
+        return self._database.writing(durable=False, patience=BRIEFLY)
+
     @contextmanager
     def writing_unless_erased(self, began_at: float, namespace: str, key: str | None = None) -> Iterator[None]:
         """One turn of a long write, which must not put back what has been erased since that began."""
@@ -179,7 +187,7 @@ class Store:
             logger.warning("Running without the memory. %s", error)
 
     def namespaces(self) -> list[str]:
-        tables = "entries", "documents", "versions", "counters", "vain_efforts"
+        tables = "entries", "documents", "versions", "counters", "vain_efforts", "answers", "decisions", "payoffs"
         query = " UNION ".join(f"SELECT namespace FROM {table}" for table in tables)
         with self._database.reading() as db:
             return sorted(name for (name,) in db.execute(query))

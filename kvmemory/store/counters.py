@@ -4,18 +4,25 @@ import threading
 import time
 import weakref
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import nullcontext, suppress
 
 from ..domain.errors import StoreError
 from ..util.forks import renew_in_children
 from .erasures import Erasures
-from .sql import BRIEFLY, Busy, Database, ReadOnly
+from .sql import BRIEFLY, LATEST, Busy, Database, ReadOnly
 
 # What could not be written by then goes in with later counts.
 _PATIENCE_SECONDS = BRIEFLY
 # All of a fleet's workers add to the same rows. After a burst of this many writes, each makes one a second.
 _BURST = 10
+# There are two for each entry that has answered. They sort after all other names, so statistics need not read them.
+_SERVED = "~served/"
+
+
+def serving(entry_id: str, moment: float) -> dict[str, float]:
+    """What to add when an entry has answered."""
+    return {_SERVED + entry_id: 1, LATEST + entry_id: moment}
 
 
 class Counters:
@@ -44,7 +51,7 @@ class Counters:
             patience = 0 if self._owed else _PATIENCE_SECONDS
             for name, amount in amounts.items():
                 if amount:
-                    self._owed[namespace, name] += amount
+                    self._owe((namespace, name), amount)
             if self._is_paced and self._puts_off():
                 return
         self._write(patience)
@@ -62,15 +69,32 @@ class Counters:
                 timer.cancel()
             self._write(_PATIENCE_SECONDS)
 
-    def read(self, namespace: str) -> dict[str, float]:
+    def read(self, namespace: str, start: str = "", end: str = "~") -> dict[str, float]:
+        """Those whose names sort from `start` to before `end`."""
+        query = "SELECT name, value FROM counters WHERE namespace == ? AND name >= ? AND name < ?"
         with self._database.reading() as db:
-            return dict(db.execute("SELECT name, value FROM counters WHERE namespace == ?", [namespace]).fetchall())
+            return dict(db.execute(query, [namespace, start, end]).fetchall())
 
-    def erase(self, namespace: str) -> None:
+    def served(self, namespace: str, entry_id: str) -> tuple[int, float | None]:
+        """How often it has answered, and when last."""
+        query = "SELECT name, value FROM counters WHERE namespace == ? AND name IN (?, ?)"
+        with self._database.reading() as db:
+            found = dict(db.execute(query, [namespace, *serving(entry_id, 0)]).fetchall())
+        return int(found.get(_SERVED + entry_id, 0)), found.get(LATEST + entry_id)
+
+    def erase(self, namespace: str, entry_ids: Iterable[str] | None = None) -> None:
         """In the order in which they are added to, since that takes no turn in a fleet and could deadlock."""
         with self._database.writing() as db:
-            rows = [(namespace, name) for name in sorted(self.read(namespace))]
+            if entry_ids is None:
+                names = list(self.read(namespace, end="~~"))
+            else:
+                names = [name for entry_id in entry_ids for name in serving(entry_id, 0)]
+            rows = [(namespace, name) for name in sorted(names)]
             db.execute_many("DELETE FROM counters WHERE namespace == ? AND name = ?", rows)
+
+    def _owe(self, key: tuple[str, str], amount: float) -> None:
+        owed = self._owed[key]
+        self._owed[key] = max(owed, amount) if key[1].startswith(LATEST) else owed + amount
 
     def _puts_off(self) -> bool:
         if self._timer is None:
@@ -101,7 +125,7 @@ class Counters:
             with self._lock:
                 self._began |= began
                 for key, amount in owed.items():
-                    self._owed[key] += amount
+                    self._owe(key, amount)
 
 
 _paced: weakref.WeakSet[Counters] = weakref.WeakSet()

@@ -87,6 +87,11 @@ def _text(store: "Store", database: Database, repair: bool) -> Iterator[Problem]
         if repair:
             store.families.drop(wording)
         yield Problem(f"a family in namespace {namespace!r} is damaged, so it is to be found again", repair)
+    for namespace, name in damaged("text", "namespace, name FROM answers"):
+        if repair:
+            with database.writing() as db:
+                db.execute("DELETE FROM answers WHERE name = ?", [name])
+        yield Problem(f"an answer that was kept for review in namespace {namespace!r} is damaged", repair)
     shapes = "namespace, id FROM entries LEFT JOIN shapes ON shapes.number = shape"
     for namespace, entry_id in damaged("shapes.text", shapes):
         is_repaired = repair and store.entries.reshape(namespace, entry_id)

@@ -13,7 +13,7 @@ from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
 from ..domain.entry import Entry
-from ..domain.marks import DAMAGED, Mark
+from ..domain.marks import DAMAGED, REJECTED, Mark
 from ..domain.methods import values_of
 from ..domain.request import Request
 from ..domain.stamp_keys import ENTRY_KEY, VERIFIER_KEY
@@ -29,9 +29,9 @@ from .versions import Latest
 
 # The fields that may hold users' text, with what stands in for them if it is damaged.
 _TEXT: dict[str, Any] = {
-    **dict.fromkeys(["system", "output", "no_replay", "ttl"]),
+    **dict.fromkeys(["system", "output", "no_replay", "ttl", "system_key"]),
     **dict.fromkeys(["task", "solution", "checked"], ""),
-    **dict.fromkeys(["tools", "messages", "steps"], ()),
+    **dict.fromkeys(["tools", "messages", "steps", "bills"], ()),
     "form": {},
     "trace": {},
 }
@@ -47,6 +47,7 @@ _LASTING = {
     "failures",
     "pinned",
 }
+_SHOWN_ONLY = "approvals", "served", "last_served_at"
 # What `entry_of` takes, before the text.
 COLUMNS = """
     id, namespace, key, source, certified_at, expires_at, withheld, verifier_kind, verifier_version, verifier_settings,
@@ -120,7 +121,7 @@ class Entries:
     def rivals(self, entry: Entry) -> list[Outline]:
         """The other entries for its task: the newest, and filed ones that have some or all of its stamps."""
         with self._database.reading():
-            found = self._outlines("key = ? AND filed = ''", entry.key)
+            found = self.unfiled(entry.key)
             for filing in self._filings(entry.key, entry.stamps.get, entry.stamps):
                 found += self._outlines(f"key = ? AND filed = ? {_NEWEST_FIRST} LIMIT ?", entry.key, filing, _UNFILED)
         return [rival for rival in found if rival.id != entry.id]
@@ -234,7 +235,7 @@ class Entries:
 
         `shape` is its task's, if the caller has that. With a `wording`, it is listed as an instance of that.
         """
-        row = dict(vars(entry))
+        row = {name: value for name, value in vars(entry).items() if name not in _SHOWN_ONLY}
         stamps, verifier = row.pop("stamps"), row.pop("verifier")
         row |= {f"verifier_{name}": value for name, value in verifier.stored.items()}
         row |= {"verifier_stamps": json.dumps(row["verifier_stamps"]), "filed": ""}
@@ -295,18 +296,23 @@ class Entries:
                     db.execute("UPDATE shapes SET prompt = 'unknown' WHERE number = ? AND prompt = ''", [shape])
         return bool(rows)
 
-    def mark_replaced(self, older: Entry, by: str) -> None:
-        mark = replace(older.mark, replaced_by=by)
+    def mark(self, entry_id: str, mark: Mark) -> None:
         with self._database.writing() as db:
-            db.execute("UPDATE entries SET withheld = ? WHERE id = ?", [mark.stored, older.id])
+            db.execute("UPDATE entries SET withheld = ? WHERE id = ?", [mark.stored, entry_id])
+
+    def unfiled(self, key: str) -> list[Outline]:
+        return self._outlines("key = ? AND filed = ''", key)
+
+    def with_solution(self, key: str, solution_sha256: str) -> list[Outline]:
+        return self._outlines("key = ? AND solution_sha256 = ?", key, solution_sha256)
 
     def mark_failed(self, key: str, solution_sha256: str, by: Identity) -> list[str]:
         """Every entry that gives this solution to this task, whatever its stamps. Returns their ids."""
-        found = self._outlines("key = ? AND solution_sha256 = ?", key, solution_sha256)
+        found = self.with_solution(key, solution_sha256)
         reasons = [
-            (replace(outline.mark, failed_by=str(by)).stored, outline.id)
+            (replace(outline.mark, failed_by=str(by), other=None).stored, outline.id)
             for outline in found
-            if outline.mark.failed_by is None
+            if outline.mark.failed_by is None and outline.mark.other != REJECTED
         ]
         if reasons:
             with self._database.writing() as db:
@@ -389,8 +395,8 @@ def entry_of(values: Sequence[Any], body: bytes | None, stamps: dict[str, str], 
 
 
 def _entry(row: dict[str, Any], stamps: dict[str, str]) -> Entry:
-    for name in "tools", "messages", "steps":
-        row[name] = tuple(row[name])
+    for name in "tools", "messages", "steps", "bills":
+        row[name] = tuple(row.get(name, ()))
     row["verifier_stamps"], row["pinned"] = json.loads(row["verifier_stamps"]), bool(row["pinned"])
     verifier = Identity(row.pop("verifier_kind"), row.pop("verifier_version"), row.pop("verifier_settings"))
     return Entry(**row, verifier=verifier, stamps=stamps)

@@ -49,11 +49,19 @@ class Eraser:
         if self._store.entries.get(namespace, entry_id) is None:
             self.finish()
             return []
+        self._store.counters.settle()
         with self._erasing():
             erased = self._with_twins_and_derived(namespace, entry_id)
             if self._erase_entries(namespace, erased):
                 self._rewrite("stamps", "versions")
         return erased
+
+    def forget_answers(self, namespace: str, key: str, instance: str) -> None:
+        """All that review and shadow have kept of a task."""
+        with self._erasing():
+            self._store.answers.erase(namespace, {key})
+            self._store.decisions.erase_approvals(instance=instance)
+            self._store.erasures.note([(namespace, key)])
 
     def forget_document(self, namespace: str, name: str) -> list[str] | None:
         """The entries that went with it, or None if there is no such document."""
@@ -64,6 +72,7 @@ class Eraser:
             self._store.documents.erase(namespace, [name])
             erased = self._store.entries.derived_from(namespace, DOCUMENT_KEY + name)
             self._erase_entries(namespace, erased)
+            self._store.answers.erase(namespace, (), [DOCUMENT_KEY + name])
             self._erase_name(namespace, DOCUMENT_KEY + name)
             self._rewrite("stamps", "versions", "documents")
         return erased
@@ -80,7 +89,7 @@ class Eraser:
             self._store.entries.erase(entries)
             documents = self._store.documents.count(namespace)
             self._store.documents.erase(namespace, self._store.documents.names(namespace))
-            for table in "versions", "vain_efforts":
+            for table in "versions", "vain_efforts", "answers", "decisions", "payoffs":
                 db.execute(f"DELETE FROM {table} WHERE namespace == ?", [namespace])
             self._store.counters.erase(namespace)
             self._store.erasures.note_namespace(namespace)
@@ -95,6 +104,7 @@ class Eraser:
                 names = db.execute(_FORGOTTEN_NAMES, [DOCUMENT_KEY]).fetchall()
             for namespace, key in names:
                 self._erase_name(namespace, key)
+            self._store.answers.drop_expired(self._store.now())
             self._store.shapes.index.purge()
             self._store.documents.index.purge()
 
@@ -133,6 +143,9 @@ class Eraser:
             for key, version in entry.stamps.items():
                 stamped[key].add(version)
         store.entries.erase(entry_ids)
+        store.answers.erase(namespace, {entry.key for entry in entries}, [ENTRY_KEY + entry.id for entry in entries])
+        store.decisions.erase_approvals(entry_ids)
+        store.counters.erase(namespace, entry_ids)
         has_own_names = False
         for key, versions in stamped.items():
             unused = [version for version in versions if not store.entries.has_stamp(namespace, key, version)]

@@ -36,6 +36,8 @@ class Place(NamedTuple):
 
     @classmethod
     def of(cls, request: Request) -> "Place":
+        if request.system_key is not None:
+            return cls(request.scope, digest(request.namespace, {"key": request.system_key}))
         system = request.system and masking.undated(request.system)
         scope = request.scope if system == request.system else replace(request, system=system).scope
         return cls(scope, digest(request.namespace, system))

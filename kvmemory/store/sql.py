@@ -18,6 +18,8 @@ from ..domain.errors import StoreError
 Values = Sequence[Any] | dict[str, Any]
 # A namespace, a counter's name, and what to add to it.
 Count = tuple[str, str, float]
+# A counter whose name starts so keeps the greatest amount, and not the sum.
+LATEST = "~latest/"
 
 # The patience of a write that only keeps count, in seconds. An answer does not wait for an import or a gc to end.
 BRIEFLY = 2.0

@@ -1,7 +1,9 @@
 """How first attempts ended with an example and without it, and which tasks `learn` has tried in vain."""
 
+import json
 from collections.abc import Iterable
 from dataclasses import astuple, dataclass
+from typing import Any
 
 from .sql import BRIEFLY, Database
 
@@ -43,6 +45,17 @@ class Trials:
         """
         with self._database.writing(durable=False) as db:
             db.execute_many(query, [(*astuple(tally), entry_id) for entry_id, tally in tallies])
+
+    def payoff(self, scope: str) -> Any:
+        """The record of all of a scope's examples together, as JSON values. None if it has none."""
+        with self._database.reading() as db:
+            row = db.execute("SELECT record FROM payoffs WHERE scope = ?", [scope]).fetchone()
+        return json.loads(row[0]) if row else None
+
+    def set_payoff(self, namespace: str, scope: str, record: object) -> None:
+        query = "INSERT INTO payoffs VALUES (?, ?, ?) ON CONFLICT (scope) DO UPDATE SET record = excluded.record"
+        with self._database.writing(durable=False) as db:
+            db.execute(query, [scope, namespace, json.dumps(record)])
 
     def was_in_vain(self, namespace: str, effort: str) -> bool:
         """`effort` is a hash of the task and of all that it was tried with."""

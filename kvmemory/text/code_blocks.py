@@ -1,9 +1,11 @@
 """Finds the code in a reply. It reads lines and never parses them, since the reply is not yet in the sandbox."""
 
+import json
 import re
 import textwrap
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from typing import Any
 
 from .normalising import plain_line_ends
 from .thinking import after_thinking
@@ -114,3 +116,12 @@ def _without_prose(text: str) -> str:
     while lines and (not lines[-1].strip() or (_PROSE.fullmatch(lines[-1]) and not re.search("\"\"\"|'''", lines[-1]))):
         lines.pop()
     return "\n".join(lines) + "\n"
+
+
+def json_in(reply: str) -> Any:
+    """The object or array that a reply is, bare or in one fenced block, or None."""
+    text = re.sub(r"\A```(?:json)?\n|```\Z", "", reply.strip()).strip()
+    try:
+        return json.loads(text) if text.startswith(("{", "[")) else None
+    except (ValueError, RecursionError):
+        return None

@@ -43,11 +43,19 @@ _MOMENT = re.compile(
     rf"|(?<=today is ){_WEEKDAY})",
     re.IGNORECASE,
 )
+_A_DAY = re.compile(rf"(?<![0-9a-z])(?:{_DATE}|(?:mon|tues|wednes|thurs|fri|satur|sun)day\b)")
+_A_TIME = re.compile(rf"(?<![0-9:]){_TIME}")
 
 
 def undated(text: str) -> str:
     """With one mark for each date or time, and the weekday beside it."""
     return _MOMENT.sub("\0", text)
+
+
+def moments(text: str) -> tuple[set[str], set[str]]:
+    """Its dates and weekdays, and its times of day."""
+    lowered = text.lower()
+    return set(_A_DAY.findall(_A_TIME.sub(" ", lowered))), set(_A_TIME.findall(lowered))
 
 
 def is_query(text: str) -> bool:

@@ -13,6 +13,11 @@ def dump(record: object) -> dict[str, Any]:
     return dumped
 
 
+def size(record: object) -> int:
+    """Of its JSON, in characters."""
+    return len(json.dumps(record, default=_fields, ensure_ascii=False))
+
+
 def load(kind: type[T], dumped: object) -> T:
     """Raises ValueError if the values do not fit."""
     loaded: T = _adapter(kind).validate_python(dumped)  # type: ignore[arg-type]

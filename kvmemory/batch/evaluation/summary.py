@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from ...domain.results import Usage
+from ...knowledge.prices import Prices
+from ...knowledge.stats import read_stats
 from ...store import Store
-from . import intervals
+from ...util import intervals
 from .scores import Arm, Attempt, Scored
 
 
@@ -85,8 +87,9 @@ class Group:
 def building_cost(store: Store, namespace: str, scored: Sequence[Scored]) -> Building:
     found, supplied, tokens, seconds = store.entries.costs(namespace)
     counts, late = Counter(store.counters.read(namespace)), sum((row.state for row in scored), Usage())
+    built = read_stats(store, namespace, None, Prices(None))
     vain = int(counts["vain_tokens"]), counts["vain_seconds"]
-    state = int(counts["state_tokens"]) + late.prefilled_tokens, counts["state_seconds"] + late.seconds
+    state = built.state_tokens + late.prefilled_tokens, built.state_seconds + late.seconds
     total = tokens + vain[0] + state[0], seconds + vain[1] + state[1]
     return Building(found, supplied, tokens, seconds, *vain, *state, *total)
 

@@ -18,13 +18,13 @@ from ...util.digest import sha256
 from ...util.files import expand, staged
 from ...util.progress import working
 
-FORMAT = 3
+FORMAT = 4
 MANIFEST = "manifest.json"
 VERSIONS, ENTRIES, DOCUMENTS, STATES = "versions.jsonl", "entries.jsonl", "documents.jsonl", "states.jsonl"
 FAMILIES = "families.jsonl"
 # What each format has besides blocks and its manifest.
 RECORDS = (VERSIONS, ENTRIES, DOCUMENTS, STATES, FAMILIES)
-_RECORDS_OF = {1: RECORDS[:-1], 2: RECORDS, 3: RECORDS}
+_RECORDS_OF = {1: RECORDS[:-1], 2: RECORDS, 3: RECORDS, 4: RECORDS}
 
 MAX_BYTES = 2**40
 MAX_MEMBERS = 2_000_000

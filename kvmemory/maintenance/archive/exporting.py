@@ -8,7 +8,9 @@ from dataclasses import dataclass, replace
 
 from ...domain.errors import InputError
 from ...domain.stamp_keys import DOCUMENT_KEY, FORGOTTEN
+from ...families.approval import bears_rejection
 from ...families.retirement import bears_retirement
+from ...knowledge.entries import approvals_of
 from ...store import Store
 from ...store.conversations import names_of
 from ...store.versions import History
@@ -69,8 +71,11 @@ def _entries(store: Store, namespace: str, counts: Counter[str]) -> Iterator[Ent
         for entry_id in reversed(ids):
             if (entry := store.entries.get(namespace, entry_id)) and entry.intact:
                 counts["entries"] += 1
+                entry = replace(entry, approvals=approvals_of(store, entry))
                 record = EntryRecord(entry, store.repairs.of_entry(entry_id), store.trials.of_entry(entry_id))
-                record = replace(record, is_retired=bears_retirement(store, entry))
+                record = replace(
+                    record, is_retired=bears_retirement(store, entry), bears_rejection=bears_rejection(store, entry_id)
+                )
                 yield _shortened(record, conversations) if len(entry.messages) > 1 else record
             else:
                 logger.warning("Entry %s is damaged, and was left out.", entry_id)

@@ -21,11 +21,13 @@ from ...domain.errors import InputError, StoreError
 from ...domain.family import StoredFamily
 from ...domain.marks import Mark
 from ...domain.stamp_keys import DOCUMENT_KEY, ENTRY_KEY
+from ...families.approval import mark_rejected
 from ...families.keeper import adopt, retire_alike
 from ...families.retirement import retire
 from ...families.shelf import Shelf
 from ...families.wording import certified_instance, certified_wording
 from ...knowledge.commit import replaces, supersede
+from ...knowledge.rejecting import adopt_decisions
 from ...stamps.freshness import Freshness
 from ...store import Store
 from ...store.block_files import is_readable
@@ -300,15 +302,20 @@ class _Arrival:
             entry = replace(entry, id=own.id) if own else entry
         if own and own.intact:
             is_newer = (entry.certified_at, bool(entry.withheld)) > (own.certified_at, bool(own.withheld))
+            if record.bears_rejection:
+                mark_rejected(self._store, [entry.id])
             if own.withheld or not is_newer:
                 return False
         overruled = (self._overrules(rival, entry) for rival in rivals)
         entry = replace(entry, withheld=entry.withheld or next(filter(None, overruled), None))
+        entry = adopt_decisions(self._store, entry)
         wording = certified_wording(entry)
         entries.put(entry, shape=self._shapes.get(entry.id), wording=wording)
         Shelf(self._store, self._target).file(entry)
         if record.is_retired:
             retire(self._store, entry)
+        if record.bears_rejection:
+            mark_rejected(self._store, [entry.id])
         self._store.repairs.put(
             entry.id, [replace(repair, stamps=self._stamps(repair.stamps)) for repair in record.repairs]
         )

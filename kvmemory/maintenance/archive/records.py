@@ -9,6 +9,7 @@ from itertools import chain
 from typing import Any, TypeVar
 
 from ...domain import inputs
+from ...domain.bills import Bill
 from ...domain.document import Document, checked_name, checked_text
 from ...domain.entry import Entry, Repair
 from ...domain.errors import InputError
@@ -29,12 +30,13 @@ class EntryRecord:
     trials: list[Tally] = field(default_factory=list)
     # The id of an earlier record, whose messages come before this one's.
     follows: str | None = None
-    # Whether the families that rest on it have failed a check.
+    # Whether the families that rest on it have failed a check, and whether a reviewer has rejected them.
     is_retired: bool = False
+    bears_rejection: bool = False
 
     def check(self) -> None:
         entry = self.entry
-        request = Request.of(entry.namespace, entry.messages, entry.system, entry.tools, None)
+        request = Request.of(entry.namespace, entry.messages, entry.system, entry.tools, None, entry.system_key)
         checked_messages(entry.steps)
         inputs.text("Its solution", entry.solution)
         _require(re.fullmatch("[0-9a-f]{16}", entry.id), "its id is not one")
@@ -45,6 +47,14 @@ class EntryRecord:
         )
         counts = [entry.cost_tokens, entry.bare_tokens or 0, entry.passes, entry.failures]
         counts += [count for tally in self.trials for count in astuple(tally)]
+        for dumped in entry.bills:
+            bill = load(Bill, dumped)
+            _require(vars(bill) == dumped, "a bill is odd")
+            counts += [bill.input, bill.cached, bill.output]
+            _require(len(bill.model) <= 200 and bill.model.isprintable(), "a model's name is odd")
+        for approval in entry.approvals:
+            inputs.name("An approver", approval.by)
+            _require_finite(approval.at)
         _require(all(0 <= count < 2**62 for count in counts), "a count is odd")
         _require_finite(
             entry.certified_at, entry.expires_at or 0, entry.ttl or 0, entry.cost_seconds, entry.bare_seconds

@@ -13,7 +13,7 @@ from psycopg.errors import LockNotAvailable
 
 from ...domain.errors import StoreError
 from ...util.forks import renew_in_children
-from ..sql import Busy, Count, ReadOnly, Values
+from ..sql import LATEST, Busy, Count, ReadOnly, Values
 from .address import Address
 from .connections import SILENT_SECONDS, STALLED_SECONDS, Connection, Connections
 from .dialect import statement, stored
@@ -120,7 +120,9 @@ class FleetDatabase:
             INSERT INTO {self.schema}.counters AS old SELECT item ->> 0, item ->> 1, (item ->> 2)::float8
             FROM set_config('synchronous_commit', $2, true) AS syncing, set_config('lock_timeout', $3, true) AS waiting,
                 json_array_elements($1::json) AS given (item)
-            ON CONFLICT ({self.schema}.digest_of(namespace), name) DO UPDATE SET value = old.value + excluded.value
+            ON CONFLICT ({self.schema}.digest_of(namespace), name) DO UPDATE SET value = CASE
+                WHEN old.name ^@ '{LATEST}' THEN greatest(old.value, excluded.value) ELSE old.value + excluded.value
+            END
         """
         rows = json.dumps([[stored(namespace), *rest] for namespace, *rest in sorted(counts)])
 

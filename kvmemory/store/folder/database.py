@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, closing, contextmanager, nullcont
 from pathlib import Path
 
 from ...domain.errors import StoreError
-from ..sql import Busy, Count, ReadOnly
+from ..sql import LATEST, Busy, Count, ReadOnly
 from .layout import DATABASE, being_made, holds_store, keep_private, may_write
 from .migrations import is_current, migrate
 from .read_only_view import ReadOnlyView, private_copy
@@ -72,9 +72,9 @@ class FolderDatabase:
         return 0.0
 
     def count(self, counts: Sequence[Count], patience: float) -> None:
-        query = """
-            INSERT INTO counters VALUES (?, ?, ?)
-            ON CONFLICT (namespace, name) DO UPDATE SET value = value + excluded.value
+        query = f"""
+            INSERT INTO counters VALUES (?, ?, ?) ON CONFLICT (namespace, name) DO UPDATE
+            SET value = iif(name GLOB '{LATEST}*', max(value, excluded.value), value + excluded.value)
         """
         with self.writing(durable=False, patience=patience) as db:
             db.execute_many(query, counts)

@@ -12,7 +12,7 @@ _TABLES = {
     "entries": _OWN,
     **dict.fromkeys(["instances", "labels"], f"number IN (SELECT number FROM entries WHERE {_OWN})"),
     **dict.fromkeys(["stamps", "repairs", "trials"], f"entry_id IN (SELECT id FROM entries WHERE {_OWN})"),
-    **dict.fromkeys(["versions", "counters", "families", "turns", "documents"], _OWN),
+    **dict.fromkeys(["versions", "counters", "families", "turns", "documents", "decisions", "payoffs"], _OWN),
     "parts": f"document IN (SELECT number FROM documents WHERE {_OWN})",
 }
 

@@ -29,6 +29,7 @@ MIGRATIONS = [
     _script("schema.sql"),
     _script("migrations/format_2.sql"),
     _script("migrations/format_3.sql"),
+    _script("migrations/format_4.sql"),
 ]
 _STAND_INS = {version: _script(f"migrations/stand_ins_for_{version}.sql") for version in range(1, len(MIGRATIONS))}
 # The first worker migrates, and the others wait for it.

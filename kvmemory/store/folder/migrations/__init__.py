@@ -32,6 +32,7 @@ MIGRATIONS: list[Migration] = [
     format_4.migrate,
     _script("migrations/format_5.sql"),
     _script("migrations/format_6.sql"),
+    _script("migrations/format_7.sql"),
 ]
 
 

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from kvmemory.batch.evaluation import intervals
+from kvmemory.util import intervals
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,56 @@
+"""When two answers are the same one. These hashes are part of the stored format."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+from ..text import sql
+from ..text.code_blocks import json_in
+from ..text.normalising import normalise
+from ..util.digest import digest
+from .entry import Entry
+from .messages import Json, calls_in, split_work
+from .receipt import Receipt
+from .trace import Trace
+
+_FENCE = re.compile(r"`+\w*")
+
+
+def gist(text: str, *, with_prose: bool = True) -> str:
+    """The same for a query or JSON in another layout. Without `with_prose`, the text around a query does not count."""
+    if (value := json_in(text)) is not None:
+        return digest("json", value)
+    span = sql.query_in(text)
+    if span and (scanned := sql.scan(text[slice(*span)], None)):
+        literals, outline = scanned
+        prose = _FENCE.sub(" ", f"{text[: span[0]]} {text[span[1] :]}").split() if with_prose else []
+        return digest("sql", outline, [(literal.value, literal.is_number) for literal in literals], prose)
+    return digest("text", normalise(text))
+
+
+def call_gist(tool: str, arguments: object) -> str:
+    if isinstance(arguments, Mapping):
+        arguments = {name: gist(value) if isinstance(value, str) else value for name, value in arguments.items()}
+    return digest(tool, arguments)
+
+
+def subject_of(answer: Receipt | Entry) -> str:
+    """Of its task, the calls that worked and its solution, whatever the stamps."""
+    trace = answer.trace if isinstance(answer, Receipt) else Trace.read(answer.trace)
+    if trace and trace.calls:
+        calls = [call_gist(call.tool, call.arguments) for call in trace.calls if not call.failed]
+    else:
+        calls = _written([*split_work(answer.request.messages)[1], *answer.steps])
+    return subject(answer.request.opening_key, answer.solution, calls)
+
+
+def subject(opening_key: str, solution: str, calls: Iterable[str] = ()) -> str:
+    return digest(opening_key, gist(solution), sorted(calls))[:16]
+
+
+def instance_name(answer: Receipt | Entry) -> str:
+    """Of that answer under those stamps, which is what an approval is given to."""
+    return digest(subject_of(answer), answer.request.key, answer.request.stamps)[:16]
+
+
+def _written(messages: Sequence[Json]) -> list[str]:
+    return [call_gist(call["function"]["name"], call["function"]["arguments"]) for call in calls_in(messages)]
