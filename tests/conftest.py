@@ -5,6 +5,7 @@ from functools import cache
 
 import pytest
 import servers as script
+from desk import Desk
 from endpoint import scripted, transformers_serve
 from fleets import Fleet
 from hypothesis import settings
@@ -79,6 +80,8 @@ def no_settings_from_outside(monkeypatch):
         "KVMEMORY_MODEL",
         "KVMEMORY_BASE_URL",
         "KVMEMORY_API_KEY",
+        "KVMEMORY_APPROVERS",
+        "KVMEMORY_REVIEWER",
         "OPENAI_API_KEY",
         "OPENAI_BASE_URL",
     ):
@@ -156,6 +159,14 @@ def fleet(servers, tmp_path, monkeypatch):
 @pytest.fixture
 def store(request, tmp_path):
     return request.getfixturevalue("fleet") if getattr(request, "param", "") == "fleet" else tmp_path / "store"
+
+
+@pytest.fixture
+def open_desk(store):
+    """Gives desks on the store, with a memory's own defaults."""
+    with ExitStack() as stack:
+        defaults = {"families": "verified", "plan_writes": False}
+        yield lambda *tools, **options: stack.enter_context(Desk(store, *tools, **defaults | options))
 
 
 @pytest.fixture

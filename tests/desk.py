@@ -7,6 +7,7 @@ from kvmemory import Memory, Result
 from kvmemory.loop import Call, CallerModel, Conversation, Reply, Settings, Toolbox, Work
 
 BY_MODEL = "The model's own answer."
+PAID = {"prompt_tokens": 1000, "generated_tokens": 100, "model": "gpt-4o"}
 
 
 def accept(task, solution):
@@ -35,13 +36,21 @@ class Done:
 
 class Desk:
     def __init__(self, store, *tools, system=None, **options):
+        self.store = store
         self.memory = Memory(store, **{"families": "always", "plan_writes": True, **options})
         self.toolbox, self.system = Toolbox(list(tools)), system
 
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.memory.close()
+
     def teach(self, task, *script, verifier=accept, **choices):
         """Each reply is a call, a list of calls, or the answer. No plan takes part."""
-        teacher = Memory(self.memory.resources.store.folder, families="off")
-        done = self._run(teacher, task, script, {"verifier": verifier, **choices})
+        teacher = Memory(self.store, namespace=self.memory.namespace, families="off")
+        with teacher:
+            done = self._run(teacher, task, script, {"verifier": verifier, "examples": 1, **choices})
         assert done.result.entry_id, done.result.reason
         return done.result
 
@@ -54,10 +63,12 @@ class Desk:
         def speak(ask):
             done.asks.append(ask)
             reply = replies.pop(0) if replies else BY_MODEL
+            reply = reply(ask) if callable(reply) else reply
             if isinstance(reply, str):
-                return Reply.of(ask, reply, prompt_tokens=10)
+                return Reply.of(ask, reply, **PAID)
             made = reply if isinstance(reply, list) else [reply]
-            return Reply.of(ask, "", [Call.of(*one, f"m{len(done.asks)}-{at}") for at, one in enumerate(made)])
+            calls = [Call.of(*one, f"m{len(done.asks)}-{at}") for at, one in enumerate(made)]
+            return Reply.of(ask, "", calls, **PAID)
 
         def work():
             conversation = Conversation.of_task(task, self.system, self.toolbox.tools)

@@ -61,6 +61,14 @@ def measure(options: Namespace, folder: Path) -> None:
     report.table(["the same tasks again", "tasks", "no model wrote the query", "no model call", "wrong"], repeats)
 
 
+def all_questions(data: Path) -> list[list[Question]]:
+    """Those of each query."""
+    groups = defaultdict(list)
+    for row in map(json.loads, (data / "advising.jsonl").read_text().splitlines()):
+        groups[row["template"]].append(Question(row["wording"], row["values"], row["sql"]))
+    return list(groups.values())
+
+
 def _read(path: Path, rng: random.Random, share: float) -> list[list[Question]]:
     """The questions of each query that has values, one for each set of values."""
     groups = defaultdict(dict)

@@ -49,7 +49,8 @@ def subject(opening_key: str, solution: str, calls: Iterable[str] = ()) -> str:
 
 def instance_name(answer: Receipt | Entry) -> str:
     """Of that answer under those stamps, which is what an approval is given to."""
-    return digest(subject_of(answer), answer.request.key, answer.request.stamps)[:16]
+    request = answer.request
+    return digest(subject_of(answer), request.key, request.stamps, bool(answer.no_replay))[:16]
 
 
 def _written(messages: Sequence[Json]) -> list[str]:

@@ -83,9 +83,11 @@ class _Group:
             bare.passes > (1 - _LEAST_FAILURES) * bare.count or self.streak >= _LONG_STREAK
         ):
             return _IDLE
+        if bare.passes == bare.count:  # Nothing has spoken for them yet.
+            return 0.25
         gain = sent.rate - bare.rate
         margin = _SURE_OF_PASSES * math.sqrt(sent.variance_of_rate + bare.variance_of_rate)
-        if gain > margin and bare.count > bare.passes:
+        if gain > margin:
             return max(1 - _HELD_OUT * 2.0**self.streak, 0.5)
         if gain + margin < _WORTHWHILE:
             return _IDLE
