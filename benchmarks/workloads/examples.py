@@ -48,7 +48,7 @@ MODELS = [
 def measure(options: Namespace, folder: Path) -> None:
     rng = random.Random(options.seed)
     questions = (question for group in all_questions(options.data) for question in group)
-    usable = {one.wording: one for one in questions if one.values.keys() == {"number0"}}
+    usable = {one.wording: one for one in questions if "number0" in one.values}
     kinds = rng.sample(list(usable.values()), KINDS)
     drawn = [*range(KINDS), *rng.choices(range(KINDS), k=TASKS - KINDS)]
     rng.shuffle(drawn)
@@ -69,7 +69,7 @@ def measure(options: Namespace, folder: Path) -> None:
 
 
 def _instance(kind: Question, number: int) -> tuple[str, str]:
-    text = kind._replace(values={"number0": str(number)}).text
+    text = kind._replace(values=kind.values | {"number0": str(number)}).text
     return text, kind.sql.replace(f" {kind.values['number0']} ", f" {number} ")
 
 

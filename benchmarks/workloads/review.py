@@ -1,8 +1,8 @@
 """Advising's questions with no answer key: a scripted model that is wrong one time in ten, and a scripted reviewer.
 
 The only verifier is `Sql(database)`, which shows that a query runs and certifies nothing. After each twentieth of the
-stream the reviewer decides the first five things that `pending` lists, which makes 100 decisions. The reviewer knows the
-right query, approves or corrects an answer by that, and approves any family whose entries are all right.
+stream the reviewer decides the first five things that `pending` lists, which makes 100 decisions. The reviewer knows
+the right query, approves or corrects an answer by that, and approves any family whose entries are all right.
 
 One stream has each question once. The other draws as many from the same wordings by Zipf's law, each with the values of
 any question of its query, as a product's traffic has favourites.

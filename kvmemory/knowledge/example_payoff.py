@@ -25,7 +25,7 @@ from ..util import records
 from ..util.digest import digest
 
 # So many are sent before any is left out.
-_FIRST_SENT = 8
+_FIRST_SENT = 6
 _LEAST_BARE = 2.5
 _CLOSE = 0.9
 _FADING = 1 - 1 / 400
@@ -37,8 +37,7 @@ _LEAST_FAILURES = 0.05
 _LONG_STREAK = 20
 _WORTHWHILE = 0.1
 # In standard errors.
-_SURE_OF_PASSES = 1.3
-_SURE_OF_CALLS = 2.0
+_SURE = 2.0
 _LABELS = {True: label("unaided"), False: label("aided")}
 
 
@@ -49,14 +48,6 @@ class _Arm:
     # Over the passes: the calls beyond the example's own, and their squares.
     calls: float = 0
     squares: float = 0
-
-    @property
-    def rate(self) -> float:
-        return (self.passes + 1) / (self.count + 2)
-
-    @property
-    def variance_of_rate(self) -> float:
-        return self.rate * (1 - self.rate) / (self.count + 2)
 
     @property
     def scatter_of_calls(self) -> float:
@@ -85,13 +76,15 @@ class _Group:
             return _IDLE
         if bare.passes == bare.count:  # Nothing has spoken for them yet.
             return 0.25
-        gain = sent.rate - bare.rate
-        margin = _SURE_OF_PASSES * math.sqrt(sent.variance_of_rate + bare.variance_of_rate)
-        if gain > margin:
+        # Each rate leans towards that of both together, so that a few trials show no difference.
+        shared = (sent.passes + bare.passes + 1) / (sent.count + bare.count + 2)
+        gain = (sent.passes + shared) / (sent.count + 1) - (bare.passes + shared) / (bare.count + 1)
+        error = math.sqrt(shared * (1 - shared) * (1 / (sent.count + 1) + 1 / (bare.count + 1)))
+        if gain > _SURE * error:
             return max(1 - _HELD_OUT * 2.0**self.streak, 0.5)
-        if gain + margin < _WORTHWHILE:
+        if gain + error < _WORTHWHILE:
             return _IDLE
-        return 0.75 if gain > 0 else 0.5
+        return 0.75 if gain > _WORTHWHILE or shared < 0.5 else 0.2
 
     @property
     def _saves_calls(self) -> bool:
@@ -99,7 +92,7 @@ class _Group:
         if min(sent.passes, bare.passes) < _LEAST_BARE:
             return False
         variance = (sent.scatter_of_calls + bare.scatter_of_calls + 1) / (sent.passes + bare.passes - 2)
-        margin = _SURE_OF_CALLS * math.sqrt(variance * (1 / sent.passes + 1 / bare.passes))
+        margin = _SURE * math.sqrt(variance * (1 / sent.passes + 1 / bare.passes))
         return bare.calls / bare.passes - sent.calls / sent.passes > max(margin, _WORTHWHILE)
 
 

@@ -48,7 +48,7 @@ def sent(desk, asked, reply, **choices):
 
 def test_they_stop_where_the_model_needs_none_and_come_back_when_it_changes(desk):
     found = sent(desk, tasks(200), lambda kind: "Right.")
-    assert all(found[:8]) and sum(found) <= 18
+    assert all(found[:6]) and sum(found) <= 18
     assert "example_unpaid" in desk.ask(tasks(1, first=900)[0][1]).codes
     assert sum(sent(desk, tasks(100, first=200), lambda kind: needy)) >= 80
 
@@ -91,7 +91,7 @@ def test_a_reviewers_word_is_evidence_too(desk, open_desk):
         done = desk.ask(task, "Right.")
         desk.memory.approve(done.result.answer_id, by="Ann")
         found.append(bool(done.asks[0].example))
-    assert all(found[:8]) and sum(found[-15:]) <= 2
+    assert all(found[:6]) and sum(found[-15:]) <= 2
 
 
 def test_a_follow_ups_example_leaves_the_earlier_turns_as_a_providers_cache_has_them():
