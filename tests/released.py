@@ -47,6 +47,18 @@ def teach_plans(memory):
         memory.deposit(f"Label {item}.", f'{{"label": "{item}"}}', verifier=accept)
 
 
+def decide(store, engine):
+    options = {"namespace": "review", "review": True, "pending_ttl": 10**10, "examples": 0}
+    with Memory(
+        store, pinned_down(engine, *(f'{{"label": "K-{n}"}}' for n in "123"), "No.", "Yes."), **options
+    ) as memory:
+        for number in "123":
+            memory.approve(memory.solve(f"Label K-{number}.").answer_id, by="Ann")
+        memory.approve(memory.families()[0], by="Ann")
+        memory.reject(memory.solve("Tea?").answer_id, by="Ann")
+        memory.solve("Milk?")
+
+
 def call(item):
     return f'<tool_call>{{"name": "price", "arguments": {{"item": "{item}"}}}}</tool_call>'
 
@@ -83,6 +95,7 @@ def fill(store, engine, export):
                 shop.certify(Memory(store), *row, system=system)
         shop.order(Memory(store), system="Be brief.", verifier=shop.keyed(0))
         teach_plans(memory.using("plans"))
+        decide(store, engine)
         memory.export_archive(export, state=True)
 
 

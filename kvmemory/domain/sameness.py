@@ -48,9 +48,9 @@ def subject(opening_key: str, solution: str, calls: Iterable[str] = ()) -> str:
 
 
 def instance_name(answer: Receipt | Entry) -> str:
-    """Of that answer under those stamps, which is what an approval is given to."""
+    """Of that very text under those stamps, which is what an approval is given to."""
     request = answer.request
-    return digest(subject_of(answer), request.key, request.stamps, bool(answer.no_replay))[:16]
+    return digest(subject_of(answer), answer.solution, request.key, request.stamps, bool(answer.no_replay))[:16]
 
 
 def _written(messages: Sequence[Json]) -> list[str]:

@@ -26,7 +26,8 @@ from ..util.digest import digest
 
 # So many are sent before any is left out.
 _FIRST_SENT = 6
-_LEAST_BARE = 2.5
+# Three, as they count once they have faded a little.
+_LEAST_TRIALS = 2.5
 _CLOSE = 0.9
 _FADING = 1 - 1 / 400
 # The share that is sent where examples do not pay, and that is left out where they do.
@@ -64,13 +65,17 @@ class _Group:
     bare: _Arm = field(default_factory=_Arm)
     # The latest passes in a row without an example.
     streak: int = 0
+    # Whether the model calls tools without one, so that there may be calls to save.
+    has_calls: bool = False
 
     @property
     def share_sent(self) -> float:
         sent, bare = self.sent, self.bare
         if self._saves_calls:
             return 1 - _HELD_OUT
-        if bare.count >= _LEAST_BARE and (
+        if self.has_calls and sent.count < _LEAST_TRIALS:
+            return 0.75
+        if bare.count >= _LEAST_TRIALS and (
             bare.passes > (1 - _LEAST_FAILURES) * bare.count or self.streak >= _LONG_STREAK
         ):
             return _IDLE
@@ -89,7 +94,7 @@ class _Group:
     @property
     def _saves_calls(self) -> bool:
         sent, bare = self.sent, self.bare
-        if min(sent.passes, bare.passes) < _LEAST_BARE:
+        if min(sent.passes, bare.passes) < _LEAST_TRIALS:
             return False
         variance = (sent.scatter_of_calls + bare.scatter_of_calls + 1) / (sent.passes + bare.passes - 2)
         margin = _SURE * math.sqrt(variance * (1 / sent.passes + 1 / bare.passes))
@@ -145,6 +150,7 @@ def note_payoff(store: Store, namespace: str, trial: Trial, *, passed: bool, cal
         pool.sent += trial.is_sent
         if not trial.is_sent:
             group.streak = min(group.streak + 1, _LONG_STREAK) if passed else 0
+            group.has_calls |= calls > 0
             note_unaided(store, trial.example, passed)
         store.trials.set_payoff(namespace, trial.scope, records.dump(pool))
 

@@ -16,7 +16,7 @@ STORED, CLOSE, FAR = "Add 2 apples and 3 pears.", "Add {} apples and 9 pears.", 
 def play(store, tiny):
     """Asks new tasks of a model that is right with an example, or without one, as it is told. Returns the routes."""
     model, numbers = Scripted(tiny), iter(range(10, 1000))
-    with Memory(store, model) as memory:
+    with Memory(store, model, examples=1) as memory:
         memory.deposit(STORED, "5", verifier=accept)
 
         def play(count, with_example, bare, wording=CLOSE, attempts=1):

@@ -1,14 +1,16 @@
 """Answers that nothing could certify wait for a person, and that person's word holds."""
 
 import json
+import re
 import time
 
 import pytest
 from desk import accept, call
+from endpoint import completion
 from hypothesis import given
 from hypothesis import strategies as st
 from stores import found_in
-from support import python
+from support import ROOT, python
 
 from kvmemory import InputError, Memory, Verdict, read_only, report
 from kvmemory.domain.answer_ids import AnswerId
@@ -336,3 +338,19 @@ hashes = st.none() | st.text("0123456789abcdef", min_size=16, max_size=16)
 def test_an_answer_id_reads_back_and_no_other_text_does(answer_id, extra):
     assert AnswerId.read(str(answer_id)) == answer_id
     assert AnswerId.read(f"{extra}{answer_id}!") is None
+
+
+def test_the_page_for_a_team_without_a_key_runs(tmp_path, endpoint, capsys, monkeypatch):
+    class Model(list):
+        def pop(self, _):
+            order = re.search("[0-9]+", endpoint.requests[-1]["messages"][-1]["content"])[0]
+            return completion(f"SELECT total FROM orders WHERE id = {order}")
+
+    endpoint.replies = Model()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("kvmemory.loop.shadow._random.random", lambda: 0.5)
+    code = "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs/no-key.md").read_text("utf-8"), re.DOTALL))
+    exec(code.replace("https://api.openai.com/v1", endpoint.url), {})
+    *_, agreed, could_save, saved, rejected = capsys.readouterr().out.splitlines()
+    assert (agreed, could_save) == ("20 of 20 agreed, so at least 84% would", "That would have saved $0.00034")
+    assert saved == "10 calls and $0.00017 saved" and "is now withheld" in rejected and len(endpoint.requests) == 23

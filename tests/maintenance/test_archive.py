@@ -191,7 +191,7 @@ def first_block(files):
         (replacing("entries.jsonl", b"Yes", b"Nay"), {"honest": False}, "does not have the hash"),
         (lambda files: files.pop(first_block(files)), {"honest": False}, "disagree"),
         (lambda files: files.pop("manifest.json"), {"honest": False}, "no manifest"),
-        (replacing("manifest.json", b'archive": 3', b'archive": 4'), {}, "format 4.*Upgrade"),
+        (replacing("manifest.json", b'archive": 4', b'archive": 5'), {}, "format 5.*Upgrade"),
         (lambda files: files.update({"../escape": b"x"}), {}, "outside itself"),
         (lambda files: files.update({"/escape": b"x"}), {}, "outside itself"),
         (lambda files: files.update({"memory.db": b"x"}), {}, "no part of an archive"),

@@ -17,7 +17,7 @@ from kvmemory import Memory, StoreError
 from kvmemory.loop import Settings
 from kvmemory.store.folder import migrations
 
-FORMAT = 6
+FORMAT = 7
 
 
 @pytest.fixture
@@ -75,11 +75,11 @@ def export(store, tmp_path, number):
 
 
 def released(*folders):
-    formats = [*(("folder", each) for each in folders), ("fleet", 1), ("fleet", 2), ("fleet", 3)]
+    formats = [*(("folder", each) for each in folders), ("fleet", 1), ("fleet", 2), ("fleet", 3), ("fleet", 4)]
     return pytest.mark.parametrize(("store", "number"), formats, indirect=["store"])
 
 
-@released(2, 3, 4, 5, 6)
+@released(2, 3, 4, 5, 6, 7)
 def test_a_released_store_opens_whole(store, export, roomy):
     """Written by `released.py`. Format 2 is from commit 4eab05e, 3 from 661c31c, and 4 from fa6b301."""
     blocks, model = block_files(store), pinned_down(roomy, "144", call("TEA"), "No idea.")
@@ -102,7 +102,7 @@ def test_a_released_store_opens_whole(store, export, roomy):
         assert len(memory.forget(times.id)) == 2 and not found_in(store, "twice")
 
 
-@released(3, 4, 5, 6)
+@released(3, 4, 5, 6, 7)
 def test_a_released_store_keeps_its_documents_pins_and_budget_and_its_export_imports(store, export, tmp_path, roomy):
     for folder in store, tmp_path / "other":
         with Memory(folder, pinned_down(roomy, "At nine.")) as memory:
@@ -122,7 +122,7 @@ def test_programs_that_were_certified_in_format_3_make_a_family_on_first_use(sto
     assert shop.order(Memory(store)).route == "family"
 
 
-@released(4, 5, 6)
+@released(4, 5, 6, 7)
 def test_a_released_store_keeps_its_families_and_its_export_has_them(store, export, tmp_path):
     for folder in store, tmp_path / "other":
         with Memory(folder) as memory:
@@ -146,6 +146,26 @@ def test_a_released_stores_labels_still_find_its_plans(store, export):
         assert memory.solve("Label K-4.").text == '{"label": "K-4"}'
         (proposed,) = memory.solve("Count K-4.", tools=[stock]).tool_calls
         assert proposed["function"]["name"] == "stock" and "K-4" in str(proposed["function"]["arguments"])
+
+
+@released(4, 6)
+def test_a_released_store_takes_reviews_and_keeps_its_counts(store, export, roomy):
+    """Formats 4 and, of a fleet, 1 are those of 7407b53."""
+    with Memory(store, pinned_down(roomy, "Tea."), review=True) as memory:
+        assert memory.pending()[0].family and memory.stats().routes["replay"].calls == 1
+        assert memory.approve(memory.solve("A drink?").answer_id, by="Ann")
+        replay = memory.solve("What is 17 * 23?")
+        assert memory.entry(replay.entry_id).served >= 1 and memory.stats().routes["replay"].calls == 2
+        assert memory.reject(replay.answer_id, by="Ann", correction="It is 391.").withheld == [replay.entry_id]
+        assert [memory.solve(task).text for task in ("A drink?", "What is 17 * 23?")] == ["Tea.", "It is 391."]
+
+
+@pytest.mark.parametrize(("store", "number"), [("folder", 7), ("fleet", 4)], indirect=["store"])
+def test_a_released_store_keeps_what_people_decided_and_what_waits_for_them(store, export):
+    with Memory(store, namespace="review") as memory:
+        assert memory.solve("Label K-4.").route == "family"
+        assert memory.deposit("Tea?", "No.", verifier=accept).entry_id is None
+        assert memory.approve(memory.pending()[0].id, by="Bob") and memory.solve("Milk?").text == "Yes."
 
 
 @pytest.mark.parametrize(("store", "number"), [("folder", 5), ("fleet", 2)], indirect=["store"])
