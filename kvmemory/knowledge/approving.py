@@ -70,7 +70,7 @@ def approve_family(
         if is_rejected and counted >= needed:
             _set_overruled(store, family)
         elif not is_rejected:
-            rulings = {one: Rulings(store, one, ()) for one in family.ids}
+            rulings = {one: Rulings(store, one, family.entry_ids) for one in family.ids}
             counted = min((len(rulings[one.terms.family].covering(one.terms)) for one in wordings), default=counted)
     if counted < needed:
         return Decided(status="waiting", causes=(Why.APPROVERS_NEEDED(count=counted, needed=needed),))
