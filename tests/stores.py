@@ -10,6 +10,8 @@ from pathlib import Path
 from fleets import Fleet
 from support import python
 
+from kvmemory.util import clock
+
 
 def sql(store, statement):
     if isinstance(store, Fleet):
@@ -51,6 +53,7 @@ def set_clock(store, monkeypatch, moment):
         store.set_clock(moment)
     else:
         monkeypatch.setattr(time, "time", lambda: moment)
+        monkeypatch.setattr(clock, "now", time.time)
 
 
 def is_untouched(store):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..util.digest import digest
-from ..util.files import settled_identity
+from ..util.files import settled_identity, sqlite_uri
 from .database import LOOKUP_SECONDS, MAX_BYTES, MAX_SPELLINGS, Column, Database, Rows, Session, cases, quoted_name
 from .errors import DatabaseError, LimitExceeded, QueryRejected
 
@@ -31,7 +31,7 @@ class SqliteFile(Database):
         try:
             if not stat.S_ISREG(self._path.stat().st_mode):  # Opening a pipe would wait for ever.
                 raise OSError(0, "it is not a regular file")
-            uri = f"{self._path.as_uri()}?mode=ro"
+            uri = f"{sqlite_uri(self._path)}?mode=ro"
             with closing(sqlite3.connect(uri, uri=True, timeout=min(seconds, 10**6), isolation_level=None)) as opened:
                 yield SqliteSession(opened, seconds)
         except (OSError, sqlite3.Error) as error:

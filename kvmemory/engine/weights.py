@@ -18,7 +18,7 @@ from safetensors import SafetensorError, safe_open
 from ..domain.errors import ModelError
 from ..util.cgroups import usable_cores
 from ..util.digest import digest
-from ..util.files import write_whole
+from ..util.files import file_identity, write_whole
 from ..util.progress import working
 from ..util.tensors import TYPE_NAMES, dtype_of, read_header
 from .checkpoint import Checkpoint
@@ -146,6 +146,4 @@ def _changed(path: Path) -> ModelError:
 
 
 def _identity(path: Path) -> tuple[str, int, int, int, int]:
-    """Changes whenever the contents can have: a copy can keep the size and the modification time, but not ctime."""
-    status = path.stat()
-    return str(path.resolve()), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return str(path.resolve()), *file_identity(path)

@@ -4,6 +4,8 @@ from datetime import date, datetime
 import pytest
 from shop import CERTIFIED, certify
 
+from kvmemory.util import clock
+
 
 @pytest.fixture
 def ids(memory):
@@ -16,6 +18,7 @@ def later(monkeypatch):
     """Moves the clock on by so many days, from noon on a Tuesday."""
     real, offset = time.time, [datetime(2031, 3, 11, 12).timestamp() - time.time()]
     monkeypatch.setattr(time, "time", lambda: real() + offset[0])
+    monkeypatch.setattr(clock, "now", time.time)
 
     def move(days):
         offset[0] += days * 86_400

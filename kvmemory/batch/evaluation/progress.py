@@ -13,7 +13,7 @@ from pathlib import Path
 
 from ...util import records
 from ...util.digest import digest
-from ...util.files import write_whole
+from ...util.files import remove_file, write_whole
 from .scores import Scored
 
 logger = logging.getLogger("kvmemory")
@@ -45,7 +45,7 @@ class Progress:
         self.scored.append(scored)
 
     def finish(self) -> None:
-        self._path.unlink(missing_ok=True)
+        remove_file(self._path, missing_ok=True)
 
     def _sealed(self, scored: Scored) -> bytes:
         nonce = os.urandom(_NONCE_BYTES)

@@ -15,7 +15,7 @@ from typing import IO, Any
 
 from ...domain.errors import InputError
 from ...util.digest import sha256
-from ...util.files import expand, staged
+from ...util.files import expand, move_over, staged
 from ...util.progress import working
 
 FORMAT = 3
@@ -69,16 +69,17 @@ class Writer:
 def writing(path: Path, namespace: str) -> Iterator[Writer]:
     """The file appears whole or not at all. The zip's comment is a seal: the SHA-256 of every byte before it."""
     try:
-        with staged(path) as temporary, temporary.open("r+b") as file:
-            with zipfile.ZipFile(file, "w") as archive:
-                yield (writer := Writer(archive))
-                manifest = {"kvmemory_archive": FORMAT, "namespace": namespace, "files": writer.files}
-                archive.writestr(zipfile.ZipInfo(MANIFEST), json.dumps(manifest, indent=1))
-                archive.comment = bytes(_SEAL_BYTES)
-            file.write(_seal(file))
-            file.flush()
-            os.fsync(file.fileno())
-            temporary.replace(path)
+        with staged(path) as temporary:
+            with temporary.open("r+b") as file:
+                with zipfile.ZipFile(file, "w") as archive:
+                    yield (writer := Writer(archive))
+                    manifest = {"kvmemory_archive": FORMAT, "namespace": namespace, "files": writer.files}
+                    archive.writestr(zipfile.ZipInfo(MANIFEST), json.dumps(manifest, indent=1))
+                    archive.comment = bytes(_SEAL_BYTES)
+                file.write(_seal(file))
+                file.flush()
+                os.fsync(file.fileno())
+            move_over(temporary, path)
     except OSError as error:
         raise InputError(f"{path} cannot be written: {error.strerror}. Check the path and the disk.") from None
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 from ...domain.errors import StoreError
-from ...util.files import expand
+from ...util.files import expand, move_over, remove_file
 from ..block_files import Tensors, read_bytes, read_tensors
 from ..blocks import Row
 from ..ram_cache import cap_of
@@ -56,7 +56,7 @@ class DiskCache:
                 self._trim(self.cap - self._room)
             self._room -= len(data)
             temporary.write_bytes(data)
-            temporary.replace(path)
+            move_over(temporary, path)
         except OSError as error:
             _remove(temporary)
             raise StoreError(f"Cannot write to {path.parent}: {error.strerror}. Check {FOLDER_VARIABLE}.") from None
@@ -96,4 +96,4 @@ class DiskCache:
 
 def _remove(path: Path) -> None:
     with suppress(OSError):
-        path.unlink()
+        remove_file(path)

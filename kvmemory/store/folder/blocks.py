@@ -14,7 +14,7 @@ from pathlib import Path
 from xxhash import xxh3_128_hexdigest as checksum
 
 from ...domain.errors import StoreError
-from ...util.files import settled_identity, staged, write_whole
+from ...util.files import move_over, remove_file, settled_identity, staged, write_whole
 from ..block_files import DamagedBlock, read_bytes, read_tensors
 from ..blocks import Block, Blocks, Row
 from ..sql import Database
@@ -84,7 +84,7 @@ class FolderBlocks(Blocks):
                 if not self._admit(holder, name, row, need):
                     return False
                 try:
-                    temporary.replace(path)
+                    move_over(temporary, path)
                 except FileNotFoundError:  # It was collected as a stray.
                     write_whole(path, data)
                 renew = "ON CONFLICT (name) DO UPDATE SET checksum = excluded.checksum, size = excluded.size"
@@ -139,7 +139,7 @@ class FolderBlocks(Blocks):
 def _remove(path: Path) -> bool:
     """A file that will not go must not hold up the others."""
     try:
-        path.unlink()
+        remove_file(path)
     except (FileNotFoundError, NotADirectoryError):
         return False
     except OSError as error:

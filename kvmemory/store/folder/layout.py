@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ...domain.errors import StoreError
+from ...util.files import remove_file
 
 DATABASE = "memory.db"
 LOG, LOG_INDEX = f"{DATABASE}-wal", f"{DATABASE}-shm"
@@ -56,7 +57,7 @@ def being_made(folder: Path) -> Iterator[None]:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     (folder / _BEING_MADE).touch(0o600)
     yield
-    (folder / _BEING_MADE).unlink(missing_ok=True)
+    remove_file(folder / _BEING_MADE, missing_ok=True)
 
 
 def keep_private(folder: Path) -> None:

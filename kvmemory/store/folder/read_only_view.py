@@ -17,7 +17,7 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from ...domain.errors import StoreError
-from ...util.files import settled_identity
+from ...util.files import settled_identity, sqlite_uri
 from .layout import DATABASE, LOG, LOG_INDEX, holds_store, may_write
 from .migrations import is_current, migrate
 from .sqlite import Connection, connect, primary_code
@@ -118,7 +118,7 @@ class ReadOnlyView:
         self.close()
         is_there = holds_store(self._folder)
         self._is_writable = may_write(self._folder)
-        address = (self._folder / DATABASE).absolute().as_uri()
+        address = sqlite_uri(self._folder / DATABASE)
         if is_there and not self._is_writable:
             self._guard = _guard(address)
         log = _status(self._folder / LOG)

@@ -10,6 +10,7 @@ import numpy as np
 import sqlite_utils
 from numpy.typing import NDArray
 
+from ...util import clock
 from ..sql import Values
 
 BUSY_SECONDS = 60
@@ -80,7 +81,7 @@ class Connection(sqlite_utils.Database):
         return FtsListings(self, table)
 
     def now(self) -> float:
-        return time.time()
+        return clock.now()
 
     def rewrite(self, table: str) -> None:
         """Rebalancing leaves copies of rows in the unused parts of pages. Dropping the table wipes those."""
@@ -108,6 +109,8 @@ def connect(target: str | Path, *, uri: bool = False, exclusive: bool = False) -
         if exclusive:
             connection.execute("PRAGMA locking_mode = EXCLUSIVE")
         connection.execute("PRAGMA secure_delete = ON")
+        # On macOS a plain sync leaves the data in the drive's own cache. Other systems ignore this.
+        connection.execute("PRAGMA fullfsync = ON")
         return Connection(connection, execute_plugins=False)
     except BaseException:
         connection.close()
