@@ -1,5 +1,6 @@
 """Standard output and error that no character, full disk or closed pipe can turn into a traceback."""
 
+import errno
 import io
 import os
 import sys
@@ -9,19 +10,30 @@ from typing import Any, TextIO, cast
 ERROR = 2
 # What a shell reports for a program that SIGPIPE has ended.
 CLOSED_PIPE = 141
+_READER_HAS_GONE = (errno.EPIPE, errno.EINVAL) if sys.platform == "win32" else (errno.EPIPE, errno.ESHUTDOWN)
 
 
-class _Outlet(io.FileIO):
+class _Outlet(io.RawIOBase):
     """After its first failure it drops what it is given, or Python's last flush would fail again."""
 
     def __init__(self, descriptor: int, on_failure: Callable[[OSError], None]) -> None:
-        super().__init__(descriptor, "w", closefd=False)
+        # Not FileIO itself: for a Windows console `open` picks a class that writes characters, whatever the code page.
+        self._file = open(descriptor, "wb", buffering=0, closefd=False)  # noqa: SIM115
         self._on_failure, self._has_failed = on_failure, False
+
+    def fileno(self) -> int:
+        return self._file.fileno()
+
+    def isatty(self) -> bool:
+        return self._file.isatty()
+
+    def writable(self) -> bool:
+        return True
 
     def write(self, data: Any) -> int:
         if not self._has_failed:
             try:
-                return super().write(data)
+                return self._file.write(data)
             except OSError as error:
                 self._has_failed = True
                 self._on_failure(error)
@@ -45,7 +57,7 @@ def _guarded(stream: TextIO | None, on_failure: Callable[[OSError], None]) -> Te
 
 
 def _stop(error: OSError) -> None:
-    if isinstance(error, BrokenPipeError):  # The reader has what it wants, as after `| head`.
+    if error.errno in _READER_HAS_GONE:  # The reader has what it wants, as after `| head`.
         sys.exit(CLOSED_PIPE)
     print(
         f"Error: Standard output cannot be written: {error.strerror}. Make room, or send it elsewhere.", file=sys.stderr
