@@ -2,6 +2,7 @@
 
 import math
 import mmap
+import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -21,6 +22,8 @@ from .tensor_names import MATRIX_PARTS, find_names, gain_names
 # A tensor is read in pieces that stay in the processor's cache while they are rearranged.
 _PIECE_BYTES = 2**19
 _MOST_THREADS = 8
+# Windows would charge for a private mapping twice: for the pages, and for their copies.
+_ACCESS = mmap.ACCESS_WRITE if sys.platform == "win32" else mmap.ACCESS_COPY
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,7 @@ class PackedModel:
     def loading(self, threads: int) -> Iterator[None]:
         """Loads on leaving. Meanwhile other threads have the system map the memory, which can take as long."""
         # numpy would ask for huge pages. They speed a pass up little, and a virtual machine is slow to supply them.
-        memory = np.frombuffer(mmap.mmap(-1, self.size, access=mmap.ACCESS_COPY), np.uint8)
+        memory = np.frombuffer(mmap.mmap(-1, self.size, access=_ACCESS), np.uint8)
         threads = min(threads, _MOST_THREADS)
         pool = ThreadPoolExecutor(threads)
         try:
