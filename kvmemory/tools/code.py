@@ -304,7 +304,7 @@ class _Walk:
             path = thing.__code__.co_filename
         else:
             path = _file(thing if isinstance(thing, ModuleType) else sys.modules.get(getattr(thing, "__module__", "")))
-        return bool(path) and not path.startswith(_libraries())
+        return bool(path) and not os.path.normcase(path).startswith(_libraries())
 
 
 class _Same:
@@ -415,5 +415,7 @@ def _innermost(function: Any) -> Any:
 
 @functools.cache
 def _libraries() -> tuple[str, ...]:
-    folders = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
-    return tuple(folder + os.sep for folder in folders)
+    # Windows also lists the environment's own folder, which may be the user's project.
+    installed = [folder for folder in site.getsitepackages() if folder not in site.PREFIXES]
+    folders = [*installed, site.getusersitepackages(), sysconfig.get_path("stdlib")]
+    return tuple(os.path.normcase(folder) + os.sep for folder in folders)
