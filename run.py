@@ -9,6 +9,7 @@ python3 run.py install (only sets up, for the tests and the linters)
 import hashlib
 import os
 import platform
+import re
 import subprocess
 import sys
 import venv
@@ -19,6 +20,12 @@ VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 TORCH = "torch==2.13.0"
 CPU_TORCH = f"{TORCH}+cpu" if platform.system() == "Linux" else TORCH
+# The modules that have other members on other systems.
+SYSTEM_IMPORT = re.compile(
+    r"^ *(import|from) (ctypes|errno|fcntl|grp|mmap|msvcrt|multiprocessing|os|psutil|pty|pwd|resource|select"
+    r"|selectors|signal|socket|stat|subprocess|sys|termios|time|tty|winreg)\b",
+    re.MULTILINE,
+)
 
 
 def module(*arguments: str, quiet: bool = False) -> int:
@@ -74,9 +81,21 @@ def set_up(developing: bool) -> None:
     done.write_text(wanted)
 
 
+def check_types_on(system: str) -> int:
+    sources = [
+        path for folder in ("kvmemory", "verifiers", "adapters", "scripts") for path in ROOT.glob(f"{folder}/**/*.py")
+    ]
+    affected = [str(path.relative_to(ROOT)) for path in sources if SYSTEM_IMPORT.search(path.read_text("utf-8"))]
+    print(f"Types on {system}:", flush=True)
+    options = "--config-file", "scripts/mypy_other_systems.ini", "--cache-dir", f".mypy_cache/{system}"
+    return module("mypy", "--platform", system, *options, "run.py", *affected)
+
+
 def lint() -> int:
     floors = subprocess.run([str(PYTHON.with_name("lint-imports")), "--no-cache", "--no-logo"], cwd=ROOT).returncode
-    return floors | module("ruff", "check", ".") | module("ruff", "format", "--check", ".") | module("mypy")
+    style = module("ruff", "check", ".") | module("ruff", "format", "--check", ".")
+    types = module("mypy", "--platform", "linux") | check_types_on("darwin") | check_types_on("win32")
+    return floors | style | types
 
 
 def main(job: str = "", *flags: str) -> int:

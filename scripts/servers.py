@@ -27,6 +27,7 @@ from typing import Any
 SEAWEEDFS = Path(__file__).resolve().parent.parent / ".venv" / "seaweedfs"
 HOST, NAME = "127.0.0.1", "kvmemory"
 _START_SECONDS = 90
+_IS_ROOT = sys.platform != "win32" and os.geteuid() == 0
 
 
 def find(program: str) -> str | None:
@@ -36,14 +37,15 @@ def find(program: str) -> str | None:
 
 
 def missing() -> list[str]:
-    return [name for name, program in (("PostgreSQL", "initdb"), ("SeaweedFS", "weed")) if not find(program)]
+    programs = {"PostgreSQL": "initdb", "SeaweedFS": "weed"}
+    return [name for name, program in programs.items() if sys.platform == "win32" or not find(program)]
 
 
 def install() -> None:
     if "PostgreSQL" in missing():
         if not shutil.which("apt-get"):
             sys.exit("Install PostgreSQL's server, and put initdb on the PATH.")
-        apt = [*(["sudo"] if os.geteuid() else []), "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]
+        apt = [*([] if _IS_ROOT else ["sudo"]), "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]
         subprocess.run([*apt, "update"])
         subprocess.run([*apt, "install", "--no-install-recommends", "postgresql"], check=True)
     if "SeaweedFS" in missing():
@@ -76,7 +78,7 @@ class Server:
 
     def stop(self) -> None:
         """As a crash does: neither server gets to tidy up."""
-        if self.process is not None:
+        if sys.platform != "win32" and self.process is not None:
             self.process.send_signal(signal.SIGQUIT)
             self.process.wait()
 
@@ -111,7 +113,7 @@ class Servers:
         folder.mkdir(mode=0o700)
         (folder / "password").write_text(self.password)
         user: dict[str, Any] = {}
-        if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
+        if _IS_ROOT:  # PostgreSQL refuses to run as root.
             user = {"user": "nobody", "extra_groups": []}
             for path in folder, folder / "password":
                 shutil.chown(path, "nobody")
@@ -175,6 +177,8 @@ def _free_ports(count: int) -> list[int]:
 
 
 def main(*command: str) -> int:
+    if sys.platform == "win32":
+        sys.exit("This starts and stops the servers as POSIX processes. Use WSL.")
     if command == ("--install",):
         install()
         return 0
