@@ -266,7 +266,9 @@ class FolderDatabase:
 
 
 def _faults(db: Connection) -> list[str]:
-    return [fault for (fault,) in db.execute("PRAGMA integrity_check") if fault != "ok"]
+    """From 3.44 on, SQLite also checks the search indexes. It cannot rebuild those, and `check` does so itself."""
+    faults = [fault for (fault,) in db.execute("PRAGMA integrity_check")]
+    return [fault for fault in faults if fault != "ok" and "fts5" not in fault.lower()]
 
 
 def _reindex(db: Connection) -> None:
