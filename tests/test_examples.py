@@ -22,7 +22,7 @@ def routes(printed):
 def readme_routes(count, endpoint, cwd):
     """Of its first snippets, which go on from each other."""
     endpoint.replies = [completion("The answer is 391.")]
-    snippets = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    snippets = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)
     assert max(each.count("\n") for each in snippets) <= 10
     code = "\n".join(snippets[:count]).replace("https://api.openai.com/v1", endpoint.url)
     runner = """

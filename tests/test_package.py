@@ -1,6 +1,7 @@
 """The package as a user gets it."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -40,8 +41,8 @@ def call(*command, **options):
 def installed(site, wanted):
     """Its files. Beside transformers, the dependencies would resolve to other versions than a user gets."""
     call(sys.executable, "-m", "venv", "--without-pip", site)
-    call(sys.executable, "-m", "pip", "--python", site / "bin" / "python", "install", "--no-compile", *wanted)
-    (packages,) = site.glob("lib/*/site-packages")
+    call(sys.executable, "-m", "pip", "--python", site, "install", "--no-compile", *wanted)
+    (packages,) = site.glob("[Ll]ib/**/site-packages")
     assert not {path.name for path in packages.iterdir()} & {"torch", "verifiers", "adapters", "tests"}
     files = (path for path in (packages / "kvmemory").rglob("*") if path.is_file())
     return {path.relative_to(packages): path.read_bytes() for path in files}
@@ -59,7 +60,7 @@ def demo(tmp_path_factory):
     call(sys.executable, "-m", "build", copy)
     from_git = installed(tmp_path / "from-git", ["--no-deps", f"git+{copy.as_uri()}"])
     assert installed(site, copy.glob("dist/*.whl")) == from_git and from_git
-    return site / "bin" / "kvmemory", "demo"
+    return site / ("Scripts" if os.name == "nt" else "bin") / "kvmemory", "demo"
 
 
 def test_an_installed_copy_runs_the_demo(demo, tmp_path, tiny_folder):

@@ -1,5 +1,6 @@
 """A user's own database, on SQLite or PostgreSQL."""
 
+import os
 import sqlite3
 from contextlib import closing
 from dataclasses import dataclass
@@ -24,7 +25,7 @@ class UsersDatabase:
     def shop(cls, request, tmp_path):
         """For a fixture whose parameter is "sqlite" or "postgres"."""
         if request.param == "sqlite":
-            database = cls(str(tmp_path / "a #shop?.db"))
+            database = cls(str(tmp_path / ("a #shop?.db" if os.name == "posix" else "a #shop.db")))
         else:
             fleet = request.getfixturevalue("fleet")
             database = cls(str(fleet), fleet)

@@ -1,5 +1,4 @@
 import os
-import pty
 import sqlite3
 from contextlib import closing
 from functools import partial
@@ -7,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from safetensors.numpy import load, save
-from support import ROOT, accept, block_files, snapshot
+from support import ROOT, accept, block_files, posix, snapshot
 from xxhash import xxh3_128_hexdigest
 
 from kvmemory.cli import cli
@@ -101,8 +100,9 @@ def test_audit_passes_sound_state_and_catches_wrong_state_with_a_right_checksum(
     assert "DIFFERENT" in run("audit", "--model", tiny_folder, status=1)
 
 
+@posix
 def test_long_work_shows_progress_on_a_terminal(run, tiny_folder):
-    screen, terminal = pty.openpty()
+    screen, terminal = os.openpty()
     arguments = "solve", "Hi", "--model", tiny_folder, "--max-new-tokens", "3", "--json"
     assert run(*arguments, stderr=terminal, env=os.environ | {"TERM": "xterm"})["route"] == "cold"
     os.set_blocking(screen, False)
@@ -117,7 +117,7 @@ COMMANDS = cli.commands | {f"docs {name}": each for name, each in cli.commands["
 @pytest.mark.parametrize("name", COMMANDS)
 def test_each_command_takes_store_and_json_and_is_documented(name):
     flags = {flag for parameter in COMMANDS[name].params for flag in parameter.opts if flag.startswith("--")}
-    manual = (ROOT / "docs" / "command.md").read_text()
+    manual = (ROOT / "docs" / "command.md").read_text("utf-8")
     assert {"--store", "--json"} <= flags
     assert f"`{name}" in manual
     assert [flag for flag in flags if flag not in manual] == []

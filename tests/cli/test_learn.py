@@ -9,7 +9,7 @@ import shop
 from click.testing import CliRunner
 from endpoint import completion
 from stores import is_untouched, sql
-from support import Scripted, save_model
+from support import Scripted, posix, save_model
 
 from kvmemory import InputError, Memory, load_engine
 from kvmemory.cli import cli
@@ -68,7 +68,8 @@ def test_a_corrected_key_is_learned_anew(learn, tasks):
     assert learn("80") == ["known", "learned", "known"]
 
 
-@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
+@posix
+@pytest.mark.parametrize("ending", ["SIGKILL", "SIGINT"])
 def test_an_interrupted_run_loses_only_the_task_in_hand(learn, store, tasks, endpoint, ending):
     endpoint.replies[:] = *map(completion, ["42", "1", "2", "3"]), None
     command = "-m", "kvmemory", "learn", tasks, "--store", store, "--model", "m", "--base-url", endpoint.url
@@ -76,7 +77,7 @@ def test_an_interrupted_run_loses_only_the_task_in_hand(learn, store, tasks, end
     with subprocess.Popen([sys.executable, *command], **start) as child:
         while endpoint.replies and child.poll() is None:
             time.sleep(0.01)
-        child.send_signal(ending)
+        child.send_signal(signal.Signals[ending])
         assert b"[1/3] line 2: learned" in child.stderr.read()
     assert learn("8", status=1) == ["known", "unsolved before", "learned"]
 

@@ -1,6 +1,8 @@
 """The commands for files of solutions, documents, stamps and the store as a whole."""
 
 import json
+import os
+from pathlib import Path
 
 import pytest
 from support import accept, block_files
@@ -63,12 +65,14 @@ def test_documents_from_files_to_an_answer(run, memory, tmp_path, tiny_folder):
     }.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_bytes(data)
-    (tmp_path / "notes/linked").symlink_to("deep")
+    links = ["linked"] if os.name == "posix" else []  # On Windows, making one takes a privilege.
+    for name in links:
+        (tmp_path / "notes" / name).symlink_to("deep")
     report = run("docs", "add", "notes", "--json", cwd=tmp_path, status=2)
     assert [each["name"] for each in report["added"]] == ["notes/birds.md", "notes/deep/fish.TXT"]
     assert "binary.txt is not UTF-8 text" in report["refused"][0]["reason"]
-    skipped = [file["path"].rpartition("/")[2] for file in report["skipped"]]
-    assert skipped == ["empty.md", "picture.png", ".hidden", "linked"]
+    skipped = [Path(file["path"]).name for file in report["skipped"]]
+    assert skipped == ["empty.md", "picture.png", ".hidden", *links]
     (tmp_path / "notes/deep/fish.TXT").write_text("Herring dive.")
     run("docs", "add", "./fish.TXT", cwd=tmp_path / "notes/deep")
     assert [each.text for each in memory.recall("Herring?").passages] == ["Herring dive."]

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import accept
+from support import accept, posix
 
 ANSWER = "Zoë 逞 \u202e\x1b[2J"
 
@@ -16,7 +16,8 @@ def solve(memory, store):
     memory.deposit("Who?", ANSWER, verifier=accept)
 
     def solve(redirection="", **options):
-        command = ["sh", "-c", f'"$@" {redirection}', "sh", sys.executable, "-m", "kvmemory", "solve", "Who?"]
+        shell = ["sh", "-c", f'"$@" {redirection}', "sh"] if redirection else []
+        command = [*shell, sys.executable, "-m", "kvmemory", "solve", "Who?"]
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
         return subprocess.run([*command, "--store", store], **options)
 
@@ -28,6 +29,7 @@ def test_a_pipe_gets_the_exact_answer_whatever_the_locale(solve):
     assert (done.returncode, done.stdout) == (0, f"{ANSWER}\n".encode())
 
 
+@posix
 def test_a_terminal_gets_escapes_for_what_it_would_act_on_or_cannot_show(solve):
     screen, terminal = os.openpty()
     assert solve(stdout=terminal, env=os.environ | {"PYTHONIOENCODING": "latin-1"}).returncode == 0
@@ -36,6 +38,7 @@ def test_a_terminal_gets_escapes_for_what_it_would_act_on_or_cannot_show(solve):
     os.close(terminal)
 
 
+@posix
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="There is no device that is always full.")
 def test_a_full_disk_is_an_error_for_results_and_not_for_notes(solve):
     done = solve(">/dev/full")

@@ -6,6 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from support import posix
 from users_databases import UsersDatabase
 
 from kvmemory import InputError
@@ -62,6 +63,7 @@ def test_a_slow_lookup_ends(shop, monkeypatch):
         named_database(shop.place).spellings("endless", "n", "0")
 
 
+@posix
 def test_threads_and_children_share_a_database(shop):
     database = named_database(shop.place)
 

@@ -1,5 +1,6 @@
 import hashlib
 import json
+import os
 import stat
 import zipfile
 
@@ -64,7 +65,9 @@ def test_a_namespace_arrives_as_it_was_and_alone_however_often_it_is_imported(so
     arrived = memory.using("ann")
     assert ([*arrived.entries()], arrived.documents()) == ([*source.entries()], source.documents())
     assert all(each.imported_from for each in arrived.entries()) and found_in(archive.parent, "herring|bob") == set()
-    assert stat.S_IMODE(archive.stat().st_mode) == 0o600 and memory.check().problems == []
+    assert memory.check().problems == []
+    if os.name == "posix":
+        assert stat.S_IMODE(archive.stat().st_mode) == 0o600
     before = snapshot(store)
     assert memory.import_archive(archive).unchanged == 4 and snapshot(store) == before
     # The month that was over is still known as one.

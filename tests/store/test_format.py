@@ -11,7 +11,7 @@ from kvmemory.adapters.agent import Agent
 from released import CHAT, call, pinned_down, price, stock
 from safetensors.numpy import load_file
 from stores import found_in, sql
-from support import ROOT, accept, block_files, snapshot, turns
+from support import ROOT, accept, block_files, posix, snapshot, turns
 
 from kvmemory import Memory, StoreError
 from kvmemory.loop import Settings
@@ -229,6 +229,7 @@ def test_what_is_not_a_sound_store_is_refused_by_every_call_and_left_alone(store
     assert {path: path.read_bytes() for path in store.rglob("*") if path.is_file()} == before
 
 
+@posix
 @pytest.mark.parametrize("is_there", [False, True])
 def test_a_new_store_is_open_to_its_owner_only(store, tiny, is_there):
     if is_there:

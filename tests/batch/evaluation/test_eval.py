@@ -14,7 +14,7 @@ from click.testing import CliRunner
 from endpoint import completion
 from fleets import Fleet
 from stores import is_untouched, remove_blocks
-from support import accept, block_files, save_model, snapshot
+from support import accept, block_files, posix, save_model, snapshot
 from ways import Script
 
 from kvmemory import KVMemoryError, Memory, load_engine
@@ -172,6 +172,7 @@ def test_an_interrupted_run_goes_on_from_the_task_in_hand(command, engines, tmp_
     assert len(script.asked) == 14 and not (tmp_path / "kvmemory-eval/unfinished.jsonl").exists()
 
 
+@posix
 def test_the_working_copy_has_one_namespace_and_outlasts_a_fork(memory):
     memory.deposit("Mine?", "Yes", verifier=accept)
     memory.using("ann").deposit("Hers?", "No", verifier=accept)
