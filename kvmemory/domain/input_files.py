@@ -9,6 +9,7 @@ from .errors import InputError
 
 SAVE = "Save it as plain text in UTF-8."
 SAVE_OR_NAME = "Save it as plain text in UTF-8, or give its --encoding, such as cp1252 or utf-16."
+_PIECE_BYTES = 2**20
 
 
 def read_saved(path: str | os.PathLike[str], encoding: str | None, limit: int, cure: str = SAVE_OR_NAME) -> str:
@@ -22,7 +23,12 @@ def read_saved(path: str | os.PathLike[str], encoding: str | None, limit: int, c
 
 def decode(file: BinaryIO, name: str, encoding: str | None, limit: int, cure: str = SAVE_OR_NAME) -> str:
     """UTF-8 unless `encoding` names another, without a byte order mark. A guess could store garbled text."""
-    data = file.read(limit + 1)
+    # One read would ask for the whole limit, and Windows commits that memory however small the file is.
+    data = bytearray()
+    while len(data) <= limit:
+        data += (piece := file.read(_PIECE_BYTES))
+        if len(piece) < _PIECE_BYTES:
+            break
     if len(data) > limit:
         raise InputError(f"{name} is larger than {limit:,} bytes. Shorten or split it.")
     encoding = encoding or "UTF-8"
