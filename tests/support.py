@@ -27,7 +27,7 @@ TEMPLATE = (
 )
 
 isolating = pytest.mark.skipif(bool(obstacle()), reason=f"this system cannot isolate: {obstacle()}")
-linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limits")
+linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limits, forks or terminals")
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX forks, signals, terminals, modes or links")
 
 

@@ -1,4 +1,4 @@
-"""Where Windows differs. Other systems stand in for it as far as they can."""
+"""Where Windows and macOS differ. Other systems stand in for them as far as they can."""
 
 import errno
 import os
@@ -8,15 +8,17 @@ import subprocess
 import sys
 import threading
 import time
+import tracemalloc
 from contextlib import closing
 from pathlib import Path
 
 import psutil
 import pytest
-from support import accept, block_files
+from support import accept, block_files, posix
 
-from kvmemory import Memory, file_stamp
+from kvmemory import InputError, Memory, file_stamp
 from kvmemory.databases import named_database
+from kvmemory.domain.input_files import read_saved
 from kvmemory.tools import code
 from kvmemory.util import clock
 from kvmemory.util.files import settled_identity, write_whole
@@ -111,6 +113,28 @@ def test_code_beside_an_environment_is_no_library(monkeypatch):
     libraries = code._libraries.__wrapped__()
     found = [os.path.normcase(Path(folder, "tools.py")).startswith(libraries) for folder in (sys.prefix, packages)]
     assert found == [False, True]
+
+
+@posix
+def test_a_temporary_path_is_known_behind_a_link(tmp_path, monkeypatch):
+    (tmp_path / "link").symlink_to("real")
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "link"))
+    linked, real, other = (code._constant(tmp_path / folder / "file") for folder in ("link", "real", "other"))
+    assert linked == real != other
+
+
+def test_reading_a_file_asks_for_memory_by_its_size_and_not_by_the_limit(tmp_path):
+    size = 2**21
+    (file := tmp_path / "tasks").write_bytes(b"x" * size)
+    tracemalloc.start()
+    try:
+        assert len(read_saved(file, None, 2**30)) == size
+        assert tracemalloc.get_traced_memory()[1] < 10 * size
+    finally:
+        tracemalloc.stop()
+    assert len(read_saved(file, None, size)) == size
+    with pytest.raises(InputError, match="larger than"):
+        read_saved(file, None, size - 1)
 
 
 def test_the_command_expands_nothing_in_a_task(memory, store):

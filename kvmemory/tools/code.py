@@ -373,7 +373,7 @@ def _constant(value: object) -> object:
     """As JSON, or None if it is no simple value."""
     if isinstance(value, enum.Enum):
         return [value.name, _constant(value.value)]
-    if isinstance(value, str | PurePath) and str(value).startswith(tempfile.gettempdir() + os.sep):
+    if isinstance(value, str | PurePath) and str(value).startswith(_spellings(tempfile.gettempdir())):
         return "a temporary path"
     if isinstance(value, re.Pattern):
         return [ascii(value.pattern), int(value.flags)]
@@ -411,6 +411,12 @@ def _innermost(function: Any) -> Any:
     while isinstance(function := inspect.unwrap(function), functools.partial | MethodType):
         function = function.func if isinstance(function, functools.partial) else function.__func__
     return function
+
+
+@functools.cache
+def _spellings(folder: str) -> tuple[str, str]:
+    """On macOS the temporary folder lies behind a link, and on Windows it may be known by a short name."""
+    return folder + os.sep, os.path.realpath(folder) + os.sep
 
 
 @functools.cache

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from safetensors.numpy import load, save
-from support import ROOT, accept, block_files, posix, snapshot
+from support import ROOT, accept, block_files, linux, snapshot
 from xxhash import xxh3_128_hexdigest
 
 from kvmemory.cli import cli
@@ -100,7 +100,7 @@ def test_audit_passes_sound_state_and_catches_wrong_state_with_a_right_checksum(
     assert "DIFFERENT" in run("audit", "--model", tiny_folder, status=1)
 
 
-@posix
+@linux
 def test_long_work_shows_progress_on_a_terminal(run, tiny_folder):
     screen, terminal = os.openpty()
     arguments = "solve", "Hi", "--model", tiny_folder, "--max-new-tokens", "3", "--json"

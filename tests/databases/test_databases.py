@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from support import posix
+from support import linux
 from users_databases import UsersDatabase
 
 from kvmemory import InputError
@@ -63,7 +63,7 @@ def test_a_slow_lookup_ends(shop, monkeypatch):
         named_database(shop.place).spellings("endless", "n", "0")
 
 
-@posix
+@linux
 def test_threads_and_children_share_a_database(shop):
     database = named_database(shop.place)
 

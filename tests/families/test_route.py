@@ -272,7 +272,7 @@ def test_a_tool_that_is_answered_by_a_family_has_read_its_stamps(store, tiny, me
 
 
 def test_the_manuals_snippet(tmp_path):
-    (snippet,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/families.md").read_text(), re.DOTALL)
+    (snippet,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/families.md").read_text("utf-8"), re.DOTALL)
     with closing(sqlite3.connect(tmp_path / "geo.db")) as db, db:
         db.execute("CREATE TABLE city (name, people)")
         db.executemany("INSERT INTO city VALUES (?, 1)", zip(["Austin", "Boston", "Chicago", "Coeur d'Alene"]))

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 from stores import sql
-from support import accept, cold_hash, posix, python, turns
+from support import accept, cold_hash, linux, python, turns
 
 from kvmemory import Memory
 from kvmemory.store import counters
@@ -45,7 +45,7 @@ def test_threads_build_and_graft_the_same_state_at_once(memory, store, tiny):
     assert hashes == [cold_hash(tiny, tiny.chat.encode(turns("Add 1 and 2.", "3 " * 100, task))) for task in tasks]
 
 
-@posix
+@linux
 def test_a_forked_child_keeps_using_the_memory_and_its_engine(store, tiny_folder):
     code = """
 import os, signal, sys, kvmemory
