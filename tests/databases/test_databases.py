@@ -103,7 +103,7 @@ def test_a_replaced_file_is_seen_and_a_missing_one_is_not_made(shop, tmp_path):
     assert database.spellings("people", "name", "bo") == ["Bo"]
     Path(shop.place).unlink()
     assert table_version(key) == "missing"
-    with pytest.raises(DatabaseError, match="No such file"):
+    with pytest.raises(DatabaseError, match="No such file" if os.name == "posix" else "cannot be read"):
         database.spellings("people", "name", "bo")
     assert not list(tmp_path.iterdir())
 

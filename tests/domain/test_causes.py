@@ -17,7 +17,7 @@ from kvmemory import Why
 def uses():
     for folder in "kvmemory", "adapters":
         for path in (ROOT / folder).rglob("*.py"):
-            for node in ast.walk(ast.parse(path.read_text())):
+            for node in ast.walk(ast.parse(path.read_text("utf-8"))):
                 if isinstance(node, ast.Call) and re.fullmatch(r"Why\.\w+", ast.unparse(node.func)):
                     yield path, node
 
