@@ -4,7 +4,7 @@ import math
 import re
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
@@ -73,8 +73,9 @@ class PostgresDatabase(Database):
         """psycopg does not end a connection that it collects in a child, so the parent's go on working."""
         self._idle = []
 
-    def __del__(self) -> None:
-        while self._idle and not sys.is_finalizing():
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        """As Python ends, it may have cleared this module's names."""
+        while self._idle and not is_finalizing():
             self._idle.pop().close()
 
     @contextmanager
