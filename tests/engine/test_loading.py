@@ -2,7 +2,7 @@ import os
 import shutil
 
 import pytest
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load, load_file, save_file
 from support import cold_hash, edit_config, python, random_tokens, save_model
 
 from kvmemory import InputError, ModelError, load_engine
@@ -32,7 +32,7 @@ def test_the_fingerprint_ignores_names_and_paths(tiny, folder):
         lambda folder: edit_config(folder, rms_norm_eps=0.1),
         lambda folder: edit_config(folder, rope_parameters={"rope_type": "default", "rope_theta": 99.0}),
         lambda folder: (folder / "chat_template.jinja").write_text("{{ messages }}"),
-        lambda folder: (path := folder / "tokenizer.json").write_text(path.read_text().replace("endoftext", "end")),
+        lambda folder: (path := folder / "tokenizer.json").write_bytes(path.read_bytes().replace(b"endoftext", b"end")),
     ],
 )
 def test_the_fingerprint_follows_config_template_and_tokenizer(tiny, folder, change):
@@ -124,7 +124,7 @@ def test_a_tensor_in_two_shards_is_refused(tmp_path):
 
 
 def test_tensors_of_mixed_types_are_widened_without_loss(tiny, folder):
-    tensors = load_file(folder / "model.safetensors")
+    tensors = load((folder / "model.safetensors").read_bytes())
     save_file({name: each.float() if "k_proj" in name else each for name, each in tensors.items()}, folder / "mixed")
     (folder / "mixed").replace(folder / "model.safetensors")
     assert cold_hash(load_engine(folder), random_tokens(9)) == cold_hash(tiny, random_tokens(9))
@@ -152,8 +152,9 @@ def test_a_model_without_a_tokenizer_runs_on_ids(tiny, folder):
 
 
 def test_state_that_overflows_float16_is_an_error(folder):
-    tensors = load_file(folder / "model.safetensors")
-    tensors["model.layers.1.self_attn.v_proj.weight"] *= 1e6
+    tensors = load((folder / "model.safetensors").read_bytes())
+    name = "model.layers.1.self_attn.v_proj.weight"
+    tensors[name] = tensors[name] * 1e6
     save_file(tensors, folder / "changed")
     (folder / "changed").replace(folder / "model.safetensors")
     with pytest.raises(ModelError, match="float16"):
