@@ -304,7 +304,7 @@ class _Walk:
             path = thing.__code__.co_filename
         else:
             path = _file(thing if isinstance(thing, ModuleType) else sys.modules.get(getattr(thing, "__module__", "")))
-        return bool(path) and not path.startswith(_libraries())
+        return bool(path) and not os.path.normcase(path).startswith(_libraries())
 
 
 class _Same:
@@ -373,7 +373,7 @@ def _constant(value: object) -> object:
     """As JSON, or None if it is no simple value."""
     if isinstance(value, enum.Enum):
         return [value.name, _constant(value.value)]
-    if isinstance(value, str | PurePath) and str(value).startswith(tempfile.gettempdir() + os.sep):
+    if isinstance(value, str | PurePath) and str(value).startswith(_spellings(tempfile.gettempdir())):
         return "a temporary path"
     if isinstance(value, re.Pattern):
         return [ascii(value.pattern), int(value.flags)]
@@ -414,6 +414,14 @@ def _innermost(function: Any) -> Any:
 
 
 @functools.cache
+def _spellings(folder: str) -> tuple[str, str]:
+    """On macOS the temporary folder lies behind a link, and on Windows it may be known by a short name."""
+    return folder + os.sep, os.path.realpath(folder) + os.sep
+
+
+@functools.cache
 def _libraries() -> tuple[str, ...]:
-    folders = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
-    return tuple(folder + os.sep for folder in folders)
+    # Windows also lists the environment's own folder, which may be the user's project.
+    installed = [folder for folder in site.getsitepackages() if folder not in site.PREFIXES]
+    folders = [*installed, site.getusersitepackages(), sysconfig.get_path("stdlib")]
+    return tuple(os.path.normcase(folder) + os.sep for folder in folders)

@@ -6,6 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from support import linux
 from users_databases import UsersDatabase
 
 from kvmemory import InputError
@@ -62,6 +63,7 @@ def test_a_slow_lookup_ends(shop, monkeypatch):
         named_database(shop.place).spellings("endless", "n", "0")
 
 
+@linux
 def test_threads_and_children_share_a_database(shop):
     database = named_database(shop.place)
 
@@ -101,7 +103,7 @@ def test_a_replaced_file_is_seen_and_a_missing_one_is_not_made(shop, tmp_path):
     assert database.spellings("people", "name", "bo") == ["Bo"]
     Path(shop.place).unlink()
     assert table_version(key) == "missing"
-    with pytest.raises(DatabaseError, match="No such file"):
+    with pytest.raises(DatabaseError, match="No such file" if os.name == "posix" else "cannot be read"):
         database.spellings("people", "name", "bo")
     assert not list(tmp_path.iterdir())
 
