@@ -74,7 +74,8 @@ def main() -> None:
     streams.guard()
     logging.getLogger("kvmemory").addHandler(_Warnings())
     try:
-        cli(prog_name="kvmemory")
+        # On Windows, click would put files' names for a * in a task, and a variable's value for its %NAME% or $NAME.
+        cli(prog_name="kvmemory", windows_expand_args=False)
     except KVMemoryError as error:
         note(f"Error: {error}")
         sys.exit(streams.ERROR)

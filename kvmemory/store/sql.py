@@ -5,7 +5,6 @@ is plain equality in both, and in PostgreSQL finds its index however long the te
 every other, and a read transaction sees one moment.
 """
 
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
@@ -14,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..domain.errors import StoreError
+from ..util import clock
 
 Values = Sequence[Any] | dict[str, Any]
 # A namespace, a counter's name, and what to add to it.
@@ -131,7 +131,7 @@ class Database(Protocol):
 
 def now(database: Database) -> float:
     """By the database's clock, in seconds since the epoch."""
-    return database.skew() + time.time()
+    return database.skew() + clock.now()
 
 
 def marks(values: Sized) -> str:

@@ -12,6 +12,7 @@ from weakref import WeakMethod
 from psycopg.errors import LockNotAvailable
 
 from ...domain.errors import StoreError
+from ...util import clock
 from ...util.forks import renew_in_children
 from ..sql import LATEST, Busy, Count, ReadOnly, Values
 from .address import Address
@@ -108,7 +109,7 @@ class FleetDatabase:
 
     def skew(self) -> float:
         self._connect()
-        return self.clock() - time.time()
+        return self.clock() - clock.now()
 
     def clock(self) -> float:
         """The server's time, reckoned from its latest answer. It is never ahead of the truth."""
