@@ -53,10 +53,10 @@ def _runs(database: Database, sql: str) -> bool:
 
 
 def _with_favourites(groups: list[list[Question]], ranked: list[Question], rng: random.Random) -> list[Question]:
-    group_of = {question.sql: group for group in groups for question in group}
+    group_of = {id(question): group for group in groups for question in group}
     stream = []
     for drawn in rng.choices(ranked, [1 / rank for rank in range(1, len(ranked) + 1)], k=len(ranked)):
-        others = [other for other in group_of[drawn.sql] if other.values.keys() == drawn.values.keys()]
+        others = [other for other in group_of[id(drawn)] if other.values.keys() == drawn.values.keys()]
         stream.append(rng.choice(others)._replace(wording=drawn.wording))
     return stream
 

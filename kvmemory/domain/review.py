@@ -115,7 +115,7 @@ class Pending:
     answer: str
     # How often its tasks have been asked.
     count: int
-    # What the model has spent on those that an approval could spare in future.
+    # What the model has spent on those that this decision could spare in future: those in the wording that comes first.
     saves_calls: int
     saves_tokens: int
     # Repeats and instances of one solution, in the order in which to decide them.

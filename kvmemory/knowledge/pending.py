@@ -142,7 +142,10 @@ def _items(rows: Sequence[Row], families: Sequence[Family], policy: Policy) -> I
         if pending := [row for row in kin if row.state == "pending" and row.name not in taken]:
             # In a wording that has its family, the guards have refused it, and it can spare only its own repeats.
             spared = {row.name: row.times - (row.wording in known) for row in pending}
-            yield _Item("answers", _in_order(pending, spared), spared)
+            pending = _in_order(pending, spared)
+            # A family answers only in the wordings that it has, so the others take decisions of their own.
+            first = {row.name: spared[row.name] * (row.wording == pending[0].wording) for row in pending}
+            yield _Item("answers", pending, first)
 
 
 def _in_order(rows: Sequence[Row], spared: dict[str, int]) -> list[Row]:
@@ -157,8 +160,8 @@ def _in_order(rows: Sequence[Row], spared: dict[str, int]) -> list[Row]:
     return sorted(rows, key=lambda row: places[row.name])
 
 
-def _rank(item: _Item) -> tuple[bool, int, int]:
-    return item.kind == "disagreement", *item.worth
+def _rank(item: _Item) -> tuple[bool, int, int, int]:
+    return item.kind == "disagreement", *item.worth, sum(row.times for row in item.rows)
 
 
 def _shown(store: Store, item: _Item, policy: Policy) -> Pending | None:
