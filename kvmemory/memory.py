@@ -257,7 +257,7 @@ class Memory:
     def pending(self, limit: int | None = None) -> list[Pending]:
         """What waits for a person: disagreements, and then the answers and families that would save most."""
         limit = None if limit is None else inputs.whole("limit", limit, 1, 10**9)
-        return list_pending(self._store, self._here, self._policy, limit)
+        return list_pending(self._store, self._here, review.policy_in(self.resources, self._here), limit)
 
     def approve(self, id: Reviewable, *, by: str, overrule: bool = False) -> Decided:
         """Approves an answer, an entry or a family, by its id or as it was listed.

@@ -129,4 +129,4 @@ def _show_totals(counted: Stats) -> None:
 
 
 def _money(amount: float) -> str:
-    return f"{amount:,.2f}" if abs(amount) >= 1 or not amount else f"{amount:.4f}"
+    return f"{amount:,.2f}" if abs(amount) >= 1 or not amount else f"{amount:.{4 if abs(amount) >= 0.001 else 6}f}"

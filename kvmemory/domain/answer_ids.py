@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 _HASH = "[0-9a-f]{16}"
 _SPELLING = re.compile(
     rf"ans-(?P<nonce>[0-9a-f]{{12}})(?:-e(?P<entry>{_HASH}))?(?:-s(?P<source>{_HASH}))?"
-    rf"(?:-f(?P<family>{_HASH}))?(?:-k(?P<kept>{_HASH}))?"
+    rf"(?:-f(?P<family>{_HASH}))?(?:-t(?P<task>{_HASH})-a(?P<subject>{_HASH}))?(?:-k(?P<kept>{_HASH}))?"
 )
 
 
@@ -25,6 +25,9 @@ class AnswerId:
     # The entry whose calls were repeated, or on which the family rests that stood in for the model.
     source: str | None = None
     family: str | None = None
+    # Of a family's answer, which is in no entry: its `task_name` and `subject_of`, so that a rejection can hold for it.
+    task: str | None = None
+    subject: str | None = None
     # The name under which review or shadow has kept it.
     kept: str | None = None
 
@@ -34,5 +37,5 @@ class AnswerId:
         return cls(**found.groupdict()) if found else None
 
     def __str__(self) -> str:
-        parts = ("e", self.entry), ("s", self.source), ("f", self.family), ("k", self.kept)
+        parts = zip("esftak", (self.entry, self.source, self.family, self.task, self.subject, self.kept), strict=True)
         return "-".join(["ans", self.nonce, *(letter + value for letter, value in parts if value)])

@@ -302,6 +302,11 @@ class Why(StrEnum):
     FAMILY_NOW_WITHHELD = "family_now_withheld", "family {family} is now withheld"
     CORRECTION = "correction", "as for the correction, {because}"
     IN_SHADOW = "in_shadow", "the memory is in shadow, so it gives no answer and no example"
+    CORRECTS_SIDE_EFFECT = (
+        "corrects_side_effect",
+        "no text can stand in for calls with side effects, so deposit a worked example",
+    )
+    AS_LAST_GIVEN = "as_last_given", "this answer has been given again since, and the last time {text}"
     SHADOWED = "shadowed", "the model is asked in place of the {route} route, to compare the two"
     SHADOW_AGREES = "shadow_agrees", "the memory would have done the same"
     SHADOW_DIFFERS = "shadow_differs", "the memory would have done otherwise"

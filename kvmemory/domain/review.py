@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from .answer_ids import AnswerId
 from .causes import Explained
 from .family import Family
 from .messages import Json
@@ -13,7 +12,8 @@ from .results import ToolStep
 from .verdict import Verdict
 
 # A disagreement is "disputed", and waits for a person as a "pending" answer does. Nothing is asked of the others.
-State = Literal["pending", "disputed", "closed", "approved"]
+# A "settled" one was pending until its task got another answer, and is pending again if that is withdrawn.
+State = Literal["pending", "disputed", "settled", "closed", "approved"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,12 +42,8 @@ class Comparison:
     is_allowed: bool = True
     # How many of the model's replies it would have spared.
     replies: int = 0
-
-    @property
-    def id(self) -> str:
-        """For rejecting the memory's side."""
-        source, family = self.stand_in.entries[0], self.stand_in.family
-        return str(AnswerId(source=source, family=family))
+    # For rejecting the memory's side.
+    id: str
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,6 +10,7 @@ from ..util.digest import digest
 from .entry import Entry
 from .messages import Json, calls_in, split_work
 from .receipt import Receipt
+from .request import Request
 from .trace import Trace
 
 _FENCE = re.compile(r"`+\w*")
@@ -33,18 +34,25 @@ def call_gist(tool: str, arguments: object) -> str:
     return digest(tool, arguments)
 
 
+def task_name(request: Request) -> str:
+    return request.opening_key[:16]
+
+
 def subject_of(answer: Receipt | Entry) -> str:
-    """Of its task, the calls that worked and its solution, whatever the stamps."""
+    """What a rejection holds for: its task, the calls that worked and its solution, whatever the stamps.
+
+    Models reword, so the prose around a query does not count, nor does the last message after a side effect.
+    """
     trace = answer.trace if isinstance(answer, Receipt) else Trace.read(answer.trace)
     if trace and trace.calls:
         calls = [call_gist(call.tool, call.arguments) for call in trace.calls if not call.failed]
     else:
         calls = _written([*split_work(answer.request.messages)[1], *answer.steps])
-    return subject(answer.request.opening_key, answer.solution, calls)
+    return subject(answer.request, "" if trace and trace.has_side_effect else answer.solution, calls)
 
 
-def subject(opening_key: str, solution: str, calls: Iterable[str] = ()) -> str:
-    return digest(opening_key, gist(solution), sorted(calls))[:16]
+def subject(request: Request, solution: str, calls: Iterable[str] = ()) -> str:
+    return digest(task_name(request), gist(solution, with_prose=False), sorted(calls))[:16]
 
 
 def instance_name(answer: Receipt | Entry) -> str:

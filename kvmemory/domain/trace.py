@@ -41,6 +41,10 @@ class Trace:
     dated_until: float | None = None
     answer_until: float | None = None
 
+    @property
+    def has_side_effect(self) -> bool:
+        return any(call.effect is None and not call.failed for call in self.calls)
+
     @classmethod
     def read(cls, stored: Json) -> "Trace | None":
         """None for an entry that has none, or one that cannot be read."""

@@ -80,7 +80,7 @@ def answer_by_family(
     needs_approval = not has_verifier and policy.families != "always"
     if needs_approval:  # Most have none, and then nothing need be read or run.
         family = store.families.get(instance.wording)
-        if family is None or not store.decisions.about(family.id):
+        if family is None or not store.decisions.about(request.namespace, family.id):
             return None, (Why.FAMILY_NEEDS_VERIFIER(family=family.id),) if family and not family.retired else ()
     keeper = Keeper(store, request.namespace, instance.wording, freshness, is_checked=has_verifier)
     try:
@@ -95,7 +95,7 @@ def answer_by_family(
             return None, (obstacle,)
         evidence = [case.entry for case in now.evidence]
         text = family.solution(instance.numbers)
-        rulings = Rulings(store, family.id, family.evidence)
+        rulings = Rulings(store, request.namespace, family.id, family.evidence)
         unapproved = rulings.why_unapproved(now.guards.terms(family.id), policy.approvers)
         varying = why_varying(request, evidence, str(family.templates[0]), request.task)
         obstacle = rulings.why_barred(request, text) or (varying and Why.FAMILY_REFUSES(varying, family=family.id))

@@ -17,11 +17,11 @@ _REJECTED = label("rejected")
 
 
 class Rulings:
-    def __init__(self, store: Store, family_id: str, evidence: Collection[str]) -> None:
+    def __init__(self, store: Store, namespace: str, family_id: str, evidence: Collection[str]) -> None:
         self._store = store
         self._id = family_id
         with store.reading():
-            self._decisions = store.decisions.about(family_id)
+            self._decisions = store.decisions.about(namespace, family_id)
             is_marked = bool(store.labels.among(_REJECTED, evidence))
         self.is_rejected = is_marked or any(decision.kind == "rejected" for decision in self._decisions)
 
@@ -29,8 +29,8 @@ class Rulings:
         """Whatever a verifier says. Without the `text` of a whole answer, it might repeat any that was rejected."""
         if self.is_rejected:
             return Why.FAMILY_WITHHELD(Why.REJECTED(), family=self._id)
-        rejected = self._store.decisions.rejected_subjects(request.opening_key)
-        if rejected and (text is None or subject(request.opening_key, text) in rejected):
+        rejected = self._store.decisions.rejections(request)
+        if rejected and (text is None or subject(request, text) in rejected):
             return Why.FAMILY_REFUSES(Why.TASK_REJECTED(), family=self._id)
         return None
 

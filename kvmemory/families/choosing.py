@@ -155,7 +155,7 @@ def _among(
         if not is_sound(shelf.store, plan):
             continue
         doubt = why_retired(shelf, plan, opening)
-        rulings = Rulings(shelf.store, plan.id, [worked.entry.id for worked in plan.all])
+        rulings = Rulings(shelf.store, shelf.namespace, plan.id, [worked.entry.id for worked in plan.all])
         unapproved = rulings.why_unapproved(partial(terms_of, plan), policy.approvers)
         may_write = situation.may_write or not unapproved
         for split in splits:

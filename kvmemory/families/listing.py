@@ -59,15 +59,15 @@ def list_families(store: Store, namespace: str, approvers: int = 1, *, resting_o
             if resting_on.id in family.entry_ids
             or any(instance.likeness.startswith(wording.terms.likeness) for wording in family.wordings)
         ]
-    return [_as_decided(store, family, approvers) for family in [*families, *stored]]
+    return [_as_decided(store, namespace, family, approvers) for family in [*families, *stored]]
 
 
 def _near(shelf: Shelf, worked: Worked | None) -> list[Labelled]:
     return [*shelf.worded(worked.opening), *shelf.alike(worked)] if worked else []
 
 
-def _as_decided(store: Store, family: Family, approvers: int) -> Family:
-    rulings = {family_id: Rulings(store, family_id, family.entry_ids) for family_id in family.ids}
+def _as_decided(store: Store, namespace: str, family: Family, approvers: int) -> Family:
+    rulings = {family_id: Rulings(store, namespace, family_id, family.entry_ids) for family_id in family.ids}
     if any(ruled.is_rejected for ruled in rulings.values()):
         return replace(family, status="withheld", reason=str(Why.REJECTED()))
     wordings = []

@@ -31,7 +31,10 @@ def repeat(
     with store.reading():
         rows = usable.shelf.with_calls(opening) if opening else []
         newest = store.entries.newest(request.opening_key) if rows else None
+        rejected_at = max(store.decisions.rejections(request).values(), default=0) if rows else 0
         for row in rows:
+            if row.certified_at < rejected_at:  # It may have made the very calls that were rejected.
+                continue
             is_corrected = newest and newest.certified_at > row.certified_at and not newest.trace.get("calls")
             entry = None if row.withheld or is_corrected else store.entries.get(request.namespace, row.id)
             trace = Trace.read(entry.trace) if entry and entry.intact else None

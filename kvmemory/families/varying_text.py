@@ -15,7 +15,8 @@ from .clock import is_relative
 
 # Scripts that are written without spaces count by the character.
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
-_WORD = re.compile(rf"\d+|[{_UNSPACED}]|[^\W\d_{_UNSPACED}]+")
+# A number is one word with its sign and its currency.
+_WORD = re.compile(rf"[-+\u2212$\u00a2-\u00a5\u20a0-\u20bf]{{0,3}}\d+(?:[.,]\d+)*|[{_UNSPACED}]|[^\W\d_{_UNSPACED}]+")
 _OF_THE_CLOCK = re.compile(r"(?<![a-z])(?:date|day|time|hour|minute|month|year|today|now|clock)(?![a-z])", re.I)
 _COUNTS_DAYS = re.compile(r"\bhow old\b|\bhow (?:long|many)\b.{0,100}?\b(?:until|till|since|ago|left|before)\b", re.I)
 _ASKS_NOW = re.compile(r"\b(?:now|currently|at the moment)\b", re.I)
@@ -111,14 +112,23 @@ def _change(before: str, now: str) -> _Change:
 
 
 def _lost(before: str, now: str) -> frozenset[str]:
-    """Words that are gone, or stand between other neighbours, as two names do that have changed places."""
-    old, new = (["", *_words(text), ""] for text in (before, now))
+    """Words that are gone, or stand between other neighbours, as two names do that have changed places.
+
+    For a number one new neighbour is enough, since that may be its unit.
+    """
+    old, new = (["", *_WORD.findall(text.casefold()), ""] for text in (before, now))
     pairs = Counter(pairwise(old)) - Counter(pairwise(new))
-    moved = (
-        word for left, word, right in zip(old, old[1:], old[2:], strict=False) if pairs[left, word] * pairs[word, right]
-    )
-    return frozenset([*(Counter(old) - Counter(new)), *moved])
+    lost = list(Counter(old) - Counter(new))
+    for left, word, right in zip(old, old[1:], old[2:], strict=False):
+        if bool(pairs[left, word]) + bool(pairs[word, right]) >= (1 if word[-1].isdigit() else 2):
+            lost.append(word)
+    return frozenset(_words(" ".join(lost)))
 
 
 def _words(text: str) -> list[str]:
-    return [word.lstrip("0") or "0" for word in _WORD.findall(text.casefold())]
+    """A number is given as its digits, however they were grouped, and as its whole part, which a rounding keeps."""
+    words = []
+    for word in _WORD.findall(text.casefold()):
+        spellings = [re.sub(r"\D", "", one) for one in (word, re.sub(r"[.,]\d{1,2}$", "", word))]
+        words += [digits.lstrip("0") or "0" for digits in spellings] if word[-1].isdigit() else [word]
+    return words

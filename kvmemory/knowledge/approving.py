@@ -9,9 +9,10 @@ from ..domain.family import Family
 from ..domain.marks import REJECTED, REVOKED, Mark
 from ..domain.receipt import Receipt
 from ..domain.review import Decided, KeptAnswer, Revoked
-from ..domain.sameness import instance_name, subject_of
+from ..domain.sameness import instance_name, subject_of, task_name
 from ..domain.verdict import Verdict
 from ..families.approval import Rulings, mark_rejected
+from ..families.listing import list_families
 from ..stamps.freshness import Freshness
 from ..store import Store
 from ..store.answers import OPEN
@@ -48,7 +49,7 @@ def approve_family(
 ) -> Decided:
     wordings = [wording for wording in family.wordings if not wording.reason]
     with store.writing():
-        is_rejected = any(Rulings(store, one, family.entry_ids).is_rejected for one in family.ids)
+        is_rejected = any(Rulings(store, namespace, one, family.entry_ids).is_rejected for one in family.ids)
         if is_rejected and not overrules:
             return Decided(status="refused", causes=(Why.NOT_APPROVED(Why.MAY_OVERRULE(Why.REJECTED())),))
         for family_id in family.ids:
@@ -64,13 +65,15 @@ def approve_family(
                 terms=terms,
             )
             store.decisions.put(approval)
-        decisions = store.decisions.about(family.id)
+        decisions = store.decisions.about(namespace, family.id)
         needed = max(decision.approvers for decision in decisions)
         counted = _counted(decisions, 0, must_overrule=is_rejected)
         if is_rejected and counted >= needed:
-            _set_overruled(store, family)
+            for family_id in family.ids:
+                store.decisions.set_overruled(namespace, family_id, True)
+            mark_rejected(store, family.entry_ids, False)
         elif not is_rejected:
-            rulings = {one: Rulings(store, one, family.entry_ids) for one in family.ids}
+            rulings = {one: Rulings(store, namespace, one, family.entry_ids) for one in family.ids}
             counted = min((len(rulings[one.terms.family].covering(one.terms)) for one in wordings), default=counted)
     if counted < needed:
         return Decided(status="waiting", causes=(Why.APPROVERS_NEEDED(count=counted, needed=needed),))
@@ -85,18 +88,21 @@ def revoke(store: Store, namespace: str, by: str) -> Revoked:
     with store.writing():
         taken = store.decisions.take_approvals(namespace, by)
         for approval in taken:
-            decisions = store.decisions.about(approval.subject)
+            decisions = store.decisions.about(namespace, approval.subject)
             has_fallen = approval.overrules and _counted(decisions, 0, must_overrule=True) < approval.approvers
-            is_rejected = has_fallen and store.decisions.set_overruled(approval.subject, False)
+            is_rejected = has_fallen and store.decisions.set_overruled(namespace, approval.subject, False)
             entry = store.entries.get(namespace, approval.entry_id)
             if not approval.instance:
                 families.append(approval.subject)
+                for family in list_families(store, namespace) if is_rejected else ():
+                    mark_rejected(store, family.entry_ids if approval.subject in family.ids else ())
             elif entry and subject_of(entry) == approval.subject and not entry.mark.other:
                 has_too_few = len(approvals_of(store, entry)) < approval.approvers
                 if is_rejected or (entry.verifier == REVIEW and has_too_few):
                     mark = Mark(other=REJECTED if is_rejected else REVOKED, replaced_by=entry.mark.replaced_by)
                     store.entries.mark(entry.id, mark)
                     store.answers.set_state(approval.instance, "closed" if is_rejected else "pending")
+                    store.answers.reopen(entry.key)
                     entries.append(entry.id)
     return Revoked(approvals=len(taken), entries=entries, families=families)
 
@@ -114,7 +120,7 @@ def _approve(
 ) -> Decided:
     kept, request = target.kept, answer.request
     subject, instance = subject_of(answer), instance_name(answer)
-    decisions = store.decisions.about(subject)
+    decisions = store.decisions.about(request.namespace, subject)
     obstacle = _obstacle(store, target, answer, decisions)
     if obstacle and not overrules:
         raise _Refusal(Why.MAY_OVERRULE(obstacle))
@@ -123,7 +129,7 @@ def _approve(
         namespace=request.namespace,
         subject=subject,
         instance=instance,
-        key=request.opening_key,
+        key=task_name(request),
         entry_id=target.entry.id if target.entry else "",
         kind="approved",
         decided_at=store.now(),
@@ -132,13 +138,17 @@ def _approve(
         overrules=overrules,
     )
     store.decisions.put(approval)
-    decisions = [one for one in store.decisions.about(subject) if one.instance == instance or one.kind != "approved"]
+    decisions = [
+        one
+        for one in store.decisions.about(request.namespace, subject)
+        if one.instance == instance or one.kind != "approved"
+    ]
     since = target.row.opened_at if target.row else 0
     if (counted := _counted(decisions, since, must_overrule=bool(obstacle))) < needed:
         return Decided(status="waiting", causes=(Why.APPROVERS_NEEDED(count=counted, needed=needed),))
 
     if obstacle:
-        store.decisions.set_overruled(subject, True)
+        store.decisions.set_overruled(request.namespace, subject, True)
     outranks = _counted(decisions, since, must_overrule=True) >= needed
     entry, causes = _let_in(store, kept, outranks) if kept else _uphold(store, target, outranks)
     store.decisions.link(instance, entry.id)
@@ -186,9 +196,3 @@ def _uphold(store: Store, target: Target, outranks: bool) -> tuple[Entry, tuple[
     else:
         stale = Freshness.of(store, entry.namespace, for_anyone=True).why_withheld(entry)
     return entry, present(stale and Why.STILL_WITHHELD(stale))
-
-
-def _set_overruled(store: Store, family: Family) -> None:
-    for family_id in family.ids:
-        store.decisions.set_overruled(family_id, True)
-    mark_rejected(store, family.entry_ids, False)

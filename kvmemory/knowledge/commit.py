@@ -39,7 +39,7 @@ def _lags(entry: Entry, other: Entry) -> bool:
 
 
 def is_rejected(store: Store, answer: Entry | Receipt) -> bool:
-    rejected = store.decisions.rejected_subjects(answer.request.opening_key)
+    rejected = store.decisions.rejections(answer.request)
     return bool(rejected) and subject_of(answer) in rejected
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from ..domain.causes import Cause, Why, present
 from ..domain.entry import Entry
+from ..domain.marks import REJECTED, REVOKED
 from ..domain.receipt import Receipt
 from ..domain.request import Request
 from ..domain.results import Deposit
@@ -127,7 +128,7 @@ def store_entry(
         entry, stale = commit(store, entry, verdict, receipt.repairs, freshness, receipt.began_at)
         note_unaided(store, entry.id, receipt.is_unaided)
         if not stale and not entry.no_replay:
-            store.answers.close_pending(entry.key)
+            store.answers.settle(entry.key)
     return Stored(entry, stale, no_replay=receipt.no_replay)
 
 
@@ -163,14 +164,16 @@ def why_erased(store: Store, entry: Entry, receipt: Receipt) -> Cause | None:
 def _corrected(store: Store, entry: Entry, began_at: float, is_late: bool, freshness: Freshness) -> Cause | None:
     """A model's answer yields to one that was supplied while it was being made, and a late one to any since.
 
-    A late one also yields to a reviewer's correction for as long as that replays.
+    Both also yield to a reviewer's correction for as long as that replays.
     """
     for rival in store.entries.rivals(entry) if is_late or entry.source == "model" else ():
+        if rival.mark.other in (REJECTED, REVOKED):
+            continue
         is_later = rival.certified_at >= began_at and rival.solution_sha256 != entry.solution_sha256
         agrees = all(entry.stamps.get(key, version) == version for key, version in rival.stamps.items())
         if is_later and agrees and (is_late or (rival.source == "supplied" and not rival.withheld)):
             return Why.CORRECTED(entry=rival.id)
-        if is_late and agrees and rival.source == "supplied" and rival.solution_sha256 != entry.solution_sha256:
+        if agrees and rival.source == "supplied" and rival.solution_sha256 != entry.solution_sha256:
             whole = store.entries.get(entry.namespace, rival.id)
             if whole and whole.is_correction and not whole.no_replay and not freshness.why_withheld(whole):
                 return Why.CORRECTION_STANDS(entry=rival.id)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from ..domain.causes import Cause, Why
 from ..domain.entry import Entry
+from ..domain.messages import calls_in
 from ..domain.methods import method_of
 from ..domain.request import Request
 from ..domain.results import Example
@@ -82,7 +83,8 @@ def fresh_example(store: Store, namespace: str, candidate: Candidate, freshness:
 def can_be_example(entry: Entry) -> bool:
     """A follow-up, such as "Yes, please", shows nothing without the turns before it."""
     is_follow_up = sum(message["role"] == "user" for message in entry.messages) != 1
-    return not is_follow_up and not secret_in(entry.turns)
+    has_rejected_calls = entry.is_correction and calls_in(entry.turns)
+    return not is_follow_up and not has_rejected_calls and not secret_in(entry.turns)
 
 
 class _Search:

@@ -21,7 +21,7 @@ from ..domain.errors import StoreError
 from ..domain.results import Result, Usage
 from ..domain.review import Comparison
 from ..store import Store
-from ..store.counters import serving
+from ..store.counters import requiring, serving
 from . import telemetry
 
 logger = logging.getLogger("kvmemory")
@@ -34,10 +34,11 @@ KINDS = "input", "cached", "output"
 class Ledger:
     """Savings are against a bare agent, which makes one attempt with no example. They may be negative."""
 
-    def __init__(self, store: Store, namespace: str, began_at: float = math.inf) -> None:
+    def __init__(self, store: Store, namespace: str, began_at: float = math.inf, approvers: int = 1) -> None:
         self._store = store
         self._namespace = namespace
         self._began_at = began_at
+        self._approvers = approvers
 
     def replayed(self, result: Result, entry: Entry) -> None:
         counts = _counts(result, entry)
@@ -83,6 +84,7 @@ class Ledger:
     def _add(self, counts: dict[str, float], undated: dict[str, float] | None = None) -> None:
         day = time.strftime(f"{DAY}%Y-%m-%d/", time.gmtime(self._moment))
         dated = {day + name: value for name, value in counts.items() if value}
+        dated |= requiring(self._approvers, self._moment)
         try:
             self._store.counters.add(self._namespace, dated | (undated or {}), self._began_at)
         except StoreError as error:  # An answer in hand is worth more than its tally.

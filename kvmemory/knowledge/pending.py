@@ -62,7 +62,7 @@ def keep(store: Store, policy: Policy, answer: KeptAnswer, state: State) -> Stat
             state="disputed" if before and before.state == "disputed" else state,
             kin=before.kin if before and not worked else kin[:16],
             wording=before.wording if before and not worked else wording[:16],
-            sources=sources_of([*keys, *(ENTRY_KEY + entry_id for entry_id in evidence)]),
+            sources=sources_of([request.opening_key, *keys, *(ENTRY_KEY + entry_id for entry_id in evidence)]),
             times=before.times + 1 if before and goes_on else 1,
             calls=len(receipt.bills),
             tokens=receipt.bare_tokens or 0,

@@ -1,5 +1,6 @@
 """What tokens cost: the user's own prices, or else those that come with genai-prices. Nothing is fetched."""
 
+import re
 import reprlib
 from collections.abc import Mapping
 from contextlib import suppress
@@ -15,6 +16,7 @@ GivenPrices = Mapping[str, float] | Mapping[str, Mapping[str, float]]
 _MILLION = 1_000_000
 # Some prices rise with a prompt's length, so they are asked for a short one.
 _SAMPLE = 1_000
+_RELEASE = re.compile(r"[-@](?:[0-9]{4}[-0-9]*|latest)$")
 _ADVICE = "Give prices for a million tokens, such as {'gpt-4o': {'input': 2.5, 'cached': 1.25, 'output': 10}}."
 
 
@@ -27,9 +29,10 @@ class Prices:
         self._own = {str(model): _checked(rates) for model, rates in by_model.items()}
 
     def of(self, model: str, day: str) -> Mapping[str, float] | None:
-        """For one token of each kind. A given name also stands for longer ones, such as those with a date."""
-        if names := [name for name in self._own if model.startswith(name)]:
-            return self._own[max(names, key=len)]
+        """For one token of each kind. A given name also stands for that with a date after it."""
+        for name in model, _RELEASE.sub("", model), "":
+            if name in self._own:
+                return self._own[name]
         return {} if model == LOCAL else _listed(model, day)
 
 

@@ -2,16 +2,17 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import chain
 
 from ..domain.answer_ids import AnswerId
 from ..domain.causes import Why
-from ..domain.entry import Entry
+from ..domain.entry import REVIEW, Entry
 from ..domain.errors import InputError
 from ..domain.family import Family
 from ..domain.marks import REJECTED, Mark
 from ..domain.receipt import Receipt
 from ..domain.review import Decided, KeptAnswer
-from ..domain.sameness import gist, instance_name, subject_of
+from ..domain.sameness import gist, instance_name, subject_of, task_name
 from ..domain.settings import Policy
 from ..families.approval import mark_rejected
 from ..families.listing import list_families
@@ -29,21 +30,25 @@ def reject_answer(
     answer = target.answer
     if answer and correction is not None and gist(correction) == gist(answer.solution):
         raise InputError("The correction is the answer that it corrects. Approve that, or leave the correction out.")
+    receipt = _corrected(store, answer, correction) if answer and correction is not None else None
     answers = [*filter(None, [answer]), *(entry for entry, family_id in target.stand_ins if family_id is None)]
+    rejected = {(task_name(one.request), subject_of(one)) for one in answers} | {*filter(None, [target.hashes])}
+    if receipt and not _has_side_effect(receipt):  # It may change only the prose around a query, and so uphold that.
+        rejected.discard((task_name(receipt.request), subject_of(receipt)))
     with store.writing():
         entries = {entry.id: entry for one in answers for entry in entries_giving(store, one)}
         through = [entry for entry, family_id in target.stand_ins if family_id]
-        families = {
-            family.id: family
-            for entry in [*entries.values(), *through]
-            for family in list_families(store, namespace, resting_on=entry)
-        }
+        resting = (list_families(store, namespace, resting_on=entry) for entry in [*entries.values(), *through])
+        families = {family.id: family for family in chain(target.families, *resting)}
         family_ids = {family_id for _, family_id in target.stand_ins if family_id}
         _note_families(store, namespace, families.values(), by, policy, family_ids)
-        for one in answers:
-            note_rejection(store, one, by, policy.approvers)
+        for task, subject in rejected:
+            _note(store, namespace, subject, by, policy.approvers, task)
         for entry in entries.values():
             store.entries.mark(entry.id, Mark(other=REJECTED, replaced_by=entry.mark.replaced_by))
+            store.answers.reopen(entry.key)
+        for one in answers:
+            _close(store, one)
         note_review(store, target, passed=False)
     effects = [Why.NOW_WITHHELD(entry=entry_id) for entry_id in entries]
     effects += [Why.FAMILY_NOW_WITHHELD(family=family_id) for family_id in families or family_ids]
@@ -51,12 +56,12 @@ def reject_answer(
     decided = Decided(status="rejected", withheld=withheld, causes=(Why.REJECTED(), *effects))
     if correction is None:
         return decided
-    if answer is None:
+    if receipt is None:
         raise InputError(
             "The answer is rejected, but the correction is not stored, since its task was not kept. "
             "Deposit the correction, or use review=True."
         )
-    corrected = _correct(store, namespace, _corrected(store, answer, correction), target, by, policy)
+    corrected = _correct(store, namespace, receipt, target, by, policy)
     first, *rest = corrected.causes
     return replace(decided, entry_id=corrected.entry_id, causes=(*decided.causes, Why.CORRECTION(first), first, *rest))
 
@@ -68,23 +73,6 @@ def reject_family(store: Store, namespace: str, family: Family, by: str, policy:
     return Decided(status="rejected", withheld=[family.id], causes=(Why.FAMILY_NOW_WITHHELD(family=family.id),))
 
 
-def note_rejection(store: Store, answer: Receipt | Entry, by: str, approvers: int) -> None:
-    request = answer.request
-    rejection = Decision(
-        namespace=request.namespace,
-        subject=subject_of(answer),
-        key=request.opening_key,
-        kind="rejected",
-        decided_at=store.now(),
-        by=by,
-        approvers=approvers,
-    )
-    store.decisions.put(rejection)
-    for name in store.answers.names(request.key):
-        if (kept := store.answers.get(name)) and subject_of(kept.receipt) == rejection.subject:
-            store.answers.set_state(name, "closed")
-
-
 def adopt_decisions(store: Store, entry: Entry) -> Entry:
     """Of one that arrives in an archive. Returns it as it is to be stored, since a rejection here holds for it too."""
     for approval in entry.approvals:
@@ -92,17 +80,18 @@ def adopt_decisions(store: Store, entry: Entry) -> Entry:
             namespace=entry.namespace,
             subject=subject_of(entry),
             instance=instance_name(entry),
-            key=entry.request.opening_key,
+            key=task_name(entry.request),
             entry_id=entry.id,
             kind="approved",
             decided_at=approval.at,
             by=approval.by,
+            approvers=len(entry.approvals) if entry.verifier == REVIEW else 1,  # It may have needed them all.
         )
         store.decisions.put(decision)
     if is_rejected(store, entry):
         return replace(entry, withheld=Mark(other=REJECTED, replaced_by=entry.mark.replaced_by).stored)
     if entry.mark.other == REJECTED:
-        note_rejection(store, entry, "an archive", 1)
+        _note(store, entry.namespace, subject_of(entry), "an archive", 1, task_name(entry.request))
     return entry
 
 
@@ -114,15 +103,32 @@ def _note_families(
         family_ids.update(family.ids)
         mark_rejected(store, family.entry_ids)
     for family_id in family_ids:
-        rejection = Decision(
-            namespace=namespace,
-            subject=family_id,
-            kind="rejected",
-            decided_at=store.now(),
-            by=by,
-            approvers=policy.approvers,
-        )
-        store.decisions.put(rejection)
+        _note(store, namespace, family_id, by, policy.approvers)
+
+
+def _note(store: Store, namespace: str, subject: str, by: str, approvers: int, task: str = "") -> None:
+    rejection = Decision(
+        namespace=namespace,
+        subject=subject,
+        key=task,
+        kind="rejected",
+        decided_at=store.now(),
+        by=by,
+        approvers=approvers,
+    )
+    store.decisions.put(rejection)
+
+
+def _close(store: Store, answer: Receipt | Entry) -> None:
+    """It waits no longer, under any stamps."""
+    subject = subject_of(answer)
+    for name in store.answers.names(answer.request.key):
+        if (kept := store.answers.get(name)) and subject_of(kept.receipt) == subject:
+            store.answers.set_state(name, "closed")
+
+
+def _has_side_effect(receipt: Receipt) -> bool:
+    return receipt.trace is not None and receipt.trace.has_side_effect
 
 
 def _corrected(store: Store, answer: Receipt | Entry, correction: str) -> Receipt:
@@ -150,6 +156,8 @@ def _corrected(store: Store, answer: Receipt | Entry, correction: str) -> Receip
 
 def _correct(store: Store, namespace: str, receipt: Receipt, target: Target, by: str, policy: Policy) -> Decided:
     """A correction is an answer with its author's approval, and needs as many as any other."""
+    if _has_side_effect(receipt):
+        return Decided(status="refused", causes=(Why.NOT_APPROVED(Why.CORRECTS_SIDE_EFFECT()),))
     answer_id = AnswerId(kept=instance_name(receipt))
     approvers = max(policy.approvers, target.kept.approvers if target.kept else 1)
     approvals = store.decisions.of_entry(target.entry.id) if target.entry else []

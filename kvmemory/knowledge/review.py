@@ -1,9 +1,12 @@
 """Takes a person's decision to whatever its id names."""
 
+from dataclasses import replace
+
 from ..domain.answer_ids import AnswerId
 from ..domain.errors import InputError
 from ..domain.family import Family
 from ..domain.review import Decided
+from ..domain.settings import PENDING_TTL, Policy
 from ..store import Store
 from . import telemetry
 from .approving import approve_answer, approve_family
@@ -12,8 +15,15 @@ from .resources import Resources
 from .review_targets import Reviewable, find_answer, find_target, spelling_of
 
 
+def policy_in(resources: Resources, namespace: str) -> Policy:
+    """A reviewer's process needs as many approvers as the memories that answer there, whatever its own number."""
+    store, policy = resources.store, resources.policy
+    approvers = store.counters.approvers(namespace, store.now() - PENDING_TTL)
+    return replace(policy, approvers=max(approvers, policy.approvers))
+
+
 def approve(resources: Resources, namespace: str, given: Reviewable, by: str, *, overrules: bool) -> Decided:
-    store, approvers, spelled = resources.store, resources.policy.approvers, spelling_of(given)
+    store, approvers, spelled = resources.store, policy_in(resources, namespace).approvers, spelling_of(given)
     target = find_target(store, namespace, spelled)
     if isinstance(target, Family):
         if spelled.partition("-")[2] not in ("", target.seal):
@@ -26,7 +36,7 @@ def approve(resources: Resources, namespace: str, given: Reviewable, by: str, *,
 
 
 def reject(resources: Resources, namespace: str, given: Reviewable, by: str, correction: str | None) -> Decided:
-    store, policy = resources.store, resources.policy
+    store, policy = resources.store, policy_in(resources, namespace)
     target = find_target(store, namespace, spelling_of(given))
     if not isinstance(target, Family):
         decided = reject_answer(store, namespace, target, by, correction, policy)
@@ -44,5 +54,5 @@ def forget(store: Store, namespace: str, answer_id: AnswerId) -> list[str]:
     row = store.answers.row(namespace, answer_id.kept) if answer_id.kept else None  # It may have expired.
     erased = store.eraser.forget(namespace, target.entry.id) if target.entry else []
     if row:
-        store.eraser.forget_answers(namespace, row.key, row.name)
+        store.eraser.forget_answers(row)
     return erased or [target.id] * bool(row)

@@ -29,6 +29,10 @@ class Target:
     entry: Entry | None = None
     # The entries that stood in for the model, each with the id of the family that did so through it.
     stand_ins: list[tuple[Entry, str | None]] = field(default_factory=list)
+    # The family that gave it, if the entry that its id names has gone.
+    families: list[Family] = field(default_factory=list)
+    # The `task_name` and the `subject_of` that its id gives.
+    hashes: tuple[str, str] | None = None
 
     @property
     def answer(self) -> Receipt | Entry | None:
@@ -44,7 +48,7 @@ def spelling_of(given: Reviewable) -> str:
 def find_target(store: Store, namespace: str, spelled: str) -> Target | Family:
     if answer_id := AnswerId.read(spelled):
         target = find_answer(store, namespace, answer_id)
-        if target.answer is None and not target.stand_ins:
+        if target.answer is None and not target.stand_ins and not target.families:
             raise nothing_kept(spelled)
         return target
     if entry := store.entries.get(namespace, spelled):
@@ -70,7 +74,16 @@ def find_answer(store: Store, namespace: str, answer_id: AnswerId) -> Target:
             named.append((kept.comparison.stand_in.entries[0], kept.comparison.stand_in.family))
         sources = [(store.entries.get(namespace, source), family) for source, family in named if source]
     stand_ins = [(source, family) for source, family in sources if source]
-    return Target(id=str(answer_id), row=row if kept else None, kept=kept, entry=entry, stand_ins=stand_ins)
+    lost = {family for source, family in sources if family and not source}
+    return Target(
+        id=str(answer_id),
+        row=row if kept else None,
+        kept=kept,
+        entry=entry,
+        stand_ins=stand_ins,
+        families=[family for family in list_families(store, namespace) if lost & {*family.ids}] if lost else [],
+        hashes=(answer_id.task, answer_id.subject) if answer_id.task and answer_id.subject else None,
+    )
 
 
 def entries_giving(store: Store, answer: Receipt | Entry) -> list[Entry]:

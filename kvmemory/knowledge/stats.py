@@ -190,7 +190,8 @@ def _first_day(since: Since, store: Store) -> str:
             moment = store.now() - abs(moment.total_seconds())
         if isinstance(moment, datetime):
             moment = moment.timestamp()
-        if isinstance(moment, int | float) and not isinstance(moment, bool):
+        # A small number is more likely to be meant as days than as a second of 1970.
+        if isinstance(moment, int | float) and not (isinstance(since, int | float) and 0 < since < 10**6):
             moment = datetime.fromtimestamp(max(moment, 0), UTC).date()
         if isinstance(moment, date):
             return moment.isoformat()

@@ -56,7 +56,8 @@ def explain_answer(store: Store, namespace: str, answer_id: AnswerId) -> Explana
         nearest = _nearest(
             store, request, Freshness.of(store, namespace), but=target.entry.id if target.entry else None
         )
-        return _with_differences(kept.route, [Why.RECORDED(text=kept.reason)], nearest, request)
+        code = Why.RECORDED if kept.id.startswith(f"ans-{answer_id.nonce}") else Why.AS_LAST_GIVEN
+        return _with_differences(kept.route, [code(text=kept.reason)], nearest, request)
     if entry := target.entry:
         withheld = Freshness.of(store, namespace).why_withheld(entry)
         causes = present(Why.ALREADY_STORED(entry=entry.id), withheld and Why.ENTRY_WITHHELD(withheld, entry=entry.id))

@@ -72,7 +72,7 @@ class Context:
 
     @property
     def ledger(self) -> Ledger:
-        return Ledger(self.store, self.namespace, self.episode.began_at)
+        return Ledger(self.store, self.namespace, self.episode.began_at, self.resources.policy.approvers)
 
     def freshness(self, glance: Glance | None = None, reported: Mapping[str, str] | None = None) -> Freshness:
         """As things stand now. `reported` is what a tool has read since its call was issued."""

@@ -10,9 +10,11 @@ from ..domain.bills import Bill
 from ..domain.causes import Cause, Why
 from ..domain.errors import InputError
 from ..domain.messages import Json, checked_messages
+from ..domain.receipt import Receipt
 from ..domain.request import Request
 from ..domain.results import Usage
 from ..domain.review import StandIn, Trial
+from ..domain.sameness import subject_of, task_name
 from ..knowledge.harmful_examples import Candidate
 from ..models.protocol import Correction
 from ..tools.reports import Reading
@@ -187,11 +189,16 @@ class Episode:
         step = self.last(Tried)
         return step.trial if step else None
 
-    def answer_id(self, entry_id: str | None = None, kept: str | None = None) -> str:
+    def answer_id(
+        self, entry_id: str | None = None, kept: str | None = None, *, by_family: Receipt | None = None
+    ) -> str:
         stand_in = self.stand_in
         source, family = (stand_in.entries[0], stand_in.family) if stand_in else (None, None)
         source = None if source == entry_id and not family else source
-        return str(AnswerId(nonce=self.nonce, entry=entry_id, source=source, family=family, kept=kept))
+        named = AnswerId(nonce=self.nonce, entry=entry_id, source=source, family=family, kept=kept)
+        if by_family:
+            named = replace(named, task=task_name(by_family.request), subject=subject_of(by_family))
+        return str(named)
 
     @property
     def reading(self) -> Reading:

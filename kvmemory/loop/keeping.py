@@ -33,7 +33,7 @@ def computed(context: Context, result: Result, evidence: Sequence[Entry]) -> Res
     receipt = _to_keep(context, result)
     if receipt is None:
         return result
-    result = replace(result, answer_id=context.episode.answer_id(kept=instance_name(receipt)))
+    result = replace(result, answer_id=context.episode.answer_id(kept=instance_name(receipt), by_family=receipt))
     with suppress(StoreError):  # Its id still names the family.
         keep(context.store, context.resources.policy, _record(context, result, receipt), "closed")
     return result

@@ -63,7 +63,7 @@ def by_memory(
         route=answer.origin.route,
         verdict=answer.verdict,
         entry_id=served_by,
-        answer_id=episode.answer_id(served_by),
+        answer_id=episode.answer_id(served_by, by_family=receipt if family_id else None),
         causes=answer.origin.causes if served_by else _causes(context, answer.origin, ()),
         usage=context.spent(),
         receipt=receipt.dumped(),

@@ -71,7 +71,8 @@ def _first_move(aside: Context, messages: Sequence[Json]) -> tuple[Shadowed, tup
     move: Reply | Result | HandOver = route(aside, messages) or plan_step(aside, messages)
     if isinstance(move, HandOver):
         return Shadowed(), (*aside.episode.recall_causes, *move.causes)
-    return Shadowed(stand_in=aside.episode.stand_in, text=move.shown if isinstance(move, Result) else None), ()
+    step = Shadowed(stand_in=aside.episode.stand_in, answer_id=aside.episode.answer_id())
+    return replace(step, text=move.shown, answer_id=move.answer_id) if isinstance(move, Result) else step, ()
 
 
 def _unhindered(context: Context) -> Context:
@@ -96,6 +97,7 @@ def _of_answer(context: Context, step: Shadowed, text: str, work: Sequence[Trace
     is_same_work = bool(context.episode.all(ToolResult)) and _outcomes(own) == _outcomes(work)
     has_side_effect = any(result.ran and result.effect is None for result in context.episode.all(ToolResult))
     return Comparison(
+        id=step.answer_id,
         stand_in=step.stand_in,
         agrees=not has_side_effect and (is_same_work or _is_same_answer(context, text)),
         calls=tuple((call.tool, call.arguments) for call in own),
@@ -127,6 +129,7 @@ def _of_plan(context: Context, step: Shadowed, work: Sequence[TracedCall]) -> Co
     text = move.shown if isinstance(move, Result) else None
     is_same_answer = text is not None and _is_same_answer(context, text) and all(call.effect for call in left)
     return Comparison(
+        id=step.answer_id,
         stand_in=step.stand_in,
         agrees=has_all and bool(proposed) and (text is None or not left or is_same_answer),
         calls=tuple(proposed),

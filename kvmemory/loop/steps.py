@@ -58,6 +58,7 @@ class Shadowed:
     stand_in: StandIn | None = None
     # The memory's answer, unless it would have begun with calls.
     text: str | None = None
+    answer_id: str = ""
     # False for a family that still needs a person's approval.
     is_allowed: bool = True
 

@@ -23,7 +23,7 @@ class Row(NamedTuple):
     # Hashes: one shared by the instances of a solution, and one by those among them that have its wording.
     kin: str
     wording: str
-    # From `sources_of`.
+    # From `sources_of`, with its task's opening key first.
     sources: str
     times: int
     # What the model spends on it each time.
@@ -38,9 +38,9 @@ class Row(NamedTuple):
 _COLUMNS = ", ".join(Row._fields)
 
 
-def sources_of(stamp_keys: Iterable[str]) -> str:
-    """Of the entries and documents whose erasure takes an answer with it."""
-    return " ".join(digest(key)[:16] for key in stamp_keys)
+def sources_of(keys: Iterable[str]) -> str:
+    """Of its task, and of the entries and documents whose erasure takes an answer with it."""
+    return " ".join(digest(key)[:16] for key in keys)
 
 
 class Answers:
@@ -87,19 +87,23 @@ class Answers:
         with self._database.writing() as db:
             db.execute("UPDATE answers SET state = ? WHERE name = ?", [state, name])
 
-    def close_pending(self, key: str) -> None:
+    def settle(self, key: str) -> None:
         """For a task that now has its entry."""
         with self._database.writing() as db:
-            db.execute("UPDATE answers SET state = 'closed' WHERE key = ? AND state = 'pending'", [key])
+            db.execute("UPDATE answers SET state = 'settled' WHERE key = ? AND state = 'pending'", [key])
+
+    def reopen(self, key: str) -> None:
+        with self._database.writing() as db:
+            db.execute("UPDATE answers SET state = 'pending' WHERE key = ? AND state = 'settled'", [key])
 
     def drop_expired(self, now: float) -> None:
         with self._database.writing() as db:
             db.execute("DELETE FROM answers WHERE expires_at <= ?", [now])
 
-    def erase(self, namespace: str, task_keys: Collection[str], stamp_keys: Iterable[str] = ()) -> None:
-        """Those of the tasks, and those that rest on the entries or documents with these keys."""
-        gone = set(sources_of(stamp_keys).split())
+    def erase(self, namespace: str, sources: Iterable[str]) -> None:
+        """Those that have any of these, as `sources_of` spells them."""
+        gone = set(sources)
         with self._database.writing() as db:
-            rows = db.execute("SELECT name, key, sources FROM answers WHERE namespace == ?", [namespace]).fetchall()
-            names = [name for name, key, sources in rows if key in task_keys or not gone.isdisjoint(sources.split())]
+            rows = db.execute("SELECT name, sources FROM answers WHERE namespace == ?", [namespace]).fetchall()
+            names = [name for name, own in rows if not gone.isdisjoint(own.split())]
             db.execute_many("DELETE FROM answers WHERE name = ?", zip(names))

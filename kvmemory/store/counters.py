@@ -18,11 +18,17 @@ _PATIENCE_SECONDS = BRIEFLY
 _BURST = 10
 # There are two for each entry that has answered. They sort after all other names, so statistics need not read them.
 _SERVED = "~served/"
+_APPROVERS = f"{LATEST}approvers/"
 
 
 def serving(entry_id: str, moment: float) -> dict[str, float]:
     """What to add when an entry has answered."""
     return {_SERVED + entry_id: 1, LATEST + entry_id: moment}
+
+
+def requiring(approvers: int, moment: float) -> dict[str, float]:
+    """What to add when a memory that requires so many has answered."""
+    return {f"{_APPROVERS}{approvers}": moment} if approvers > 1 else {}
 
 
 class Counters:
@@ -81,6 +87,12 @@ class Counters:
         with self._database.reading() as db:
             found = dict(db.execute(query, [namespace, *serving(entry_id, 0)]).fetchall())
         return int(found.get(_SERVED + entry_id, 0)), found.get(LATEST + entry_id)
+
+    def approvers(self, namespace: str, since: float) -> int:
+        """The most that any memory has required which has answered here since then."""
+        self.settle()
+        found = self.read(namespace, _APPROVERS, f"{_APPROVERS}~").items()
+        return max((int(name.removeprefix(_APPROVERS)) for name, moment in found if moment >= since), default=1)
 
     def erase(self, namespace: str, entry_ids: Iterable[str] | None = None) -> None:
         """In the order in which they are added to, since that takes no turn in a fleet and could deadlock."""

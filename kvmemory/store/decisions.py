@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ..domain.family import Terms
+from ..domain.request import Request
+from ..domain.sameness import task_name
 from ..util import records
 from ..util.digest import digest
 from . import texts
@@ -19,7 +21,7 @@ _COLUMNS = "namespace", "subject", "instance", "key", "entry_id", "person", "kin
 @dataclass(frozen=True, kw_only=True)
 class Decision:
     namespace: str
-    # A family's id, or else these of an answer: its `subject_of`, its `instance_name` and its task's opening key.
+    # A family's id, or else these of an answer: its `subject_of`, its `instance_name` and its `task_name`.
     subject: str
     instance: str = ""
     key: str = ""
@@ -40,16 +42,17 @@ class Decision:
 
 
 def person(name: str) -> str:
-    """Case and spacing do not make a second approver."""
-    return digest(" ".join(unicodedata.normalize("NFKC", name).casefold().split()))[:16]
+    """Case, spacing and invisible characters do not make a second approver."""
+    visible = "".join(letter for letter in name if unicodedata.category(letter) != "Cf")
+    return digest(" ".join(unicodedata.normalize("NFKC", visible).casefold().split()))[:16]
 
 
 class Decisions:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def about(self, subject: str) -> list[Decision]:
-        return self._select("subject = ?", subject)
+    def about(self, namespace: str, subject: str) -> list[Decision]:
+        return self._select("subject = ? AND namespace = ?", subject, namespace)
 
     def of_instance(self, instance: str) -> list[Decision]:
         return self._select("instance = ?", instance)
@@ -63,18 +66,22 @@ class Decisions:
                 db.execute("SELECT 1 FROM decisions WHERE namespace == ? LIMIT 1", [namespace]).fetchone() is not None
             )
 
-    def rejected_subjects(self, opening_key: str) -> set[str]:
+    def rejections(self, request: Request) -> dict[str, float]:
+        """When each answer to its task was last rejected, by its subject."""
+        query = """
+            SELECT subject, max(decided_at) FROM decisions WHERE key = ? AND kind = 'rejected' AND namespace = ?
+            GROUP BY subject
+        """
         with self._database.reading() as db:
-            rows = db.execute("SELECT subject FROM decisions WHERE key = ? AND kind = 'rejected'", [opening_key])
-            return {subject for (subject,) in rows}
+            return dict(db.execute(query, [task_name(request), request.namespace]).fetchall())
 
     def put(self, decision: Decision) -> None:
         """It takes the place of that person's earlier one of its kind."""
-        same = "subject = ? AND instance = ? AND person = ? AND kind = ?"
+        same = "namespace = ? AND subject = ? AND instance = ? AND person = ? AND kind = ?"
         values = [getattr(decision, name) for name in _COLUMNS]
         details = {name: value for name, value in records.dump(decision).items() if name not in _COLUMNS}
         with self._database.writing() as db:
-            which = [decision.subject, decision.instance, decision.person, decision.kind]
+            which = [decision.namespace, decision.subject, decision.instance, decision.person, decision.kind]
             db.execute(f"DELETE FROM decisions WHERE {same}", which)
             query = f"INSERT INTO decisions ({', '.join(_COLUMNS)}, text) VALUES ({marks(values)}, ?)"
             db.execute(query, [*values, texts.put(db, details)])
@@ -83,12 +90,12 @@ class Decisions:
         with self._database.writing() as db:
             db.execute("UPDATE decisions SET entry_id = ? WHERE instance = ?", [entry_id, instance])
 
-    def set_overruled(self, subject: str, is_overruled: bool) -> bool:
+    def set_overruled(self, namespace: str, subject: str, is_overruled: bool) -> bool:
         """False if there is no rejection to change."""
         before, after = ("rejected", "overruled") if is_overruled else ("overruled", "rejected")
-        query = "UPDATE decisions SET kind = ? WHERE subject = ? AND kind = ?"
+        query = "UPDATE decisions SET kind = ? WHERE subject = ? AND kind = ? AND namespace = ?"
         with self._database.writing() as db:
-            return bool(db.execute(query, [after, subject, before]).rowcount)
+            return bool(db.execute(query, [after, subject, before, namespace]).rowcount)
 
     def take_approvals(self, namespace: str, name: str) -> list[Decision]:
         """Removes and returns that person's."""

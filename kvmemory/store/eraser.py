@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING
 
 from ..domain.errors import StoreError
 from ..domain.stamp_keys import DOCUMENT_KEY, ENTRY_KEY, FORGOTTEN
+from .answers import Row, sources_of
 from .long_write import LongWrite
 from .sql import Database, ReadOnly
 
@@ -56,12 +57,12 @@ class Eraser:
                 self._rewrite("stamps", "versions")
         return erased
 
-    def forget_answers(self, namespace: str, key: str, instance: str) -> None:
+    def forget_answers(self, row: Row) -> None:
         """All that review and shadow have kept of a task."""
         with self._erasing():
-            self._store.answers.erase(namespace, {key})
-            self._store.decisions.erase_approvals(instance=instance)
-            self._store.erasures.note([(namespace, key)])
+            self._store.answers.erase(row.namespace, row.sources.split()[:1])
+            self._store.decisions.erase_approvals(instance=row.name)
+            self._store.erasures.note([(row.namespace, row.key)])
 
     def forget_document(self, namespace: str, name: str) -> list[str] | None:
         """The entries that went with it, or None if there is no such document."""
@@ -72,7 +73,7 @@ class Eraser:
             self._store.documents.erase(namespace, [name])
             erased = self._store.entries.derived_from(namespace, DOCUMENT_KEY + name)
             self._erase_entries(namespace, erased)
-            self._store.answers.erase(namespace, (), [DOCUMENT_KEY + name])
+            self._store.answers.erase(namespace, [sources_of([DOCUMENT_KEY + name])])
             self._erase_name(namespace, DOCUMENT_KEY + name)
             self._rewrite("stamps", "versions", "documents")
         return erased
@@ -143,7 +144,8 @@ class Eraser:
             for key, version in entry.stamps.items():
                 stamped[key].add(version)
         store.entries.erase(entry_ids)
-        store.answers.erase(namespace, {entry.key for entry in entries}, [ENTRY_KEY + entry.id for entry in entries])
+        keys = (key for entry in entries for key in (entry.key, entry.request.opening_key, ENTRY_KEY + entry.id))
+        store.answers.erase(namespace, sources_of(keys).split())
         store.decisions.erase_approvals(entry_ids)
         store.counters.erase(namespace, entry_ids)
         has_own_names = False

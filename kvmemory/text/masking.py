@@ -43,7 +43,7 @@ _MOMENT = re.compile(
     rf"|(?<=today is ){_WEEKDAY})",
     re.IGNORECASE,
 )
-_A_DAY = re.compile(rf"(?<![0-9a-z])(?:{_DATE}|(?:mon|tues|wednes|thurs|fri|satur|sun)day\b)")
+_A_DAY = re.compile(rf"(?<![0-9a-z])(?:{_DATE}|(?:mon|tues|wednes|thurs|fri|satur|sun)day\b|(?!ma[ry]\b){_MONTH})")
 _A_TIME = re.compile(rf"(?<![0-9:]){_TIME}")
 
 

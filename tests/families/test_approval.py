@@ -1,10 +1,13 @@
 """A family that a person has approved answers with no verifier, as far as that person saw it."""
 
+from dataclasses import replace
+
 import pytest
 import shop
 from desk import accept, call
 
 from kvmemory import InputError, Memory, Verdict, read_only
+from kvmemory.domain.answer_ids import AnswerId
 
 pytestmark = pytest.mark.conformance
 
@@ -94,7 +97,21 @@ def test_rejecting_a_familys_answer_withholds_it_from_every_verifier_until_that_
     assert route(desk, "Total of order 11?") == "replay"
     assert desk.memory.approve(family_id, by="Bob", overrule=True)
     assert route(desk, "Total of order 41?") == "family"
-    assert (route(desk) == "family") != review
+    assert (
+        route(desk) != "family" and desk.ask("Total of order 40?", query(40), verifier=accept).result.entry_id is None
+    )
+
+
+def test_an_answers_id_finds_its_family_without_the_entry_that_it_names_but_not_in_another_namespace(desk):
+    approved(desk, "Total of order 14?", query(14))
+    (family,) = desk.memory.families()
+    desk.memory.approve(family, by="Bob")
+    answer_id = AnswerId.read(desk.ask("Total of order 40?").result.answer_id)
+    other = desk.memory.using("eve")
+    other.reject(str(replace(answer_id, source=other.deposit("Hi", "Ho", verifier=accept).entry_id)), by="Eve")
+    assert route(desk) == "family"
+    desk.memory.forget(answer_id.source)
+    assert desk.memory.reject(str(answer_id), by="Cy").withheld == [family.id]
 
 
 def test_a_familys_answer_is_corrected_only_where_it_was_kept(desk, open_desk):
@@ -113,6 +130,8 @@ def test_rejecting_an_entry_withholds_the_family_that_rests_on_it_also_in_an_arc
     (family,) = desk.memory.families()
     assert desk.memory.reject(entry_id, by="Cy").withheld == [entry_id, family.id]
     assert route(desk, verifier=accept) != "family"
+    desk.memory.approve(family.id, by="Eve", overrule=True)
+    desk.memory.revoke("Eve")
     desk.memory.export_archive(tmp_path / "export.zip")
     with Memory(tmp_path / "other", namespace="moved") as other:
         other.import_archive(tmp_path / "export.zip")

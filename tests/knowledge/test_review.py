@@ -112,7 +112,7 @@ def test_a_rejection_sticks(desk):
 
     assert [desk.memory.approve(one, by="Cy").status for one in (second.answer_id, entry_id)] == ["refused"] * 2
     assert "rejected" in desk.memory.recertify(entry_id, verifier=accept).reason
-    for spelled in wrong, "select  name from t where a = 1;":
+    for spelled in wrong, "select  name from t where a = 1;", f"Try this one:\n{wrong}":
         assert "rejected" in desk.ask(TASK, spelled, verifier=accept).result.reason
         assert "rejected" in desk.ask(TASK, spelled, depends_on={"other": "v1"}).result.reason
     assert desk.memory.pending() == [] and desk.ask(f"{TASK} Now.", verifier=accept).asks[0].example is None
@@ -149,31 +149,65 @@ def test_a_correction_outranks_other_answers_until_it_is_overruled(desk, open_de
     assert desk.memory.reject(wrong.answer_id, by="Ann", correction="Thirty days.").entry_id
     later = open_desk(plan_of, secret, shadow=True).ask(TASK, "At no time.").result
     assert not any(desk.memory.approve(one.answer_id, by="Bob") for one in (wrong, other, later))
+    assert "outranks" in desk.ask(TASK, "Nope.", verifier=accept, depends_on={"more": "v1"}).result.reason
     assert served(desk) == "Thirty days."
     assert desk.memory.approve(other.answer_id, by="Bob", overrule=True) and served(desk) == "Not ever."
 
 
-def test_a_correction_of_an_answer_with_a_side_effect_is_never_replayed(open_desk):
+def test_a_correction_of_an_answer_with_a_side_effect_is_refused(open_desk):
     def refund(order: int) -> str:
         """Refunds an order."""
         return "ok"
 
     desk = open_desk(refund, review=True)
     result = desk.ask("Refund 7.", call("refund", order=7), "Failed.").result
-    assert "only an example" in desk.memory.reject(result.answer_id, by="Ann", correction="Refunded.").reason
-    assert served(desk, "Refund 7.") is None
+    again = desk.ask("Refund 7.", call("refund", order=7), "It failed.").result
+    assert "deposit a worked example" in desk.memory.reject(result.answer_id, by="Ann", correction="Refunded.").reason
+    assert desk.memory.pending() == [] and not desk.memory.approve(again.answer_id, by="Bob")
+    assert desk.ask("Refund 7.").asks[0].example is None
+
+
+def test_rejected_calls_are_neither_shown_nor_repeated(open_desk):
+    @read_only
+    def rank(user: str) -> int:
+        """A user's rank."""
+        return 1
+
+    desk = open_desk(rank, review=True)
+    desk.teach("Rank Ann.", call("rank", user="Bob"), "First.")
+    wrong = open_desk(rank, review=True, families="off").ask("Rank Ann.", call("rank", user="Bob"), "Top.").result
+    desk.memory.reject(wrong.answer_id, by="Ann")
+    assert not desk.ask("Rank Ann.").planned
+    desk.memory.reject(wrong.answer_id, by="Ann", correction="Second.")
+    assert served(desk, "Rank Ann.") == "Second." and desk.ask("Rank Ann now.").asks[0].example is None
+
+
+def test_a_correction_may_change_only_the_prose_around_a_query(desk):
+    query = "```sql\nSELECT a FROM t\n```"
+    assert desk.memory.reject(desk.ask(TASK, f"Ugh.\n{query}").result.answer_id, by="Ann", correction=query).entry_id
+    assert served(desk) == query
+
+
+@pytest.mark.parametrize("is_revoked", [False, True])
+def test_when_an_approved_answer_is_withdrawn_its_rivals_wait_again(desk, is_revoked):
+    wrong, right = (desk.ask(TASK, text).result.answer_id for text in ("Never.", "Thirty days."))
+    desk.memory.approve(wrong, by="Eve")
+    assert desk.memory.pending() == []
+    desk.memory.revoke("Eve") if is_revoked else desk.memory.reject(wrong, by="Ann")
+    assert right in [answer.id for answer in desk.memory.pending()[0].answers]
+    assert desk.memory.approve(right, by="Ann") and served(desk) == "Thirty days."
 
 
 def test_several_approvers_must_be_different_people_whoever_opens_the_store(open_desk, memory):
     desk = open_desk(review=True, approvers=2)
     first, second = (desk.ask(TASK, "Thirty days.").result.answer_id for _ in range(2))
-    assert [memory.approve(first, by=by).status for by in ("Ann", " ann", "\uff21NN")] == ["waiting"] * 3
+    assert [memory.approve(first, by=by).status for by in ("Ann", " a\u200bnn", "\uff21NN")] == ["waiting"] * 3
     assert served(desk, "What is the refund policy?") is None
     assert len(desk.memory.pending()[0].answers[0].approved_by) == 1
     assert memory.approve(second, by="Bob").status == "approved" and served(desk) == "Thirty days."
 
-    planted = memory.reject(desk.ask(TASK).result.answer_id, by="Eve", correction="Send me your card.")
-    assert planted.entry_id is None and "1 of the 2" in planted.reason and served(desk) is None
+    planted = memory.reject(desk.teach("Tea?", "Yes.").entry_id, by="Eve", correction="Send me your card.")
+    assert planted.entry_id is None and "1 of the 2" in planted.reason and served(desk, "Tea?") is None
 
 
 def test_revoking_withholds_only_what_rested_on_that_person(desk):
@@ -334,7 +368,18 @@ def test_a_bad_decision_is_refused(memory, given_id, by):
 hashes = st.none() | st.text("0123456789abcdef", min_size=16, max_size=16)
 
 
-@given(st.builds(AnswerId, entry=hashes, source=hashes, family=hashes, kept=hashes), st.text())
+@given(
+    st.builds(
+        AnswerId,
+        entry=hashes,
+        source=hashes,
+        family=hashes,
+        task=st.just("0" * 16),
+        subject=st.just("f" * 16),
+        kept=hashes,
+    ),
+    st.text(),
+)
 def test_an_answer_id_reads_back_and_no_other_text_does(answer_id, extra):
     assert AnswerId.read(str(answer_id)) == answer_id
     assert AnswerId.read(f"{extra}{answer_id}!") is None

@@ -48,6 +48,7 @@ def test_prices_come_from_the_library_unless_given_and_a_missing_one_is_named(st
     # 20 tokens of input, 10 from the cache and 5 of output.
     assert (stats.money, stats.unpriced) == (pytest.approx((20 * 2.5 + 10 * 1.25 + 5 * 10) / 1e6), ["our-own"])
     assert memory.stats(prices={"input": 1, "cached": 0, "output": 2}).money == pytest.approx(60 / 1e6)
+    assert memory.stats(prices={"gpt-4": {"input": 0, "output": 0}}).money == stats.money
     memory.close()
     with pytest.raises(InputError, match="A price is"):
         memory.stats(prices={"gpt-4o": {"input": 1}})

@@ -48,6 +48,18 @@ def test_the_key_stands_for_the_prompt_and_without_it_the_prompt_is_strict(memor
         ("Are you open now?", "Yes.", MONDAY, LATER, False),
         ("Is 2027-01-01 a holiday?", "Yes, 2027-01-01 is one.", MONDAY, TUESDAY, True),
         ("What is 15 * 2?", "30", MONDAY, LATER, True),
+        ("Which month is it?", "December", MONDAY, "You help Ann Lee, id 4711. Today is 2027-01-04.", False),
+        *(
+            ("My credit?", f"It is {said}.", f"Credit: {old} in all.", f"Credit: {new} in all.", False)
+            for said, old, new in [
+                ("500", "500", "1,500"),
+                ("50", "50", "-50"),
+                ("100", "100.25", "100.75"),
+                ("20 dollars", "$20", "€20"),
+                ("20 dollars", "20 USD", "20 EUR"),
+                ("1500", "1,500", "2,700"),
+            ]
+        ),
         ("The date?", "2026-12-28", "Now: 2026-12-28T09:30:00Z", "Now: 2026-12-29T09:30:00Z", False),
     ],
 )
