@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 
 from ..text import sql
 from ..text.code_blocks import json_in
@@ -19,7 +20,8 @@ _FENCE = re.compile(r"`+\w*")
 def gist(text: str, *, with_prose: bool = True) -> str:
     """The same for a query or JSON in another layout. Without `with_prose`, the text around a query does not count."""
     if (value := json_in(text)) is not None:
-        return digest("json", value)
+        with suppress(RecursionError):
+            return digest("json", value)
     span = sql.query_in(text)
     if span and (scanned := sql.scan(text[slice(*span)], None)):
         literals, outline = scanned

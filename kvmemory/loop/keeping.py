@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ..domain.causes import Cause, Why
 from ..domain.entry import Entry
-from ..domain.errors import StoreError
+from ..domain.errors import InputError, StoreError
 from ..domain.receipt import Receipt
 from ..domain.results import Result
 from ..domain.review import Comparison, KeptAnswer, State
@@ -92,7 +92,10 @@ def _to_keep(context: Context, result: Result) -> Receipt | None:
     episode, verdict = context.episode, result.verdict
     if episode.bypass or not (context.resources.policy.review or episode.all(Shadowed)):
         return None
-    receipt = Receipt.read(result.receipt)
+    try:
+        receipt = Receipt.read(result.receipt)
+    except InputError:  # It is longer than any solution may be.
+        return None
     if receipt.barred or (verdict is not None and contradiction(receipt.request.stamps, verdict)):
         return None
     found = dict(verdict.depends_on or {}) if verdict is not None else {}

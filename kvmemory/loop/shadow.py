@@ -30,23 +30,18 @@ def begin_shadow(context: Context, messages: Sequence[Json]) -> bool:
     episode, policy = context.episode, context.resources.policy
     if not policy.shadow:
         return False
-    carried = episode.last(Shadowed)
-    is_begun = bool(split_work(messages)[1] or episode.last(Resumed))
-    if not (policy.is_shadow or carried or (not is_begun and _random.random() < policy.shadow)):
-        return False
-    step, causes = carried or Shadowed(), tuple[Cause, ...]()
-    if not episode.bypass and not (carried and (carried.stand_in or not policy.is_shadow)):
-        with context.storing():
-            step, causes = _first_move(context.aside(), messages)
-            if step.stand_in is None and policy.is_shadow and policy.families != "off":
-                unapproved, _ = _first_move(_unhindered(context), messages)
-                step = (
-                    replace(unapproved, is_allowed=False)
-                    if unapproved.stand_in and unapproved.stand_in.family
-                    else step
-                )
-    if not (policy.is_shadow or carried) and (step.stand_in is None or _is_correction(context, step)):
-        return False
+    # `solve` hands the step on from the call that began the work.
+    step, causes = episode.last(Shadowed), tuple[Cause, ...]()
+    if policy.is_shadow:
+        if step is None or step.stand_in is None:
+            step, causes = _foreseen(context, messages)
+    elif step is None:
+        is_begun = split_work(messages)[1] or episode.last(Resumed)
+        if is_begun or _random.random() >= policy.shadow:
+            return False
+        step, causes = _foreseen(context, messages)
+        if step.stand_in is None or step.is_correction:
+            return False
     route(context, messages, searches=False)
     shadowed = Why.SHADOWED(route=step.stand_in.route) if step.stand_in and step.is_allowed else None
     episode.add(step)
@@ -58,34 +53,42 @@ def compare(context: Context) -> Comparison | None:
     """None if the memory had nothing, if that was a correction, or if the model gave no whole answer."""
     episode = context.episode
     step = episode.last(Shadowed)
-    if step is None or step.stand_in is None or episode.answer.flaw or episode.bypass:
+    if step is None or step.stand_in is None or step.is_correction or episode.answer.flaw or episode.bypass:
         return None
     with context.storing(has_reply=True):
-        if not _is_correction(context, step):
-            work = [call for call in work_of(context) if not call.failed]
-            return _of_plan(context, step, work) if step.text is None else _of_answer(context, step, step.text, work)
+        work = [call for call in work_of(context) if not call.failed]
+        return _of_plan(context, step, work) if step.text is None else _of_answer(context, step, step.text, work)
     return None
+
+
+def _foreseen(context: Context, messages: Sequence[Json]) -> tuple[Shadowed, tuple[Cause, ...]]:
+    """What the memory would do first, or why nothing. In full shadow, a family that lacks an approval is tried too."""
+    policy = context.resources.policy
+    step, causes = Shadowed(), tuple[Cause, ...]()
+    if not context.episode.bypass:
+        with context.storing():
+            step, causes = _first_move(context.aside(), messages)
+            if step.stand_in is None and policy.is_shadow and policy.families != "off":
+                unapproved, _ = _first_move(_unhindered(context), messages)
+                if unapproved.stand_in and unapproved.stand_in.family:
+                    step = replace(unapproved, is_allowed=False)
+    return step, causes
 
 
 def _first_move(aside: Context, messages: Sequence[Json]) -> tuple[Shadowed, tuple[Cause, ...]]:
     move: Reply | Result | HandOver = route(aside, messages) or plan_step(aside, messages)
-    if isinstance(move, HandOver):
-        return Shadowed(), (*aside.episode.recall_causes, *move.causes)
-    step = Shadowed(stand_in=aside.episode.stand_in, answer_id=aside.episode.answer_id())
+    stand_in = aside.episode.stand_in
+    if isinstance(move, HandOver) or stand_in is None:
+        return Shadowed(), (*aside.episode.recall_causes, *(move.causes if isinstance(move, HandOver) else ()))
+    entry = None if stand_in.family else aside.store.entries.get(aside.namespace, stand_in.entries[0])
+    step = Shadowed(
+        stand_in=stand_in, answer_id=aside.episode.answer_id(), is_correction=bool(entry and entry.is_correction)
+    )
     return replace(step, text=move.shown, answer_id=move.answer_id) if isinstance(move, Result) else step, ()
 
 
 def _unhindered(context: Context) -> Context:
     return context.aside(is_checked=False, families="always", plan_writes=True)
-
-
-def _is_correction(context: Context, step: Shadowed) -> bool:
-    """The model is known to be wrong there."""
-    stand_in = step.stand_in
-    entry = (
-        context.store.entries.get(context.namespace, stand_in.entries[0]) if stand_in and not stand_in.family else None
-    )
-    return entry is not None and entry.is_correction
 
 
 def _of_answer(context: Context, step: Shadowed, text: str, work: Sequence[TracedCall]) -> Comparison:

@@ -59,6 +59,8 @@ class Shadowed:
     # The memory's answer, unless it would have begun with calls.
     text: str | None = None
     answer_id: str = ""
+    # Whether a reviewer wrote that, so that the model is known to differ.
+    is_correction: bool = False
     # False for a family that still needs a person's approval.
     is_allowed: bool = True
 

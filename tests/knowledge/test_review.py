@@ -238,6 +238,7 @@ def test_pending_answers_are_bounded_in_number_and_age(open_desk, store):
     desk.memory.gc()
     assert not found_in(store, "aardvarks") and not found_in(store, "eels") and found_in(store, "bats")
     assert "more than 2,000,000" in desk.ask("Long?", "word " * 400_000).result.reason
+    assert len(desk.ask("Longer?", "word " * 900_000).result.text) > 4_000_000
 
 
 def test_an_approved_answer_can_be_rejected_after_its_record_has_gone(open_desk):

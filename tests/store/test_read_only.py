@@ -34,6 +34,8 @@ def looks(memory, export):
         lambda: memory.export_archive(export, state=True).entries,
         memory.stats,
         memory.families,
+        memory.pending,
+        lambda: memory.why(TASK),
         memory.documents,
         memory.namespaces,
     ]

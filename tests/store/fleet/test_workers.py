@@ -326,6 +326,16 @@ def test_a_read_only_worker_replays_grafts_and_changes_nothing(fleet, first, rol
     assert fleet.rows() == before and memory.check(repair=False).sound and not caplog.records
 
 
+def test_a_read_only_worker_answers_in_shadow_and_keeps_nothing_for_review(fleet, first, role, tiny, caplog):
+    before = fleet.rows()
+    with Memory(role("readers"), Scripted(tiny, "Seven."), review=True, shadow=True) as memory:
+        result = memory.solve(TASK)
+        assert result.text == "Seven." and "not kept for review: this worker may only read" in result.reason
+        with pytest.raises(StoreError, match="may only read"):
+            memory.reject(first.entry_id, by="Ann")
+    assert fleet.rows() == before and not caplog.records
+
+
 def test_a_read_only_worker_leaves_deletions_to_others_and_writes_once_it_may(fleet, first, role, worker):
     memory = worker(url=(url := role("readers")))
     fleet.sql("INSERT INTO dropped_objects VALUES ('pending')")
