@@ -11,10 +11,7 @@ from hypothesis import settings
 from support import NO_MODEL, SMOLLM, on_hub, save_model
 
 from kvmemory import Memory, load_engine
-from kvmemory.sandbox.limits import OPT_IN
 
-# The tests run their own code, and a small model's arithmetic. Where the system can isolate, it still does.
-os.environ[OPT_IN] = "1"
 # Only the tests of embeddings download that model.
 os.environ["KVMEMORY_EMBEDDINGS"] = "off"
 

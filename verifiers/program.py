@@ -8,7 +8,7 @@ from kvmemory.domain.verifier import check, require_verifier
 from kvmemory.sandbox import Limits, Options, Unavailable, run_python
 from kvmemory.text.code_blocks import program
 
-from .refusals import NO_CODE, exceeded, too_long
+from .refusals import NO_CODE, exceeded, too_long, unavailable
 
 
 class Program:
@@ -36,7 +36,7 @@ class Program:
         try:
             run = run_python(code, self.program_limits)
         except Unavailable as error:
-            return Verdict("undecided", str(error))
+            return unavailable(error)
         if run.exceeded:
             return exceeded("program", run.exceeded, self.program_limits)
         if run.exit_code:

@@ -1,32 +1,33 @@
-"""What a run may use, and whether this system can hold it to that."""
+"""What a run may use, and which sandbox holds it to that."""
 
-import ctypes
 import os
-import site
 import sys
-import sysconfig
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
-from typing import TypedDict
+from typing import Literal, TypedDict
 
 from ..domain import inputs
 from ..domain.errors import InputError, KVMemoryError
 from ..util.files import expand
-from .workers import require_posix
+from .paths import package_folders, standard_paths
+from .scratch import Scratch, Unavailable, run_python
 
+Sandbox = Literal["kernel", "portable", "unisolated"]
+
+CHOICE = "KVMEMORY_SANDBOX"
 OPT_IN = "KVMEMORY_ALLOW_UNISOLATED"
 
-_LANDLOCK_CREATE_RULESET = 444
-_LANDLOCK_NEEDED = 6  # The first that keeps signals inside a sandbox.
 _MOST = 2**50
-_SYSTEM = [
-    *(f"{root}/{folder}" for root in ("", "/usr", "/usr/local") for folder in ("bin", "sbin", "lib", "lib64")),
-    *("/usr/libexec", "/usr/include", "/usr/local/include", "/usr/share", "/etc/ld.so.cache", "/etc/localtime"),
-    *("/etc/mime.types", "/etc/ssl/openssl.cnf", "/dev/zero", "/dev/random", "/dev/urandom"),
-]
+_TRIAL = """
+import socket
+for attempt in lambda: open({outside!r}), lambda: socket.socket().bind(("127.0.0.1", 0)):
+    try:
+        attempt()
+    except PermissionError:
+        print("refused")
+"""
 
 
 class Options(TypedDict, total=False):
@@ -39,7 +40,8 @@ class Options(TypedDict, total=False):
     processes: How many may run at one time, with 16 threads for each. The default is 64, and the most is 4,096.
         Starting more fails inside the code.
     readable: More files and folders that the code may read.
-    allow_unisolated: Where the system cannot isolate, run the code anyway, with access to your files and network.
+    allow_unisolated: Where the kernel cannot isolate, run what the portable sandbox cannot run anyway, with access to
+        your files and network.
     """
 
     timeout: float
@@ -59,10 +61,13 @@ class Limits:
     disk_bytes: int
     processes: int
     readable: tuple[str, ...]
-    isolated: bool
+    # None leaves it to the first run, so that a verifier which is only asked for its identity starts no process.
+    chosen: Sandbox | None = None
+    # Where code that the portable sandbox cannot run is run again.
+    fallback: Sandbox | None = None
 
     @classmethod
-    def of(cls, options: Options) -> "Limits":
+    def of(cls, options: Options, *, needs_processes: bool = False) -> "Limits":
         if unknown := options.keys() - Options.__optional_keys__:
             known = ", ".join(Options.__annotations__)
             raise InputError(f"There is no option {min(unknown)!r}. The sandbox's options are {known}.")
@@ -73,23 +78,31 @@ class Limits:
             inputs.whole("disk_bytes", options.get("disk_bytes", 2**30), 2**20, _MOST),
             inputs.whole("processes", options.get("processes", 64), 1, 4096),
             _existing(options.get("readable", ())),
-            _isolates(inputs.flag("allow_unisolated", options.get("allow_unisolated", False))),
+            *_choice(inputs.flag("allow_unisolated", options.get("allow_unisolated", False)), needs_processes),
         )
 
     @property
-    def settings(self) -> object:
-        return astuple(self)
+    def sandbox(self) -> Sandbox:
+        return self.chosen or ("kernel" if sys.platform == "linux" and not obstacle() else "portable")
 
     @property
-    def all_readable(self) -> list[str]:
-        return [*_standard_paths(), *self.readable]
+    def isolated(self) -> bool:
+        return "unisolated" not in (self.chosen, self.fallback)
+
+    @property
+    def settings(self) -> object:
+        """The same in both sandboxes, so that what one has certified is replayed where the other is in use."""
+        amounts = self.timeout, self.memory_bytes, self.output_bytes, self.disk_bytes, self.processes
+        return *amounts, self.readable, self.isolated
 
     def can_read(self, path: str) -> bool:
-        return not self.isolated or any(Path(path).resolve().is_relative_to(root) for root in self.all_readable)
+        roots = *standard_paths(), *self.readable
+        return not self.isolated or any(Path(path).resolve().is_relative_to(root) for root in roots)
 
     def can_import(self, path: str) -> bool:
         """Whether a module that the caller finds at `path` is installed, and not merely beside the caller's script."""
-        return any(Path(path).resolve().is_relative_to(Path(root).resolve()) for root in (*_sites(), *self.readable))
+        roots = *package_folders(), *self.readable
+        return any(Path(path).resolve().is_relative_to(Path(root).resolve()) for root in roots)
 
     def describe(self, limit: str) -> str:
         amount = {
@@ -113,22 +126,44 @@ def program_limits(*verifiers: object) -> Limits | None:
 
 @cache
 def obstacle() -> str | None:
-    """Why this system cannot isolate, or None."""
-    if sys.platform != "linux":
-        return "it is not Linux"
-    if ctypes.CDLL(None).syscall(_LANDLOCK_CREATE_RULESET, None, ctypes.c_size_t(0), 1) < _LANDLOCK_NEEDED:
-        return "it needs Linux 6.12 or later with Landlock enabled"
-    return None if find_spec("sandlock") else "the sandlock package is not installed"
+    """Why the kernel cannot isolate here, or None. A tiny program is started, and must be refused a file and a port."""
+    if sys.platform not in ("linux", "darwin"):
+        return "that takes Linux or macOS"
+    limits = Limits(60, 2**30, 2**20, 2**20, 1, (), "kernel")
+    with Scratch(limits) as elsewhere:
+        try:
+            run = run_python(_TRIAL.format(outside=str(elsewhere.file("outside"))), limits)
+        except Unavailable as error:
+            return str(error).removeprefix("the sandbox could not start the code: ")
+    if run.exceeded or run.exit_code:
+        return f"a trial program failed ({run.exceeded or run.last_error})"
+    return None if run.output.split() == ["refused"] * 2 else "a trial program was not confined"
 
 
-def _isolates(opted_in: bool) -> bool:
-    require_posix()
-    if (cause := obstacle()) and not opted_in and os.environ.get(OPT_IN) != "1":
+def _choice(opted_in: bool, needs_processes: bool) -> tuple[Sandbox | None, Sandbox | None]:
+    """The sandbox, if it has to be settled now, and the fallback."""
+    forced = os.environ.get(CHOICE, "")
+    if forced not in ("", "kernel", "portable"):
+        raise InputError(f"{CHOICE} is {forced!r}. Set it to kernel or portable, or unset it.")
+    if forced == "kernel":
+        if obstacle():
+            raise KVMemoryError(f"{CHOICE} is kernel, but the kernel cannot isolate here: {obstacle()}. Unset it.")
+        return "kernel", None
+    if forced == "portable":
+        if needs_processes:
+            raise KVMemoryError(f"{CHOICE} is portable, and that sandbox cannot start a command. Unset it.")
+        return "portable", None
+    opted_in = (opted_in or os.environ.get(OPT_IN) == "1") and os.name == "posix"
+    if not opted_in and not needs_processes:
+        return None, None
+    if obstacle() and not opted_in:
+        advice = f"To run it with access to your files and network, pass allow_unisolated=True or set {OPT_IN}=1."
         raise KVMemoryError(
-            f"This system cannot isolate generated code: {cause}. Nothing was run. To run it with access to your "
-            f"files and network, pass allow_unisolated=True or set {OPT_IN}=1."
+            f"This system cannot isolate a command: {obstacle()}. Nothing was run. "
+            + (advice if os.name == "posix" else "Use WSL.")
         )
-    return cause is None
+    with_processes: Sandbox = "unisolated" if obstacle() else "kernel"
+    return (with_processes, None) if needs_processes else (None, with_processes)
 
 
 def _existing(paths: object) -> tuple[str, ...]:
@@ -138,21 +173,3 @@ def _existing(paths: object) -> tuple[str, ...]:
         if not os.fspath(path) or not expand(path).exists():
             raise InputError(f"readable names {os.fspath(path)!r}, which does not exist. Check the path.")
     return tuple(str(expand(path).resolve()) for path in paths)
-
-
-@cache
-def _standard_paths() -> list[str]:
-    """The system's programs and the interpreter's own files. Not its whole prefix, which may be a project's root."""
-    prefixes = [Path(sys.prefix), Path(sys.base_prefix)]
-    paths: list[str | Path] = [
-        *_SYSTEM,
-        *(prefix / part for prefix in prefixes for part in ("bin", "lib", "lib64", "pyvenv.cfg", "share/zoneinfo")),
-        *(sysconfig.get_path(name) for name in ("stdlib", "platstdlib")),
-        *_sites(),
-        sys.executable,
-    ]
-    return sorted({str(Path(path).resolve()) for path in paths if Path(path).exists()})
-
-
-def _sites() -> list[str]:
-    return site.getsitepackages() + ([site.getusersitepackages()] if site.ENABLE_USER_SITE else [])

@@ -1,39 +1,48 @@
-"""The caller's side of a run: it lays out a folder, hands it to a supervisor, and reads what was left there."""
+"""The caller's side of a run: it lays out a folder, hands it to a worker, and reads what was left there."""
 
 import os
-import re
 import site
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self, TypeVar
 
 from ..domain.errors import KVMemoryError
 from ..util.files import remove_tree
-from .limits import Limits
+from .gauges import Outcome, Plan
+from .paths import standard_paths
+from .portable import image
 from .workers import Unfinished, Workers, bare_environment
 
-_BOOTSTRAP = str(Path(__file__).with_name("bootstrap.py").resolve())
+if TYPE_CHECKING:
+    from .limits import Limits
+
+T = TypeVar("T")
+
 _KEPT_ERRORS = 4096
 _TIDYING_SECONDS = 30
-_SELF_CONTAINED = frozenset(
-    """bisect calendar cmath collections datetime decimal fractions functools heapq itertools json math operator random
-    re statistics string""".split()  # noqa: SIM905
-)
-_IMPORT = re.compile(r"[ \t]*+(?:from (\w++) import [\w, *]++|import ([\w, ]++))")
+_CONFINEMENT = "seatbelt" if sys.platform == "darwin" else "landlock"
 
-_supervisors = Workers("kvmemory.sandbox.supervisor:supervise")
+_supervisors = Workers("kvmemory.sandbox.kernel.supervisor:supervise")
+_hosts = Workers("kvmemory.sandbox.portable.host:run")
 
 
 class Unavailable(KVMemoryError):
-    """The sandbox itself failed, which says nothing about the code."""
+    """The sandbox could not run the code, which says nothing about the code."""
+
+
+class Lacking(Unavailable):
+    """The code needs something that a real process has, and the portable sandbox has not."""
 
 
 @dataclass(frozen=True)
 class Job:
-    """One process and its children. Jobs of a run share the work folder, but cannot see into each other."""
+    """One process and its children. The two jobs of a run share the work folder, but cannot see into each other.
+
+    They are joined by a line, which each finds as `incoming` and `outgoing` in the module `_kvmemory_line`.
+    """
 
     # A Python file and its arguments, or else a command.
     arguments: Sequence[str | Path]
@@ -41,8 +50,8 @@ class Job:
     readable: Sequence[Path] = ()
     writable: Sequence[Path] = ()
     environment: Mapping[str, str] = field(default_factory=dict)
-    # Whether installed packages can be imported. Setting them up takes about half the time of a short run.
-    has_packages: bool = True
+    # The file of the model's code. The portable sandbox holds it to the rules of the user's version of Python.
+    code: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -64,7 +73,7 @@ class Run:
 class Scratch:
     """A temporary folder. Jobs start in `work`, and reach the rest of it only where they are given a path."""
 
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: "Limits") -> None:
         self._limits = limits
         self.root = Path(tempfile.mkdtemp(prefix="kvmemory-")).resolve()
         self.work, self._home = self.root / "work", self.root / "home"
@@ -79,52 +88,68 @@ class Scratch:
 
     def file(self, name: str, text: str = "") -> Path:
         path = self.root / name
-        path.parent.mkdir(exist_ok=True)
+        if "/" in name:
+            path.parent.mkdir(exist_ok=True)
         path.write_bytes(text.encode(errors="replace"))
         return path
 
     def run(self, *jobs: Job) -> Run:
-        """Starts the jobs together. When the first ends or a limit is passed, every process is killed."""
+        """Starts one job, or two together. When the first ends or a limit is passed, every process is killed."""
         limits = self._limits
         planned = [self._plan(number, job) for number, job in enumerate(jobs)]
-        plan = asdict(limits) | {"jobs": planned, "root": str(self.root), "folders": [str(self.work), str(self._home)]}
-        try:
-            exit_code, exceeded = _supervisors.call(limits.timeout + _TIDYING_SECONDS, plan)
-        except Unfinished as error:
-            raise Unavailable(f"the sandbox {error}") from None
-        output, errors, started = map(Path, planned[0]["files"])
-        if not started.stat().st_size and not exceeded:
-            raise Unavailable(f"the sandbox could not start Python (status {exit_code})")
+        folders = [str(self.work), str(self._home)]
+        outcome = self._hand_over(vars(limits) | {"jobs": planned, "root": str(self.root), "folders": folders})
+        if "obstacle" in outcome:
+            raise Unavailable(f"the sandbox could not start the code: {outcome['obstacle']}")
+        if "lacked" in outcome:
+            raise Lacking(f"the code needs {outcome['lacked']}, which the portable sandbox lacks")
+        exit_code, exceeded = outcome["exit_code"], outcome["exceeded"]
+        output, errors = map(Path, planned[0]["streams"])
         with output.open("rb") as printed, errors.open("rb") as complained:
             complained.seek(max(errors.stat().st_size - _KEPT_ERRORS, 0))
-            text = printed.read(limits.output_bytes).decode(errors="replace")
+            text = printed.read(min(limits.output_bytes, output.stat().st_size)).decode(errors="replace")
             last = complained.read().decode(errors="replace")
         if exceeded is None and exit_code and "MemoryError" in last.strip().rpartition("\n")[2].partition(":")[0]:
             exceeded = "memory"
         return Run(text, last, exit_code, exceeded)
 
-    def _plan(self, number: int, job: Job) -> dict[str, list[str]]:
-        limits, home = self._limits, str(self._home)
-        # Granted file by file, so that a job cannot put a link in the place of one.
-        files = [str(self.file(f"{number}.{name}")) for name in ("output", "errors", "started")]
-        environment = {
-            **bare_environment(),
-            **{"PATH": search_path(), "HOME": home, "TMPDIR": home, "LANG": "C.UTF-8", "PYTHONUTF8": "1"},
-            "GIT_CONFIG_NOSYSTEM": "1",  # git gives up on a configuration that it may not read.
-            "PYTHONDONTWRITEBYTECODE": "1",
-            **({"PYTHONUSERBASE": site.getuserbase()} if site.ENABLE_USER_SITE else {}),
-            **job.environment,
-        }
-        bounds = [int(limits.timeout) + 2, limits.memory_bytes, max(limits.disk_bytes, limits.output_bytes + 1)]
-        flags, kind = "-P" if job.has_packages else "-PS", "python" if job.is_python else "command"
-        command = [sys.executable, flags, _BOOTSTRAP, *files, *bounds, kind]
+    def _hand_over(self, plan: Plan) -> Outcome:
+        sandbox, seconds = self._limits.sandbox, self._limits.timeout + _TIDYING_SECONDS
+        outcome: Outcome
+        try:
+            if sandbox == "portable":
+                outcome = _hosts.call(seconds, plan | {"image": str(image.built())})
+                if outcome.get("is_stale"):
+                    outcome = _hosts.call(seconds, plan | {"image": str(image.built())})
+            else:
+                confinement = _CONFINEMENT if sandbox == "kernel" else "none"
+                plan |= {"confinement": confinement, "environment": _environment(), "standard_paths": standard_paths()}
+                outcome = _supervisors.call(seconds, plan)
+        except Unfinished as error:
+            raise Unavailable(f"the sandbox {error}") from None
+        return outcome
+
+    def _plan(self, number: int, job: Job) -> Plan:
+        home = str(self._home)
         return {
-            "command": [str(argument) for argument in (*command, *job.arguments)],
-            "environment": [f"{name}={value}" for name, value in environment.items()],
-            "readable": [*limits.all_readable, _BOOTSTRAP, *map(str, job.readable)],
-            "writable": [*files, os.devnull, *map(str, job.writable)],
-            "files": files,
+            "arguments": [str(argument) for argument in job.arguments],
+            "is_python": job.is_python,
+            "code": job.code and str(job.code),
+            "environment": {"HOME": home, "TMPDIR": home, **job.environment},
+            "readable": [*self._limits.readable, *map(str, job.readable)],
+            "writable": [str(path) for path in job.writable],
+            # Granted file by file, so that a job cannot put a link in the place of one.
+            "streams": [str(self.file(f"{number}.{name}")) for name in ("output", "errors")],
         }
+
+
+def _environment() -> dict[str, str]:
+    return {
+        **bare_environment(),
+        **{"PATH": search_path(), "LANG": "C.UTF-8", "PYTHONUTF8": "1", "PYTHONDONTWRITEBYTECODE": "1"},
+        "GIT_CONFIG_NOSYSTEM": "1",  # git gives up on a configuration that it may not read.
+        **({"PYTHONUSERBASE": site.getuserbase()} if site.ENABLE_USER_SITE else {"PYTHONNOUSERSITE": "1"}),
+    }
 
 
 def search_path() -> str:
@@ -132,21 +157,17 @@ def search_path() -> str:
     return os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
 
 
-def run_python(code: str, limits: Limits) -> Run:
-    with Scratch(limits) as scratch:
-        scratch.file("work/program.py", code)
-        return scratch.run(Job(["program.py"], has_packages=not _is_self_contained(code)))
+def in_scratch(limits: "Limits", work: Callable[[Scratch], T]) -> T:
+    """Where the portable sandbox lacks something and the user has allowed another way, `work` is done again there."""
+    try:
+        with Scratch(limits) as scratch:
+            return work(scratch)
+    except Lacking:
+        if limits.fallback is None:
+            raise
+    with Scratch(replace(limits, chosen=limits.fallback)) as scratch:
+        return work(scratch)
 
 
-def _is_self_contained(code: str) -> bool:
-    """Whether each mention of importing is a plain statement, for a module that needs nothing installed."""
-    for line in code.replace("\\\n", " ").splitlines():
-        if "import" not in line:
-            continue
-        statement = _IMPORT.fullmatch(line)
-        if not statement:
-            return False
-        modules = {name.split(" as ")[0].strip() for name in (statement[1] or statement[2]).split(",")}
-        if not modules <= _SELF_CONTAINED:
-            return False
-    return True
+def run_python(code: str, limits: "Limits") -> Run:
+    return in_scratch(limits, lambda scratch: scratch.run(Job(["program.py"], code=scratch.file("work/program.py", code))))

@@ -6,31 +6,42 @@ again.
 """
 
 import atexit
+import faulthandler
 import json
 import os
 import pkgutil
-import selectors
 import signal
 import subprocess
 import sys
 import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from ..domain.errors import KVMemoryError
 from ..util.cgroups import usable_cores
 from ..util.forks import renew_in_children
 
-_START = "import sys; sys.path[:] = sys.argv[2:]; from kvmemory.sandbox.workers import serve; serve(sys.argv[1])"
+# The sandbox's own workers need nothing that kvmemory/__init__.py imports, which would be most of their time to start.
+_START = """
+import importlib.util, sys
+sys.path[:] = sys.argv[2:]
+if sys.argv[1].startswith("kvmemory.sandbox."):
+    sys.modules["kvmemory"] = importlib.util.module_from_spec(importlib.util.find_spec("kvmemory"))
+from kvmemory.sandbox.workers import serve
+serve(sys.argv[1])
+"""
 _START_SECONDS = 120
 _GRACE_SECONDS = 5
+_LONGEST_SECONDS = 4_000_000  # That Windows can wait for.
 _AT_ONCE = max(4, usable_cores())
 
 
 class Unfinished(Exception):
     """The call gave no result. The text says why, as a clause such as "passed its time limit of 5 seconds"."""
+
+
+class LastResult(Exception):
+    """Raised in a worker, with its result, by a function that has left threads running. The worker is then ended."""
 
 
 class Workers:
@@ -41,7 +52,7 @@ class Workers:
         self._all: set[_Worker] = set()
         self.renew()
         renew_in_children(self)
-        atexit.register(self._close)
+        atexit.register(self.close)
 
     def renew(self) -> None:
         for worker in self._all:
@@ -59,7 +70,10 @@ class Workers:
             except BaseException:
                 self._drop(worker)
                 raise
-            self._idle.append(worker)
+            if reply.get("is_last"):
+                self._drop(worker)
+            else:
+                self._idle.append(worker)
         if "error" in reply:
             raise Unfinished(reply["error"])
         return reply["result"]
@@ -81,14 +95,14 @@ class Workers:
         self._all.discard(worker)
         worker.stop()
 
-    def _close(self) -> None:
+    def close(self) -> None:
         for worker in list(self._all):
             self._drop(worker)
+        self._idle.clear()
 
 
 class _Worker:
     def __init__(self, function: str) -> None:
-        require_posix()
         self.process = subprocess.Popen(
             [sys.executable, "-X", "utf8", "-P", "-c", _START, function, *map(os.fspath, sys.path)],
             env=bare_environment(),
@@ -107,19 +121,22 @@ class _Worker:
                 raise Unfinished(greeting["error"])
             self._started = True
         rest = memoryview(json.dumps([seconds, arguments]).encode() + b"\n")
-        with suppress(BrokenPipeError):
+        with suppress(OSError):  # It has ended, and reading says how.
             while rest:
                 rest = rest[self.process.stdin.write(rest) :]
         return self._read(seconds)
 
     def stop(self) -> None:
+        self._end()
+        self.disown()
+
+    def _end(self) -> None:
         self.process.terminate()
         try:
             self.process.wait(_GRACE_SECONDS)
         except subprocess.TimeoutExpired:
             self.process.kill()
             self.process.wait()
-        self.disown()
 
     def disown(self) -> None:
         assert self.process.stdin and self.process.stdout
@@ -129,32 +146,44 @@ class _Worker:
 
     def _read(self, seconds: float) -> Any:
         assert self.process.stdout
-        deadline = time.monotonic() + seconds
         line = bytearray()
-        with selectors.DefaultSelector() as pipe:
-            pipe.register(self.process.stdout, selectors.EVENT_READ)
-            while not line.endswith(b"\n"):
-                left = deadline - time.monotonic()
-                if left <= 0:
-                    raise Unfinished(f"passed its time limit of {seconds:g} seconds")
-                if pipe.select(min(left, 3600)):
-                    data = self.process.stdout.read(65536)
-                    if not data:
-                        raise Unfinished(f"ended with status {self.process.wait()}")
-                    line += data
+        is_late = threading.Event()
+
+        def end_late() -> None:
+            is_late.set()
+            self._end()
+
+        # Windows cannot wait on a pipe with a time limit. Ending the worker ends the read.
+        alarm = threading.Timer(min(seconds, _LONGEST_SECONDS), end_late)
+        alarm.daemon = True
+        alarm.start()
+        try:
+            while not line.endswith(b"\n") and (data := self.process.stdout.read(65536)):
+                line += data
+        finally:
+            alarm.cancel()
+        if is_late.is_set():
+            raise Unfinished(f"passed its time limit of {seconds:g} seconds")
+        if not line.endswith(b"\n"):
+            raise Unfinished(f"ended with status {self.process.wait()}")
         return json.loads(line)
 
 
 def bare_environment() -> dict[str, str]:
     """What Python needs to start, and nothing else of the caller's environment, which may hold secrets."""
-    kept = {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "PYTHONHOME") if name in os.environ}
+    kept = {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "PYTHONHOME", "SYSTEMROOT") if name in os.environ}
     # A program that prints a set should print it the same way each time.
     return kept | {"PYTHONHASHSEED": "0", "OMP_NUM_THREADS": "1"}
 
 
-def require_posix() -> None:
-    if os.name != "posix":
-        raise KVMemoryError("This check runs in a POSIX process. Use Linux, macOS or WSL.")
+def _end_after(seconds: int) -> None:
+    """In case the caller dies meanwhile. 0 takes it back."""
+    if sys.platform != "win32":
+        signal.alarm(seconds)
+    elif seconds:
+        faulthandler.dump_traceback_later(seconds, exit=True, file=1)
+    else:
+        faulthandler.cancel_dump_traceback_later()
 
 
 def serve(name: str) -> None:
@@ -167,6 +196,8 @@ def serve(name: str) -> None:
     def answer(work: Callable[..., object], *arguments: object) -> None:
         try:
             reply = json.dumps({"result": work(*arguments)})
+        except LastResult as last:
+            reply = json.dumps({"result": last.args[0], "is_last": True})
         except MemoryError:
             reply = json.dumps({"error": "passed its memory limit"})
         except Exception as error:
@@ -178,7 +209,7 @@ def serve(name: str) -> None:
         answer(lambda: callable(pkgutil.resolve_name(name)))
         for line in requests:
             seconds, arguments = json.loads(line)
-            signal.alarm(min(int(seconds) + _GRACE_SECONDS, 2**30))  # In case the caller has died meanwhile.
+            _end_after(min(int(seconds) + _GRACE_SECONDS, _LONGEST_SECONDS))
             answer(pkgutil.resolve_name(name), *arguments)
-            signal.alarm(0)
+            _end_after(0)
     os._exit(0)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Unpack
 
 from ..domain.causes import Why
-from ..sandbox import Limits, Options, run_python
+from ..sandbox import Limits, Options, Unavailable, run_python
 from .declarations import pure
 from .reports import Reading, tell
 
@@ -37,7 +37,10 @@ def python_tool(**options: Unpack[Options]) -> Callable[[str], str]:
             tell(Reading(unrepeatable=Why.UNSTEADY_PROGRAM(name=changing)))
         elif limits.readable:
             tell(Reading(unrepeatable=Why.PROGRAM_READS_FILES()))
-        run = run_python(code, limits)
+        try:
+            run = run_python(code, limits)
+        except Unavailable as error:
+            raise ProgramError(str(error)) from None
         if run.exceeded:
             raise ProgramError(f"the program passed its {run.exceeded} limit")
         if run.exit_code:

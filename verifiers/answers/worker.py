@@ -1,6 +1,5 @@
 """What a worker process can be asked."""
 
-import resource
 import sys
 import time
 from contextlib import suppress
@@ -15,6 +14,8 @@ from .properties import flaw
 _MEMORY_BYTES = 2**30
 
 if sys.platform == "linux":
+    import resource
+
     with suppress(ValueError):  # It is lower already.
         resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_BYTES, _MEMORY_BYTES))
 

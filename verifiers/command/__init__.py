@@ -77,7 +77,7 @@ class Command:
         **options: Unpack[Options],
     ) -> None:
         defaults: Options = {"timeout": _SECONDS, "output_bytes": _OUTPUT_BYTES, "memory_bytes": _MEMORY_BYTES}
-        self._limits, words = Limits.of(defaults | options), _words(command)
+        self._limits, words = Limits.of(defaults | options, needs_processes=True), _words(command)
         self._arguments = [*_shell(command), "-c", command] if isinstance(command, str) else words
         line = command if isinstance(command, str) else shlex.join(words)
         self._shown = line[:200]
@@ -188,7 +188,7 @@ class Command:
 
     def _require_program(self, name: str) -> None:
         if "/" in name and not Path(name).is_absolute():
-            found = shutil.which(self._repository.root / name)
+            found = shutil.which(str(self._repository.root / name))
         else:
             folders = self._env.get("PATH", search_path()).split(os.pathsep)
             places = [place for folder in folders if (place := shutil.which(name, path=folder))]

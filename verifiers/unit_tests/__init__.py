@@ -13,11 +13,11 @@ from kvmemory.domain import inputs
 from kvmemory.domain.errors import InputError
 from kvmemory.domain.input_files import SAVE, read_saved
 from kvmemory.domain.verdict import Identity, Verdict
-from kvmemory.sandbox import Job, Limits, Options, Scratch, Unavailable
+from kvmemory.sandbox import Job, Limits, Options, Scratch, Unavailable, in_scratch
 from kvmemory.text.code_blocks import defined, definitions
 from kvmemory.text.normalising import plain_line_ends
 
-from ..refusals import NO_CODE, exceeded, too_long
+from ..refusals import NO_CODE, exceeded, too_long, unavailable
 from .inside.runner import FILE
 from .suite import Suite, read_suite
 
@@ -88,9 +88,9 @@ class UnitTests:
             reason = f"the code defines its own {clash}: import the one that is meant in the tests"
             return Verdict("undecided", reason, f"Do not define {clash}.")
         try:
-            report = _run(self._suite, code, self._limits)
+            report = in_scratch(self._limits, lambda scratch: _run(self._suite, code, scratch))
         except Unavailable as error:
-            return Verdict("undecided", str(error))
+            return unavailable(error)
         return self._verdict(report)
 
     def _verdict(self, report: dict[str, Any]) -> Verdict:
@@ -130,19 +130,15 @@ def _source(tests: object) -> str:
     return textwrap.dedent(plain_line_ends(text))
 
 
-def _run(suite: Suite, code: str, limits: Limits) -> dict[str, Any]:
-    with Scratch(limits) as scratch:
-        folder, solution = scratch.file(f"tests/{FILE}").parent, scratch.file("solution.py", code)
-        scratch.file("tests/pytest.ini", "[pytest]")
-        (folder / "suite").write_bytes(suite.packed)
-        asks, answers = pipes = [scratch.root / "asks", scratch.root / "answers"]
-        for pipe in pipes:
-            os.mkfifo(pipe, 0o600)
-        start = _INSIDE / "start.py"
-        run = scratch.run(
-            Job([start, "runner", answers, asks, folder], readable=[_INSIDE, folder], writable=pipes),
-            Job([start, "solution_side", asks, answers, solution], readable=[_INSIDE, solution], writable=pipes),
-        )
+def _run(suite: Suite, code: str, scratch: Scratch) -> dict[str, Any]:
+    folder, solution = scratch.file(f"tests/{FILE}").parent, scratch.file("solution.py", code)
+    scratch.file("tests/pytest.ini", "[pytest]")
+    (folder / "suite").write_bytes(suite.packed)
+    start = _INSIDE / "start.py"
+    run = scratch.run(
+        Job([start, "runner", folder], readable=[_INSIDE, folder]),
+        Job([start, "solution_side", solution], readable=[_INSIDE, solution], code=solution),
+    )
     if run.exceeded:
         return {"outcome": run.exceeded}
     if run.exit_code or not run.output:

@@ -17,6 +17,7 @@ from kvmemory.sandbox import Limits
 
 from .checks import Function, counting_checks, has_check, is_main_guard
 from .inside.runner import FILE
+from .inside.trees import flattened
 
 # Tests often lean on the solution's imports. These are imported for them, so that the solution cannot supply its own.
 _ALIASES = {"np": "numpy", "numpy": "numpy", "pytest": "pytest"}
@@ -101,14 +102,15 @@ def _read(tree: ast.Module, entry_point: str | None, module: str | None, limits:
         "modules": sorted(modules),
         "needs_pytest": bool(tests) and _needs_pytest(tree, tests),
         "functions": list(dict.fromkeys(each.name for each in tests)),
-        "code": compile(counting_checks(tree), FILE, "exec", optimize=0),
+        "tree": flattened(counting_checks(tree)),
     }
+    compile(tree, FILE, "exec")  # Some errors of syntax show only here.
     attributes = {
         each.attr
         for each in ast.walk(tree)
         if isinstance(each, ast.Attribute) and modules and not isinstance(each.value, ast.Call)
     }
-    return Suite(marshal.dumps(runner), frozenset(names | imported or attributes), frozenset(helpers), replaced)
+    return Suite(marshal.dumps(runner, 4), frozenset(names | imported or attributes), frozenset(helpers), replaced)
 
 
 def _is_name(node: ast.AST) -> TypeGuard[ast.Name]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-import os
+import sys
 from _thread import RLock
 
 from .codec import Codec
@@ -19,13 +19,9 @@ _CONSTANTS = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 
 
 class Peer:
-    def __init__(self, incoming: str, outgoing: str, *, is_tests: bool) -> None:
-        # Opening a named pipe waits for its other end, so both sides open them in the same order.
-        order = [(outgoing, "wb"), (incoming, "rb")][:: 1 if is_tests else -1]
-        pipes = {
-            mode: os.fdopen(os.open(path, os.O_WRONLY if mode == "wb" else os.O_RDONLY), mode) for path, mode in order
-        }
-        self._incoming, self._outgoing = pipes["rb"], pipes["wb"]
+    def __init__(self, *, is_tests: bool) -> None:
+        line = sys.modules["_kvmemory_line"]
+        self._incoming, self._outgoing = line.incoming, line.outgoing
         self._turn = RLock()
         self.effects: list[list[Any]] = []
         self._loop: Any = None

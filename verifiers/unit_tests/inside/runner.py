@@ -13,6 +13,7 @@ from types import ModuleType
 
 from .proxies import proxy_super
 from .tests_side import TestsSide
+from .trees import rebuilt
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -69,6 +70,7 @@ class _Solution(ModuleType):
 class Run:
     def __init__(self, side: TestsSide, suite: dict[str, Any]) -> None:
         self.side, self.suite = side, suite
+        self._code = compile(rebuilt(suite["tree"]), FILE, "exec", dont_inherit=True, optimize=0)
         self.solution: Any = None
         self._checks = self._uses = 0
         self._missing: str | None = None
@@ -133,7 +135,7 @@ class Run:
             library, _, member = source.partition(":")
             names[name] = getattr(__import__(library), member) if member else __import__(library)
         vars(tests).update(__builtins__=names, __file__=path)
-        exec(self.suite["code"], vars(tests))
+        exec(self._code, vars(tests))
         if self.suite["needs_pytest"]:
             from .with_pytest import run_pytest
 
@@ -151,9 +153,15 @@ def _describe(error: BaseException) -> str:
     return f"{type(error).__name__[:100]}: {text}".removesuffix(": ")
 
 
-def main(incoming: str, outgoing: str, folder: str) -> None:
-    report = os.dup(1)
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+def main(folder: str) -> None:
+    nowhere = os.open(os.devnull, os.O_WRONLY)
+    if sys.platform == "wasi":  # It cannot duplicate a descriptor, nor start a process that would inherit one.
+        report, sys.stdout = 1, os.fdopen(nowhere, "w", encoding="utf-8", errors="replace")
+    else:
+        report = os.dup(1)
+        os.dup2(nowhere, 1)
     with io.FileIO(f"{folder}/suite") as file:
         suite = marshal.loads(file.read())
-    os.write(report, json.dumps(Run(TestsSide(incoming, outgoing), suite).report(f"{folder}/{FILE}")).encode())
+    said = json.dumps(Run(TestsSide(), suite).report(f"{folder}/{FILE}"))
+    with os.fdopen(report, "wb") as output:
+        output.write(said.encode())

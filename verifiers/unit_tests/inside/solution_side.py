@@ -18,8 +18,8 @@ _DECORATORS: dict[str, Any] = {"property": property, "classmethod": classmethod,
 
 
 class SolutionSide(Peer):
-    def __init__(self, incoming: str, outgoing: str, path: str) -> None:
-        super().__init__(incoming, outgoing, is_tests=False)
+    def __init__(self, path: str) -> None:
+        super().__init__(is_tests=False)
         self._path = path
 
     def carry_out(self, action: str, target: Any, *rest: Any) -> Any:
@@ -76,5 +76,5 @@ def _equal(one: object, other: object) -> bool:
         return False
 
 
-def main(incoming: str, outgoing: str, path: str) -> None:
-    SolutionSide(incoming, outgoing, path).serve()
+def main(path: str) -> None:
+    SolutionSide(path).serve()

@@ -21,8 +21,8 @@ class Fault(BaseException):
 
 
 class TestsSide(Peer):
-    def __init__(self, incoming: str, outgoing: str) -> None:
-        super().__init__(incoming, outgoing, is_tests=True)
+    def __init__(self) -> None:
+        super().__init__(is_tests=True)
         self.fault: str | None = None
         self.last_error: BaseException | None = None
         # The classes that the tests have asked for by name. Their operators are what is being tested.
@@ -128,6 +128,7 @@ class TestsSide(Peer):
         raise error
 
     def broken(self, error: Exception) -> NoReturn:
-        faults = {MemoryError: "memory", RecursionError: "depth", EOFError: "ended", BrokenPipeError: "ended"}
-        self.fault = self.fault or faults.get(type(error), "garbled")
+        faults = {MemoryError: "memory", RecursionError: "depth"}
+        has_ended = isinstance(error, EOFError | ConnectionError)
+        self.fault = self.fault or faults.get(type(error), "ended" if has_ended else "garbled")
         raise Fault

@@ -1,0 +1,1 @@
+"""Real processes on the user's own interpreter, which the kernel confines."""

@@ -1,0 +1,53 @@
+"""Notices when code meets something that WebAssembly lacks, even if it catches the error and carries on."""
+
+import errno
+import re
+import sys
+from collections.abc import Callable
+from types import CodeType, ModuleType
+
+# Libraries try what a system may lack, and cope. An error counts once it has reached other code.
+_LIBRARIES = "/0/", "/python/", "<frozen "
+_OF_THE_SYSTEM = "ast asyncio hashlib os posix select signal socket sys threading time"
+_TOO_WIDE = re.compile(r"\bC (?:unsigned )?(?:long|s?size_t)|index-sized|maxsize|too (?:many items|long)")
+_ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:[/\\]")
+_TOOL = 4
+
+
+def watch(report: Callable[[str], None], own_folders: list[str]) -> None:
+    def raised(code: CodeType, offset: int, error: BaseException) -> None:
+        if not code.co_filename.startswith(_LIBRARIES):
+            gap = _gap(error, own_folders)
+            if gap:
+                report(gap[:200].encode(errors="replace").decode())
+
+    monitoring = vars(sys)["monitoring"]
+    monitoring.use_tool_id(_TOOL, "kvmemory")
+    monitoring.register_callback(_TOOL, monitoring.events.RAISE, raised)
+    monitoring.set_events(_TOOL, monitoring.events.RAISE)
+
+
+def _gap(error: BaseException, own_folders: list[str]) -> str | None:
+    if isinstance(error, ModuleNotFoundError) and error.name:
+        return f"the module {error.name}"
+    if isinstance(error, ImportError) and error.name in _OF_THE_SYSTEM.split():
+        return f"{error.name}.{getattr(error, 'name_from', '')}"
+    if isinstance(error, AttributeError) and type(error.obj) is ModuleType:
+        is_of_the_system = error.obj.__name__ in _OF_THE_SYSTEM.split() and not str(error.name).startswith("__")
+        return f"{error.obj.__name__}.{error.name}" if is_of_the_system else None
+    if isinstance(error, OSError):
+        if error.errno in (errno.ENOTSUP, errno.ENOSYS):
+            return f"a service of the system ({error.strerror})"
+        path = error.filename
+        if isinstance(path, str) and _ABSOLUTE.match(path) and not path.startswith(tuple(own_folders)):
+            return "a file of the system"
+    if type(error).__name__ == "ZoneInfoNotFoundError":
+        return "time zones"
+    message = error.args[0] if error.args and type(error.args[0]) is str else ""
+    if type(error) is RuntimeError and "new thread" in message:
+        return "threads"
+    if type(error) is RecursionError and "Stack overflow" in message:
+        return "a deeper stack"
+    if type(error) in (OverflowError, ValueError) and _TOO_WIDE.search(message):
+        return "sizes of more than 32 bits"
+    return None

@@ -1,0 +1,122 @@
+"""The guest's entry point. What this module does on import is done once, and kept in the image's memory."""
+
+import atexit
+import gc
+import importlib
+import io
+import json
+import os
+import sys
+import tempfile
+import traceback
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NoReturn
+
+import wit_world as host  # type: ignore[import-not-found]
+
+from . import gaps, stand_ins
+
+# componentize-py shows the standard library only during the build, and calls the image's folder /0. A run finds the
+# library's copy in the same place, for reading.
+_STANDARD, _LIBRARY = "/python", "/0/library"
+# Any other module is compiled from its source by each run that imports it.
+_PRELOADED = """
+    array asyncio base64 bisect calendar cmath collections contextlib copy csv dataclasses datetime decimal enum
+    fractions functools hashlib heapq itertools logging math numbers operator pathlib pprint queue random re statistics
+    string struct textwrap threading time typing unicodedata unittest unittest.mock warnings encodings.utf_8_sig
+"""
+
+
+class _Line:
+    """Both directions of the line to the run's other job. Latin-1 carries any bytes."""
+
+    def readline(self) -> bytes:
+        text: str = host.receive()
+        return text.encode("latin-1")
+
+    def write(self, data: bytes) -> None:
+        host.send(data.decode("latin-1"))
+
+    def flush(self) -> None:
+        pass
+
+
+class WitWorld(host.WitWorld):  # type: ignore[misc]
+    def run(self, order: str) -> None:
+        job = json.loads(order)
+        os.chdir(job["folder"])
+        os.environ.clear()
+        os.environ.update(job["environment"])
+        sys.argv[:] = job["arguments"]
+        sys.modules["random"].seed()
+        sys.stdin = sys.__stdin__ = _stream(0, "r")  # type: ignore[misc]
+        sys.stdout = sys.__stdout__ = _stream(1, "w")  # type: ignore[misc]
+        sys.stderr = sys.__stderr__ = _stream(2, "w", errors="backslashreplace")  # type: ignore[misc]
+        gaps.watch(host.lacks, job["own_folders"])
+        status = _run_script(sys.argv[0])
+        atexit._run_exitfuncs()  # noqa: SLF001 (the interpreter is dropped, and never shut down)
+        for stream in sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__:
+            if not getattr(stream, "closed", True):
+                stream.flush()
+        _end(status)
+
+
+def _stream(number: int, mode: str, errors: str = "surrogateescape") -> Any:
+    raw = io.FileIO(number, mode, closefd=False)
+    buffer: Any = io.BufferedReader(raw) if mode == "r" else io.BufferedWriter(raw)
+    return io.TextIOWrapper(buffer, "utf-8", errors, newline="\n", line_buffering=number == 2)
+
+
+def _run_script(path: str) -> int:
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    main.__file__ = path
+    try:
+        with io.FileIO(path) as file:
+            code = compile(file.read().decode("utf-8-sig"), path, "exec", dont_inherit=True)
+        exec(code, vars(main))
+    except SystemExit as ending:
+        if ending.code is None or isinstance(ending.code, int):
+            return ending.code or 0
+        print(ending.code, file=sys.stderr)
+        return 1
+    except BaseException as error:
+        traceback.print_exception(error)
+        return 1
+    return 0
+
+
+def _end(status: int) -> NoReturn:
+    """WASI's own exit knows only success and failure."""
+    host.end(status % 256)
+    raise SystemExit
+
+
+def _prepare() -> None:
+    for source in Path(_STANDARD).rglob("*.py"):
+        copy = _LIBRARY / source.relative_to(_STANDARD)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        copy.write_bytes(source.read_bytes())
+    sys.path[:] = [_LIBRARY]
+    sys.dont_write_bytecode = True
+    for module in list(sys.modules.values()):
+        if isinstance(getattr(module, "__path__", None), list):
+            module.__path__ = [place.replace(_STANDARD, _LIBRARY, 1) for place in module.__path__]
+    with io.FileIO("/0/users_python.json") as file:
+        users_python = json.loads(file.read())
+    for name in *_PRELOADED.split(), "pytest":
+        importlib.import_module(name)
+    for plugin in importlib.import_module("_pytest.config").default_plugins:
+        importlib.import_module(f"_pytest.{plugin}")
+    stand_ins.install(users_python)
+    line = sys.modules["_kvmemory_line"] = ModuleType("_kvmemory_line")
+    vars(line).update(incoming=_Line(), outgoing=_Line())
+    vars(os).update(_exit=_end)
+    tempfile.tempdir = None
+    sys.path_importer_cache.clear()
+    sys.set_int_max_str_digits(0)
+    gc.collect()
+    gc.freeze()
+
+
+_prepare()
