@@ -34,8 +34,8 @@ SLOW_FILES = [
     "tests/store/test_kills.py",
     "tests/cli/test_maintenance.py",
     "tests/cli/test_learn.py",
+    "tests/sandbox/test_stand_ins.py",
     "tests/verifiers/test_command.py",
-    "tests/verifiers/test_unit_tests.py",
     "tests/verifiers/test_threads.py",
 ]
 

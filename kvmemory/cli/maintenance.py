@@ -7,6 +7,7 @@ import click
 from ..domain.errors import InputError
 from ..memory import Memory
 from . import display, options
+from .doctor import doctor
 
 
 @click.command()
@@ -144,4 +145,4 @@ def namespaces(memory: Memory, json: bool, erase: str | None, yes: bool) -> None
         display.say(f"Erased {erase!r}, with {erased.entries:,} entries and {erased.documents:,} documents.")
 
 
-COMMANDS = [warm, gc, check, pin, export, import_archive, namespaces]
+COMMANDS = [warm, gc, check, pin, export, import_archive, namespaces, doctor]

@@ -12,6 +12,7 @@ from ..domain.verifier import registered
 from ..engine import load_engine
 from ..maintenance.audit import Comparison
 from ..memory import Memory
+from ..sandbox import Limits, run_python
 from .tasks import KINDS, SYSTEM, Instance
 
 _MAX_NEW_TOKENS = 256
@@ -71,7 +72,8 @@ def _solve(memory: Memory, instance: Instance, repeat: bool) -> Solved:
 
 def first_process(store: str, model: str, kinds: int, blocks: str | None = None) -> Iterator[Solved | Deposited]:
     """Tries two tasks of each kind bare, then deposits a solution to the first: the model's own if that passed."""
-    verifier_for(KINDS[0].instances[0])  # A system that cannot isolate says so before the model is downloaded.
+    # A sandbox that does not work says so before the model is downloaded, and one that is built now is not timed.
+    run_python("pass", Limits.of({}))
     with Memory(store, blocks=blocks) as memory:
         if memory.stats().entries:
             raise InputError("The store already has entries. Give the demo an empty one, or none.")

@@ -12,7 +12,7 @@ from ..domain import inputs
 from ..domain.errors import InputError, KVMemoryError
 from ..util.files import expand
 from .paths import package_folders, standard_paths
-from .scratch import Scratch, Unavailable, run_python
+from .scratch import Scratch, Unavailable, run_in_process
 
 Sandbox = Literal["kernel", "portable", "unisolated"]
 
@@ -132,7 +132,7 @@ def obstacle() -> str | None:
     limits = Limits(60, 2**30, 2**20, 2**20, 1, (), "kernel")
     with Scratch(limits) as elsewhere:
         try:
-            run = run_python(_TRIAL.format(outside=str(elsewhere.file("outside"))), limits)
+            run = run_in_process(_TRIAL.format(outside=str(elsewhere.file("outside"))), limits)
         except Unavailable as error:
             return str(error).removeprefix("the sandbox could not start the code: ")
     if run.exceeded or run.exit_code:

@@ -1,6 +1,7 @@
 """The caller's side of a run: it lays out a folder, hands it to a worker, and reads what was left there."""
 
 import os
+import signal
 import site
 import sys
 import tempfile
@@ -14,7 +15,7 @@ from ..util.files import remove_tree
 from .gauges import Outcome, Plan
 from .paths import standard_paths
 from .portable import image
-from .workers import Unfinished, Workers, bare_environment
+from .workers import Late, Unfinished, Workers, bare_environment
 
 if TYPE_CHECKING:
     from .limits import Limits
@@ -26,6 +27,7 @@ _TIDYING_SECONDS = 30
 _CONFINEMENT = "seatbelt" if sys.platform == "darwin" else "landlock"
 
 _supervisors = Workers("kvmemory.sandbox.kernel.supervisor:supervise")
+_residents = Workers("kvmemory.sandbox.kernel.resident:printed_by")
 _hosts = Workers("kvmemory.sandbox.portable.host:run")
 
 
@@ -170,4 +172,20 @@ def in_scratch(limits: "Limits", work: Callable[[Scratch], T]) -> T:
 
 
 def run_python(code: str, limits: "Limits") -> Run:
-    return in_scratch(limits, lambda scratch: scratch.run(Job(["program.py"], code=scratch.file("work/program.py", code))))
+    if sys.platform == "linux" and limits.sandbox == "kernel":
+        try:
+            output = _residents.call(limits.timeout, code, limits.output_bytes)
+        except Late:
+            return Run("", "", -signal.SIGKILL, "time")
+        except Unfinished:
+            output = None
+        if output is not None:
+            return Run(output, "", 0, None)
+    return run_in_process(code, limits)
+
+
+def run_in_process(code: str, limits: "Limits") -> Run:
+    def run(scratch: Scratch) -> Run:
+        return scratch.run(Job(["program.py"], code=scratch.file("work/program.py", code)))
+
+    return in_scratch(limits, run)

@@ -40,6 +40,10 @@ class Unfinished(Exception):
     """The call gave no result. The text says why, as a clause such as "passed its time limit of 5 seconds"."""
 
 
+class Late(Unfinished):
+    pass
+
+
 class LastResult(Exception):
     """Raised in a worker, with its result, by a function that has left threads running. The worker is then ended."""
 
@@ -163,7 +167,7 @@ class _Worker:
         finally:
             alarm.cancel()
         if is_late.is_set():
-            raise Unfinished(f"passed its time limit of {seconds:g} seconds")
+            raise Late(f"passed its time limit of {seconds:g} seconds")
         if not line.endswith(b"\n"):
             raise Unfinished(f"ended with status {self.process.wait()}")
         return json.loads(line)

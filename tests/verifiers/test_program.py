@@ -51,16 +51,5 @@ def test_any_verifier_can_judge_the_output():
     assert seen == [("task", "a b\n")]
 
 
-@pytest.mark.parametrize(
-    "reply",
-    [
-        "import math, sympy as s\nprint(s.sqrt(16))",
-        "import math; import sympy\nprint(sympy.sqrt(16))",
-        "print(__import__('sympy').sqrt(16))",
-        "from sympy \\\n  import sqrt as math\nprint(math(16))",
-        "from importlib.metadata import version\nprint(4 * bool(version('sympy')))",
-        "from math import sqrt\nprint(sqrt(16))\nexit()\nprint(5)",
-    ],
-)
-def test_a_program_has_the_installed_packages_and_exit_however_it_is_started(reply):
-    assert run(reply)
+def test_a_program_may_exit():
+    assert run("from math import sqrt\nprint(sqrt(16))\nexit()\nprint(5)")

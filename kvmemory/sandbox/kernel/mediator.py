@@ -14,15 +14,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import psutil
 
 from .seccomp import SIGNALLING
 from .system_calls import NUMBERS
 
-assert sys.platform == "linux"
-
-import fcntl
+assert sys.platform == "linux" or not TYPE_CHECKING  # Elsewhere it is never used, so mypy may skip it.
+if sys.platform == "linux":
+    import fcntl
 
 _RECEIVE, _SEND = 0xC0502100, 0xC0182101
 _NOTICE, _REPLY = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")

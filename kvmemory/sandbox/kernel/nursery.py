@@ -1,4 +1,4 @@
-"""A script that keeps Python started, and forks it for each job. That takes a twentieth of the time of starting it.
+"""A script that keeps Python started, and forks it for each job.
 
 The child is forked before its job is known, and only the child reads the job. So nothing of one run is in the memory of
 the next. Whatever is imported here is in every job, so there is nothing of kvmemory.
@@ -15,14 +15,14 @@ import signal
 import socket
 import sys
 
-assert sys.platform != "win32"
-
-import resource
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
     from typing import Any
+
+assert sys.platform != "win32" or not TYPE_CHECKING  # Elsewhere it is never used, so mypy may skip it.
+if sys.platform != "win32":
+    import resource
 
 _PRELOADED = "collections", "functools", "itertools", "json", "math", "numbers", "re", "typing", "warnings"
 _LENGTH_BYTES = 4
@@ -67,7 +67,7 @@ class Channel:
         return marshal.loads(data), descriptors
 
 
-class _Linux:
+class Linux:
     def __init__(self) -> None:
         self._libc = ctypes.CDLL(None, use_errno=True)
 
@@ -92,6 +92,10 @@ class _Linux:
         self.call("capset", header, (ctypes.c_uint32 * 6)(kept, kept, 0, 0, 0, 0))
         self.set(_SET_NO_NEW_PRIVS, 1)
 
+    def restrict(self, ruleset: int) -> None:
+        self.call("syscall", _LANDLOCK_RESTRICT_SELF, ruleset, 0)
+        os.close(ruleset)
+
     def install_filter(self, seccomp: int, instructions: bytes) -> int:
         """The descriptor on which the supervisor hears of referred calls."""
         held = ctypes.create_string_buffer(instructions)
@@ -99,7 +103,7 @@ class _Linux:
         return self.call("syscall", seccomp, _SET_FILTER, _WITH_LISTENER, program)
 
 
-_linux = _Linux() if sys.platform == "linux" else None
+_linux = Linux() if sys.platform == "linux" else None
 
 
 def _fork_for_each_job(channel: Channel) -> None:
@@ -142,18 +146,17 @@ def _take_job(channel: Channel, confinement: str, seccomp: tuple[int, bytes]) ->
         os.dup2(opened, number)
         os.close(opened)
     if _linux and confinement == "landlock":
-        _linux.call("syscall", _LANDLOCK_RESTRICT_SELF, descriptors[-1], 0)
-        os.close(descriptors.pop())
+        _linux.restrict(descriptors.pop())
     elif confinement == "seatbelt":
         _apply_seatbelt(job["readable"], job["writable"])
     if descriptors:
         _offer_line(descriptors[0])
     # The supervisor keeps the time. This ends a busy loop even if the supervisor has died.
-    _lower(resource.RLIMIT_CPU, job["processor_seconds"])
-    _lower(resource.RLIMIT_FSIZE, job["file_bytes"])
-    _lower(resource.RLIMIT_CORE, 0)
+    lower_limit("RLIMIT_CPU", job["processor_seconds"])
+    lower_limit("RLIMIT_FSIZE", job["file_bytes"])
+    lower_limit("RLIMIT_CORE", 0)
     if _linux:  # Not RLIMIT_AS: many runtimes reserve far more addresses than they use.
-        _lower(resource.RLIMIT_DATA, job["memory_bytes"])
+        lower_limit("RLIMIT_DATA", job["memory_bytes"])
     return job
 
 
@@ -177,7 +180,8 @@ def _offer_line(descriptor: int) -> None:
     vars(line).update(incoming=os.fdopen(descriptor, "rb"), outgoing=os.fdopen(descriptor, "wb", closefd=False))
 
 
-def _lower(limit: int, value: int) -> None:
+def lower_limit(name: str, value: int) -> None:
+    limit = getattr(resource, name)
     _, hard = resource.getrlimit(limit)
     value = value if hard == resource.RLIM_INFINITY else min(value, hard)
     resource.setrlimit(limit, (value, value))

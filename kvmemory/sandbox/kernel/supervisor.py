@@ -8,15 +8,15 @@ import subprocess
 import sys
 from contextlib import ExitStack, suppress
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import psutil
 
-assert sys.platform != "win32"
-
 from ..gauges import POLL_SECONDS, Gauges, Outcome, Plan
-from . import landlock, nursery, seccomp
+from . import landlock, mediator, nursery, seccomp
 from .system_calls import NUMBERS
+
+assert sys.platform != "win32" or not TYPE_CHECKING  # Elsewhere it is never used, so mypy may skip it.
 
 _THREADS_PER_PROCESS = 16
 _CORES = os.cpu_count() or 1
@@ -145,9 +145,7 @@ class _Nursery:
             "memory_bytes": plan["memory_bytes"],
         }
         if sys.platform == "linux" and self.listeners:
-            from .mediator import Mediator
-
-            self.mediator = Mediator(self.listeners[0], self._process, plan["folders"], plan["processes"])
+            self.mediator = mediator.Mediator(self.listeners[0], self._process, plan["folders"], plan["processes"])
             rules = landlock.ruleset(readable, writable)
             try:
                 self.channel.send(order, [*line, rules])

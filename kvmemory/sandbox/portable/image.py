@@ -46,26 +46,33 @@ _BUILD_SECONDS = 1800
 _UNUSED_SECONDS = 30 * 86400
 
 _builders = Workers("kvmemory.sandbox.portable.image:build")
+# A build takes too long to be tried again for each check.
+_failures: dict[Path, str] = {}
 
 
 def built() -> Path:
     """Its folder."""
     folder = _shelf() / _name()
-    if not is_built():
+    if not (folder / COMPILED).exists():
         from filelock import FileLock
 
         with working("Building the portable sandbox, once"), FileLock(_shelf() / "lock"):
-            if not is_built():
-                _remove_unused()
-                try:
-                    _builders.call(_BUILD_SECONDS, str(folder))
-                finally:
-                    _builders.close()
+            if not (folder / COMPILED).exists():
+                _build_in_worker(folder)
     return folder
 
 
-def is_built() -> bool:
-    return (_shelf() / _name() / COMPILED).exists()
+def _build_in_worker(folder: Path) -> None:
+    if folder not in _failures:
+        try:
+            _remove_unused()
+            _builders.call(_BUILD_SECONDS, str(folder))
+        except Unfinished as error:
+            _failures[folder] = f"could not be built in {folder}, as the build {error}"
+        finally:
+            _builders.close()
+    if folder in _failures:
+        raise Unfinished(_failures[folder])
 
 
 @cache

@@ -6,7 +6,6 @@ import sys
 from collections.abc import Callable
 from types import CodeType, ModuleType
 
-# Libraries try what a system may lack, and cope. An error counts once it has reached other code.
 _LIBRARIES = "/0/", "/python/", "<frozen "
 _OF_THE_SYSTEM = "ast asyncio hashlib os posix select signal socket sys threading time"
 _TOO_WIDE = re.compile(r"\bC (?:unsigned )?(?:long|s?size_t)|index-sized|maxsize|too (?:many items|long)")
@@ -14,9 +13,14 @@ _ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:[/\\]")
 _TOOL = 4
 
 
+def is_library(code: CodeType) -> bool:
+    return code.co_filename.startswith(_LIBRARIES)
+
+
 def watch(report: Callable[[str], None], own_folders: list[str]) -> None:
     def raised(code: CodeType, offset: int, error: BaseException) -> None:
-        if not code.co_filename.startswith(_LIBRARIES):
+        # Libraries try what a system may lack, and cope. An error counts once it has reached other code.
+        if not is_library(code):
             gap = _gap(error, own_folders)
             if gap:
                 report(gap[:200].encode(errors="replace").decode())
