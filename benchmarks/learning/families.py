@@ -2,7 +2,7 @@
 
 families: four instances of each family are deposited with their programs, and 12 new ones are asked. The peer is one
 bare attempt at two instances of each, taken in turn in the same run. The target is that all admitted tasks are correct,
-with no token, 50 times as fast as a cold solve. Most of an answer's time goes on starting Python in the sandbox.
+with no token, 50 times as fast as a cold solve.
 
 near-misses: an admitted task has one word or a constant changed, a number made negative, zero or decimal, or an order
 reversed or made equal. It is asked with families="always" and no verifier, so only the guards can refuse it. The target

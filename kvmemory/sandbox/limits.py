@@ -129,7 +129,9 @@ def obstacle() -> str | None:
     """Why the kernel cannot isolate here, or None. A tiny program is started, and must be refused a file and a port."""
     if sys.platform not in ("linux", "darwin"):
         return "that takes Linux or macOS"
-    limits = Limits(60, 2**30, 2**20, 2**20, 1, (), "kernel")
+    limits = Limits(
+        timeout=60, memory_bytes=2**30, output_bytes=2**20, disk_bytes=2**20, processes=1, readable=(), chosen="kernel"
+    )
     with Scratch(limits) as elsewhere:
         try:
             run = run_in_process(_TRIAL.format(outside=str(elsewhere.file("outside"))), limits)

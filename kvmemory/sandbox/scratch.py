@@ -100,7 +100,10 @@ class Scratch:
         limits = self._limits
         planned = [self._plan(number, job) for number, job in enumerate(jobs)]
         folders = [str(self.work), str(self._home)]
-        outcome = self._hand_over(vars(limits) | {"jobs": planned, "root": str(self.root), "folders": folders})
+        try:
+            outcome = self._hand_over(vars(limits) | {"jobs": planned, "root": str(self.root), "folders": folders})
+        except Unfinished as error:
+            raise Unavailable(f"the sandbox {error}") from None
         if "obstacle" in outcome:
             raise Unavailable(f"the sandbox could not start the code: {outcome['obstacle']}")
         if "lacked" in outcome:
@@ -117,19 +120,14 @@ class Scratch:
 
     def _hand_over(self, plan: Plan) -> Outcome:
         sandbox, seconds = self._limits.sandbox, self._limits.timeout + _TIDYING_SECONDS
-        outcome: Outcome
-        try:
-            if sandbox == "portable":
-                outcome = _hosts.call(seconds, plan | {"image": str(image.built())})
-                if outcome.get("is_stale"):
-                    outcome = _hosts.call(seconds, plan | {"image": str(image.built())})
-            else:
-                confinement = _CONFINEMENT if sandbox == "kernel" else "none"
-                plan |= {"confinement": confinement, "environment": _environment(), "standard_paths": standard_paths()}
-                outcome = _supervisors.call(seconds, plan)
-        except Unfinished as error:
-            raise Unavailable(f"the sandbox {error}") from None
-        return outcome
+        if sandbox == "portable":
+            outcome = _outcome(_hosts, seconds, plan | {"image": str(image.built())})
+            if outcome.get("is_stale"):
+                return _outcome(_hosts, seconds, plan | {"image": str(image.built())})
+            return outcome
+        confinement = _CONFINEMENT if sandbox == "kernel" else "none"
+        plan |= {"confinement": confinement, "environment": _environment(), "standard_paths": standard_paths()}
+        return _outcome(_supervisors, seconds, plan)
 
     def _plan(self, number: int, job: Job) -> Plan:
         home = str(self._home)
@@ -143,6 +141,11 @@ class Scratch:
             # Granted file by file, so that a job cannot put a link in the place of one.
             "streams": [str(self.file(f"{number}.{name}")) for name in ("output", "errors")],
         }
+
+
+def _outcome(workers: Workers, seconds: float, plan: Plan) -> Outcome:
+    outcome: Outcome = workers.call(seconds, plan)
+    return outcome
 
 
 def _environment() -> dict[str, str]:

@@ -109,7 +109,7 @@ sys.modules.update(dict.fromkeys(["fcntl", "pwd", "resource", "termios"]))
 del signal.alarm, signal.SIGALRM, signal.SIGKILL
 for package in "kvmemory.sandbox", "kvmemory.verifiers":
     for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
-        if ".guest." not in module.name and not module.name.endswith((".with_pytest", ".monitor")):
+        if not module.name.endswith((".with_pytest", ".monitor")):
             importlib.import_module(module.name)
 from kvmemory.sandbox import limits, workers
 workers._end_after(60), workers._end_after(0)

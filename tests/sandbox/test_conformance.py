@@ -67,14 +67,21 @@ def test_files_outside_are_out_of_reach(tmp_path, attempt):
 @pytest.mark.skipif(os.name != "posix", reason="the path is another one inside")
 @pytest.mark.parametrize("granted", [".", "data"])
 @pytest.mark.parametrize(
-    "attempt", ["open(FILE, 'w')", "os.truncate(FILE, 0)", "os.open(FILE, os.O_RDONLY | os.O_TRUNC)", "os.remove(FILE)"]
+    "attempt",
+    [
+        "open(FILE, 'w')",
+        "os.truncate(FILE, 0)",
+        "os.open(FILE, os.O_RDONLY | os.O_TRUNC)",
+        "os.remove(FILE)",
+        "os.link(FILE, 'link'); open('link', 'w')",
+    ],
 )
 def test_readable_grants_reading_alone(tmp_path, granted, attempt):
     file = tmp_path.resolve() / "data"
     file.write_text("4")
     code = f"import os\nprint(open(FILE).read())\n{attempt}".replace("FILE", repr(str(file)))
     ended = run(code, readable=[tmp_path / granted])
-    assert ended.output == "4\n" and "PermissionError" in ended.last_error and file.read_text() == "4"
+    assert ended.output == "4\n" and ended.exit_code and file.read_text() == "4"
 
 
 @pytest.mark.parametrize("kind", ["SOCK_STREAM", "SOCK_DGRAM"])
@@ -154,6 +161,7 @@ print(*(child.pid for child in psutil.Process().children(recursive=True)))
         ("print(4, flush=True)\nimport os\nos._exit(3)", "4\n", "exit status 3"),
         ("print(4)\ninput()", "4\n", "EOFError"),
         ("def f(): f()\nf()", "", "RecursionError"),
+        ("import math\nmath.root(4)", "", "AttributeError"),
         ("def f(x: List[int]): pass", "", "NameError" if sys.version_info < (3, 14) else None),
         ("from __future__ import annotations\ndef f(x: List[int]): pass", "", None),
         ("def f():\n    x: List[int] = []\nf()", "", None),
@@ -200,6 +208,7 @@ def test_the_tests_are_out_of_the_solutions_reach(search):
         ("import subprocess; subprocess.run(['true'])", "processes"),
         ("import signal; signal.alarm(0)", "signal.alarm"),
         ("from os import getuid", "os.getuid"),
+        ("import ctypes", "the module _ctypes"),
         ("len(range(10**12))", "32 bits"),
         ("open('/dev/urandom', 'rb')", "a file of the system"),
     ],

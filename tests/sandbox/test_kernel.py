@@ -88,7 +88,8 @@ def test_local_sockets_are_out_of_reach(tmp_path, is_abstract, kind, attempt):
 )
 def test_other_processes_are_out_of_reach(attempt):
     # With no more capabilities than a job has, so that only the sandbox stands in the way.
-    code = "import ctypes as c\nc.CDLL(None).capset((c.c_int * 2)(0x20080522), (c.c_int * 6)())\nprint(flush=True)\ninput()"
+    code = "import ctypes as c\nc.CDLL(None).capset((c.c_int * 2)(0x20080522), (c.c_int * 6)())\n"
+    code += "print(flush=True)\ninput()"
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen([sys.executable, "-S", "-c", code], start_new_session=True, **pipes) as other:
         other.stdout.readline()

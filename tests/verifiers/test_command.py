@@ -11,6 +11,8 @@ from support import isolating
 
 from kvmemory import InputError
 
+pytestmark = isolating
+
 FILES = {
     "maths.py": "def add(a, b):\n    return a - b\n",
     "tests/test_maths.py": "from maths import add\ndef test_add():\n    assert add(1, 2) == 3\n",
@@ -267,7 +269,6 @@ def test_a_time_out_or_a_missing_program_is_undecided(repo):
     assert late.status == Command("true && no-such-program", repo)("", FIX).status == "undecided"
 
 
-@isolating
 def test_the_command_sees_neither_secrets_nor_the_original(repo):
     subprocess.run(["git", "init", "-q"], cwd=repo, check=True)
     for name, text in {".gitignore": "private\n", "private": "1", ".env": "KEY=1"}.items():

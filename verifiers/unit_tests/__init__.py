@@ -1,4 +1,4 @@
-"""Certifies the code in a reply by tests that run in another process."""
+"""Certifies the code in a reply by tests that run in another sandbox."""
 
 import json
 import keyword

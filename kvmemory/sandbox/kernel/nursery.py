@@ -46,7 +46,7 @@ class Channel:
     def __init__(self, end: socket.socket) -> None:
         self.end = end
 
-    def send(self, message: object, descriptors: Sequence[int] = ()) -> None:
+    def send(self, message: Any, descriptors: Sequence[int] = ()) -> None:
         data = marshal.dumps(message)
         data = len(data).to_bytes(_LENGTH_BYTES) + data
         attached = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", descriptors))] if descriptors else []
@@ -137,8 +137,8 @@ def _take_job(channel: Channel, confinement: str, seccomp: tuple[int, bytes]) ->
     channel.send(("ready", os.getpid()), listeners)
     for listener in listeners:
         os.close(listener)
-    job: dict[str, Any]
-    job, descriptors = channel.receive()
+    order, descriptors = channel.receive()
+    job: dict[str, Any] = order
     os.chdir(job["folder"])
     os.environ.update(job["environment"])
     for number, path in enumerate(job["streams"], 1):
@@ -214,6 +214,7 @@ def _main(descriptor: str) -> None:
         if _linux:
             _linux.set(_SET_CHILD_SUBREAPER, 1)
             _linux.set(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+        if _linux and confinement != "none":
             _linux.give_up_capabilities()
         for module in _PRELOADED:
             __import__(module)

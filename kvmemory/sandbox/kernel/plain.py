@@ -20,7 +20,7 @@ _SYNTAX = """
     Module Expr Assign AugAssign AnnAssign Delete For While If Break Continue Pass Assert Raise Global Nonlocal
     FunctionDef Lambda Return Yield YieldFrom arguments arg Call keyword Starred Constant Subscript Slice NamedExpr
     BoolOp BinOp UnaryOp Compare IfExp List Tuple Set Dict ListComp SetComp DictComp GeneratorExp comprehension
-    JoinedStr FormattedValue Name
+    JoinedStr FormattedValue Name alias operator unaryop boolop cmpop expr_context
 """
 _BUILTINS = """
     abs all any bin bool chr complex dict divmod enumerate filter float format frozenset hex int isinstance iter len
@@ -32,8 +32,7 @@ _ATTRIBUTES = {
     *(name for owner in (*_VALUES, bisect, heapq, itertools, math) for name in dir(owner) if not name.startswith("_")),
     *("Counter", "Fraction", "cache", "defaultdict", "deque", "from_iterable", "lru_cache", "reduce"),
 } - {"format", "format_map"}  # Their fields can name any attribute.
-_NODES = (ast.operator, ast.unaryop, ast.boolop, ast.cmpop, ast.expr_context, ast.alias)
-_NODES += tuple(getattr(ast, name) for name in _SYNTAX.split())
+_NODES = tuple(getattr(ast, name) for name in _SYNTAX.split())
 
 
 def is_plain(tree: ast.Module) -> bool:

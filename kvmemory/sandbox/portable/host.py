@@ -1,4 +1,4 @@
-"""Runs in a worker process. Each job is a new instance of the image, with its own memory and the folders it is given."""
+"""Runs in a worker process. Each job is a new instance of the image, with a memory and folders of its own."""
 
 import json
 import os

@@ -40,6 +40,16 @@ world guest {
     export run: func(order: string);
 }
 """
+_APP = """
+import wit_world
+from _kvmemory_guest import start
+
+class WitWorld(wit_world.WitWorld):
+    def run(self, order):
+        start.run(wit_world, order)
+
+start.prepare(wit_world)
+"""
 # pytest and what it imports, which are all plain Python.
 _PACKAGES = "pytest", "_pytest", "py", "pluggy", "iniconfig", "packaging", "pygments"
 _BUILD_SECONDS = 1800
@@ -144,7 +154,7 @@ def _start_python(folder: Path) -> Path:
     import componentize_py  # type: ignore[import-untyped]
 
     shutil.copytree(_GUEST, folder / "_kvmemory_guest", ignore=shutil.ignore_patterns("__pycache__"))
-    (folder / "_kvmemory_app.py").write_text("from _kvmemory_guest.start import WitWorld\n")
+    (folder / "_kvmemory_app.py").write_text(_APP)
     (folder / "guest.wit").write_text(_WORLD)
     names = {module.__name__: dir(module) for module in (itertools, math)}
     users_python = {"version": sys.version_info[:2], "maxsize": sys.maxsize, "names": names}
@@ -152,6 +162,7 @@ def _start_python(folder: Path) -> Path:
     # Without one, it would start other programs to look for installed packages.
     (folder / "environment" / "lib" / "site-packages").mkdir(parents=True)
     os.environ["VIRTUAL_ENV"] = str(folder / "environment")
+    os.environ.update(dict.fromkeys(("TMPDIR", "TMP"), str(folder.parent)))
     started = folder / "python.wasm"
     world = "-d", str(folder / "guest.wit"), "-w", "guest"
     sys.argv[1:] = ["-q", *world, "componentize", "_kvmemory_app", "-p", str(folder), "-o", str(started)]

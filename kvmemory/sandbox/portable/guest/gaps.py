@@ -7,7 +7,11 @@ from collections.abc import Callable
 from types import CodeType, ModuleType
 
 _LIBRARIES = "/0/", "/python/", "<frozen "
-_OF_THE_SYSTEM = "ast asyncio hashlib os posix select signal socket sys threading time"
+# A name that one of these lacks is the code's own mistake. Others differ by system, or have dropped names since 3.11.
+_WHOLE = """
+    array bisect builtins calendar cmath collections copy dataclasses datetime decimal fractions functools heapq
+    itertools json math operator random re statistics string
+"""
 _TOO_WIDE = re.compile(r"\bC (?:unsigned )?(?:long|s?size_t)|index-sized|maxsize|too (?:many items|long)")
 _ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:[/\\]")
 _TOOL = 4
@@ -31,14 +35,18 @@ def watch(report: Callable[[str], None], own_folders: list[str]) -> None:
     monitoring.set_events(_TOOL, monitoring.events.RAISE)
 
 
+def _may_lack_names(module: str | None) -> bool:
+    return str(module).partition(".")[0] in sys.stdlib_module_names and module not in _WHOLE.split()
+
+
 def _gap(error: BaseException, own_folders: list[str]) -> str | None:
     if isinstance(error, ModuleNotFoundError) and error.name:
         return f"the module {error.name}"
-    if isinstance(error, ImportError) and error.name in _OF_THE_SYSTEM.split():
+    if isinstance(error, ImportError) and _may_lack_names(error.name):
         return f"{error.name}.{getattr(error, 'name_from', '')}"
     if isinstance(error, AttributeError) and type(error.obj) is ModuleType:
-        is_of_the_system = error.obj.__name__ in _OF_THE_SYSTEM.split() and not str(error.name).startswith("__")
-        return f"{error.obj.__name__}.{error.name}" if is_of_the_system else None
+        is_gap = _may_lack_names(error.obj.__name__) and not str(error.name).startswith("__")
+        return f"{error.obj.__name__}.{error.name}" if is_gap else None
     if isinstance(error, OSError):
         if error.errno in (errno.ENOTSUP, errno.ENOSYS):
             return f"a service of the system ({error.strerror})"

@@ -19,7 +19,7 @@ def install(users_python: dict[str, Any]) -> None:
         _hide_newer_names(sys.modules[module], known)
     if users_python["version"] < [3, 12]:
         vars(builtins).update(sum=_uncompensated_sum)
-    sys.maxsize = users_python["maxsize"]  # type: ignore[misc]  # Code takes it for infinity.
+    sys.maxsize = users_python["maxsize"]  # Code takes it for infinity.
     # The processor's clock would count from the build.
     vars(time).update(process_time=time.monotonic, process_time_ns=time.monotonic_ns)
     vars(asyncio.events).update(new_event_loop=_LoopWithoutSockets)

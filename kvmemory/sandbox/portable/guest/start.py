@@ -1,4 +1,4 @@
-"""The guest's entry point. What this module does on import is done once, and kept in the image's memory."""
+"""The guest's entry points. `prepare` is called once, and the image keeps the memory as it leaves it."""
 
 import atexit
 import gc
@@ -11,9 +11,7 @@ import tempfile
 import traceback
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NoReturn
-
-import wit_world as host  # type: ignore[import-not-found]
+from typing import Any
 
 from . import gaps, stand_ins
 
@@ -31,35 +29,37 @@ _PRELOADED = """
 class _Line:
     """Both directions of the line to the run's other job. Latin-1 carries any bytes."""
 
+    def __init__(self, host: ModuleType) -> None:
+        self._host = host
+
     def readline(self) -> bytes:
-        text: str = host.receive()
+        text: str = self._host.receive()
         return text.encode("latin-1")
 
     def write(self, data: bytes) -> None:
-        host.send(data.decode("latin-1"))
+        self._host.send(data.decode("latin-1"))
 
     def flush(self) -> None:
         pass
 
 
-class WitWorld(host.WitWorld):  # type: ignore[misc]
-    def run(self, order: str) -> None:
-        job = json.loads(order)
-        os.chdir(job["folder"])
-        os.environ.clear()
-        os.environ.update(job["environment"])
-        sys.argv[:] = job["arguments"]
-        sys.modules["random"].seed()
-        sys.stdin = sys.__stdin__ = _stream(0, "r")  # type: ignore[misc]
-        sys.stdout = sys.__stdout__ = _stream(1, "w")  # type: ignore[misc]
-        sys.stderr = sys.__stderr__ = _stream(2, "w", errors="backslashreplace")  # type: ignore[misc]
-        gaps.watch(host.lacks, job["own_folders"])
-        status = _run_script(sys.argv[0])
-        atexit._run_exitfuncs()  # noqa: SLF001 (the interpreter is dropped, and never shut down)
-        for stream in sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__:
-            if not getattr(stream, "closed", True):
-                stream.flush()
-        _end(status)
+def run(host: ModuleType, order: str) -> None:
+    job = json.loads(order)
+    os.chdir(job["folder"])
+    os.environ.clear()
+    os.environ.update(job["environment"])
+    sys.argv[:] = job["arguments"]
+    sys.modules["random"].seed()
+    streams = {"stdin": _stream(0, "r"), "stdout": _stream(1, "w"), "stderr": _stream(2, "w", "backslashreplace")}
+    for name, stream in streams.items():
+        vars(sys).update({name: stream, f"__{name}__": stream})
+    gaps.watch(host.lacks, job["own_folders"])
+    status = _run_script(sys.argv[0])
+    atexit._run_exitfuncs()  # noqa: SLF001 (the interpreter is dropped, and never shut down)
+    for stream in sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__:
+        if hasattr(stream, "flush") and not getattr(stream, "closed", False):
+            stream.flush()
+    os._exit(status)
 
 
 def _stream(number: int, mode: str, errors: str = "surrogateescape") -> Any:
@@ -86,13 +86,7 @@ def _run_script(path: str) -> int:
     return 0
 
 
-def _end(status: int) -> NoReturn:
-    """WASI's own exit knows only success and failure."""
-    host.end(status % 256)
-    raise SystemExit
-
-
-def _prepare() -> None:
+def prepare(host: ModuleType) -> None:
     for source in Path(_STANDARD).rglob("*.py"):
         copy = _LIBRARY / source.relative_to(_STANDARD)
         copy.parent.mkdir(parents=True, exist_ok=True)
@@ -110,13 +104,10 @@ def _prepare() -> None:
         importlib.import_module(f"_pytest.{plugin}")
     stand_ins.install(users_python)
     line = sys.modules["_kvmemory_line"] = ModuleType("_kvmemory_line")
-    vars(line).update(incoming=_Line(), outgoing=_Line())
-    vars(os).update(_exit=_end)
+    vars(line).update(incoming=_Line(host), outgoing=_Line(host))
+    vars(os).update(_exit=lambda status: host.end(status % 256))  # WASI's own knows only success and failure.
     tempfile.tempdir = None
     sys.path_importer_cache.clear()
     sys.set_int_max_str_digits(0)
     gc.collect()
     gc.freeze()
-
-
-_prepare()
