@@ -33,6 +33,8 @@ serve(sys.argv[1])
 _START_SECONDS = 120
 _GRACE_SECONDS = 5
 _LONGEST_SECONDS = 4_000_000  # That Windows can wait for.
+# The last two are Windows's, where platform.machine() reads the environment.
+_NEEDED = "LD_LIBRARY_PATH", "PYTHONHOME", "SYSTEMROOT", "PROCESSOR_ARCHITECTURE"
 _AT_ONCE = max(4, usable_cores())
 
 
@@ -175,7 +177,7 @@ class _Worker:
 
 def bare_environment() -> dict[str, str]:
     """What Python needs to start, and nothing else of the caller's environment, which may hold secrets."""
-    kept = {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "PYTHONHOME", "SYSTEMROOT") if name in os.environ}
+    kept = {name: os.environ[name] for name in _NEEDED if name in os.environ}
     # A program that prints a set should print it the same way each time.
     return kept | {"PYTHONHASHSEED": "0", "OMP_NUM_THREADS": "1"}
 

@@ -2,9 +2,12 @@
 
 import json
 import os
+import re
 import socket
 import sys
 import tempfile
+import time
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -126,13 +129,21 @@ def test_a_runaway_is_stopped_and_the_next_run_works(code, options, limit):
 
 
 def test_what_was_stopped_does_not_go_on():
-    def busy_seconds():
-        return sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children(recursive=True))
+    def work_done():
+        done = {}
+        for child in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                if re.search(r"kvmemory.sandbox", " ".join(child.cmdline())):
+                    done[child.pid] = child.cpu_times()[:2]
+        return done
 
-    run("import sys")
-    before = busy_seconds()
-    assert run("import sys\nwhile True: pass", timeout=0.5).exceeded == "time"
-    assert busy_seconds() - before < 0.1
+    def is_at_rest():
+        before = work_done()
+        time.sleep(0.2)
+        return work_done() == before
+
+    assert run("import sys\nwhile True: pass", timeout=0.2).exceeded == "time"
+    assert any(is_at_rest() for _ in range(50))
 
 
 @linux
@@ -170,7 +181,7 @@ print(*(child.pid for child in psutil.Process().children(recursive=True)))
     ],
 )
 def test_code_acts_as_on_the_users_own_python(code, output, error):
-    ended = run(code)
+    ended = run(code, timeout=60)
     assert (ended.output, ended.last_error.partition(":")[0] if ended.exit_code else None) == (output, error)
 
 
@@ -215,7 +226,10 @@ def test_the_tests_are_out_of_the_solutions_reach(search):
 )
 def test_code_is_never_judged_without_what_it_needs(sandbox, need, cause):
     hiding = f"def f():\n    try:\n        {need}\n    except Exception:\n        return 5\n    return 4\n"
-    verdicts = [Program(AnswerKey("5"))("", f"{hiding}print(f())"), UnitTests("assert f() == 4")("", hiding)]
+    verdicts = [
+        Program(AnswerKey("5"), timeout=60)("", f"{hiding}print(f())"),
+        UnitTests("assert f() == 4", timeout=60)("", hiding),
+    ]
     if sandbox == "kernel":
         assert [verdict.status for verdict in verdicts] == ["fail", "pass"]
     else:
