@@ -29,7 +29,7 @@ class Gauges:
         """`overuse` names the limit on memory or processes that has been passed."""
         self._plan = plan
         self._folders = folders
-        self._caller = os.getppid()
+        self._caller = _parent()
         self._most_disk_bytes = _disk_bytes(folders, sys.maxsize) + plan["disk_bytes"]
         self._deadline = time.monotonic() + plan["timeout"]
         first = time.monotonic() + _UNMEASURED_SECONDS
@@ -39,7 +39,7 @@ class Gauges:
         pass
 
     def __exit__(self, *_: object) -> None:
-        if os.getppid() != self._caller:
+        if _parent() != self._caller:
             remove_tree(Path(self._plan["root"]))
 
     def passed(self) -> str | None:
@@ -51,7 +51,7 @@ class Gauges:
                 if exceeded:
                     return exceeded
                 self._due[measure] = began + 10 * (time.monotonic() - began)
-        return "time" if time.monotonic() > self._deadline or os.getppid() != self._caller else None
+        return "time" if time.monotonic() > self._deadline or _parent() != self._caller else None
 
     def passed_at_the_end(self) -> str | None:
         return self._output() or self._disk()
@@ -62,6 +62,11 @@ class Gauges:
 
     def _disk(self) -> str | None:
         return "disk" if _disk_bytes(self._folders, self._most_disk_bytes) >= self._most_disk_bytes else None
+
+
+def _parent() -> int:
+    """On Windows it stays the same when the parent dies, and is slow to ask for."""
+    return 0 if sys.platform == "win32" else os.getppid()
 
 
 def _disk_bytes(folders: list[str], enough: int) -> int:

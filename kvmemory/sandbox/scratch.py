@@ -123,7 +123,7 @@ class Scratch:
         if sandbox == "portable":
             outcome = _outcome(_hosts, seconds, plan | {"image": str(image.built())})
             if outcome.get("is_stale"):
-                return _outcome(_hosts, seconds, plan | {"image": str(image.built())})
+                return _outcome(_hosts, seconds, plan | {"image": str(image.rebuilt())})
             return outcome
         confinement = _CONFINEMENT if sandbox == "kernel" else "none"
         plan |= {"confinement": confinement, "environment": _environment(), "standard_paths": standard_paths()}

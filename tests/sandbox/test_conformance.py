@@ -64,7 +64,7 @@ def require_refusal(attempt):
 def test_files_outside_are_out_of_reach(tmp_path, attempt):
     file = tmp_path / "private"
     file.write_text("private")
-    require_refusal(attempt.replace("FILE", repr(str(file))))
+    require_refusal(attempt.replace("FILE", repr(file.as_posix())))
 
 
 @pytest.mark.skipif(os.name != "posix", reason="the path is another one inside")
@@ -168,7 +168,7 @@ print(*(child.pid for child in psutil.Process().children(recursive=True)))
         ("import asyncio\nprint(asyncio.run(asyncio.sleep(0.01, 4)))", "4\n", None),
         ("import atexit, pickle\natexit.register(print, 4)", "4\n", None),
         ("import functools\nf = functools.cache(lambda n: n and f(n - 1) + 1)\nprint(f(300))", "300\n", None),
-        ("import tempfile\nwith tempfile.TemporaryFile() as file: print(file.write(b'ab'))", "2\n", None),
+        ("import tempfile\nprint(open(tempfile.mkdtemp() + '/a', 'w').write('ab'))", "2\n", None),
         ("print(4, flush=True)\nimport os\nos._exit(3)", "4\n", "exit status 3"),
         ("print(4)\ninput()", "4\n", "EOFError"),
         ("def f(): f()\nf()", "", "RecursionError"),

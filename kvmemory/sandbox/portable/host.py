@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import sys
 import threading
 from contextlib import suppress
 from functools import cache
@@ -26,8 +27,7 @@ def run(plan: Plan) -> Outcome:
     try:
         runtime = _runtime(plan["image"])
     except WasmtimeError as error:  # It is damaged, or from another processor.
-        Path(plan["image"], image.COMPILED).unlink(missing_ok=True)
-        return {"obstacle": f"its image could not be loaded ({str(error).strip()[:200]})", "is_stale": True}
+        return {"obstacle": f"its image could not be loaded ({_last_line(error)})", "is_stale": True}
     guests = [_Guest(runtime, job, plan, number) for number, job in enumerate(plan["jobs"])]
     for guest, other in zip(guests, reversed(guests), strict=True):
         guest.other = other
@@ -54,7 +54,11 @@ class _Runtime:
     def __init__(self, folder: str) -> None:
         self.library = Path(folder, image.LIBRARY)
         self.engine = image.engine()
-        self.component = Component.deserialize_file(self.engine, str(Path(folder, image.COMPILED)))
+        compiled = Path(folder, image.COMPILED)
+        if sys.platform == "win32":  # There a mapped file could not be replaced, and instances share no pages of it.
+            self.component = Component.deserialize(self.engine, compiled.read_bytes())
+        else:
+            self.component = Component.deserialize_file(self.engine, str(compiled))
         self.linker = Linker(self.engine)
         self.linker.add_wasip2()  # A store that is granted no address can reach none.
         with self.linker.root() as imports:
@@ -104,7 +108,7 @@ class _Guest(threading.Thread):
             start(store, json.dumps(self._order()))
         except Exception as error:
             if not self._has_stopped:
-                self.trouble = _trouble(str(error))
+                self.trouble = _trouble(error)
         finally:
             store.close()  # Windows removes no folder that is open.
             self.other.lines.put("")
@@ -127,6 +131,7 @@ class _Guest(threading.Thread):
             "folder": _inside(self._plan["folders"][0]),
             "environment": self._job["environment"] | {"HOME": home, "TMPDIR": home},
             "own_folders": [_inside(path) for path in (root, *self._job["readable"])],
+            "is_on_windows": sys.platform == "win32",
         }
 
     def _system(self) -> WasiConfig:
@@ -159,7 +164,11 @@ def _inside(path: str) -> str:
     return "/" + PurePath(path).as_posix().lstrip("/")
 
 
-def _trouble(error: str) -> Outcome:
-    if "call stack exhausted" in error:
+def _trouble(error: Exception) -> Outcome:
+    if "call stack exhausted" in str(error):
         return {"lacked": "a deeper stack"}
-    return {"lacked": f"something whose absence stopped Python ({error.strip().splitlines()[-1].strip()[:200]})"}
+    return {"lacked": f"something whose absence stopped Python ({_last_line(error)})"}
+
+
+def _last_line(error: Exception) -> str:
+    return str(error).strip().rpartition("\n")[2].strip()[:200]

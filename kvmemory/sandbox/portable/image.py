@@ -58,6 +58,7 @@ _UNUSED_SECONDS = 30 * 86400
 _builders = Workers("kvmemory.sandbox.portable.image:build")
 # A build takes too long to be tried again for each check.
 _failures: dict[Path, str] = {}
+_built_here: set[Path] = set()
 
 
 def built() -> Path:
@@ -72,11 +73,21 @@ def built() -> Path:
     return folder
 
 
+def rebuilt() -> Path:
+    """For an image that cannot be loaded. One that this process has built would only come out the same."""
+    folder = _shelf() / _name()
+    if folder not in _built_here:
+        with suppress(OSError):
+            (folder / COMPILED).unlink()
+    return built()
+
+
 def _build_in_worker(folder: Path) -> None:
     if folder not in _failures:
         try:
             _remove_unused()
             _builders.call(_BUILD_SECONDS, str(folder))
+            _built_here.add(folder)
         except Unfinished as error:
             _failures[folder] = f"could not be built in {folder}, as the build {error}"
         finally:

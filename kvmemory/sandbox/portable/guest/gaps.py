@@ -21,11 +21,11 @@ def is_library(code: CodeType) -> bool:
     return code.co_filename.startswith(_LIBRARIES)
 
 
-def watch(report: Callable[[str], None], own_folders: list[str]) -> None:
+def watch(report: Callable[[str], None], own_folders: list[str], is_on_windows: bool) -> None:
     def raised(code: CodeType, offset: int, error: BaseException) -> None:
         # Libraries try what a system may lack, and cope. An error counts once it has reached other code.
         if not is_library(code):
-            gap = _gap(error, own_folders)
+            gap = _gap(error, own_folders, is_on_windows)
             if gap:
                 report(gap[:200].encode(errors="replace").decode())
 
@@ -39,7 +39,7 @@ def _may_lack_names(module: str | None) -> bool:
     return str(module).partition(".")[0] in sys.stdlib_module_names and module not in _WHOLE.split()
 
 
-def _gap(error: BaseException, own_folders: list[str]) -> str | None:
+def _gap(error: BaseException, own_folders: list[str], is_on_windows: bool) -> str | None:
     if isinstance(error, ModuleNotFoundError) and error.name:
         return f"the module {error.name}"
     if isinstance(error, ImportError) and _may_lack_names(error.name):
@@ -53,6 +53,8 @@ def _gap(error: BaseException, own_folders: list[str]) -> str | None:
         path = error.filename
         if isinstance(path, str) and _ABSOLUTE.match(path) and not path.startswith(tuple(own_folders)):
             return "a file of the system"
+        if is_on_windows and path and isinstance(error, PermissionError):
+            return "a use of a file that Windows refuses, such as removing an open one"
     if type(error).__name__ == "ZoneInfoNotFoundError":
         return "time zones"
     message = error.args[0] if error.args and type(error.args[0]) is str else ""

@@ -53,7 +53,7 @@ def run(host: ModuleType, order: str) -> None:
     streams = {"stdin": _stream(0, "r"), "stdout": _stream(1, "w"), "stderr": _stream(2, "w", "backslashreplace")}
     for name, stream in streams.items():
         vars(sys).update({name: stream, f"__{name}__": stream})
-    gaps.watch(host.lacks, job["own_folders"])
+    gaps.watch(host.lacks, job["own_folders"], job["is_on_windows"])
     status = _run_script(sys.argv[0])
     atexit._run_exitfuncs()  # noqa: SLF001 (the interpreter is dropped, and never shut down)
     for stream in sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__:
