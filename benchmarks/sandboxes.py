@@ -22,7 +22,7 @@ from common import machine
 from kvmemory.verifiers import UnitTests
 from wrong_edits import wrong_edits
 
-from kvmemory import Memory, ModelError
+from kvmemory import Memory
 from kvmemory.demo.steps import verifier_for
 from kvmemory.demo.tasks import KINDS
 from kvmemory.sandbox import Limits, Run, run_python
@@ -74,10 +74,10 @@ def families(rounds: int) -> None:
         for kind in KINDS:
             for numbers, instance in zip(kind.numbers[:3], kind.instances, strict=False):
                 assert memory.deposit(instance.task, kind.program.format(*numbers), verifier=verifier_for(instance))
-        for instance in [kind.instances[3] for kind in KINDS] * rounds:
-            for way, (sandbox, run) in WAYS.items():
-                os.environ[CHOICE] = sandbox
-                with patch("kvmemory.verifiers.program.run_python", run), contextlib.suppress(ModelError):
+        for way, (sandbox, run) in [*WAYS.items()] * rounds:
+            os.environ[CHOICE] = sandbox
+            with patch("kvmemory.verifiers.program.run_python", run):
+                for instance in [kind.instances[3] for kind in KINDS]:
                     began = time.perf_counter()
                     result = memory.solve(instance.task, verifier=verifier_for(instance))
                     seconds[way].append(time.perf_counter() - began)

@@ -1,5 +1,6 @@
 """What every job of the kernel's sandbox may read."""
 
+import os
 import site
 import sys
 import sysconfig
@@ -32,7 +33,7 @@ def standard_paths() -> list[str]:
         *package_folders(),
         sys.executable,
     ]
-    found = {Path(path).resolve() for path in paths if Path(path).exists()}
+    found = {Path(path).resolve() for path in paths if os.path.exists(path)}  # noqa: PTH110 (Path's can raise)
     return sorted(str(path) for path in found if found.isdisjoint(path.parents))
 
 

@@ -10,11 +10,14 @@ import faulthandler
 import json
 import os
 import pkgutil
+import selectors
 import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
@@ -32,7 +35,8 @@ serve(sys.argv[1])
 """
 _START_SECONDS = 120
 _GRACE_SECONDS = 5
-_LONGEST_SECONDS = 4_000_000  # That Windows can wait for.
+_LONGEST_SECONDS = 2_000_000  # That every system can wait for.
+_READ_BYTES = 65536
 # The last two are Windows's, where platform.machine() reads the environment.
 _NEEDED = "LD_LIBRARY_PATH", "PYTHONHOME", "SYSTEMROOT", "PROCESSOR_ARCHITECTURE"
 _AT_ONCE = max(4, usable_cores())
@@ -133,16 +137,13 @@ class _Worker:
         return self._read(seconds)
 
     def stop(self) -> None:
-        self._end()
-        self.disown()
-
-    def _end(self) -> None:
         self.process.terminate()
         try:
             self.process.wait(_GRACE_SECONDS)
         except subprocess.TimeoutExpired:
             self.process.kill()
             self.process.wait()
+        self.disown()
 
     def disown(self) -> None:
         assert self.process.stdin and self.process.stdout
@@ -152,27 +153,32 @@ class _Worker:
 
     def _read(self, seconds: float) -> Any:
         assert self.process.stdout
+        deadline = time.monotonic() + seconds
         line = bytearray()
-        is_late = threading.Event()
-
-        def end_late() -> None:
-            is_late.set()
-            self._end()
-
-        # Windows cannot wait on a pipe with a time limit. Ending the worker ends the read.
-        alarm = threading.Timer(min(seconds, _LONGEST_SECONDS), end_late)
-        alarm.daemon = True
-        alarm.start()
-        try:
-            while not line.endswith(b"\n") and (data := self.process.stdout.read(65536)):
-                line += data
-        finally:
-            alarm.cancel()
-        if is_late.is_set():
-            raise Late(f"passed its time limit of {seconds:g} seconds")
-        if not line.endswith(b"\n"):
-            raise Unfinished(f"ended with status {self.process.wait()}")
+        while not line.endswith(b"\n"):
+            data = self._read_within(min(deadline - time.monotonic(), _LONGEST_SECONDS))
+            if data is None:
+                raise Late(f"passed its time limit of {seconds:g} seconds")
+            if not data:
+                raise Unfinished(f"ended with status {self.process.wait()}")
+            line += data
         return json.loads(line)
+
+    def _read_within(self, seconds: float) -> bytes | None:
+        assert self.process.stdout
+        if sys.platform == "win32":  # It cannot wait on a pipe with a time limit, but ending the worker ends the read.
+            with ThreadPoolExecutor(1) as thread:
+                reading = thread.submit(self.process.stdout.read, _READ_BYTES)
+                try:
+                    return reading.result(seconds)
+                except TimeoutError:
+                    return None
+                finally:
+                    if not reading.done():
+                        self.process.kill()
+        with selectors.DefaultSelector() as pipe:
+            pipe.register(self.process.stdout, selectors.EVENT_READ)
+            return self.process.stdout.read(_READ_BYTES) if pipe.select(seconds) else None
 
 
 def bare_environment() -> dict[str, str]:

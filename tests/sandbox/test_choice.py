@@ -100,7 +100,7 @@ def test_an_image_that_cannot_be_built_is_tried_once_and_leaves_checks_undecided
 @pytest.mark.skipif(sys.platform == "win32", reason="every other test shows it there")
 def test_the_modules_import_and_the_workers_work_without_what_windows_lacks():
     code = """
-import importlib, pkgutil, signal, sys
+import asyncio, importlib, pkgutil, signal, sys
 import kvmemory.verifiers, kvmemory.cli, psutil, sympy, wasmtime
 for name in [name for name in sys.modules if name.startswith(("kvmemory.sandbox", "kvmemory.verifiers"))]:
     del sys.modules[name]

@@ -78,7 +78,7 @@ def test_local_sockets_are_out_of_reach(tmp_path, is_abstract, kind, attempt):
         "os.killpg(PID, 9)",
         "assert ctypes.CDLL(None).tgkill(PID, PID, 9) == 0",
         "assert ctypes.CDLL(None).sigqueue(PID, 9, 0) == 0",
-        "signal.pidfd_send_signal(os.pidfd_open(PID), 9)",
+        "call = ctypes.CDLL(None).syscall; assert call(424, call(434, PID, 0), 9, None, 0) == 0",  # By a pidfd.
         "fcntl.fcntl(os.pipe()[0], fcntl.F_SETOWN, PID)",
         "open('/proc/PID/environ').read()",
         "resource.prlimit(PID, resource.RLIMIT_NOFILE, (9, 9))",
