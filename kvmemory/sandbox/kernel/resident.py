@@ -12,8 +12,7 @@ from contextlib import redirect_stdout
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from . import landlock, seccomp
-from .nursery import Linux, lower_limit
+from . import landlock, nursery, seccomp
 from .plain import is_plain, new_globals
 from .system_calls import NUMBERS
 
@@ -58,9 +57,9 @@ class _Output(io.BytesIO):
 def _confine() -> None:
     os.dup2(1, 2)  # It leads nowhere, where standard error is the caller's.
     sys.set_int_max_str_digits(0)
-    lower_limit("RLIMIT_DATA", _MEMORY_BYTES)
-    lower_limit("RLIMIT_CORE", 0)
-    linux = Linux()
+    nursery.lower_limit("RLIMIT_DATA", _MEMORY_BYTES)
+    nursery.lower_limit("RLIMIT_CORE", 0)
+    linux = nursery.Linux()
     linux.give_up_capabilities()
     linux.restrict(landlock.ruleset(readable=[], writable=[]))
     # With nobody listening, every referred call fails.

@@ -9,6 +9,7 @@ import os
 import sys
 import tempfile
 import traceback
+from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -57,8 +58,9 @@ def run(host: ModuleType, order: str) -> None:
     status = _run_script(sys.argv[0])
     atexit._run_exitfuncs()  # noqa: SLF001 (the interpreter is dropped, and never shut down)
     for stream in sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__:
-        if hasattr(stream, "flush") and not getattr(stream, "closed", False):
-            stream.flush()
+        if stream:
+            with suppress(AttributeError, ValueError):  # The code has replaced or closed it.
+                stream.flush()
     os._exit(status)
 
 
