@@ -47,7 +47,7 @@ class Unfinished(Exception):
 
 
 class Late(Unfinished):
-    pass
+    """It was the time limit."""
 
 
 class LastResult(Exception):

@@ -170,6 +170,7 @@ print(*(child.pid for child in psutil.Process().children(recursive=True)))
         ("import functools\nf = functools.cache(lambda n: n and f(n - 1) + 1)\nprint(f(300))", "300\n", None),
         ("import tempfile\nprint(open(tempfile.mkdtemp() + '/a', 'w').write('ab'))", "2\n", None),
         ("print(4, flush=True)\nimport os\nos._exit(3)", "4\n", "exit status 3"),
+        ("output = open(1, 'w', closefd=False)\noutput.write('4')", "4", None),
         ("print(4)\ninput()", "4\n", "EOFError"),
         ("def f(): f()\nf()", "", "RecursionError"),
         ("import math\nmath.root(4)", "", "AttributeError"),

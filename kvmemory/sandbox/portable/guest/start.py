@@ -57,6 +57,8 @@ def run(host: ModuleType, order: str) -> None:
     gaps.watch(host.lacks, job["own_folders"], job["is_on_windows"])
     status = _run_script(sys.argv[0])
     atexit._run_exitfuncs()  # noqa: SLF001 (the interpreter is dropped, and never shut down)
+    sys.modules.pop("__main__", None)
+    gc.collect()  # So that files which the code left open are flushed.
     for stream in sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__:
         if stream:
             with suppress(AttributeError, ValueError):  # The code has replaced or closed it.
