@@ -12,10 +12,7 @@ from hypothesis import settings
 from support import NO_MODEL, SMOLLM, on_hub, save_model
 
 from kvmemory import Memory, load_engine
-from kvmemory.sandbox.limits import OPT_IN
 
-# The tests run their own code, and a small model's arithmetic. Where the system can isolate, it still does.
-os.environ[OPT_IN] = "1"
 # Only the tests of embeddings download that model.
 os.environ["KVMEMORY_EMBEDDINGS"] = "off"
 
@@ -38,8 +35,8 @@ SLOW_FILES = [
     "tests/store/test_kills.py",
     "tests/cli/test_maintenance.py",
     "tests/cli/test_learn.py",
+    "tests/sandbox/test_stand_ins.py",
     "tests/verifiers/test_command.py",
-    "tests/verifiers/test_unit_tests.py",
     "tests/verifiers/test_threads.py",
 ]
 
