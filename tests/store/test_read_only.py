@@ -119,7 +119,7 @@ def test_an_older_fleet_is_read_as_it_will_be_and_only_its_owners_write_migrates
         with pytest.raises(StoreError, match=r"may only read.*`kvmemory check`"):
             worker.set_version("row", "1")
         assert fleet.rows() == before
-        assert owner.check().sound and fleet.sql("SELECT format FROM kvmemory_store") == [(3,)]
+        assert owner.check().sound and fleet.sql("SELECT format FROM kvmemory_store") == [(4,)]
         assert [look() for look in looks(worker, tmp_path / "out.zip")] == seen
         assert worker.forget(worker.deposit(turns("Hi", "Hello", "Bye"), "Bye", verifier=accept).entry_id)
 

@@ -263,7 +263,7 @@ def test_a_fleets_counts_all_arrive_though_a_busy_worker_gathers_them(fleet, fir
     for _ in range(200):
         busy.solve(TASK)
     deadline = time.monotonic() + 30
-    while fleet.sql("SELECT value FROM counters WHERE name = 'replay.calls'") != [(200,)]:
+    while fleet.sql("SELECT sum(value) FROM counters WHERE name ~ '/replay.calls$'") != [(200,)]:
         assert time.monotonic() < deadline
         time.sleep(0.05)
 
@@ -281,7 +281,7 @@ def test_many_workers_set_up_and_migrate_one_store_at_once(fleet, worker, monkey
         monkeypatch.setattr(
             migrations, "MIGRATIONS", [*migrations.MIGRATIONS, "CREATE TABLE notes (); SELECT pg_sleep(0.3)"]
         )
-        assert all(pool.map(start, range(12, 24))) and fleet.sql("SELECT format FROM kvmemory_store") == [(4,)]
+        assert all(pool.map(start, range(12, 24))) and fleet.sql("SELECT format FROM kvmemory_store") == [(5,)]
     monkeypatch.setattr(migrations, "MIGRATIONS", migrations.MIGRATIONS[:-1])
     for memory in old, worker(None):
         with pytest.raises(StoreError, match=r"format 4.*Upgrade"):
