@@ -284,7 +284,7 @@ def test_many_workers_set_up_and_migrate_one_store_at_once(fleet, worker, monkey
         assert all(pool.map(start, range(12, 24))) and fleet.sql("SELECT format FROM kvmemory_store") == [(5,)]
     monkeypatch.setattr(migrations, "MIGRATIONS", migrations.MIGRATIONS[:-1])
     for memory in old, worker(None):
-        with pytest.raises(StoreError, match=r"format 4.*Upgrade"):
+        with pytest.raises(StoreError, match=r"format 5.*Upgrade"):
             memory.solve("Task 1")
 
 
