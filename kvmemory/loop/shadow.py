@@ -36,7 +36,7 @@ def begin_shadow(context: Context, messages: Sequence[Json]) -> bool:
         if step is None or step.stand_in is None:
             step, causes = _foreseen(context, messages)
     elif step is None:
-        is_begun = split_work(messages)[1] or episode.all(Resumed)
+        is_begun = bool(split_work(messages)[1]) or episode.last(Resumed) is not None
         if is_begun or _random.random() >= policy.shadow:
             return False
         step, causes = _foreseen(context, messages)
