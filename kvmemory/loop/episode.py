@@ -197,7 +197,8 @@ class Episode:
         source = None if source == entry_id and not family else source
         named = AnswerId(nonce=self.nonce, entry=entry_id, source=source, family=family, kept=kept)
         if by_family:
-            named = replace(named, task=task_name(by_family.request), subject=subject_of(by_family))
+            subject = subject_of(replace(by_family, request=self.request))  # This one has its key worked out already.
+            named = replace(named, task=task_name(self.request), subject=subject)
         return str(named)
 
     @property
