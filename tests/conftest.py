@@ -25,10 +25,12 @@ NO_SERVERS = "the fleet's tests need"
 SLOW_FILES = [
     "tests/test_package.py",
     "tests/adapters/test_langchain_model.py",
+    "tests/sandbox/test_stand_ins.py",
     "tests/test_examples.py",
     "tests/store/fleet/test_chaos.py",
     "tests/store/fleet/test_outages.py",
     "tests/store/test_machine.py",
+    "tests/adapters/test_tools.py",
     "tests/engine/test_exactness.py",
     "tests/engine/test_processors.py",
     "tests/models/test_hosted.py",

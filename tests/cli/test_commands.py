@@ -52,7 +52,6 @@ def test_standard_input_is_utf_8_unless_another_encoding_is_given(run, memory, e
 
 @pytest.mark.folder_only
 def test_bad_input_gets_one_line_and_changes_nothing(run, memory, store, tiny_folder):
-    run = partial(run, process=True)  # Only there would a library's warning be seen.
     memory.deposit("2 + 2?", "4", verifier=accept)
     before = snapshot(store)
     for arguments, message in [
@@ -70,7 +69,8 @@ def test_bad_input_gets_one_line_and_changes_nothing(run, memory, store, tiny_fo
         (["audit"], "--model"),
         (["demo"], "already has entries"),
     ]:
-        (line,) = run(*arguments, status=2, stdin=b"caf\xe9").splitlines()
+        # Only in a process would the warning of a model's library be seen.
+        (line,) = run(*arguments, status=2, stdin=b"caf\xe9", process="--model" in arguments).splitlines()
         assert line.startswith("Error: ") and message in line
     assert snapshot(store) == before
 

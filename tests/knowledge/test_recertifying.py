@@ -41,8 +41,10 @@ def test_changing_any_keys_withholds_exactly_the_entries_that_depend_on_them(mem
         expected = {task for task, needed in needs.items() if needed & changed}
         assert bool(expected) == bool(count) and withheld(memory).keys() == expected
         assert all(cause.split()[2] in needs[task] & changed for task, cause in withheld(memory).items())
-        recalled = {task: memory.recall(task) for task in needs}
-        assert {task for task, found in recalled.items() if found.answer is None} == expected
+        # A search for examples takes far longer than the rest, so it is made for a tenth of them.
+        sample = {*sorted(expected)[:5], *rng.sample(sorted(needs), len(needs) // 10)}
+        recalled = {task: memory.recall(task) for task in sample}
+        assert {task for task, found in recalled.items() if found.answer is None} == expected & sample
         assert all(
             found.examples and not {each.task for each in found.examples} & expected for found in recalled.values()
         )

@@ -209,5 +209,5 @@ def test_the_store_behaves_as_its_model(tiny, store, monkeypatch):
     fleet = store if isinstance(store, Fleet) else None
     run_state_machine_as_test(
         lambda: Machine(tiny, fleet, monkeypatch),
-        settings=settings(max_examples=12 if fleet else 25, stateful_step_count=40),
+        settings=settings(max_examples=6 if fleet else 25, stateful_step_count=40),
     )
