@@ -2,6 +2,7 @@
 
 import inspect
 import reprlib
+import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -49,10 +50,13 @@ class CallerModel:
             with leased(lease):
                 return await self.call_async(ask)
 
+        began = time.perf_counter()
         reply: Reply = yield Wait(call, call_async if self.call_async else None)
         if not isinstance(reply, Reply):
             raise InputError(f"The model's function returned {reprlib.repr(reply)}. Return Reply.of(ask, text).")
-        return _with_inner(reply, lease.reply) if lease.reply else reply
+        if lease.reply:
+            return _with_inner(reply, lease.reply)
+        return replace(reply, usage=replace(reply.usage, seconds=time.perf_counter() - began))
 
 
 def current_lease() -> Lease | None:

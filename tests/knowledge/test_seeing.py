@@ -39,6 +39,15 @@ def test_money_is_net_of_examples_and_retries(open_desk):
     assert list(stats.days.values())[-1].saved_money == stats.saved_money
 
 
+def test_the_time_of_a_callers_model_is_what_a_replay_saves_and_no_cost_of_the_memory(open_desk, monkeypatch):
+    desk, clock, waited = open_desk(), time.perf_counter, []
+    monkeypatch.setattr(time, "perf_counter", lambda: clock() + sum(waited))
+    desk.ask(TASK, lambda ask: waited.append(1000) or "Thirty days.", verifier=accept)
+    desk.ask(TASK)
+    routes = desk.memory.stats().routes
+    assert [round(routes[route].saved_seconds, -3) for route in ("cold", "replay")] == [0, 1000]
+
+
 def test_prices_come_from_the_library_unless_given_and_a_missing_one_is_named(store, endpoint):
     for model in "gpt-4o", "our-own":
         endpoint.replies.append(completion("Yes."))
