@@ -91,6 +91,10 @@ class Family:
         return [evidence.entry_id for evidence in self.evidence]
 
     @property
+    def sealed_id(self) -> str:
+        return f"{self.id}-{self.seal}"
+
+    @property
     def seal(self) -> str:
         """Changes with anything that an approval would cover."""
         return digest(sorted(astuple(replace(wording.terms, likeness="", spelling="")) for wording in self.wordings))[

@@ -14,6 +14,7 @@ from .verdict import Verdict
 # A disagreement is "disputed", and waits for a person as a "pending" answer does. Nothing is asked of the others.
 # A "settled" one was pending until its task got another answer, and is pending again if that is withdrawn.
 State = Literal["pending", "disputed", "settled", "closed", "approved"]
+PendingKind = Literal["answers", "disagreement", "family"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,7 +107,7 @@ class Pending:
     """Something to decide. `id`, `task` and `answer` are those of its family, or else of its first answer."""
 
     id: str
-    kind: Literal["answers", "disagreement", "family"]
+    kind: PendingKind
     task: str
     answer: str
     # How often its tasks have been asked.

@@ -11,7 +11,7 @@ from ..domain.family import Family
 from ..domain.messages import last_turn_at
 from ..domain.receipt import Receipt
 from ..domain.results import ToolStep
-from ..domain.review import KeptAnswer, Pending, PendingAnswer, State
+from ..domain.review import KeptAnswer, Pending, PendingAnswer, PendingKind, State
 from ..domain.sameness import instance_name
 from ..domain.settings import Policy
 from ..domain.stamp_keys import DOCUMENT_KEY, ENTRY_KEY
@@ -54,12 +54,14 @@ def keep(store: Store, policy: Policy, answer: KeptAnswer, state: State) -> Stat
             return before.state
         if was_rejected or (before and before.state == "approved" and _is_still_let_in(store, before)):
             state = before.state if before and before.state == "approved" else "closed"
+        if before and before.state == "disputed" and state != "disputed":  # It must not lose its rival.
+            return Why.REJECTED() if was_rejected else before.state
         goes_on = before is not None and (before.state in OPEN or state not in OPEN)
         row = Row(
             name=name,
             namespace=request.namespace,
             key=request.key,
-            state="disputed" if before and before.state == "disputed" else state,
+            state=state,
             kin=before.kin if before and not worked else kin[:16],
             wording=before.wording if before and not worked else wording[:16],
             sources=sources_of([request.opening_key, *keys, *(ENTRY_KEY + entry_id for entry_id in evidence)]),
@@ -70,13 +72,12 @@ def keep(store: Store, policy: Policy, answer: KeptAnswer, state: State) -> Stat
             given_at=now,
             expires_at=now + policy.pending_ttl,
         )
-        if not (before and before.state == "disputed" and state != "disputed"):  # Else it would lose its rival.
-            store.answers.put(row, answer, policy.max_pending)
+        store.answers.put(row, answer, policy.max_pending)
     return Why.REJECTED() if was_rejected else row.state
 
 
 class _Item(NamedTuple):
-    kind: str
+    kind: PendingKind
     rows: list[Row]
     # Of how many future calls each row's approval would spare, by its name.
     spared: dict[str, int]
@@ -169,14 +170,14 @@ def _shown(store: Store, item: _Item, policy: Policy) -> Pending | None:
     answers = list(filter(None, (_answer(store, row, policy) for row in rows)))
     family, (tokens, calls) = item.family, item.worth
     if family:
-        item_id, task, answer = f"{family.id}-{family.seal}", family.task, family.program
+        item_id, task, answer = family.sealed_id, family.task, family.program
     elif answers:
         item_id, task, answer = answers[0].id, answers[0].task, answers[0].answer
     else:
         return None
     return Pending(
         id=item_id,
-        kind="family" if family else "disagreement" if item.kind == "disagreement" else "answers",
+        kind=item.kind,
         task=task,
         answer=answer,
         count=sum(row.times for row in item.rows),

@@ -41,7 +41,7 @@ class Target:
 
 def spelling_of(given: Reviewable) -> str:
     """A family's id gets a seal, so that an approval covers only what was shown."""
-    spelled = f"{given.id}-{given.seal}" if isinstance(given, Family) else getattr(given, "id", given)
+    spelled = given.sealed_id if isinstance(given, Family) else getattr(given, "id", given)
     return inputs.name("The id", spelled).strip()
 
 
