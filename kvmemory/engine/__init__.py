@@ -5,10 +5,12 @@ import re
 from typing import TYPE_CHECKING
 
 from ..domain.errors import InputError, ModelError
+from .gguf.names import is_gguf
 
 if TYPE_CHECKING:
     from .base import Engine
     from .checkpoint import Checkpoint
+    from .ordered.engine import OrderedEngine
 
 _DTYPES = ("float32", "bfloat16", "float16")
 
@@ -22,6 +24,9 @@ def load_engine(
     dtype: str | None = None,
 ) -> "Engine":
     """Loads a checkpoint from a hub name or a folder. HF_HUB_OFFLINE=1 stops the check for a newer revision.
+
+    `model` may also be a GGUF, which runs on the ordered engine: a file's path, "owner/repo:Q4_K_M" on the hub, or
+    "ollama:NAME" for a model that Ollama has pulled.
 
     numerics: "ordered", "grid" or "auto". "auto" takes the ordered engine if it implements the model and the processor,
         and neither a GPU nor a `dtype` is asked for. "ordered" refuses by name any option of the model that it does not
@@ -46,6 +51,13 @@ def load_engine(
     if dtype not in (None, *_DTYPES):
         raise InputError(f"dtype is {dtype!r}. Use 'float32', 'bfloat16' or 'float16', or leave it out.")
     option = f"device={device!r}" if device != "cpu" else f"dtype={dtype!r}" if dtype else ""
+    if is_gguf(model):
+        if option or numerics == "grid":
+            raise InputError(
+                f"The model {os.fspath(model)!r} is a GGUF, which only the ordered engine runs, on a CPU and in the "
+                f"file's own types. Leave out {option or 'numerics=' + repr(numerics)}, or use the model's safetensors."
+            )
+        return _from_gguf(os.fspath(model), threads)
     if option and numerics == "ordered":
         raise InputError(f"The ordered engine does not implement {option}. Leave that out, or use numerics='grid'.")
 
@@ -74,14 +86,35 @@ def load_engine(
 
 
 def _ordered(checkpoint: "Checkpoint", threads: int | None) -> "Engine":
-    from .ordered.options import Unsupported
+    from .chat import read_chat
+    from .limits import require_memory
     from .ordered.spec import read_spec
+    from .ordered.tensor_names import parameters
+    from .weights import open_safetensors
 
-    spec = read_spec(checkpoint)
+    spec, engine = read_spec(checkpoint), _ordered_engine()
+    # No type is narrower than two bytes, and this check needs no download.
+    require_memory(2 * parameters(spec), f"The model {checkpoint.name!r}", "Use a smaller model, or free memory.")
+    return engine(checkpoint.name, spec, read_chat(checkpoint), open_safetensors(checkpoint), threads)
 
+
+def _from_gguf(name: str, threads: int | None) -> "Engine":
+    from .gguf.chat import read_chat
+    from .gguf.locating import locate
+    from .gguf.model import GgufModel
+    from .gguf.spec import read_spec
+    from .gguf.weights import GgufWeights
+
+    model = GgufModel.open(name, locate(name))
+    spec, chat = read_spec(model), read_chat(model)
+    return _ordered_engine()(name, spec, chat, GgufWeights(model, spec), threads)
+
+
+def _ordered_engine() -> "type[OrderedEngine]":
     from .ordered.engine import OrderedEngine
     from .ordered.matmul import missing_instructions
+    from .ordered.options import Unsupported
 
     if missing := missing_instructions():
         raise Unsupported(f"This processor lacks {' and '.join(missing)}. The ordered engine needs one with AVX2.")
-    return OrderedEngine(checkpoint, spec, threads)
+    return OrderedEngine

@@ -21,8 +21,15 @@ if TYPE_CHECKING:
 
 class Chat:
     def __init__(
-        self, tokenizer_json: str, template: str, special_tokens: Mapping[str, str], stop_tokens: Iterable[int]
+        self,
+        tokenizer_json: str,
+        template: str,
+        special_tokens: Mapping[str, str],
+        stop_tokens: Iterable[int],
+        begin: int | None = None,
     ) -> None:
+        """Every prompt starts with the token `begin`, whether or not the template writes it."""
+        self._begin = [] if begin is None else [begin]
         self._tokenizer = tokenizer = Tokenizer.from_str(tokenizer_json)
         tokenizer.no_truncation()
         tokenizer.no_padding()
@@ -44,7 +51,7 @@ class Chat:
         self.stop_tokens = frozenset(stop_tokens) | {
             i for i, text in self._controls.items() if text == special_tokens.get("eos_token")
         }
-        self.digest = digest(tokenizer_json, template, special_tokens)
+        self.digest = digest(tokenizer_json, template, special_tokens, *self._begin)
 
     def encode(self, messages: Sequence[Json], tools: Sequence[Json] = (), *, reply: bool = True) -> list[int]:
         """The conversation's ids. With `reply`, they end where the assistant's next turn begins."""
@@ -52,6 +59,10 @@ class Chat:
         # tokenizer finds only the template's own. The stretches that hold stand-ins are then encoded as plain text.
         nonce = secrets.token_hex(12)
         text = self._template.render(self._hide(messages, nonce), self._hide(tools, nonce), reply)
+        ids = self._ids(text, nonce)
+        return ids if ids[: len(self._begin)] == self._begin else self._begin + ids
+
+    def _ids(self, text: str, nonce: str) -> list[int]:
         if nonce not in text:
             return list(self._tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids)
         encoding = self._tokenizer.encode(text, add_special_tokens=False)

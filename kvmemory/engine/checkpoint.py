@@ -24,8 +24,17 @@ _SMALL_FILES = [
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class Origin:
+    """A model, by the name that the user gave."""
+
     name: str
+
+    def damaged(self, file: str, cause: object) -> ModelError:
+        return ModelError(f"Cannot use {file} of the model {self.name!r}: {cause}. Download or save the model again.")
+
+
+@dataclass(frozen=True)
+class Checkpoint(Origin):
     folder: Path
     on_hub: bool
     # The text of files that the folder lacks, converted from others that it has.
@@ -45,7 +54,10 @@ class Checkpoint:
         else:
             checkpoint = cls(name, _download_small_files(name, _SMALL_FILES), on_hub=True)
         if not (checkpoint.folder / "config.json").is_file():
-            raise ModelError(f"The model {name!r} has no config.json. Give a checkpoint in the transformers format.")
+            raise ModelError(
+                f"The model {name!r} has no config.json. Give a checkpoint in the transformers format, "
+                "the path of a .gguf file, or owner/repo:Q4_K_M for a GGUF on the hub."
+            )
         return checkpoint
 
     def fetch(self, files: list[str]) -> None:
@@ -85,9 +97,6 @@ class Checkpoint:
             if not (self.folder / name).is_file():
                 raise ModelError(f"The model {self.name!r} has no {name}. Give a whole checkpoint in safetensors.")
         return [self.folder / name for name in names]
-
-    def damaged(self, file: str, cause: object) -> ModelError:
-        return ModelError(f"Cannot use {file} of the model {self.name!r}: {cause}. Download or save the model again.")
 
     def _download(self, file: str) -> None:
         from huggingface_hub import hf_hub_download

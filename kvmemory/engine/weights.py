@@ -21,16 +21,16 @@ from ..util.digest import digest
 from ..util.files import file_identity, write_whole
 from ..util.progress import working
 from ..util.tensors import TYPE_NAMES, dtype_of, read_header
-from .checkpoint import Checkpoint
+from .checkpoint import Checkpoint, Origin
 
-_TYPES = ("BF16", "F16", "F32")
+FLOAT_TYPES = ("BF16", "F16", "F32")
 # File times are coarse, so a file changed this recently could change again and look the same.
 _SETTLED_NS = 2_000_000_000
 _HASHED_AT_ONCE = 2**20
 
 
 @dataclass(frozen=True)
-class _Stored:
+class Stored:
     path: Path
     type: str
     shape: tuple[int, ...]
@@ -38,22 +38,22 @@ class _Stored:
     end: int
 
 
+class Versions:
+    """The files as they were before anything was read from them."""
+
+    def __init__(self, paths: list[Path]) -> None:
+        self.taken_at = time.time_ns()
+        self.identities = {path: _identity(path) for path in paths}
+
+
 class Weights:
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        self._checkpoint = checkpoint
-        self._opened_at = time.time_ns()
-        self._identities = {path: _identity(path) for path in checkpoint.weight_files()}
-        self._tensors: dict[str, _Stored] = {}
-        for path in self._identities:
-            try:
-                # The library checks that the header is sound and accounts for every byte of the file.
-                with safe_open(path, framework="numpy", backend="pread"), path.open("rb") as file:
-                    header = read_header(file.read)
-            except (SafetensorError, OSError, ValueError) as error:
-                raise checkpoint.damaged(path.name, error) from error
-            if twice := sorted(header.keys() & self._tensors.keys()):
-                raise checkpoint.damaged(path.name, f"{twice[0]} is also in {self._tensors[twice[0]].path.name}")
-            self._tensors |= {name: _Stored(path, *place) for name, place in header.items()}
+    # What the shapes come from, and what a matrix may be stored as.
+    _DESCRIPTION = "config.json"
+    _MATRIX_TYPES: tuple[str, ...] = FLOAT_TYPES
+    _TYPE_ADVICE = "Use a checkpoint in bfloat16, float16 or float32."
+
+    def __init__(self, origin: Origin, versions: Versions, tensors: dict[str, Stored]) -> None:
+        self._origin, self._versions, self._tensors = origin, versions, tensors
 
     def __contains__(self, name: str) -> bool:
         return name in self._tensors
@@ -64,19 +64,23 @@ class Weights:
             # Old checkpoints saved the rotary table; transformers ignores it too.
             if name.endswith("rotary_emb.inv_freq") or name.startswith(unused):
                 continue
+            shown = self._shown(name)
             if name not in shapes:
-                raise self._checkpoint.damaged("the weights", f"config.json has no place for {name}")
+                raise self._origin.damaged("the weights", f"{self._DESCRIPTION} has no place for {shown}")
             if name not in self._tensors:
-                raise self._checkpoint.damaged("the weights", f"{name} is missing")
+                raise self._origin.damaged("the weights", f"{shown} is missing")
             stored = self._tensors[name]
             if stored.shape != shapes[name]:
-                cause = f"{name} is {stored.shape}, but config.json says {shapes[name]}"
-                raise self._checkpoint.damaged("the weights", cause)
-            if stored.type not in _TYPES:
+                cause = f"{shown} is {stored.shape}, but {self._DESCRIPTION} says {shapes[name]}"
+                raise self._origin.damaged("the weights", cause)
+            if stored.type not in (self._MATRIX_TYPES if len(stored.shape) == 2 else FLOAT_TYPES):
                 raise ModelError(
-                    f"The model {self._checkpoint.name!r} stores {name} as {stored.type}. "
-                    "Use a checkpoint in bfloat16, float16 or float32."
+                    f"The model {self._origin.name!r} stores {shown} as {stored.type}. {self._TYPE_ADVICE}"
                 )
+
+    def type(self, name: str) -> str:
+        """Such as "BF16" or "Q4_K"."""
+        return self._tensors[name].type
 
     def dtype(self, name: str) -> np.dtype[Any]:
         return dtype_of(self._tensors[name].type)
@@ -85,6 +89,13 @@ class Weights:
         stored = self._tensors[name]
         whole = b"".join(piece.tobytes() for piece in self.pieces(name, stored.end - stored.start))
         return np.frombuffer(whole, self.dtype(name)).reshape(stored.shape)
+
+    def rows(self, name: str, count: int) -> Iterator[NDArray[np.uint8]]:
+        """A matrix's stored bytes, `count` rows at a time. A piece may overwrite the one before it."""
+        stored = self._tensors[name]
+        row_bytes = (stored.end - stored.start) // stored.shape[0]
+        for piece in self.pieces(name, count * row_bytes):
+            yield piece.reshape(-1, row_bytes)
 
     def pieces(self, name: str, size: int) -> Iterator[NDArray[np.uint8]]:
         """The tensor's bytes, `size` at a time. Each piece overwrites the last, so a large tensor costs no memory."""
@@ -99,23 +110,27 @@ class Weights:
                         raise _changed(stored.path)
                     yield piece
         except OSError as error:
-            raise self._checkpoint.damaged(stored.path.name, error) from error
+            raise self._origin.damaged(stored.path.name, error) from error
 
     def digest(self) -> str:
         """Call this after the last `read`: it also checks that no file changed while it was being read."""
         hashes: dict[str, str] = {}
-        for path in self._identities:
+        for path in self._versions.identities:
             hashes |= self._hashes(path)
         return digest(hashes)
 
+    def _shown(self, name: str) -> str:
+        """The tensor's name in its file."""
+        return name
+
     def _hashes(self, path: Path) -> dict[str, str]:
-        identity = self._identities[path]
+        identity = self._versions.identities[path]
         cache = user_cache_path("kvmemory") / "weights" / f"{digest(identity)}.json"
         try:
             hashes: dict[str, str] = json.loads(cache.read_bytes())
         except (OSError, ValueError):
             hashes = self._compute_hashes(path)
-            if self._opened_at - identity[-1] > _SETTLED_NS:
+            if self._versions.taken_at - identity[-1] > _SETTLED_NS:
                 with suppress(OSError):  # Without a cache folder, each start hashes again.
                     write_whole(cache, json.dumps(hashes).encode())
         if not path.exists() or _identity(path) != identity:
@@ -139,6 +154,22 @@ class Weights:
         for piece in self.pieces(name, _HASHED_AT_ONCE):
             content.update(piece.data)
         return digest(TYPE_NAMES.get(stored.type, stored.type), stored.shape, content.hexdigest())
+
+
+def open_safetensors(checkpoint: Checkpoint) -> Weights:
+    versions = Versions(checkpoint.weight_files())
+    tensors: dict[str, Stored] = {}
+    for path in versions.identities:
+        try:
+            # The library checks that the header is sound and accounts for every byte of the file.
+            with safe_open(path, framework="numpy", backend="pread"), path.open("rb") as file:
+                header = read_header(file.read)
+        except (SafetensorError, OSError, ValueError) as error:
+            raise checkpoint.damaged(path.name, error) from error
+        if twice := sorted(header.keys() & tensors.keys()):
+            raise checkpoint.damaged(path.name, f"{twice[0]} is also in {tensors[twice[0]].path.name}")
+        tensors |= {name: Stored(path, *place) for name, place in header.items()}
+    return Weights(checkpoint, versions, tensors)
 
 
 def _changed(path: Path) -> ModelError:

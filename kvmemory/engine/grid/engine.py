@@ -14,7 +14,7 @@ from ..base import Engine, Logits, State, logits_sha256
 from ..chat import Chat
 from ..checkpoint import Checkpoint, headline
 from ..sampling import choose
-from ..weights import Weights
+from ..weights import open_safetensors
 from .attention import kernel_name
 from .config import Config
 from .device import choose_dtype, describe, find_device, is_out_of_memory
@@ -40,7 +40,7 @@ class GridEngine(Engine):
         self._dtype = choose_dtype(dtype, config.saved_dtype, self._device)
         self._load(lambda: require_room(checkpoint, config, self._device, self._dtype))
         self._chat = find_chat(checkpoint)
-        weights = Weights(checkpoint)
+        weights = open_safetensors(checkpoint)
         with working("Loading weights"):
             model = self._load(lambda: load_model(checkpoint, config, self._device, self._dtype))
             plan = self._load(lambda: make_plan(model, config))

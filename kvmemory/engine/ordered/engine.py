@@ -11,8 +11,7 @@ from ...util.cgroups import usable_cores
 from ...util.digest import digest
 from ...util.progress import working
 from ..base import Engine, Logits, State
-from ..chat import Chat, read_chat
-from ..checkpoint import Checkpoint
+from ..chat import Chat
 from ..limits import require_memory
 from ..weights import Weights
 from . import attention
@@ -22,7 +21,6 @@ from .packing import PackedModel
 from .rotary import Rotary
 from .spec import Spec
 from .state import OrderedState
-from .tensor_names import parameters
 from .thread_pool import ThreadPool
 
 # Part of the fingerprint. Raise it with any change to the bits of the state or to the layout of a block.
@@ -33,12 +31,10 @@ _UNCHECKED_BYTES = 2**25
 
 
 class OrderedEngine(Engine):
-    def __init__(self, checkpoint: Checkpoint, spec: Spec, threads: int | None) -> None:
-        self._name, self._spec, self.context_length = checkpoint.name, spec, spec.context
+    def __init__(self, name: str, spec: Spec, chat: Chat | None, weights: Weights, threads: int | None) -> None:
+        self._name, self._spec, self.context_length = name, spec, spec.context
         self.threads = threads or usable_cores()
-        self._require_memory(2 * parameters(spec))  # No type is narrower, and this check needs no download.
-        self._chat = read_chat(checkpoint)
-        weights = Weights(checkpoint)
+        self._chat = chat
         self._model = PackedModel(spec, weights)
         self._require_memory(self._model.size)
         self._shape = Shape(

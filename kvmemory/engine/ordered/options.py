@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ...domain.errors import ModelError
-from ..checkpoint import Checkpoint
+from ..checkpoint import Origin
 
 # Options that cannot change the logits: provenance, training, and how transformers runs or samples a model.
 _HARMLESS = re.compile(
@@ -28,11 +28,11 @@ class Unsupported(ModelError):
 
 
 class Options:
-    def __init__(self, checkpoint: Checkpoint, values: Mapping[str, Any]) -> None:
-        self._checkpoint, self._values, self._unread = checkpoint, dict(values), set(values)
+    def __init__(self, origin: Origin, values: Mapping[str, Any]) -> None:
+        self._origin, self._values, self._unread = origin, dict(values), set(values)
 
     def within(self, values: Mapping[str, Any]) -> "Options":
-        return Options(self._checkpoint, values)
+        return Options(self._origin, values)
 
     def default(self, values: Mapping[str, Any]) -> None:
         """For absent options only: one that is null stays so, as in transformers."""
@@ -80,10 +80,10 @@ class Options:
                 raise self.unsupported(name, value)
 
     def invalid(self, name: str) -> ModelError:
-        return self._checkpoint.damaged("config.json", f"{name} is {self._values.get(name)!r}")
+        return self._origin.damaged("config.json", f"{name} is {self._values.get(name)!r}")
 
     def unsupported(self, name: str, value: object) -> Unsupported:
         return Unsupported(
-            f"The model {self._checkpoint.name!r} has {name}={value!r:.200}, which the ordered engine does not "
+            f"The model {self._origin.name!r} has {name}={value!r:.200}, which the ordered engine does not "
             "implement. Use numerics='grid', or a plain Llama, Mistral, Qwen 2, Qwen 3 or Gemma 3 checkpoint."
         )

@@ -127,7 +127,7 @@ class PackedModel:
         strip_bytes, width = STRIP * inputs * stored.itemsize, strips.shape[1] * strips.shape[3]
         count = max(_PIECE_BYTES // strip_bytes, 1)
         word = f"u{strips.shape[3] * strips.itemsize}"
-        for index, piece in enumerate(self._weights.pieces(name, count * strip_bytes)):
+        for index, piece in enumerate(self._weights.rows(name, count * STRIP)):
             rows = piece.view(stored).reshape(-1, inputs)
             if rows.shape != (padded(len(rows)), width) or stored != strips.dtype:
                 whole = np.zeros((padded(len(rows)), width), strips.dtype)
@@ -138,7 +138,7 @@ class PackedModel:
 
     def _gain(self, name: str) -> int:
         gain = self._vector(f"{name}.weight")
-        return self._keep(gain + np.float32(1) if self._spec.gemma else gain)
+        return self._keep(gain + np.float32(1) if self._spec.gemma and not self._spec.whole_gains else gain)
 
     def _vector(self, name: str) -> Floats:
         values = self._weights.read(name)

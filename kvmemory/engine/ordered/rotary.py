@@ -32,6 +32,17 @@ class Scaling:
     amplitude: float = 1
 
 
+@dataclass(frozen=True)
+class DividedScaling(Scaling):
+    """Each frequency is first divided by a number of its own. A new field of `Scaling` would change fingerprints."""
+
+    divisors: tuple[float, ...] = ()
+
+
+def yarn_amplitude(factor: float) -> float:
+    return 0.1 * _log(max(factor, 1)) + 1
+
+
 def read_rotary(rope: Options, theta: float, context: int) -> tuple[float, Scaling | None]:
     """The base and the scaling. The arguments stand in for what `rope` does not say."""
     kind = rope.choice("rope_type", ["default", "linear", "llama3", "yarn"], rope.get("type", "default"))
@@ -49,7 +60,7 @@ def read_rotary(rope: Options, theta: float, context: int) -> tuple[float, Scali
         if rope.get("factor") is None or theta <= 1:
             raise rope.unsupported("rope_type", kind)
         factor, slow, fast = rope.number("factor"), rope.number("beta_slow", 1), rope.number("beta_fast", 32)
-        amplitude = rope.number("attention_factor", 0.1 * _log(max(factor, 1)) + 1)
+        amplitude = rope.number("attention_factor", yarn_amplitude(factor))
         rope.choice("truncate", [True], True)
         scaling = Scaling(kind, factor, trained, slow, fast, amplitude)
     rope.refuse_unread()
@@ -78,6 +89,8 @@ def _frequencies(head_size: int, theta: float, scaling: Scaling | None) -> NDArr
     plain = np.float32(1) / np.array([float(power) for power in powers], np.float32)
     if scaling is None:
         return plain
+    if isinstance(scaling, DividedScaling):
+        plain = plain / np.array(scaling.divisors, np.float32)
     if scaling.kind == "llama3":
         rounds = scaling.context / (2 * math.pi / plain)
         kept = np.clip((rounds - scaling.slow) / max(scaling.fast - scaling.slow, 1e-9), 0, 1)

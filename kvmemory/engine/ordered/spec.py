@@ -10,7 +10,7 @@ from .rotary import Scaling, read_rotary
 __all__ = ["Spec", "Unsupported", "read_spec"]
 
 _FULL, _SLIDING = "full_attention", "sliding_attention"
-_MOST_LAYERS = 10_000
+MOST_LAYERS = 10_000
 _ACTIVATIONS = {"silu": "silu", "swish": "silu", "gelu_pytorch_tanh": "gelu", "gelu_new": "gelu"}
 
 _LLAMA = {
@@ -87,6 +87,8 @@ class Spec:
     gemma: bool = False
     # The checkpoint also holds an image encoder.
     multimodal: bool = False
+    # Gemma's gains already have their one added, as in a GGUF.
+    whole_gains: bool = False
 
     def identity(self) -> dict[str, Any]:
         """Leaves out defaults, so that a new field does not outdate the stored state of models that do without it."""
@@ -105,7 +107,7 @@ def read_spec(checkpoint: Checkpoint) -> Spec:
 
     hidden, heads = config.whole("hidden_size"), config.whole("num_attention_heads")
     layers, context = config.whole("num_hidden_layers"), config.whole("max_position_embeddings")
-    if layers > _MOST_LAYERS:
+    if layers > MOST_LAYERS:
         raise config.invalid("num_hidden_layers")
     if gemma:
         activation = config.choice("hidden_activation", _ACTIVATIONS, "gelu_pytorch_tanh")

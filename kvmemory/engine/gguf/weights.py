@@ -1,0 +1,97 @@
+"""A GGUF's tensors under the names, and with the order of rows, that transformers gives them."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..ordered.spec import Spec
+from ..weights import FLOAT_TYPES, Weights
+from .model import GgufModel
+
+ROTARY_DIVISORS = "rope_freqs.weight"
+_BLOCK_TYPES = ("Q8_0", "Q4_0", "Q5_0", "Q4_K", "Q5_K", "Q6_K")
+_IMAGE_ENCODER = ("v.", "mm.")
+
+_OUTSIDE_LAYERS = {"token_embd": "model.embed_tokens", "output_norm": "model.norm", "output": "lm_head"}
+_IN_LAYERS = {
+    "attn_norm": "input_layernorm",
+    "attn_q": "self_attn.q_proj",
+    "attn_k": "self_attn.k_proj",
+    "attn_v": "self_attn.v_proj",
+    "attn_output": "self_attn.o_proj",
+    "attn_q_norm": "self_attn.q_norm",
+    "attn_k_norm": "self_attn.k_norm",
+    "ffn_norm": "post_attention_layernorm",
+    "ffn_gate": "mlp.gate_proj",
+    "ffn_up": "mlp.up_proj",
+    "ffn_down": "mlp.down_proj",
+}
+_IN_GEMMAS_LAYERS = _IN_LAYERS | {
+    "post_attention_norm": "post_attention_layernorm",
+    "ffn_norm": "pre_feedforward_layernorm",
+    "post_ffw_norm": "post_feedforward_layernorm",
+}
+
+
+class GgufWeights(Weights):
+    _DESCRIPTION = "the metadata"
+    _MATRIX_TYPES = FLOAT_TYPES + _BLOCK_TYPES
+    _TYPE_ADVICE = f"Use a file whose types are among {', '.join(_MATRIX_TYPES)}, such as a Q4_K_M or a Q8_0."
+
+    def __init__(self, model: GgufModel, spec: Spec) -> None:
+        self._file_names = {ROTARY_DIVISORS: ROTARY_DIVISORS} | _file_names(spec)
+        names = {file_name: name for name, file_name in self._file_names.items()}
+        tensors = {}
+        for file_name, stored in model.tensors.items():
+            if file_name in names:
+                tensors[names[file_name]] = stored
+            elif not (spec.gemma and file_name.startswith(_IMAGE_ENCODER)):
+                raise model.damaged("the weights", f"the metadata has no place for {file_name}")
+        super().__init__(model, model.versions, tensors)
+        self._head_size = spec.head_size
+        self._is_llama = model.metadata["general.architecture"] == "llama"
+
+    def expect(self, shapes: dict[str, tuple[int, ...]], unused: tuple[str, ...] = ()) -> None:
+        super().expect(shapes, (*unused, ROTARY_DIVISORS))
+
+    def read(self, name: str) -> NDArray[Any]:
+        values = super().read(name)
+        return self._in_halves(values) if self._is_paired(name) else values
+
+    def rows(self, name: str, count: int) -> Iterator[NDArray[np.uint8]]:
+        if not self._is_paired(name):
+            yield from super().rows(name, count)
+            return
+        # Rows move within a head, so whole heads are read, and those beyond a piece wait for the next.
+        waiting = None
+        for heads in super().rows(name, -(-count // self._head_size) * self._head_size):
+            ordered = self._in_halves(heads)
+            waiting = ordered if waiting is None else np.concatenate([waiting, ordered])
+            while len(waiting) >= count:
+                yield waiting[:count]
+                waiting = waiting[count:]
+        if waiting is not None and len(waiting):
+            yield waiting
+
+    def _shown(self, name: str) -> str:
+        return self._file_names.get(name, name)
+
+    def _is_paired(self, name: str) -> bool:
+        return self._is_llama and re.search(r"\.[qk]_proj\.", name) is not None
+
+    def _in_halves(self, rows: NDArray[Any]) -> NDArray[Any]:
+        """A Llama's file puts the two rows that turn together side by side, and transformers half a head apart."""
+        pairs = rows.reshape(-1, self._head_size // 2, 2, *rows.shape[1:])
+        return pairs.swapaxes(1, 2).copy().reshape(rows.shape)
+
+
+def _file_names(spec: Spec) -> dict[str, str]:
+    """llama.cpp's name for each of transformers'."""
+    modules = {module: short for short, module in _OUTSIDE_LAYERS.items()}
+    for index in range(spec.layers):
+        for short, module in (_IN_GEMMAS_LAYERS if spec.gemma else _IN_LAYERS).items():
+            modules[f"model.layers.{index}.{module}"] = f"blk.{index}.{short}"
+    return {f"{module}.{end}": f"{short}.{end}" for module, short in modules.items() for end in ("weight", "bias")}
