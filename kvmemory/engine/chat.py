@@ -22,15 +22,16 @@ if TYPE_CHECKING:
 class Chat:
     def __init__(
         self,
-        tokenizer_json: str,
+        tokenizer: Tokenizer,
+        identity: str,
         template: str,
         special_tokens: Mapping[str, str],
         stop_tokens: Iterable[int],
         begin: int | None = None,
     ) -> None:
-        """Every prompt starts with the token `begin`, whether or not the template writes it."""
+        """`identity` stands for the tokenizer in `digest`. Prompts start with `begin`, whatever the template writes."""
         self._begin = [] if begin is None else [begin]
-        self._tokenizer = tokenizer = Tokenizer.from_str(tokenizer_json)
+        self._tokenizer = tokenizer
         tokenizer.no_truncation()
         tokenizer.no_padding()
         known = {token.content for token in tokenizer.get_added_tokens_decoder().values() if token.special}
@@ -51,7 +52,7 @@ class Chat:
         self.stop_tokens = frozenset(stop_tokens) | {
             i for i, text in self._controls.items() if text == special_tokens.get("eos_token")
         }
-        self.digest = digest(tokenizer_json, template, special_tokens, *self._begin)
+        self.digest = digest(identity, template, special_tokens, *self._begin)
 
     def encode(self, messages: Sequence[Json], tools: Sequence[Json] = (), *, reply: bool = True) -> list[int]:
         """The conversation's ids. With `reply`, they end where the assistant's next turn begins."""
@@ -120,7 +121,10 @@ class Chat:
 
     @cached_property
     def _literal(self) -> Tokenizer:
-        tokenizer = Tokenizer.from_str(self._tokenizer.to_str())
+        """It shares the vocabulary, of which a copy could take a hundred megabytes."""
+        tokenizer = Tokenizer(self._tokenizer.model)
+        tokenizer.normalizer, tokenizer.pre_tokenizer = self._tokenizer.normalizer, self._tokenizer.pre_tokenizer
+        tokenizer.add_tokens([token for _, token in sorted(self._tokenizer.get_added_tokens_decoder().items())])
         tokenizer.encode_special_tokens = True
         return tokenizer
 
@@ -153,7 +157,7 @@ def read_chat(checkpoint: Checkpoint) -> Chat | None:
     stop = next((each["eos_token_id"] for each in homes if each.get("eos_token_id") is not None), None)
     stop_tokens = [stop] if isinstance(stop, int) else stop or []
     try:
-        return Chat(tokenizer_json, template or PLAIN, special_tokens, stop_tokens)
+        return Chat(Tokenizer.from_str(tokenizer_json), tokenizer_json, template or PLAIN, special_tokens, stop_tokens)
     except ModelError:
         raise
     except Exception as error:  # tokenizers raises bare Exception.

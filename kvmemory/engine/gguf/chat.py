@@ -1,14 +1,17 @@
 """The tokenizer, the template and the stop tokens of a GGUF."""
 
+from tokenizers import Tokenizer
+
+from ...util.digest import digest, sha256
 from ..chat import Chat
 from ..template import PLAIN
+from .header import Strings
 from .metadata import Metadata
 from .model import GgufModel
-from .tokenizer import Vocabulary, read_vocabulary
+from .tokenizer import read_tokenizer
 
 _HARMLESS = r".*_token_id | token_type_count | add_(eos|sep|padding|unknown)_token | clean_spaces | normalizer\.nfc"
 _SPECIAL_TOKENS = {"bos_token": "bos", "eos_token": "eos", "unk_token": "unknown", "pad_token": "padding"}
-_SENTENCEPIECE_IDS = {"unknown_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
 # A file names one or two of its stop tokens at most, so llama.cpp also knows them by their spelling.
 _ENDS = {
     "<|endoftext|>",
@@ -50,34 +53,36 @@ def read_chat(model: GgufModel) -> Chat | None:
     keys = Metadata(model, "tokenizer.ggml.", _HARMLESS)
     if keys.get("model") in (None, "none", "no_vocab"):
         return None
-    vocabulary = read_vocabulary(keys)
-    if vocabulary.is_sentencepiece:
-        keys.default(_SENTENCEPIECE_IDS)
+    tokenizer = read_tokenizer(keys)
     special_tokens = {
-        name: vocabulary.tokens[token]
-        for name, key in _SPECIAL_TOKENS.items()
-        for token in _named(keys, key, vocabulary)
+        name: tokenizer.id_to_token(token)
+        for name, role in _SPECIAL_TOKENS.items()
+        for token in _named(keys, role, tokenizer)
     }
-    stop_tokens = [token for key in ("eos", "eot", "eom") for token in _named(keys, key, vocabulary)]
-    stop_tokens += [token for token in _listed_ends(keys) if 0 <= token < len(vocabulary.tokens)]
-    stop_tokens += sorted(token for token in vocabulary.controls if vocabulary.tokens[token] in _ENDS)
-    begin = _named(keys, "bos", vocabulary) if vocabulary.begins else []
+    stop_tokens = [token for role in ("eos", "eot", "eom") for token in _named(keys, role, tokenizer)]
+    stop_tokens += _listed_ends(keys)
+    added = sorted(tokenizer.get_added_tokens_decoder().items())
+    stop_tokens += [index for index, token in added if token.special and token.content in _ENDS]
+    begin = next(iter(_named(keys, "bos", tokenizer)), None) if keys.flag("add_bos_token") else None
     keys.refuse_unread()
-    tokenizer_json = vocabulary.tokenizer_json
-    del vocabulary  # Its tokens would add to the peak of memory.
-    return Chat(tokenizer_json, _template(model), special_tokens, stop_tokens, begin=begin[0] if begin else None)
+    return Chat(tokenizer, _identity(model), _template(model), special_tokens, stop_tokens, begin)
 
 
-def _named(keys: Metadata, role: str, vocabulary: Vocabulary) -> list[int]:
+def _identity(model: GgufModel) -> str:
+    values = {key: value for key, value in model.metadata.items() if key.startswith("tokenizer.ggml.")}
+    return digest({key: sha256(value.stored) if isinstance(value, Strings) else value for key, value in values.items()})
+
+
+def _named(keys: Metadata, role: str, tokenizer: Tokenizer) -> list[int]:
     """The token with this role, if there is one. Some files mark its absence with an id beyond the vocabulary."""
     token = keys.whole(f"{role}_token_id", -1, least=-1)
-    return [token] if 0 <= token < len(vocabulary.tokens) else []
+    return [token] if 0 <= token < tokenizer.get_vocab_size(with_added_tokens=False) else []
 
 
 def _listed_ends(keys: Metadata) -> list[int]:
     """Ollama's conversions have this key."""
     tokens = keys.get("eos_token_ids", [])
-    if not isinstance(tokens, list) or not all(type(token) is int for token in tokens):
+    if not isinstance(tokens, list) or not all(type(token) is int and token >= 0 for token in tokens):
         raise keys.invalid("eos_token_ids")
     return tokens
 
