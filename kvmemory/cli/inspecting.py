@@ -113,6 +113,10 @@ def show_comparison(each: Comparison) -> None:
                 "state",
                 each.entry_id and f"entry {each.entry_id}, {each.grafted_tokens:,} of {each.prompt_tokens:,} tokens",
             ),
+            (
+                "example",
+                f"{each.grafted_example_tokens:,} of {each.example_tokens:,} tokens" if each.is_short else None,
+            ),
             ("graft", each.graft_sha256),
             ("cold", each.cold_sha256),
             ("result", "not grafted" if not each.grafted_tokens else "equal" if each.equal else "DIFFERENT"),
@@ -152,12 +156,14 @@ def audit(
     report = memory.audit(tasks, system=system, limit=20 if limit is None else limit)
     if json:
         counts = {"passed": report.passed, "grafted": report.grafted, "different": report.different}
-        display.as_json(counts | {"comparisons": report.comparisons})
+        display.as_json(counts | {"short": report.short, "comparisons": report.comparisons})
     else:
         for comparison in report.comparisons:
             show_comparison(comparison)
         if report.grafted:
             display.say(f"{report.grafted - report.different} of {report.grafted} grafts equal their cold runs.")
+            if report.short:
+                display.say(f"Grafts that cover less than 95% of their example: {report.short}.")
         else:
             display.say("Nothing was grafted, so nothing was shown. Solve or deposit with this --model first.")
     if not report.passed:

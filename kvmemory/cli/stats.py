@@ -78,6 +78,9 @@ def stats(memory: Memory, json: bool, since: str | None, prices: dict[str, Any])
         display.table(["day", "calls", "model calls saved", "tokens saved", "seconds saved", "spent", "saved"], rows)
     if counted.misses:
         display.table(["why the model was asked", "calls"], list(counted.misses.items())[:_MOST_CAUSES])
+    if counted.short_grafts:
+        shorts = [(code, *vars(short).values()) for code, short in counted.short_grafts.items()]
+        display.table(["why a graft fell short", "calls", "example tokens", "grafted"], shorts)
     _show_shadow(counted.shadow)
     _show_totals(counted)
 

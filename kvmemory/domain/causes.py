@@ -180,6 +180,7 @@ class Why(StrEnum):
     ENGINE_INEXACT = "engine_inexact", "it is sent as text, since {detail}"
     STATE_REBUILT = "state_rebuilt", "{because}, so the state was rebuilt"
     STATE_MISSING = "state_missing", "its state was not stored for this model"
+    STATE_DATED = "state_dated", "its state was not stored for {date}, which the chat template prints before it"
     STATE_DAMAGED = "state_damaged", "its stored state was damaged"
     STATE_UNREACHABLE = "state_unreachable", "its state could not be fetched ({error})"
     STATE_UNREADABLE = "state_unreadable", "its state could not be read ({error})"
@@ -191,6 +192,16 @@ class Why(StrEnum):
         "it is longer than the model's context, so it can replay but not serve as an example",
     )
     STATE_DEFERRED = "state_deferred", "its state will be built on first use"
+    GRAFT_SHORT = "graft_short", "only {grafted} of the example's {tokens} tokens can be grafted, since {because}"
+    TEMPLATE_UNSHARED = (
+        "template_unshared",
+        "the chat template writes the example, or what comes before it, differently from one prompt to the next",
+    )
+    STATE_COARSE = "state_coarse", "this engine stores state {grain} tokens at a time"
+    TOOLS_AFTER_EXAMPLE = (
+        "tools_after_example",
+        "the chat template puts the tools after the example, so they are grafted only where they follow it directly",
+    )
 
     # Why a reply is no whole answer.
     CALLS_TOOL = "calls_tool", "the model calls a tool"

@@ -2,8 +2,10 @@
 
 import re
 import secrets
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date, datetime
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from tokenizers import AddedToken, Tokenizer
@@ -11,12 +13,26 @@ from tokenizers.decoders import DecodeStream
 
 from ..domain.errors import ModelError
 from ..domain.messages import Json
+from ..text.thinking import THOUGHT_MARKERS, THOUGHT_TAGS
+from ..text.tool_calls import CALL_MARKERS
 from ..util.digest import digest
 from .checkpoint import Checkpoint
-from .template import PLAIN, Template
+from .prefix import prefix_text
+from .template import PLAIN, Template, now
 
 if TYPE_CHECKING:
     from .constrained_decoding import Guide
+
+# Enough for a tag and the line breaks after it, at one token a character.
+_TAG_TOKENS = 12
+
+
+@dataclass(frozen=True)
+class Prefix:
+    tokens: list[int]
+    # Whether they reach the end of the messages, and whether the template puts the tools after that.
+    is_whole: bool
+    tools_follow: bool
 
 
 class Chat:
@@ -54,13 +70,36 @@ class Chat:
         }
         self.digest = digest(identity, template, special_tokens, *self._begin)
 
-    def encode(self, messages: Sequence[Json], tools: Sequence[Json] = (), *, reply: bool = True) -> list[int]:
+    @property
+    def prints_date(self) -> bool:
+        return self._template.prints_date
+
+    def now(self) -> datetime:
+        """What the template is told, unless a call says otherwise."""
+        return now()
+
+    def encode(
+        self,
+        messages: Sequence[Json],
+        tools: Sequence[Json] = (),
+        *,
+        reply: bool = True,
+        moment: datetime | None = None,
+    ) -> list[int]:
         """The conversation's ids. With `reply`, they end where the assistant's next turn begins."""
         # A control token that the user spelled goes through the template under a stand-in, so that the
         # tokenizer finds only the template's own. The stretches that hold stand-ins are then encoded as plain text.
         nonce = secrets.token_hex(12)
-        text = self._template.render(self._hide(messages, nonce), self._hide(tools, nonce), reply)
-        ids = self._ids(text, nonce)
+        text = self._template.render(self._hide(messages, nonce), self._hide(tools, nonce), reply, moment or now())
+        return self._begun(self._ids(text, nonce))
+
+    def prefix(self, messages: Sequence[Json], tools: Sequence[Json], day: date) -> Prefix:
+        """How every prompt of that day begins in which a user's turn follows these messages."""
+        nonce = secrets.token_hex(12)
+        found = prefix_text(self._template, self._hide(messages, nonce), self._hide(tools, nonce), day)
+        return Prefix(self._begun(self._ids(found.text, nonce)), found.is_whole, found.tools_follow)
+
+    def _begun(self, ids: list[int]) -> list[int]:
         return ids if ids[: len(self._begin)] == self._begin else self._begin + ids
 
     def _ids(self, text: str, nonce: str) -> list[int]:
@@ -86,32 +125,53 @@ class Chat:
         """As the model would write it. It is no part of a prompt, since it may spell control tokens."""
         return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
 
-    def decode(self, token_ids: Iterable[int]) -> str:
-        return str(self._tokenizer.decode([token for token in token_ids if token not in self.stop_tokens]))
+    def decode(self, token_ids: Iterable[int], markers: Collection[str] = ()) -> str:
+        """Leaves out the stop tokens, and the control tokens that are not among `markers`."""
+        return str(self._tokenizer.decode(self._shown(token_ids, markers), skip_special_tokens=False))
 
-    def stream(self, passes: Iterable[Sequence[int]]) -> Iterator[str]:
+    def stream(self, passes: Iterable[Sequence[int]], markers: Collection[str] = ()) -> Iterator[str]:
         """The text of `Engine.generate` as it comes. A character that spans tokens is held back until it is whole."""
-        decoder = DecodeStream(skip_special_tokens=True)
+        decoder = DecodeStream(skip_special_tokens=False)
         seen: list[int] = []
         sent = 0
         for tokens in passes:
             seen += tokens
-            for token in tokens:
-                if token not in self.stop_tokens and (text := decoder.step(self._tokenizer, token)):
+            for token in self._shown(tokens, markers):
+                if text := decoder.step(self._tokenizer, token):
                     sent += len(text)
                     yield text
-        if rest := self.decode(seen)[sent:]:
+        if rest := self.decode(seen, markers)[sent:]:
             yield rest
 
-    def guide(self, tools: Sequence[Json], schema: Json | None, must_call: bool) -> "Guide | None":
-        """For one reply of `Engine.generate`, which may call `tools`, and whose answer must fit `schema`."""
+    def _shown(self, token_ids: Iterable[int], markers: Collection[str]) -> list[int]:
+        return [
+            token
+            for token in token_ids
+            if token not in self.stop_tokens and (token not in self._controls or self._controls[token] in markers)
+        ]
+
+    def open_thought(self, prompt: Sequence[int]) -> str:
+        """The tag with which the template has begun the reply's thinking, or ""."""
+        end = self._tokenizer.decode(list(prompt[-_TAG_TOKENS:]), skip_special_tokens=False).rstrip()
+        return next((opening for opening in THOUGHT_TAGS if end.endswith(opening)), "")
+
+    def guide(self, tools: Sequence[Json], schema: Json | None, must_call: bool, thought: str = "") -> "Guide | None":
+        """For one reply of `Engine.generate`, which may call `tools`, and whose answer must fit `schema`.
+
+        `thought` is what `open_thought` says of its prompt.
+        """
         if schema is None and not must_call and (not tools or self._template.knows_tools):
             return None
-        from .constrained_decoding import ReplyGuide, ToolCallGuide
+        from .constrained_decoding import ReplyGuide, ThoughtGuide, ToolCallGuide
 
+        decode = partial(self.decode, markers=(*CALL_MARKERS, *THOUGHT_MARKERS))
+        guide: Guide
         if schema is None and not must_call:
-            return ToolCallGuide(lambda: self._vocabulary, self.decode, tools)
-        return ReplyGuide(self._vocabulary, tools, None if must_call else schema)
+            guide = ToolCallGuide(lambda: self._vocabulary, decode, tools)
+        else:
+            guide = ReplyGuide(self._vocabulary, tools, None if must_call else schema)
+        can_think = thought or any(self._tokenizer.token_to_id(opening) is not None for opening in THOUGHT_TAGS)
+        return ThoughtGuide(guide, decode, thought) if can_think else guide
 
     @cached_property
     def _vocabulary(self) -> Any:

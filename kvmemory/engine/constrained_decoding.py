@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from ..domain.errors import InputError, ModelError
 from ..domain.messages import Json
+from ..text.thinking import THOUGHT_TAGS
 from ..text.tool_calls import CLOSING, OPENING
 from .sampling import choose
 
@@ -62,6 +63,39 @@ class ToolCallGuide:
                 if matcher.consume_tokens(self._tokens().tokenize_str(begun)):
                     self._matcher = matcher
         return token
+
+
+class ThoughtGuide:
+    """Lets the model think freely first, and then hands over to another guide."""
+
+    def __init__(self, guide: Guide, decode: Callable[[list[int]], str], opening: str) -> None:
+        """`opening` is the tag that the prompt has left open, or ""."""
+        self._guide, self._decode = guide, decode
+        self._closing = THOUGHT_TAGS.get(opening, "")
+        self._may_open = not opening
+        self._latest: list[int] = []
+        # How many more tokens of white space may follow the thought.
+        self._spaces = 0
+
+    def choose(self, logits: NDArray[np.float32], seed: int | None, position: int) -> int:
+        if self._closing or self._may_open or self._spaces:
+            token = choose(logits, seed, position)
+            if self._is_free(token):
+                return token
+        return self._guide.choose(logits, seed, position)
+
+    def _is_free(self, token: int) -> bool:
+        if self._may_open:
+            self._may_open, self._closing = False, THOUGHT_TAGS.get(self._decode([token]), "")
+            return bool(self._closing)
+        if self._closing:
+            self._latest = [*self._latest[-len(self._closing) :], token]
+            if self._closing in self._decode(self._latest):
+                self._closing, self._spaces = "", 2
+            return True
+        is_space = self._decode([token]).isspace()
+        self._spaces = self._spaces - 1 if is_space else 0
+        return is_space
 
 
 def vocabulary(tokenizer_json: str, stop_tokens: Sequence[int]) -> LLTokenizer:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any, NoReturn
 
@@ -40,36 +40,63 @@ def _refuse(message: str) -> NoReturn:
     raise TemplateError(message)
 
 
+class _Message(dict[str, Any]):
+    """Equal only to itself. Mistral's templates find the last user message by equality, and a task may be repeated."""
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+    def __ne__(self, other: object) -> bool:
+        return self is not other
+
+
+def now() -> datetime:
+    """In this machine's time zone."""
+    return datetime.now()
+
+
 class Template:
     def __init__(self, source: str, special_tokens: Mapping[str, str]) -> None:
         environment = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, loopcontrols]
         )
         environment.filters["tojson"] = _to_json
-        environment.globals.update(
-            special_tokens, raise_exception=_refuse, strftime_now=lambda form: datetime.now().strftime(form)
-        )
+        environment.globals.update(special_tokens, raise_exception=_refuse)
         try:
             self._template = environment.from_string(source)
         except TemplateError as error:
             raise ModelError(f"The model's chat template does not parse: {error}. Correct it.") from error
         self.knows_tools = "tools" in source and "tool_calls" in source
+        self.prints_date = "strftime_now" in source or "date_string" in source
 
-    def render(self, messages: Sequence[Json], tools: Sequence[Json], reply: bool) -> str:
+    def render(self, messages: Sequence[Json], tools: Sequence[Json], reply: bool, moment: datetime) -> str:
         """In the template's own way where it has one. Some refuse parallel calls, and some a system prompt."""
-        plain = _tools_as_text(messages, tools)
-        ways: list[tuple[list[Json], list[Json] | None]] = [(plain, None), (_without_system(plain), None)]
-        if self.knows_tools:
-            ways.insert(0, ([*map(_with_parsed_arguments, messages)], list(tools) or None))
         errors = []
-        for each, schemas in ways:
+        for turns, schemas in self._ways(messages, tools):
             try:
-                return self._template.render(messages=each, tools=schemas, add_generation_prompt=reply)
+                return self._template.render(
+                    messages=[_Message(turn) for turn in turns],
+                    tools=schemas,
+                    add_generation_prompt=reply,
+                    strftime_now=moment.strftime,
+                    # Without this, Llama 3.1 is told that it is July 2024.
+                    date_string=moment.strftime("%d %b %Y"),
+                )
             except (TemplateError, TypeError) as error:
                 errors.append(error)
         raise InputError(
             f"The model's chat template refuses this conversation: {errors[0]}. Change the messages to suit it."
         ) from errors[0]
+
+    def _ways(self, messages: Sequence[Json], tools: Sequence[Json]) -> Iterator[tuple[list[Json], list[Json] | None]]:
+        if self.knows_tools:
+            parsed = [_with_parsed_arguments(message) for message in messages]
+            yield parsed, list(tools) or None
+            # The turns before a parallel call then stay as they were, and so does their state.
+            yield _one_call_a_turn(parsed), list(tools) or None
+        plain = _tools_as_text(messages, tools)
+        yield plain, None
+        yield _without_system(plain), None
 
 
 def _with_parsed_arguments(message: Json) -> Json:
@@ -80,6 +107,23 @@ def _with_parsed_arguments(message: Json) -> Json:
 def _function(call: Json) -> Json:
     name = call["function"]["name"]
     return {"name": name, "arguments": call_of(name, call["function"]["arguments"]).arguments}
+
+
+def _one_call_a_turn(messages: list[Json]) -> list[Json]:
+    """Each parallel call moves to a turn of its own, just before its result."""
+    answered = {message.get("tool_call_id") for message in messages}
+    turns: list[Json] = []
+    waiting: dict[str, Json] = {}
+    for message in messages:
+        calls = message.get("tool_calls", ())
+        if len(calls) > 1 and all(call.get("id") and call["id"] in answered for call in calls):
+            waiting |= {call["id"]: {**message, "content": "", "tool_calls": [call]} for call in calls}
+            waiting[calls[0]["id"]] = {**message, "tool_calls": calls[:1]}
+            continue
+        if message.get("tool_call_id") in waiting:
+            turns.append(waiting.pop(message["tool_call_id"]))
+        turns.append(message)
+    return turns
 
 
 def _tools_as_text(messages: Sequence[Json], tools: Sequence[Json]) -> list[Json]:

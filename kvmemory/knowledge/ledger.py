@@ -5,6 +5,7 @@ A counter's name is "day/", its date in UTC, "/", and one of these. Those with n
     ROUTE.FIELD                      a field of RouteStats
     spent|saved/ROUTE/KIND/MODEL     tokens to be priced, by the kinds that a Bill has
     miss/CODE                        why the model was asked
+    short/FIELD/CODE                 grafts that missed much of their example, by a field of ShortGrafts and the cause
     checked|agreed/ROUTE or FAMILY   shadow's comparisons. What it would have saved is under the route "shadow".
 """
 
@@ -57,6 +58,11 @@ class Ledger:
         counts = _of_route(result, *saved, spent, spared)
         if miss:
             counts[f"miss/{miss.code}"] = 1
+        for cause in result.causes:
+            if cause.code in (Why.GRAFT_SHORT, Why.STATE_REBUILT) and cause.because and "tokens" in cause.data:
+                counts[f"short/calls/{cause.because.code}"] = 1
+                counts[f"short/example_tokens/{cause.because.code}"] = cause.data["tokens"]
+                counts[f"short/grafted_tokens/{cause.because.code}"] = cause.data["grafted"]
         self._add(counts)
 
     def compared(self, comparison: Comparison, spared: Sequence[Bill]) -> None:

@@ -73,6 +73,14 @@ class Shadow:
 
 
 @dataclass(frozen=True)
+class ShortGrafts:
+    calls: int
+    # Their examples' tokens, and those of them that were grafted.
+    example_tokens: int
+    grafted_tokens: int
+
+
+@dataclass(frozen=True)
 class Stats(Period):
     entries: int
     # Replays of solutions on which no bare attempt was measured, such as supplied ones. They save nothing here.
@@ -92,6 +100,8 @@ class Stats(Period):
     misses: dict[str, int] = field(default_factory=dict)
     # The models that have no price, and so are missing from the money.
     unpriced: list[str] = field(default_factory=list)
+    # The grafts whose state was rebuilt, or that covered less than 95% of their example, by the code of the cause.
+    short_grafts: dict[str, ShortGrafts] = field(default_factory=dict)
 
 
 def read_stats(store: Store, namespace: str, since: Since | None, prices: Prices) -> Stats:
@@ -128,6 +138,10 @@ def read_stats(store: Store, namespace: str, since: Since | None, prices: Prices
         days={day: _period(counts) for day, counts in sorted(days.items()) if day},
         misses=_under(total, "miss/"),
         unpriced=sorted(unpriced),
+        short_grafts={
+            code: ShortGrafts(*(int(total[f"short/{member.name}/{code}"]) for member in fields(ShortGrafts)))
+            for code in _under(total, "short/calls/")
+        },
     )
 
 

@@ -4,20 +4,19 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import TYPE_CHECKING
 
+from ..domain.causes import Why, present, sentence
 from ..domain.entry import Entry
 from ..domain.request import Request
 from ..domain.results import Example
 from ..knowledge.entries import all_entries
 from ..knowledge.examples import find_examples
-from ..models.prompts import Prompts, reusable
+from ..models.prompts import Coverage, Prompts, reusable
 from ..stamps.freshness import Freshness
 from ..store import Store
 from ..util.progress import working
 
 if TYPE_CHECKING:
     from ..engine.base import Engine
-
-_UNSHARED = "the model's chat template does not begin the prompt with the example's stored tokens"
 
 
 @dataclass(frozen=True)
@@ -31,6 +30,14 @@ class Comparison:
     graft_sha256: str | None = None
     cold_sha256: str | None = None
     reason: str = ""
+    # The example's own tokens in the prompt, and how many of them were grafted.
+    example_tokens: int = 0
+    grafted_example_tokens: int = 0
+
+    @property
+    def is_short(self) -> bool:
+        """Whether it is a graft that covers less than 95% of its example."""
+        return Coverage(self.example_tokens, self.grafted_example_tokens).is_short
 
     @property
     def equal(self) -> bool:
@@ -48,6 +55,10 @@ class Audit:
     @property
     def different(self) -> int:
         return sum(not comparison.equal for comparison in self.comparisons)
+
+    @property
+    def short(self) -> int:
+        return sum(comparison.is_short for comparison in self.comparisons)
 
     @property
     def passed(self) -> bool:
@@ -88,7 +99,7 @@ def _compare(engine: "Engine", store: Store, request: Request, example: Entry | 
 
     prompts = Prompts(engine.chat, request)
     prefix, prompt = engine.storable(prompts.prefix(example)), prompts.prompt(example)
-    if not prefix:
+    if not prefix and prompts.prefix(example):
         reason = engine.inexact or f"the example is shorter than the {engine.grain} tokens stored at a time"
         return Comparison(request.task, example.id, len(prompt), reason=reason)
     if len(prompt) > engine.context_length:
@@ -96,8 +107,12 @@ def _compare(engine: "Engine", store: Store, request: Request, example: Entry | 
     restored = StoredStates(store, engine, request.namespace).restore(prefix, from_disk=True)
     state = restored.state
     engine.rewind(state, reusable(state.tokens, prompt))
-    if not (grafted := len(state)):
-        return Comparison(request.task, example.id, len(prompt), reason=restored.gap or _UNSHARED)
+    grafted, bare = len(state), prompts.prompt()
+    gap = prompts.why_missing(example, restored.cause) if restored.cause else None
+    reason = sentence([*present(gap), *prompts.limits(example, prompt, bare, engine.grain)])
+    if not grafted:
+        return Comparison(request.task, example.id, len(prompt), reason=reason or str(Why.TEMPLATE_UNSHARED()))
+    coverage = prompts.coverage(example, prompt, bare, grafted)
     warm = engine.forward(prompt[grafted:], state)
     cold = engine.forward(prompt, engine.new_state())
     return Comparison(
@@ -107,5 +122,7 @@ def _compare(engine: "Engine", store: Store, request: Request, example: Entry | 
         grafted,
         logits_sha256(warm),
         logits_sha256(cold),
-        restored.gap,
+        reason,
+        coverage.tokens,
+        coverage.grafted,
     )

@@ -59,13 +59,15 @@ def warm(engine: "Engine", store: Store, namespace: str) -> Warmed:
     with working("Building state", len(jobs)) as advance:
         for job in jobs:
             owner = job()
-            prefix = _prefix(engine, namespace, owner) if owner else []
-            if not owner or not prefix:
+            entry = owner if isinstance(owner, Entry) else None
+            prompts = Prompts(engine.chat, _request(namespace, owner)) if owner else None
+            prefix = _prefix(engine, prompts, entry) if prompts else []
+            if not owner or not prompts or not prefix:
                 skipped += 1
             elif states.claim(owner.id, prefix):
                 stored += 1
             else:
-                work = session.build_ahead(owner.id, prefix)
+                work = session.build_ahead(owner.id, prompts, entry)
                 ledger.built_state(work)
                 tokens, seconds = tokens + work.prefilled_tokens, seconds + work.seconds
                 if isinstance(states.failure, BudgetSpent):
@@ -94,12 +96,13 @@ def _jobs(store: Store, namespace: str) -> Iterator[Callable[[], Entry | Part | 
         yield from (partial(part, number) for number in dict.fromkeys(store.documents.layout(namespace, document.name)))
 
 
-def _prefix(engine: "Engine", namespace: str, owner: Entry | Part) -> list[int]:
+def _request(namespace: str, owner: Entry | Part) -> Request:
+    return owner.request if isinstance(owner, Entry) else Request.of(namespace, "?", owner.prompt, None, None)
+
+
+def _prefix(engine: "Engine", prompts: Prompts, entry: Entry | None) -> list[int]:
     try:
-        if isinstance(owner, Entry):
-            tokens = Prompts(engine.chat, owner.request).prefix(owner)
-        else:
-            tokens = Prompts(engine.chat, Request.of(namespace, "?", owner.prompt, None, None)).opening()
+        tokens = prompts.prefix(entry)
     except InputError:  # This model's template refuses it.
         return []
     return engine.storable(tokens) if len(tokens) <= engine.context_length else []

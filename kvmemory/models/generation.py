@@ -1,4 +1,7 @@
-"""Turns the engine's tokens into a reply: its text as it comes, its stop words and its tool calls."""
+"""Turns the engine's tokens into a reply: its text as it comes, its stop words and its tool calls.
+
+The thinking that it begins with is no part of any of those.
+"""
 
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -6,7 +9,8 @@ from dataclasses import dataclass, field
 from ..domain.causes import Cause, Why
 from ..engine.base import Engine, Logits, State, TakesDraft
 from ..text.normalising import repaired
-from ..text.tool_calls import Call, split_calls, surely_content
+from ..text.thinking import THOUGHT_MARKERS, without_thought
+from ..text.tool_calls import CALL_MARKERS, Call, split_calls, surely_content
 from ..util.progress import working
 from .protocol import Ask
 
@@ -24,12 +28,14 @@ class Generated:
 def generate(engine: Engine, logits: Logits, state: State, ask: Ask) -> Generator[str, None, Generated]:
     """Yields once a pass or more: text if `ask.is_live`, and else "". What it yields begins the reply's text."""
     reply = Generated()
-    names = ask.callable_names
+    schemas = {str(tool.get("name")): tool.get("parameters") for tool in ask.callable_tools}
+    markers = (*THOUGHT_MARKERS, *CALL_MARKERS) if schemas else THOUGHT_MARKERS
+    thought = engine.chat.open_thought(state.tokens)
     if isinstance(state, TakesDraft):
         state.draft_tokens = engine.chat.encode_reply(repaired(ask.draft)) if ask.draft else ()
 
     def passes() -> Iterator[list[int]]:
-        guide = engine.chat.guide(ask.callable_tools, ask.request.form.get("schema"), ask.must_call)
+        guide = engine.chat.guide(ask.callable_tools, ask.request.form.get("schema"), ask.must_call, thought)
         with working("Generating") as advance:
             for settled in engine.generate(logits, state, ask.max_new_tokens, seed=ask.seed, guide=guide):
                 reply.tokens += settled
@@ -38,11 +44,11 @@ def generate(engine: Engine, logits: Logits, state: State, ask: Ask) -> Generato
                 yield settled
 
     if ask.is_live or ask.request.form.get("stop"):
-        text, has_stopped = yield from _until_stop(engine.chat.stream(passes()), ask)
+        text, has_stopped = yield from _until_stop(without_thought(engine.chat.stream(passes(), markers), thought), ask)
     else:
         yield from ("" for _ in passes())
-        text, has_stopped = engine.chat.decode(reply.tokens), False
-    reply.text, reply.calls = split_calls(text, names) if names else (text, [])
+        text, has_stopped = "".join(without_thought([engine.chat.decode(reply.tokens, markers)], thought)), False
+    reply.text, reply.calls = split_calls(text, schemas, schemas) if schemas else (text, [])
     is_whole = has_stopped or reply.tokens[-1] in engine.chat.stop_tokens
     if not is_whole and all(call.error for call in reply.calls):
         reply.calls = []

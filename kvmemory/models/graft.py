@@ -1,7 +1,7 @@
 """Moves state between an engine and the store, a block at a time. State is matched by token ids, never by text."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -60,8 +60,11 @@ class StoredStates:
             return Restored(state, seconds, Why.STATE_UNREACHABLE(error=str(error)))
         return Restored(state, seconds, None if len(state) == len(tokens) else Why.STATE_MISSING())
 
-    def save(self, owner: str, state: State, seconds_per_token: float) -> Cause | None:
-        """Stores the state as the owner's. Returns why it could not: the owner does without."""
+    def save(self, owner: str, state: State, seconds_per_token: float, kept: Iterable[list[int]] = ()) -> Cause | None:
+        """Stores the state as the owner's. Returns why it could not: the owner does without.
+
+        The owner lets go of any other state, but that of the tokens in `kept`.
+        """
         if not self._stores:
             return None
         holder, blocks = self._holder(owner), self._store.blocks
@@ -75,7 +78,8 @@ class StoredStates:
                 block = Block(name, state.export_block(index), seconds_per_token * len(part))
                 if not blocks.write(holder, block, need):
                     return Why.STATE_ORPHANED()
-            self._store.states.hold(holder, list(chain), only=True)
+            others = [name for tokens in kept for name, _ in self._chain(tokens)]
+            self._store.states.hold(holder, [*chain, *others], only=True)
             blocks.sweep()
         except StoreError as error:
             if not (isinstance(error, ReadOnly) or (self._ahead and isinstance(error, BudgetSpent))):

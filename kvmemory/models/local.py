@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, replace
+from datetime import date
 
 from ..domain.bills import LOCAL
 from ..domain.causes import Cause, Why, present
@@ -28,6 +29,7 @@ class _Said:
     """A step that ended in tool calls, with the tokens that the model really read and wrote."""
 
     scope: str
+    day: date | None
     example: Example | None
     messages: Sequence[Json]
     tokens: list[int]
@@ -44,6 +46,8 @@ class LocalSession:
         self._grafted_seconds = self._prefill_seconds = 0.0
         self._said: _Said | None = None
         self._prompted: tuple[Request, Prompts] | None = None
+        # By example: why an earlier step of this request rebuilt its state. Only the last step's causes are seen.
+        self._rebuilt: dict[str, tuple[Cause, ...]] = {}
 
     def __len__(self) -> int:
         return len(self._state)
@@ -57,14 +61,17 @@ class LocalSession:
         prompts = self._prompts(ask.request)
         fitted = fit(prompts, ask, self._engine.context_length)
         example, messages = fitted.example, fitted.messages
-        example_tokens = len(fitted.prompt) - len(prompts.prompt(None, messages)) if example else 0
+        bare = prompts.prompt(None, messages) if example else fitted.prompt
         prompt = self._continued(prompts, ask.request, example, messages, fitted.prompt)
         self._engine.rewind(self._state, reusable(self._state.tokens, prompt))
-        route: Route = "text" if self._engine.inexact else "graft"
-        if example:
-            causes = (*example_causes(example), *self._graft(example.id, prompts.prefix(example), prompt))
+        route: Route = "graft"
+        if self._engine.inexact and (example or ask.part):
+            route = "text"
+            causes = (*example_causes(example), Why.ENGINE_INEXACT(detail=self._engine.inexact))
+        elif example:
+            causes = self._graft_example(prompts, example, prompt, fitted.prompt, bare)
         elif ask.part:
-            causes = self._graft(ask.part, prompts.opening(), prompt)
+            _, causes = self._graft(ask.part, prompts, None, prompt)
         else:
             route = "cold"
             causes = (Why.EXAMPLE_TOO_LONG(entry=ask.example.id),) if ask.example else ()
@@ -80,38 +87,41 @@ class LocalSession:
             usage=replace(self._usage - before, seconds=time.perf_counter() - began),
             prompt_tokens=len(prompt),
             model=LOCAL,
-            example_tokens=example_tokens,
+            example_tokens=len(fitted.prompt) - len(bare),
             grafted_seconds=self._grafted_seconds,
         )
         self._said = None
         if reply.calls and written.tokens[-1] in self._engine.chat.stop_tokens:
             said = [*messages, {"role": "assistant", "content": reply.text, "tool_calls": reply.tool_calls}]
-            self._said = _Said(ask.request.scope, example, checked_messages(said), prompt + written.tokens)
+            self._said = _Said(ask.request.scope, prompts.day, example, checked_messages(said), prompt + written.tokens)
         return reply
 
     def keep_state(self, request: Request, entry: Entry) -> tuple[Usage, Cause | None]:
         began, before = time.perf_counter(), self._usage.prefilled_tokens
         try:
-            lack = self._keep_state(entry.id, self._prompts(request).prefix(entry))
+            lack = self._keep_state(entry.id, self._prompts(request), entry)
         except KVMemoryError as error:  # The entry is already safe, and the caller must learn its id.
             lack = Why.STATE_NOT_BUILT(error=str(error))
         return self._spent_since(began, before), lack
 
-    def build_ahead(self, owner: str, prefix: list[int]) -> Usage:
+    def build_ahead(self, owner: str, prompts: Prompts, entry: Entry | None) -> Usage:
+        """The state of an entry or, without one, of the part of a document that the system prompt holds."""
         began, before = time.perf_counter(), self._usage.prefilled_tokens
-        self._keep_state(owner, prefix)
+        self._keep_state(owner, prompts, entry)
         return self._spent_since(began, before)
 
     def _spent_since(self, began: float, prefilled: int) -> Usage:
         return Usage(prefilled_tokens=self._usage.prefilled_tokens - prefilled, seconds=time.perf_counter() - began)
 
     def _prompts(self, request: Request) -> Prompts:
-        if self._prompted is None or self._prompted[0].key != request.key:
+        if self._prompted is None or self._prompted[0].key != request.key or not self._prompted[1].is_current:
+            self._rebuilt = {}
             self._prompted = request, Prompts(self._engine.chat, request)
         return self._prompted[1]
 
-    def _keep_state(self, owner: str, prefix: list[int]) -> Cause | None:
+    def _keep_state(self, owner: str, prompts: Prompts, entry: Entry | None) -> Cause | None:
         # From the certified text, whose tokens may differ from the generated ones, so that it can be rebuilt.
+        prefix = prompts.prefix(entry)
         if len(prefix) > self._engine.context_length:
             return Why.STATE_TOO_LONG()
         prefix = self._engine.storable(prefix)
@@ -122,14 +132,14 @@ class LocalSession:
             restored = self._stored.restore(prefix)
             if len(restored.state) > len(self._state):
                 self._state = restored.state
-        return self._build(owner, prefix)
+        return self._build(owner, prefix, prompts.prefixes_elsewhere(entry))
 
     def _continued(
         self, prompts: Prompts, request: Request, example: Example | None, messages: list[Json], prompt: list[int]
     ) -> list[int]:
         """The prompt with the model's own tokens for its earlier steps, which the template may spell otherwise."""
         said = self._said
-        if said is None or (said.scope, said.example) != (request.scope, example):
+        if said is None or (said.scope, said.day, said.example) != (request.scope, prompts.day, example):
             return prompt
         if _essence(checked_messages(messages[: len(said.messages)])) != _essence(said.messages):
             return prompt
@@ -143,37 +153,51 @@ class LocalSession:
         continued = said.tokens + prompt[ends[turns - 1] :]
         return continued if len(continued) < self._engine.context_length else prompt
 
-    def _graft(self, owner: str, prefix: list[int], prompt: list[int]) -> tuple[Cause, ...]:
-        """Returns what there is to say of it."""
-        if self._engine.inexact:
-            return (Why.ENGINE_INEXACT(detail=self._engine.inexact),)
-        prefix = self._engine.storable(prefix)
+    def _graft_example(
+        self, prompts: Prompts, example: Example, prompt: list[int], rendered: list[int], bare: list[int]
+    ) -> tuple[Cause, ...]:
+        """`rendered` is the prompt as the template spells it, and `bare` is that without the example."""
+        reach, causes = self._graft(example.id, prompts, example, prompt)
+        if causes and causes[0].code is Why.STATE_REBUILT:
+            counted = replace(causes[0], data=dict(vars(prompts.coverage(example, rendered, bare, reach))))
+            self._rebuilt[example.id] = causes = (counted, *causes[1:])
+        limits = prompts.limits(example, rendered, bare, self._engine.grain)
+        return (*example_causes(example), *(causes or self._rebuilt.get(example.id, ())), *limits)
+
+    def _graft(
+        self, owner: str, prompts: Prompts, example: Example | None, prompt: list[int]
+    ) -> tuple[int, tuple[Cause, ...]]:
+        """Returns how many of the prompt's tokens were at hand or stored, and what there is to say of it."""
+        prefix = self._engine.storable(prompts.prefix(example))
         shared = reusable(prefix, prompt)
         usable = shared - shared % self._engine.grain
         if len(self._state) >= usable:
-            return ()
+            return usable, ()
         try:
             restored = self._stored.restore(prefix)
         except StoreError as error:
-            return (Why.STATE_UNREADABLE(error=str(error)),)
+            return len(self._state), (Why.STATE_UNREADABLE(error=str(error)),)
         if len(restored.state) > len(self._state):
             grafted = min(len(restored.state), usable) - len(self._state)
             self._state = restored.state
             self._usage += Usage(grafted_tokens=grafted)
             self._grafted_seconds = restored.seconds * grafted / len(self._state)
+        reach = min(len(self._state), usable)
         causes: tuple[Cause, ...] = ()
         if restored.cause:
-            causes = present(Why.STATE_REBUILT(restored.cause), self._build(owner, prefix))
+            lack = self._build(owner, prefix, prompts.prefixes_elsewhere(example))
+            causes = present(Why.STATE_REBUILT(prompts.why_missing(example, restored.cause)), lack)
         else:
             self._stored.count_use(owner, prefix)
         self._engine.rewind(self._state, shared)
-        return causes
+        return reach, causes
 
-    def _build(self, owner: str, prefix: list[int]) -> Cause | None:
+    def _build(self, owner: str, prefix: list[int], elsewhere: list[list[int]]) -> Cause | None:
         if len(self._state) < len(prefix):
             for _ in self._prefill(prefix):
                 pass
-        return self._stored.save(owner, self._state, self._prefill_seconds / max(self._usage.prefilled_tokens, 1))
+        seconds_per_token = self._prefill_seconds / max(self._usage.prefilled_tokens, 1)
+        return self._stored.save(owner, self._state, seconds_per_token, map(self._engine.storable, elsewhere))
 
     def _prefill(self, tokens: list[int]) -> Generator[str, None, Logits]:
         rest = tokens[len(self._state) :]

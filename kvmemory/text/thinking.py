@@ -1,6 +1,11 @@
 """What a model writes to itself is not its answer."""
 
 import re
+from collections.abc import Iterable, Iterator
+
+# The tags in which models are trained to think, each with the one that closes it. They may be control tokens.
+THOUGHT_TAGS = {"<think>": "</think>", "[THINK]": "[/THINK]"}
+THOUGHT_MARKERS = (*THOUGHT_TAGS, *THOUGHT_TAGS.values())
 
 _WORDS = "think", "thinking", "thought", "reasoning", "scratchpad"
 _TAG = f"(?:{'|'.join(_WORDS)})"
@@ -15,3 +20,35 @@ def after_thinking(reply: str) -> str | None:
         return reply
     rest = _CLOSING.split(reply)[-1]
     return None if _OPENING.search(rest) else rest
+
+
+def without_thought(pieces: Iterable[str], opening: str = "") -> Iterator[str]:
+    """A reply as it comes, less the block of thought that it begins with. A piece that is held back yields "".
+
+    `opening` is the tag that the prompt has left open, if any. A thought that never ends leaves no reply.
+    """
+    pieces, held = iter(pieces), ""
+    while not opening:
+        piece = next(pieces, None)
+        held += piece or ""
+        start = held.lstrip()
+        opening = next((tag for tag in THOUGHT_TAGS if start.startswith(tag)), "")
+        if not opening and (piece is None or not any(tag.startswith(start) for tag in THOUGHT_TAGS)):
+            yield held
+            yield from pieces
+            return
+        yield ""
+    closing = THOUGHT_TAGS[opening]
+    while closing not in held:
+        piece = next(pieces, None)
+        if piece is None:
+            return
+        held = held[-len(closing) :] + piece
+        yield ""
+    # Templates put a blank line between the thought and the answer.
+    held = held.partition(closing)[2].lstrip("\r\n")
+    while not held and (piece := next(pieces, None)) is not None:
+        held = piece.lstrip("\r\n")
+        yield ""
+    yield held
+    yield from pieces

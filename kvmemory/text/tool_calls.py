@@ -2,15 +2,22 @@
 
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from .normalising import repaired
+from .xml_parameters import read_parameters
 
 OPENING, CLOSING = "<tool_call>", "</tool_call>"
+# What a reply's text must keep for its calls to be found, where a model has these as control tokens.
+CALL_MARKERS = (OPENING, CLOSING, "<|python_tag|>", "[TOOL_CALLS]", "[CALL_ID]", "[ARGS]")
 
-_TAGGED = re.compile(rf"{OPENING}|<\|python_tag\|>|\[TOOL_CALLS\]")
+_TAGGED = re.compile(rf"{OPENING}|<\|python_tag\|>|\[TOOL_CALLS\]|(?=<function=(?P<name>[\w.-]*+))")
+# Qwen's XML and Llama's `<function=NAME>{...}</function>`, and the way of Mistral's newer models.
+_FUNCTION = re.compile(r"\s*+<function=([^<>\n]*+)>")
+_NAMED = re.compile(r"\s*+([\w.-]++)\s*+(?:\[CALL_ID\]\s*+\w*+\s*+)?\[ARGS\]")
+_ENDINGS = re.compile(rf"(?:\s*+</function>)?(?:\s*+{CLOSING})?")
 _FENCE = re.compile(r"```(?:json)?\s*(.*?)\s*```", re.DOTALL)
 _THOUGHT = re.compile(r"\s*<think>.*?(?:</think>|\Z)", re.DOTALL)
 _BETWEEN = re.compile(r"[\s;,]*")
@@ -53,10 +60,14 @@ def call_of(name: object, arguments: object) -> Call:
     return Call(name, written, "its arguments are not a JSON object")
 
 
-def split_calls(text: str, names: Collection[str]) -> tuple[str, list[Call]]:
-    """The reply without its calls, and the calls. Without a tag, only a reply that is nothing but calls counts."""
+def split_calls(text: str, names: Collection[str], schemas: Mapping[str, Any] | None = None) -> tuple[str, list[Call]]:
+    """The reply without its calls, and the calls. Without a tag, only a reply that is nothing but calls counts.
+
+    `schemas` has each tool's parameters, which say what type a value in XML has.
+    """
     start = _after_thought(text)
-    if not (tag := _TAGGED.search(text, start)):
+    tag = next((tag for tag in _TAGGED.finditer(text, start) if tag["name"] is None or tag["name"] in names), None)
+    if tag is None:
         rest = text[start:].strip()
         rest = fenced[1] if (fenced := _FENCE.fullmatch(rest)) else rest
         found, end = _values(rest, 0)
@@ -65,14 +76,30 @@ def split_calls(text: str, names: Collection[str]) -> tuple[str, list[Call]]:
     # What follows a call is dropped: a model that goes on can only be inventing the result.
     content, calls = text[: tag.start()].rstrip(), list[Call]()
     while tag:
-        found, end = _values(text, tag.end())
-        if not found:
-            written = text[tag.end() :].partition(CLOSING)[0].strip()
-            named = re.search(r"""["']name["']\s*:\s*["']([\w.-]+)""", written)
-            return content, [*calls, Call(named[1] if named else "", written, "it is not valid JSON")]
-        calls += map(_call, found)
-        tag = _TAGGED.match(text, _skip(text, end + len(CLOSING) * text.startswith(CLOSING, end)))
+        made, after = _calls_at(text, tag.end(), schemas or {})
+        calls += made
+        tag = None if after is None else _TAGGED.match(text, _skip(text, _skip(text, after, _ENDINGS)))
     return content, calls
+
+
+def _calls_at(text: str, position: int, schemas: Mapping[str, Any]) -> tuple[list[Call], int | None]:
+    """The calls that follow a tag, and where they end, or None if one is so broken that its end is unknown."""
+    written = text[position:].partition(CLOSING)[0].strip()
+    function = _FUNCTION.match(text, position)
+    named = function or _NAMED.match(text, position)
+    values, end = _values(text, named.end() if named else position)
+    if named and len(values) == 1:
+        return [call_of(named[1].strip(), values[0])], end
+    if function:
+        name = function[1].strip()
+        parameters = read_parameters(text, function.end(), schemas.get(name))
+        if parameters is None:
+            return [Call(name, written, "a <parameter> or its <function> is not closed")], None
+        return [call_of(name, parameters[0])], parameters[1]
+    if values and not named:
+        return [*map(_call, values)], end
+    named = named or re.search(r"""["']name["']\s*:\s*["']([\w.-]+)""", written)
+    return [Call(named[1] if named else "", written, "it is not valid JSON")], None
 
 
 def surely_content(text: str) -> str:
@@ -97,8 +124,8 @@ def _after_thought(text: str) -> int:
     return thought.end() if (thought := _THOUGHT.match(text)) else 0
 
 
-def _skip(text: str, position: int) -> int:
-    return match.end() if (match := _BETWEEN.match(text, position)) else position
+def _skip(text: str, position: int, what: re.Pattern[str] = _BETWEEN) -> int:
+    return match.end() if (match := what.match(text, position)) else position
 
 
 def _values(text: str, position: int) -> tuple[list[Any], int]:

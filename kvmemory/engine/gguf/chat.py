@@ -55,7 +55,7 @@ def read_chat(model: GgufModel) -> Chat | None:
         return None
     tokenizer = read_tokenizer(keys)
     special_tokens = {
-        name: tokenizer.id_to_token(token)
+        name: str(tokenizer.id_to_token(token))
         for name, role in _SPECIAL_TOKENS.items()
         for token in _named(keys, role, tokenizer)
     }
