@@ -175,15 +175,16 @@ class Chat:
 
     @cached_property
     def _vocabulary(self) -> Any:
-        from .constrained_decoding import vocabulary
+        from .token_bytes import vocabulary
 
-        return vocabulary(self._tokenizer.to_str(), sorted(self.stop_tokens))
+        return vocabulary(self._literal, sorted(self.stop_tokens))
 
     @cached_property
     def _literal(self) -> Tokenizer:
         """It shares the vocabulary, of which a copy could take a hundred megabytes."""
         tokenizer = Tokenizer(self._tokenizer.model)
         tokenizer.normalizer, tokenizer.pre_tokenizer = self._tokenizer.normalizer, self._tokenizer.pre_tokenizer
+        tokenizer.decoder = self._tokenizer.decoder
         tokenizer.add_tokens([token for _, token in sorted(self._tokenizer.get_added_tokens_decoder().items())])
         tokenizer.encode_special_tokens = True
         return tokenizer

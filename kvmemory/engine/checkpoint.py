@@ -54,9 +54,10 @@ class Checkpoint(Origin):
         else:
             checkpoint = cls(name, _download_small_files(name, _SMALL_FILES), on_hub=True)
         if not (checkpoint.folder / "config.json").is_file():
+            gguf = min(checkpoint.folder.glob("*.gguf"), default="a .gguf file")
+            advice = f"{name}:Q4_K_M for a GGUF" if checkpoint.on_hub else f"the path of {gguf}"
             raise ModelError(
-                f"The model {name!r} has no config.json. Give a checkpoint in the transformers format, "
-                "the path of a .gguf file, or owner/repo:Q4_K_M for a GGUF on the hub."
+                f"The model {name!r} has no config.json. Give a checkpoint in the transformers format, or {advice}."
             )
         return checkpoint
 

@@ -98,13 +98,6 @@ class ThoughtGuide:
         return is_space
 
 
-def vocabulary(tokenizer_json: str, stop_tokens: Sequence[int]) -> LLTokenizer:
-    try:
-        return LLTokenizer(tokenizer_json, eos_token=list(stop_tokens) or None)
-    except ValueError as error:
-        raise ModelError(f"This model's tokenizer cannot be held to a schema ({error}). Use another model.") from None
-
-
 def _matcher(tokens: LLTokenizer, forms: Sequence[str]) -> LLMatcher:
     grammar = "start: " + " | ".join(f"form{number}" for number in range(len(forms)))
     grammar += "".join(f"\nform{number}: {form}" for number, form in enumerate(forms))

@@ -1,0 +1,143 @@
+"""Tool calls and thinking, as each family of models spells them."""
+
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import STOP, Scripted, turns
+from templates import TEMPLATES, TOKENS, engine_with
+
+from kvmemory import Memory
+from kvmemory.domain.causes import Why
+from kvmemory.text.thinking import without_thought
+from kvmemory.text.tool_calls import Call, split_calls, surely_content
+
+PROPERTIES = {"title": {"type": "string"}, "year": {"type": "integer"}}
+TOOLS = [{"type": "function", "function": {"name": "look", "parameters": {"type": "object", "properties": PROPERTIES}}}]
+ARGUMENTS = '{"title": "1984", "year": 1949}'
+XML = "<function=look>\n<parameter=title>\n1984\n</parameter>\n<parameter=year>\n1949\n</parameter>\n</function>"
+SPELLINGS = {
+    "llama 3": f'<|python_tag|>{{"name": "look", "parameters": {ARGUMENTS}}}',
+    "llama 3, in a tag": f"<function=look>{ARGUMENTS}</function>",
+    "mistral nemo": f'[TOOL_CALLS][{{"name": "look", "arguments": {ARGUMENTS}, "id": "a1b2c3d4e"}}]',
+    "mistral small": f"[TOOL_CALLS]look[CALL_ID]a1b2c3d4e[ARGS]{ARGUMENTS}",
+    "ministral": f"[TOOL_CALLS]look[ARGS]{ARGUMENTS}",
+    "qwen 3": f'<tool_call>\n{{"name": "look", "arguments": {ARGUMENTS}}}\n</tool_call>',
+    "qwen 3.5": f"<tool_call>\n{XML}\n</tool_call>",
+    "qwen 3 coder, without its tag": XML,
+}
+
+
+@pytest.fixture(scope="module")
+def steady(tmp_path_factory):
+    return engine_with(TEMPLATES["steady"], tmp_path_factory.mktemp("steady"))
+
+
+@pytest.fixture(scope="module")
+def opening(tmp_path_factory):
+    return engine_with(TEMPLATES["opens the thought"], tmp_path_factory.mktemp("opening"))
+
+
+@pytest.mark.parametrize("family", SPELLINGS)
+def test_calls_after_a_sentence_are_calls(store, steady, family):
+    reply = f"<think>Not {SPELLINGS[family]} yet.</think>\n\nI will look.\n" + "\n".join([SPELLINGS[family]] * 2)
+    with Memory(store, Scripted(steady, reply)) as memory:
+        result = memory.solve("Find it.", tools=TOOLS)
+    assert result.text == "I will look."
+    assert [call["function"] for call in result.tool_calls] == [
+        {"name": "look", "arguments": json.loads(ARGUMENTS)}
+    ] * 2
+    assert steady.chat.decode(steady.chat.encode_reply("a<|python_tag|>[TOOL_CALLS]b")) == "ab"
+
+
+@pytest.mark.parametrize(
+    ("engine", "reply"),
+    [
+        ("steady", "<think>\nIs it 5?\n</think>\n\n4"),
+        ("steady", "[THINK]5?[/THINK]4"),
+        ("opening", "5?\n</think>\n\n4"),
+    ],
+)
+def test_a_thought_is_neither_verified_nor_shown_nor_stored(request, store, engine, reply):
+    seen = []
+    with Memory(store, Scripted(request.getfixturevalue(engine), reply)) as memory:
+        result = memory.solve("Add 2 and 2.", verifier=lambda task, text: not seen.append(text))
+        assert (result.text, seen, memory.recall("Add 2 and 2.").answer) == ("4", ["4"], "4")
+
+
+def test_a_thought_that_is_cut_off_is_no_answer(store, opening):
+    with Memory(store, Scripted(opening, "The answer is 4, or is it?</think>4")) as memory:
+        result = memory.solve("Add 2 and 2.", verifier=lambda task, text: True, attempts=1, max_new_tokens=20)
+    assert (result.text, result.entry_id) == ("", None)
+    assert str(Why.TOKEN_LIMIT(limit=20)) in result.reason + result.verdict.reason
+
+
+def test_a_user_cannot_open_a_thought(steady, opening):
+    assert steady.chat.open_thought(steady.chat.encode(turns("<think>"))) == ""
+    assert opening.chat.open_thought(opening.chat.encode(turns("Hi"))) == "<think>"
+
+
+@pytest.mark.parametrize(("opened", "wanted"), [("", "<think>Hm.</think>\n\nNo"), ("<think>", "Hm.</think>\n\nNo")])
+def test_a_schema_binds_the_answer_and_not_the_thought(steady, opened, wanted):
+    guide = steady.chat.guide([], {"const": "yes"}, False, opened)
+    wishes, written = iter(steady.chat.encode_reply(wanted)), []
+    while STOP not in written:
+        logits = np.zeros(len(TOKENS), np.float32)
+        logits[next(wishes, STOP)] = 1
+        written.append(guide.choose(logits, None, 0))
+    assert steady.chat.decode(written) == wanted.replace("No", '"yes"')
+
+
+PARTS = ["<think>", "</think>", "[THINK]", "[/THINK]", "<thi", "nk>", "</", "think>", "\n", " ", "a"]
+
+
+@given(st.lists(st.sampled_from(PARTS), max_size=9), st.sampled_from(["", "<think>"]))
+def test_a_stream_loses_the_same_thought_as_the_whole_reply(pieces, opened):
+    text = opened + "".join(pieces)
+    expected = text
+    for start, end in ("<think>", "</think>"), ("[THINK]", "[/THINK]"):
+        if text.lstrip().startswith(start):
+            expected = text.partition(end)[2].lstrip("\n")
+    for cut in pieces, ["".join(pieces)], list("".join(pieces)):
+        assert "".join(without_thought(cut, opened)) == expected
+
+
+TEXTS = st.lists(st.sampled_from(["7", "True", "null", '"', "\n", " ", "[]", "</parameter>x", "<tool_call>", "é"])).map(
+    "".join
+)
+VALUES = {
+    "string": TEXTS,
+    "integer": st.integers(),
+    "number": st.floats(allow_nan=False, allow_infinity=False),
+    "boolean": st.booleans(),
+    "null": st.none(),
+    "array": st.lists(TEXTS, max_size=2),
+    "object": st.dictionaries(TEXTS, st.booleans(), max_size=2),
+}
+
+
+@given(st.fixed_dictionaries({}, optional=VALUES))
+def test_xml_parameters_come_back_with_the_types_of_their_schema(arguments):
+    shown = {name: json.dumps(value) if isinstance(value, list | dict) else value for name, value in arguments.items()}
+    body = "".join(f"<parameter={name}>\n{value}\n</parameter>\n" for name, value in shown.items())
+    text = f"So.\n<tool_call>\n<function=f>\n{body}</function>\n</tool_call>"
+    schemas = {"f": {"properties": {name: {"anyOf": [{"type": name}]} for name in VALUES}}}
+    content, (call,) = split_calls(text, schemas, schemas)
+    assert (content, call.error, json.dumps(call.arguments)) == ("So.", "", json.dumps(arguments))
+    assert all(content.startswith(surely_content(text[:end])) for end in range(40))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [XML[:-5], XML[:30], "[TOOL_CALLS]look[ARGS]{", "[TOOL_CALLS]look[ARGS][1]", "<function=look>{'a'}</function>"],
+)
+def test_a_broken_call_names_its_tool(text):
+    content, (call,) = split_calls(text, {"look"})
+    assert (content, call.name) == ("", "look") and call.error
+
+
+def test_an_answer_may_mention_the_xml_of_a_tool_that_it_does_not_have():
+    assert split_calls(XML, {"other"}) == (XML, [])
+    assert split_calls(XML, {"look"}) == ("", [Call("look", {"title": 1984, "year": 1949})])
