@@ -66,7 +66,7 @@ class Memory:
 
     - `store` is a folder, which the first write creates, or the PostgreSQL URL of a fleet. `blocks` is the
       `s3://bucket/prefix` that holds a fleet's state.
-    - `model` is a hub name, a folder or an engine. It loads on first need, with the `engine_options` of `load_engine`,
+    - `model` is what `load_engine` takes, or an engine. It loads on first need, with that call's `engine_options`,
       so a replay never loads it. Without one, everything works but `audit`, `warm`, and a `solve` or `ask` that misses.
     - `base_url` or `client` makes `model` the name of a hosted model. `api_key` is the key for `base_url`.
     - `namespace` says whose memory this is. Namespaces share no entries, documents, versions, state or statistics, and

@@ -30,7 +30,7 @@ class Total(NamedTuple):
 
 @click.command()
 @click.option(
-    "--model", default="HuggingFaceTB/SmolLM2-360M-Instruct", show_default=True, help="A hub name or a folder."
+    "--model", default="HuggingFaceTB/SmolLM2-360M-Instruct", show_default=True, help="A hub name, folder or GGUF."
 )
 @click.option("--store", help="An empty store in which to keep the demo's entries.  [default: a temporary folder]")
 @options.blocks

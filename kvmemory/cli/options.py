@@ -58,7 +58,7 @@ ttl = click.option("--ttl", type=float, metavar="SECONDS", help="How long the en
 
 
 def model(command: Command) -> Command:
-    name = click.option("--model", envvar="KVMEMORY_MODEL", show_envvar=True, help="A hub name or a folder.")
+    name = click.option("--model", envvar="KVMEMORY_MODEL", show_envvar=True, help="A hub name, folder or GGUF.")
     numerics = click.option("--numerics", type=click.Choice(["auto", "ordered", "grid"]), help="Which engine runs it.")
     device = click.option("--device", help="Where it runs, such as cuda.")
     dtype = click.option("--dtype", type=click.Choice(["float32", "bfloat16", "float16"]), help="For the grid engine.")

@@ -30,8 +30,9 @@ _TAG_TOKENS = 12
 @dataclass(frozen=True)
 class Prefix:
     tokens: list[int]
-    # Whether they reach the end of the messages, and whether the template puts the tools after that.
-    is_whole: bool
+    # Where the last message ends among them, or None if they stop short of that.
+    end: int | None
+    # Whether the template puts the tools after the messages.
     tools_follow: bool
 
 
@@ -97,7 +98,9 @@ class Chat:
         """How every prompt of that day begins in which a user's turn follows these messages."""
         nonce = secrets.token_hex(12)
         found = prefix_text(self._template, self._hide(messages, nonce), self._hide(tools, nonce), day)
-        return Prefix(self._begun(self._ids(found.text, nonce)), found.is_whole, found.tools_follow)
+        tokens = self._begun(self._ids(found.text, nonce))
+        end = None if found.beyond is None else len(tokens) - len(self._ids(found.beyond, nonce))
+        return Prefix(tokens, end, found.tools_follow)
 
     def _begun(self, ids: list[int]) -> list[int]:
         return ids if ids[: len(self._begin)] == self._begin else self._begin + ids

@@ -21,8 +21,8 @@ _ONE_DAY, _OTHER_DAY = datetime(1999, 11, 11), datetime(2000, 2, 23)
 @dataclass(frozen=True)
 class PrefixText:
     text: str
-    # Whether it reaches the end of the messages.
-    is_whole: bool = True
+    # The end of the text, which follows the last message. None if the text stops short of that.
+    beyond: str | None = ""
     tools_follow: bool = False
 
 
@@ -46,7 +46,8 @@ def prefix_text(template: Template, messages: Sequence[Json], tools: Sequence[Js
         text = undated if len(undated) >= end else text
     tools_follow = bool(tools) and len(_shared(prompt, followed("a", morning, given=()))) >= end
     # A last space would join the task's first word.
-    return PrefixText(text.rstrip(" "), is_whole=len(text) >= end, tools_follow=tools_follow)
+    text = text[:end] + text[end:].rstrip(" ")
+    return PrefixText(text, text[end:] if len(text) >= end else None, tools_follow)
 
 
 def _shared(*texts: str) -> str:

@@ -72,9 +72,9 @@ class Prompts:
     def coverage(self, example: Entry | Example, prompt: list[int], bare: list[int], reach: int) -> Coverage:
         """For a graft of the first `reach` tokens of `prompt`, which without the example is `bare`."""
         tokens, prefix = max(len(prompt) - len(bare), 0), self._prefix(example)
-        end = len(prompt) - reusable(bare[::-1], prompt[::-1])
-        if prefix.is_whole and prompt[: len(prefix.tokens)] == prefix.tokens:
-            end = min(end, len(prefix.tokens))  # The next turn's opening is no part of the example.
+        end = prefix.end
+        if end is None or prompt[:end] != prefix.tokens[:end]:
+            end = len(prompt) - reusable(bare[::-1], prompt[::-1])  # What follows the example is in both.
         return Coverage(tokens, min(max(tokens - (end - reach), 0), tokens))
 
     def limits(self, example: Entry | Example, prompt: list[int], bare: list[int], grain: int) -> tuple[Cause, ...]:

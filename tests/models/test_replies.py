@@ -1,6 +1,7 @@
 """Tool calls and thinking, as each family of models spells them."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,6 +12,9 @@ from templates import TEMPLATES, TOKENS, engine_with
 
 from kvmemory import Memory
 from kvmemory.domain.causes import Why
+from kvmemory.domain.request import Request
+from kvmemory.models.generation import generate
+from kvmemory.models.protocol import Ask
 from kvmemory.text.thinking import without_thought
 from kvmemory.text.tool_calls import Call, split_calls, surely_content
 
@@ -72,6 +76,18 @@ def test_a_thought_that_is_cut_off_is_no_answer(store, opening):
         result = memory.solve("Add 2 and 2.", verifier=lambda task, text: True, attempts=1, max_new_tokens=20)
     assert (result.text, result.entry_id) == ("", None)
     assert str(Why.TOKEN_LIMIT(limit=20)) in result.reason + result.verdict.reason
+
+
+@pytest.mark.parametrize("family", SPELLINGS)
+def test_a_stream_shows_neither_thought_nor_call_and_a_thought_meets_no_stop_word(steady, family):
+    class ByToken(Scripted):
+        def generate(self, *arguments, **options):
+            return ([token] for tokens in super().generate(*arguments, **options) for token in tokens)
+
+    request = replace(Request.of("default", "Find it.", None, TOOLS, None), form={"stop": ["Stop"]})
+    ask = Ask(request=request, messages=request.messages, max_new_tokens=500, is_live=True)
+    engine = ByToken(steady, f"[THINK]Stop.[/THINK]I will look. {SPELLINGS[family]}")
+    assert "".join(generate(engine, None, steady.new_state(), ask)) == "I will look."
 
 
 def test_a_user_cannot_open_a_thought(steady, opening):

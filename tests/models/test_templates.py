@@ -112,6 +112,13 @@ def test_a_template_that_allows_no_prefix_shows_in_the_result_the_stats_and_the_
     assert (report.short, report.different) == (1, 0) and "chat template" in report.comparisons[0].reason
 
 
+def test_an_engine_that_stores_in_long_steps_says_what_it_misses(stocked):
+    memory, engine = stocked("steady")
+    engine.grain = 192
+    assert codes(memory.solve(NEW, system=SYSTEM)) == [Why.STATE_COARSE]
+    assert memory.audit().short == memory.stats().short_grafts["state_coarse"].calls == 1
+
+
 def test_the_commands_show_a_short_graft(stocked, store, tmp_path):
     memory, _ = stocked("task first")
     memory.solve(NEW, system=SYSTEM)

@@ -152,14 +152,15 @@ def test_a_file_without_a_vocabulary_runs_on_token_ids(file, tmp_path):
         engine.chat.encode(turns("Hi"))
 
 
-SCALARS = [st.integers(-(2**31), 2**31 - 1), st.floats(width=32, allow_nan=False), st.booleans(), st.text(min_size=1)]
+WORDS = st.sampled_from(["a", " ", "\0", "größer 語🙂", "long" * 99])
+SCALARS = [st.integers(-(2**31), 2**31 - 1), st.floats(width=32, allow_nan=False), st.booleans(), WORDS]
 
 
 @settings(max_examples=20)
 @given(st.lists(st.one_of(*SCALARS, *(st.lists(kind, min_size=1, max_size=4) for kind in SCALARS)), max_size=5))
 def test_a_header_reads_as_the_librarys_own_reader_has_it(file, values):
     metadata = {f"key.{number}": value for number, value in enumerate(values)}
-    path = write_gguf(file.with_name("header.gguf"), "llama", metadata, MODEL.file_tensors())
+    path = write_gguf(file.with_name("header.gguf"), "llama", metadata, dict([*MODEL.file_tensors().items()][:3]))
     header = read_header(path)
     found = {key: list(value) if isinstance(value, Strings) else value for key, value in header.metadata.items()}
     assert found == {"general.architecture": "llama"} | metadata
