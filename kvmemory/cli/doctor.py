@@ -104,7 +104,7 @@ def _kernels() -> str:
     from numba import config
     from numba.core.codegen import get_host_cpu_features
 
-    from ..engine.ordered.matmul import missing_instructions
+    from ..engine.ordered.processors import missing_instructions
 
     missing = missing_instructions()
     if missing:

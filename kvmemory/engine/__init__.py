@@ -80,7 +80,7 @@ def _ordered(checkpoint: "Checkpoint", threads: int | None) -> "Engine":
     spec = read_spec(checkpoint)
 
     from .ordered.engine import OrderedEngine
-    from .ordered.matmul import missing_instructions
+    from .ordered.processors import missing_instructions
 
     if missing := missing_instructions():
         raise Unsupported(f"This processor lacks {' and '.join(missing)}. The ordered engine needs one with AVX2.")

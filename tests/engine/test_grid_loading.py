@@ -56,7 +56,7 @@ def test_auto_takes_the_grid_engine_only_where_the_ordered_one_does_not_apply(ti
 
 
 def test_auto_takes_the_grid_engine_on_an_old_processor(tiny_folder, monkeypatch):
-    monkeypatch.setattr("kvmemory.engine.ordered.matmul.missing_instructions", lambda: ["fma"])
+    monkeypatch.setattr("kvmemory.engine.ordered.processors.missing_instructions", lambda: ["fma"])
     assert isinstance(load_engine(tiny_folder), GridEngine)
     with pytest.raises(ModelError, match="lacks fma"):
         load_engine(tiny_folder, numerics="ordered")

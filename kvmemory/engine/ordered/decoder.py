@@ -1,76 +1,79 @@
 """One pass of the decoder, compiled whole and cached between runs."""
 
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numba import njit, typeof
-from numpy.typing import NDArray
 
-from ...util.digest import digest
-from ..base import BLOCK_TOKENS
-from .attention import Pages, attend, rotate_and_keep
-from .kernels import add_and_norm, gated_linear, linear, row_of
-from .layout import HEAD, LAYER, Activations, Floats, Shape, Workspace
-from .simd import KERNEL_OPTIONS
-from .thread_pool import Place
+from .attention import attend, rotate_and_keep
+from .compiling import cached, revision
+from .kernels import add_and_norm, move_rows, row_of
+from .layout import HEAD, LAYER, SPAN, STRIP_RECORD, Activations, Floats, Model, Records, Shape, Workspace
+from .linear import gated_linear, linear
+from .simd import KERNEL_OPTIONS, kernel
+from .thread_pool import Place, claim
 
 
 @cache
 def compiled_pass() -> Any:
-    # numba's cache notices changes to this file and to a closure's values, but not to the kernels that it calls.
-    sources = digest(BLOCK_TOKENS, [path.read_text("utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))])
-    revision = int(sources[:15], 16)
+    built = revision()
 
     # Rename it with any class of its arguments: numba unpickles an old cache of this name before it checks its age.
-    def decoder_pass(
+    def shared_pass(
         place: Place,
         workspace: Workspace,
-        shape: Shape,
-        layers: NDArray[Any],
-        head: NDArray[Any],
+        model: Model,
         rows: Activations,
         turns: tuple[Floats, Floats],
-        pages: Pages,
-        start: int,
+        spans: Records,
+        scored: Records,
         logits: Floats,
-        overflow: Pages,
     ) -> int:
-        residual, update, normed, qkv, attended, gated = rows
-        update_gain = 0
+        """`scored` has the end of each of the `spans`, if any, whose logits are wanted, and their rows of `logits`."""
+        shape, strips, layers, head = model
+        residual, update, normed, qkv, attended, gated, _ = rows
+        rounded, update_gain = row_of(rows.rounded, 0), 0
         for layer in layers:
             add_and_norm(place, shape, residual, update, update_gain, layer.attention_gain, normed)
-            linear(place, normed, layer.query_key_value, qkv)
-            rotate_and_keep(place, shape, qkv, turns[layer.rotary], pages, layer, start, overflow)
+            linear(place, normed, rounded, strips, layer.query_key_value, qkv)
+            rotate_and_keep(place, shape, qkv, turns[layer.rotary], spans, layer)
             if layer.index == len(layers) - 1:
                 # The state is complete. What follows serves only the logits, so only their tokens go on.
                 if not len(logits):
-                    return revision
-                skip = len(residual) - len(logits)
-                residual, update, normed = residual[skip:], update[skip:], normed[skip:]
-                qkv, attended, gated, start = qkv[skip:], attended[skip:], gated[skip:], start + skip
-            attend(place, shape, qkv, pages, layer, start, workspace.attention, attended)
-            linear(place, attended, layer.output, update)
+                    return built
+                _gather(place, spans, scored, residual, qkv)
+                spans, count = scored, len(logits)
+                residual, update, normed = residual[:count], update[:count], normed[:count]
+                attended, gated = attended[:count], gated[:count]
+            attend(place, shape, qkv, spans, layer, workspace.attention, attended)
+            linear(place, attended, rounded, strips, layer.output, update)
             add_and_norm(place, shape, residual, update, layer.attended_gain, layer.mlp_gain, normed)
-            gated_linear(place, shape, normed, layer.gate_up, row_of(workspace.gates, 0), gated)
-            linear(place, gated, layer.down, update)
+            gated_linear(place, shape, normed, rounded, strips, layer.gate_up, row_of(workspace.gates, 0), gated)
+            linear(place, gated, rounded, strips, layer.down, update)
             update_gain = layer.mlp_output_gain
         add_and_norm(place, shape, residual, update, update_gain, head[0].gain, normed)
-        linear(place, normed, head[0].matrix, logits)
-        return revision
+        linear(place, normed, rounded, strips, head[0].matrix, logits)
+        return built
 
-    try:
-        return njit(_signature(), nogil=True, cache=True, **KERNEL_OPTIONS)(decoder_pass)
-    except (RuntimeError, OSError):  # No folder for the cache can be written, or its disk is full.
-        return njit(_signature(), nogil=True, **KERNEL_OPTIONS)(decoder_pass)
+    return cached(njit, _signature(), shared_pass, nogil=True, **KERNEL_OPTIONS)
+
+
+@kernel
+def _gather(place: Place, spans: Records, scored: Records, residual: Floats, qkv: Floats) -> None:
+    while claim(place, 1):
+        for index in range(len(spans)):
+            span, end = spans[index], scored[index]
+            source = span.first + span.rows - end.rows
+            for table in residual, qkv:
+                move_rows(row_of(table, source), row_of(table, end.first), end.rows * table.strides[0])
 
 
 def _signature() -> tuple[Any, ...]:
     """The same for every model. With it the pass is built at once, and never again for an argument of another type."""
-    numbers, table = np.zeros(1, np.int64), np.zeros((1, 1), np.float32)
+    table, spans = np.zeros((1, 1), np.float32), np.zeros(1, SPAN)
     shape = Shape(1, 1, 1, 1, 1, np.float32(1), np.float32(1), False)
-    model = shape, np.zeros(1, LAYER), np.zeros(1, HEAD)
+    model = Model(shape, np.zeros(1, STRIP_RECORD), np.zeros(1, LAYER), np.zeros(1, HEAD))
     rows = Activations(*[table] * len(Activations._fields))
-    operands = numbers, Workspace(table, table), *model, rows, (table, table), numbers[None], 0, table, numbers
+    operands = np.zeros(1, np.int64), Workspace(table, table), model, rows, (table, table), spans, spans, table
     return tuple(map(typeof, operands))

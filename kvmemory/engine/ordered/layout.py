@@ -8,15 +8,20 @@ from numpy.typing import DTypeLike, NDArray
 
 from .simd import kernel
 
-# A matrix is cut into strips of this many outputs, so that a strip is one stream. It has a line for each input, but
-# in bfloat16 a line holds two inputs, as the halves of a 32-bit word: one shift or one mask then widens either.
+# A matrix is cut into strips of this many outputs, so that a strip is one stream. `weight_types` has their form.
 STRIP = 64
-BFLOAT16, FLOAT16, FLOAT32 = range(3)
-# By numpy's name for the type. It has none for bfloat16, which is held as its bits.
-KINDS = {"uint16": BFLOAT16, "float16": FLOAT16, "float32": FLOAT32}
+# For quantised weights, activations are rounded in groups of this many, and each group then takes a cache line.
+GROUP, GROUP_BYTES = 32, 64
 
-# `weights`, `bias` and the gains are addresses. An address of 0 means none.
-MATRIX = np.dtype([(field, np.int64) for field in ("weights", "bias", "kind", "lines", "strips")], align=True)
+
+def _record(*fields: str) -> np.dtype[Any]:
+    return np.dtype([(field, np.int64) for field in fields], align=True)
+
+
+# `weights`, `bias`, the gains, and `product`, which is the kernel for the strip's type, are addresses. 0 means none.
+STRIP_RECORD = _record("weights", "bias", "product", "lines", "line_bytes", "line_inputs")
+# A run of the model's strips. They may differ in type, and `quantised` says whether any is.
+MATRIX = _record("first", "strips", "inputs", "quantised")
 GAINS = ("attention_gain", "query_gain", "key_gain", "attended_gain", "mlp_gain", "mlp_output_gain")
 MATRICES = ("query_key_value", "output", "gate_up", "down")
 # `rotary` says which of a pass's tables the layer turns by.
@@ -25,8 +30,11 @@ LAYER = np.dtype(
     align=True,
 )
 HEAD = np.dtype([("gain", np.int64), ("matrix", MATRIX)], align=True)
+# The rows of a pass that belong to one state. `pages` is the address of its table, and `start` their first position.
+SPAN = _record("pages", "start", "first", "rows", "overflow")
 
 Floats = NDArray[np.float32]
+Records = NDArray[Any]
 
 
 class Shape(NamedTuple):
@@ -40,6 +48,13 @@ class Shape(NamedTuple):
     gelu: bool
 
 
+class Model(NamedTuple):
+    shape: Shape
+    strips: Records
+    layers: Records
+    head: Records
+
+
 class Activations(NamedTuple):
     """One row for each token of a pass. Rows are padded with zeros to whole strips."""
 
@@ -50,6 +65,8 @@ class Activations(NamedTuple):
     query_key_value: Floats
     attended: Floats
     gated: Floats
+    # The input of the matrix in hand, if that is quantised: the first group of every row, then the second, and so on.
+    rounded: Floats
 
 
 class Workspace(NamedTuple):
@@ -64,18 +81,9 @@ def padded(width: int) -> int:
     return -(-width // STRIP) * STRIP
 
 
-@kernel
-def line_inputs(kind: int) -> int:
-    return 2 if kind == BFLOAT16 else 1
-
-
-@kernel
-def line_bytes(kind: int) -> int:
-    return STRIP * (2 if kind == FLOAT16 else 4)
-
-
 def widened(values: NDArray[Any]) -> Floats:
-    if KINDS[values.dtype.name] == BFLOAT16:
+    """numpy has no bfloat16, which is held as its bits."""
+    if values.dtype == np.uint16:
         return (values.astype(np.uint32) << 16).view(np.float32)
     return values.astype(np.float32)
 
@@ -102,4 +110,5 @@ def activations(shape: Shape, rows: int) -> Activations:
         query_key_value=table(rows, padded(queries) + 2 * padded(keys)),
         attended=table(rows, queries),
         gated=table(rows, shape.intermediate),
+        rounded=table(rows, max(shape.hidden, queries, shape.intermediate) // GROUP * GROUP_BYTES // 4),
     )

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -15,9 +14,11 @@ from numpy.typing import NDArray
 
 from ...util.progress import working
 from ..weights import Weights
-from .layout import HEAD, KINDS, LAYER, STRIP, Floats, line_inputs, padded, widened
+from .compiling import compiled_product
+from .layout import HEAD, LAYER, STRIP, STRIP_RECORD, Floats, Model, Shape, padded, widened
 from .spec import Spec
 from .tensor_names import MATRIX_PARTS, find_names, gain_names
+from .weight_types import WEIGHT_TYPES, WeightType
 
 # A tensor is read in pieces that stay in the processor's cache while they are rearranged.
 _PIECE_BYTES = 2**19
@@ -27,34 +28,41 @@ _ACCESS = mmap.ACCESS_WRITE if sys.platform == "win32" else mmap.ACCESS_COPY
 
 
 @dataclass(frozen=True)
-class _Matrix:
-    """Tensors with the same inputs, whose outputs lie side by side."""
-
-    parts: tuple[str, ...]
-    # For each part, which of the strips it fills.
-    places: tuple[slice, ...]
-    dtype: np.dtype[Any]
-    # Strips, lines, outputs, and the inputs of a line.
-    shape: tuple[int, int, int, int]
+class _Tensor:
+    name: str
+    type: WeightType
+    inputs: int
+    # Which of the model's strips it fills.
+    place: range
 
     @property
-    def size(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
+    def lines(self) -> int:
+        return -(-self.inputs // self.type.inputs)
+
+    @property
+    def strip_bytes(self) -> int:
+        return self.lines * self.type.line.itemsize
 
 
 class PackedModel:
-    """After `loading`, `layers` and `head` hold addresses, which are good for as long as this object lives."""
+    """After `loading`, `model` holds addresses, which are good for as long as this object lives."""
 
     def __init__(self, spec: Spec, weights: Weights) -> None:
         self._spec, self._weights, self._names = spec, weights, find_names(spec, weights)
-        self._matrices = [
-            self._plan(*(f"{self._layer_name(index)}.{part}" for part in parts), alternate=field == "gate_up")
-            for index in range(spec.layers)
-            for field, parts in MATRIX_PARTS.items()
-        ]
-        self._matrices += [self._plan(name) for name in dict.fromkeys([self._names.head, self._names.embedding])]
-        self.size = sum(matrix.size for matrix in self._matrices)
-        self.layers, self.head = np.zeros(spec.layers, LAYER), np.zeros(1, HEAD)
+        self._tensors: list[_Tensor] = []
+        layers, head = np.zeros(spec.layers, LAYER), np.zeros(1, HEAD)
+        for index, layer in enumerate(layers):
+            for field, parts in MATRIX_PARTS.items():
+                names = [f"{self._layer_name(index)}.{part}" for part in parts]
+                layer[field] = self._plan(*names, alternate=field == "gate_up")
+        layers["index"] = range(spec.layers)
+        layers["window"] = spec.windows or 0
+        layers["rotary"] = (layers["window"] > 0) & (spec.local_rotary is not None)
+        head["matrix"] = self._plan(self._names.head)
+        if self._names.embedding != self._names.head:
+            self._plan(self._names.embedding)
+        self.size = sum(len(tensor.place) * tensor.strip_bytes for tensor in self._tensors)
+        self.model = Model(_shape(spec), np.zeros(self._tensors[-1].place.stop, STRIP_RECORD), layers, head)
         self._vectors: list[Floats] = []
 
     @contextmanager
@@ -67,74 +75,72 @@ class PackedModel:
         try:
             mapping = pool.map(_touch, np.array_split(memory, threads))
             yield
+            with working("Preparing kernels (compiled once, then cached)"):
+                self._lay_out(memory.ctypes.data)
             list(mapping)
             self._load(memory, pool)
         finally:
             pool.shutdown(cancel_futures=True)
 
     def embed(self, tokens: NDArray[np.int64]) -> Floats:
-        lines = self._strips[-1][tokens // STRIP, :, tokens % STRIP]
-        rows = widened(lines.reshape(len(tokens), -1)[:, : self._spec.hidden])
+        rows = self._tensors[-1].type.rows(self._embedding, tokens)[:, : self._spec.hidden]
         return rows * np.float32(math.sqrt(self._spec.hidden)) if self._spec.gemma else rows
-
-    def _load(self, memory: NDArray[np.uint8], pool: ThreadPoolExecutor) -> None:
-        ends = accumulate(matrix.size for matrix in self._matrices)
-        self._strips = [
-            memory[end - matrix.size : end].view(matrix.dtype).reshape(matrix.shape)
-            for matrix, end in zip(self._matrices, ends, strict=True)
-        ]
-        records = []
-        with working("Loading weights", len(self._matrices)) as advance:
-            # The largest are at the end, and should not be left for one thread to finish alone.
-            for record in pool.map(self._fill, self._matrices[::-1], self._strips[::-1]):
-                records.append(record)
-                advance(1)
-        for index, layer in enumerate(self.layers):
-            for field in MATRIX_PARTS:
-                layer[field] = records.pop()
-            for field, name in gain_names(self._spec).items():
-                layer[field] = self._gain(f"{self._layer_name(index)}.{name}")
-        self.layers["index"] = range(self._spec.layers)
-        self.layers["window"] = self._spec.windows or 0
-        self.layers["rotary"] = (self.layers["window"] > 0) & (self._spec.local_rotary is not None)
-        self.head[0] = self._gain(f"{self._names.body}.norm"), records.pop()
 
     def _layer_name(self, index: int) -> str:
         return f"{self._names.body}.layers.{index}"
 
-    def _plan(self, *parts: str, alternate: bool = False) -> _Matrix:
-        """With `alternate`, the parts take turns by the strip."""
-        dtypes = {self._weights.dtype(f"{part}.weight") for part in parts}
-        dtype = dtypes.pop() if len(dtypes) == 1 else np.dtype(np.float32)
-        shapes = [self._names.shapes[f"{part}.weight"] for part in parts]
-        starts = [0, *accumulate(padded(outputs) // STRIP for outputs, _ in shapes)]
-        places = (slice(i, None, len(parts)) if alternate else slice(*starts[i : i + 2]) for i in range(len(parts)))
-        inputs = line_inputs(KINDS[dtype.name])
-        return _Matrix(parts, tuple(places), dtype, (starts[-1], -(-shapes[0][1] // inputs), STRIP, inputs))
+    def _plan(self, *names: str, alternate: bool = False) -> tuple[int, ...]:
+        """Adds a matrix of tensors with the same inputs, and returns its record. With `alternate`, they take turns."""
+        first = end = self._tensors[-1].place.stop if self._tensors else 0
+        for index, name in enumerate(names):
+            outputs, inputs = self._names.shapes[f"{name}.weight"]
+            count = padded(outputs) // STRIP
+            place = (
+                range(first + index, first + len(names) * count, len(names)) if alternate else range(end, end + count)
+            )
+            self._tensors.append(_Tensor(name, WEIGHT_TYPES[self._weights.type(f"{name}.weight")], inputs, place))
+            end += count
+        return first, end - first, inputs, any(tensor.type.quantised for tensor in self._tensors[-len(names) :])
 
-    def _fill(self, matrix: _Matrix, strips: NDArray[Any]) -> tuple[int, ...]:
-        """Returns the matrix's record."""
-        bias = np.zeros((len(strips), STRIP), np.float32) if f"{matrix.parts[0]}.bias" in self._weights else None
-        for part, place in zip(matrix.parts, matrix.places, strict=True):
-            self._copy(f"{part}.weight", strips[place])
-            if bias is not None:
-                bias[place] = self._vector(f"{part}.bias").reshape(-1, STRIP)
-        bias_address = 0 if bias is None else self._keep(bias)
-        return strips.ctypes.data, bias_address, KINDS[matrix.dtype.name], strips.shape[1], len(strips)
+    def _lay_out(self, address: int) -> None:
+        strips = self.model.strips
+        for tensor in self._tensors:
+            product = compiled_product(tensor.type.name).address
+            strips[tensor.place] = 0, 0, product, tensor.lines, tensor.type.line.itemsize, tensor.type.inputs
+        sizes = strips["lines"] * strips["line_bytes"]
+        strips["weights"] = address + sizes.cumsum() - sizes
 
-    def _copy(self, name: str, strips: NDArray[Any]) -> None:
-        stored, inputs = self._weights.dtype(name), self._names.shapes[name][1]
-        strip_bytes, width = STRIP * inputs * stored.itemsize, strips.shape[1] * strips.shape[3]
-        count = max(_PIECE_BYTES // strip_bytes, 1)
-        word = f"u{strips.shape[3] * strips.itemsize}"
-        for index, piece in enumerate(self._weights.pieces(name, count * strip_bytes)):
-            rows = piece.view(stored).reshape(-1, inputs)
-            if rows.shape != (padded(len(rows)), width) or stored != strips.dtype:
-                whole = np.zeros((padded(len(rows)), width), strips.dtype)
-                whole[: len(rows), :inputs] = rows if stored == strips.dtype else widened(rows)
-                rows = whole
-            words = rows.view(word).reshape(len(rows) // STRIP, STRIP, -1)
-            strips[index * count : (index + 1) * count].view(word)[..., 0] = words.transpose(0, 2, 1)
+    def _load(self, memory: NDArray[np.uint8], pool: ThreadPoolExecutor) -> None:
+        strips = [self._strips(tensor, memory) for tensor in self._tensors]
+        self._memory, self._embedding = memory, strips[-1]
+        with working("Loading weights", len(strips)) as advance:
+            # The largest are at the end, and should not be left for one thread to finish alone.
+            for _ in pool.map(self._fill, self._tensors[::-1], strips[::-1]):
+                advance(1)
+        for index, layer in enumerate(self.model.layers):
+            for field, name in gain_names(self._spec).items():
+                layer[field] = self._gain(f"{self._layer_name(index)}.{name}")
+        self.model.head["gain"] = self._gain(f"{self._names.body}.norm")
+
+    def _strips(self, tensor: _Tensor, memory: NDArray[np.uint8]) -> NDArray[Any]:
+        first, last = self.model.strips["weights"][[tensor.place[0], tensor.place[-1]]].tolist()
+        strides = (last - first) // max(len(tensor.place) - 1, 1), tensor.type.line.itemsize
+        shape = len(tensor.place), tensor.lines
+        return np.ndarray(shape, tensor.type.line, memory, first - memory.ctypes.data, strides)
+
+    def _fill(self, tensor: _Tensor, strips: NDArray[Any]) -> None:
+        name, count = f"{tensor.name}.weight", max(_PIECE_BYTES // tensor.strip_bytes, 1)
+        for index, rows in enumerate(self._weights.rows(name, count * STRIP)):
+            whole = padded(len(rows)), tensor.strip_bytes // STRIP
+            if rows.shape != whole:
+                rows = np.pad(rows, [(0, wanted - found) for wanted, found in zip(whole, rows.shape, strict=True)])
+            piece = strips[index * count : (index + 1) * count]
+            tensor.type.arrange(rows, piece)
+            if tensor.type.quantised and not tensor.type.has_finite_scales(piece):
+                raise self._weights.damaged(name, "a block's scale is not a finite number")
+        if f"{tensor.name}.bias" in self._weights:
+            address = self._keep(self._vector(f"{tensor.name}.bias"))
+            self.model.strips["bias"][tensor.place] = address + 4 * STRIP * np.arange(len(strips))
 
     def _gain(self, name: str) -> int:
         gain = self._vector(f"{name}.weight")
@@ -153,3 +159,16 @@ class PackedModel:
 
 def _touch(memory: NDArray[np.uint8]) -> None:
     memory[:: mmap.PAGESIZE] = 0
+
+
+def _shape(spec: Spec) -> Shape:
+    return Shape(
+        spec.hidden,
+        spec.intermediate,
+        spec.heads,
+        spec.groups,
+        spec.head_size,
+        epsilon=np.float32(spec.epsilon),
+        score_scale=np.float32(1) / np.sqrt(np.float32(spec.score_divisor or spec.head_size)),
+        gelu=spec.activation == "gelu",
+    )

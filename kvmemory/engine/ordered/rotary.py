@@ -14,7 +14,9 @@ _HALF_PI = (1.5707963267341256, 6.077100506506192e-11)
 _SINE = [(-1) ** n / math.factorial(2 * n + 1) for n in reversed(range(7))]
 _COSINE = [(-1) ** n / math.factorial(2 * n) for n in reversed(range(7))]
 # Decoding asks for one position at a time, and numpy takes hardly longer over this many.
-_POSITIONS_AHEAD = 64
+_RUN = 64
+# One or two for each request that is being served.
+_RUNS_KEPT = 128
 
 
 @dataclass(frozen=True)
@@ -60,14 +62,19 @@ class Rotary:
     def __init__(self, head_size: int, theta: float, scaling: Scaling | None) -> None:
         self._frequencies = _frequencies(head_size, theta, scaling)
         self._amplitude = np.float32(scaling.amplitude if scaling else 1)
-        self._first, self._turns = 0, np.empty((0, head_size), np.float32)
+        self._runs: dict[int, NDArray[np.float32]] = {}
 
     def turns(self, start: int, count: int) -> NDArray[np.float32]:
         """For each position, the cosine of every frequency and then the sine."""
-        if not self._first <= start <= self._first + len(self._turns) - count:
-            turns = _turns(self._frequencies, start, max(count, _POSITIONS_AHEAD)) * self._amplitude
-            self._first, self._turns = start, turns
-        return self._turns[start - self._first :][:count]
+        firsts = range(start - start % _RUN, start + count, _RUN)
+        return np.concatenate([self._run(first)[max(start - first, 0) : start + count - first] for first in firsts])
+
+    def _run(self, first: int) -> NDArray[np.float32]:
+        if first not in self._runs:
+            if len(self._runs) == _RUNS_KEPT:
+                del self._runs[next(iter(self._runs))]
+            self._runs[first] = _turns(self._frequencies, first, _RUN) * self._amplitude
+        return self._runs[first]
 
 
 def _frequencies(head_size: int, theta: float, scaling: Scaling | None) -> NDArray[np.float32]:

@@ -16,7 +16,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_jitable, register_model
 
 LANES = 16
-F32, I16, I32, I64 = ir.FloatType(), ir.IntType(16), ir.IntType(32), ir.IntType(64)
+F32, I8, I16, I32, I64 = ir.FloatType(), ir.IntType(8), ir.IntType(16), ir.IntType(32), ir.IntType(64)
 VECTOR, INTEGERS = ir.VectorType(F32, LANES), ir.VectorType(I32, LANES)
 
 Address = int
@@ -73,17 +73,26 @@ def pointer(builder: Any, address: Any, kind: Any) -> Any:
 
 def prefetch(builder: Any, address: Any) -> None:
     """Into the second-level cache: in the first, it would evict what is being worked on."""
-    call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer(builder, address, ir.IntType(8)), I32(0), I32(2), I32(1))
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer(builder, address, I8), I32(0), I32(2), I32(1))
 
 
-def broadcast(builder: Any, value: Any) -> Any:
-    first = builder.insert_element(ir.VectorType(value.type, LANES)(None), value, I32(0))
-    return builder.shuffle_vector(first, first, INTEGERS([0] * LANES))
+def offset(builder: Any, base: Any, stride: Any, index: Any) -> Any:
+    return builder.add(base, builder.mul(stride, index))
+
+
+def broadcast(builder: Any, value: Any, lanes: int = LANES) -> Any:
+    first = builder.insert_element(ir.VectorType(value.type, lanes)(None), value, I32(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(I32, lanes)(0))
 
 
 @instruction(types.CPointer(types.float32), types.int64)
 def floats(builder: Any, address: Any) -> Any:
     return pointer(builder, address, F32)
+
+
+@instruction(types.CPointer(types.int64), types.int64)
+def addresses(builder: Any, address: Any) -> Any:
+    return pointer(builder, address, I64)
 
 
 @instruction(types.void, types.int64, types.float32)

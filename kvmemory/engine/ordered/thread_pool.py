@@ -7,10 +7,9 @@ Python threads enter it.
 """
 
 import sys
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -35,18 +34,7 @@ class ThreadPool:
         renew_in_children(self)
 
     def renew(self) -> None:
-        self.turn = threading.Lock()
-        self._next = threading.Lock()
         self._helpers = ThreadPoolExecutor(max(self.threads - 1, 1), thread_name_prefix="kvmemory")
-
-    @contextmanager
-    def taking_turn(self) -> Iterator[None]:
-        """One pass already fills every core, so Python threads take turns."""
-        with ExitStack() as held:
-            # A waiting thread holds `_next`, so the one whose turn ends cannot take another before it.
-            with self._next:
-                held.enter_context(self.turn)
-            yield
 
     def run(self, work: Callable[[int, Place], None]) -> None:
         """Calls `work(thread, place)` on each thread, and returns when every job is done."""

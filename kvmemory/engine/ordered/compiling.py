@@ -1,0 +1,70 @@
+"""Compiles kernels and caches them between runs. Each type of weights has its own, so a model pays only for its types."""
+
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from llvmlite import ir
+from numba import cfunc, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from ...util.digest import digest
+from ..base import BLOCK_TOKENS
+from . import matmul, quantised_matmul
+from .processors import best_dots
+from .simd import I64, Address, instruction, pointer
+from .weight_types import WEIGHT_TYPES
+
+_OPERANDS = [types.int64] * 8
+
+
+def revision() -> int:
+    """For a cached function to close over. numba notices changes to its file and its closure, but not to its callees."""
+    sources = digest(BLOCK_TOKENS, [path.read_text("utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))])
+    return int(sources[:15], 16)
+
+
+def cached(compiler: Callable[..., Any], signature: Any, function: Callable[..., Any], **options: Any) -> Any:
+    try:
+        return compiler(signature, cache=True, **options)(function)
+    except (RuntimeError, OSError):  # No folder for the cache can be written, or its disk is full.
+        return compiler(signature, **options)(function)
+
+
+@cache
+def compiled_product(name: str) -> Any:
+    """Adds the product of some rows and some lines of a strip to `out`. The pass calls it by its address."""
+    built = revision()
+
+    def product(
+        rows: int, x: Address, x_stride: int, strip: Address, out: Address, out_row: int, lines: int, ahead: Address
+    ) -> int:
+        _product(name, (rows, x, x_stride, strip, out, out_row, lines, ahead))
+        return built
+
+    # A file of its own in the cache, since processes that add to one at the same time can mix its entries up.
+    product.__qualname__ = f"product_{name}"
+    return cached(cfunc, types.int64(*_OPERANDS), product, error_model="numpy", _nrt=False)
+
+
+@intrinsic(prefer_literal=True)
+def _product(typing_context: Any, name: Any, operands: Any) -> Any:
+    kind = WEIGHT_TYPES[name.literal_value]
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        rows, x, x_stride, strip, out, out_row, lines, ahead = unpacked = cgutils.unpack_tuple(builder, values[1])
+        if kind.quantised:
+            quantised_matmul.emit_product(builder, kind, best_dots(), *unpacked)
+        else:
+            line, resume = I64(kind.line.itemsize), cgutils.true_bit
+            matmul.emit_product(builder, kind, rows, x, x_stride, strip, line, out, out_row, lines, resume, ahead)
+        return context.get_dummy_value()
+
+    return types.void(name, operands), generate
+
+
+@instruction(types.void, types.int64, *_OPERANDS)
+def call_product(builder: Any, address: Any, *operands: Any) -> None:
+    builder.call(pointer(builder, address, ir.FunctionType(I64, [I64] * len(operands))), operands)

@@ -1,0 +1,71 @@
+"""Runs one pass over the shares of some jobs. Its tables serve one pass at a time."""
+
+import numpy as np
+
+from . import attention
+from .decoder import compiled_pass
+from .layout import SPAN, STRIP, Activations, Floats, Records, Workspace, activations, padded, table
+from .packing import PackedModel
+from .rotary import Rotary
+from .scheduler import PASS_TOKENS, Share
+from .spec import Spec
+from .thread_pool import ThreadPool
+
+
+class Passes:
+    def __init__(self, spec: Spec, packed: PackedModel, threads: int) -> None:
+        self._spec, self._packed, self._pool = spec, packed, ThreadPool(threads)
+        rotaries = [(spec.theta, spec.scaling), *filter(None, [spec.local_rotary])]
+        self._rotaries = [Rotary(spec.head_size, *settings) for settings in rotaries]
+        self._rows = activations(packed.model.shape, PASS_TOKENS)
+        self._workspaces: list[Workspace] = []
+        self._workspace_tokens = 0
+        self._run = compiled_pass()
+
+    def run(self, shares: list[Share]) -> None:
+        spans, scored = _spans(shares)
+        tokens = np.concatenate([job.tokens[job.done : job.done + count] for job, count in shares])
+        rows = Activations(*(activation[: len(tokens)] for activation in self._rows))
+        rows.residual[:] = rows.update[:] = 0
+        rows.residual[:, : self._spec.hidden] = self._packed.embed(tokens)
+        turns = [_turns(rotary, shares) for rotary in self._rotaries]
+        logits = np.empty((sum(scored["rows"].tolist()), padded(self._spec.vocabulary)), np.float32)
+        workspaces = self._workspaces_for(max(job.start + job.done + count for job, count in shares))
+        operands = self._packed.model, rows, (turns[0], turns[-1]), spans, scored, logits
+        self._pool.run(lambda thread, place: self._run(place, workspaces[thread], *operands))
+
+        outcomes = zip(shares, spans["overflow"].tolist(), scored[["first", "rows"]].tolist(), strict=True)
+        for (job, count), overflow, (first, wanted) in outcomes:
+            found, end = logits[first : first + wanted, : self._spec.vocabulary], len(job.logits) - job.left + count
+            job.logits[end - wanted : end] = found
+            if overflow or not np.isfinite(found).all():
+                job.overflowed = True
+            else:
+                job.done += count
+
+    def _workspaces_for(self, length: int) -> list[Workspace]:
+        if length > self._workspace_tokens:
+            length = min(2 * length, self._spec.context)
+            self._workspaces = [
+                Workspace(attention.scratch(self._packed.model.shape, length), table(PASS_TOKENS, 2 * STRIP))
+                for _ in range(self._pool.threads)
+            ]
+            self._workspace_tokens = length
+        return self._workspaces
+
+
+def _spans(shares: list[Share]) -> tuple[Records, Records]:
+    """Each share's rows of the pass, and the last of them whose logits are wanted."""
+    spans, scored = [], []
+    first = first_scored = 0
+    for job, count in shares:
+        pages, start = job.pages.ctypes.data, job.start + job.done
+        wanted = min(max(len(job.logits) - job.left + count, 0), count)
+        spans.append((pages, start, first, count, 0))
+        scored.append((pages, start + count - wanted, first_scored, wanted, 0))
+        first, first_scored = first + count, first_scored + wanted
+    return np.array(spans, SPAN), np.array(scored, SPAN)
+
+
+def _turns(rotary: Rotary, shares: list[Share]) -> Floats:
+    return np.concatenate([rotary.turns(job.start + job.done, count) for job, count in shares])
