@@ -137,14 +137,14 @@ class PackedModel:
             piece = strips[index * count : (index + 1) * count]
             tensor.type.arrange(rows, piece)
             if tensor.type.quantised and not tensor.type.has_finite_scales(piece):
-                raise self._weights.damaged(name, "a block's scale is not a finite number")
+                raise self._weights.damaged(name, "has a block whose scale is not a finite number")
         if f"{tensor.name}.bias" in self._weights:
             address = self._keep(self._vector(f"{tensor.name}.bias"))
             self.model.strips["bias"][tensor.place] = address + 4 * STRIP * np.arange(len(strips))
 
     def _gain(self, name: str) -> int:
         gain = self._vector(f"{name}.weight")
-        return self._keep(gain + np.float32(1) if self._spec.gemma else gain)
+        return self._keep(gain + np.float32(1) if self._spec.gemma and not self._spec.whole_gains else gain)
 
     def _vector(self, name: str) -> Floats:
         values = self._weights.read(name)
