@@ -10,9 +10,11 @@ from pathlib import Path
 from kvmemory.util.cgroups import usable_cores
 
 
-def parser(description: str | None) -> argparse.ArgumentParser:
+def parser(
+    description: str | None, model: str | None = "HuggingFaceTB/SmolLM2-360M-Instruct"
+) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
+    parser.add_argument("--model", default=model, required=model is None)
     parser.add_argument("--threads", type=int, default=usable_cores())
     return parser
 

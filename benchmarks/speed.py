@@ -25,6 +25,7 @@ ROWS = {
     "decode": throughput.decode,
     "prefill": partial(throughput.prefill, length=512),
     "long-prefill": partial(throughput.prefill, length=4096),
+    "together": throughput.together,
     "graft": grafts.graft,
     "curve": grafts.curve,
     "task": throughput.task,

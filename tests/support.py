@@ -7,6 +7,7 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -132,6 +133,13 @@ def stock(model):
 
 def random_tokens(count, seed=0):
     return random.Random(seed).choices(range(len(CONTROLS), 259), k=count)
+
+
+def hash_in_pieces(engine, tokens, cuts):
+    state = engine.new_state()
+    for start, end in pairwise([0, *sorted(cuts), len(tokens)]):
+        logits = engine.forward(tokens[start:end], state)
+    return logits_sha256(logits)
 
 
 def cold_hash(engine, tokens):

@@ -107,7 +107,7 @@ def graft(rig: Rig) -> Iterator[Row]:
     found = {name: median(each[name] for each in rounds) for name in rounds[0]}
 
     def against_cold(measure: str, side: str, *targets: float) -> Row:
-        return faster(measure, {"ours": found[side], "float32": found["cold"]}, *targets)
+        return faster(measure, {"ours": found[side], "peer": found["cold"]}, *targets)
 
     yield against_cold(f"one token after a {len(prefix):,}-token graft, against our cold run", "ours", 100, 200)
     yield against_cold("the same, with the blocks in our RAM cache", "cached")
@@ -119,7 +119,7 @@ def graft(rig: Rig) -> Iterator[Row]:
     if evicted:
         yield faster("the same, with a cold page cache", evicted)
     question = f"first token through `solve`, with that graft and {len(prompt) - len(prefix)} new tokens"
-    yield against_cold(f"{question}, against our cold run", "solve", 60, 100)
+    yield against_cold(f"{question}, against our cold run", "solve", 90, 150)
 
 
 def curve(rig: Rig) -> Iterator[Row]:
@@ -142,7 +142,7 @@ def curve(rig: Rig) -> Iterator[Row]:
             points.append(point)
         stored.memory.close()
     draw(lengths, {name: [point[name] for point in points] for name in points[0]}, rig.options.figure)
-    seconds = {"ours": points[-1]["graft from disk"], "float32": cold}
+    seconds = {"ours": points[-1]["graft from disk"], "peer": cold}
     yield faster(f"one token after a graft of {lengths[-1]:,} tokens, against our cold run", seconds)
 
 

@@ -1,8 +1,8 @@
 """What only a new process can show: its start, its peak memory and its first graft.
 
 At the second start, the kernels and the hash of the weights are cached, and neither side asks the hub. Peak memory is
-the resident size of a process that reads 4,096 tokens and generates, less its state. It must be within 30% and 400 MB
-of the weights file. A first graft goes into fresh memory, which is slow and unsteady on a virtual machine whose host
+the resident size of a process that reads 4,096 tokens and generates, less its state.
+A first graft goes into fresh memory, which is slow and unsteady on a virtual machine whose host
 supplies pages on demand.
 """
 
@@ -79,8 +79,8 @@ def memory(rig: Rig) -> Iterator[Row]:
     yield replace(
         row,
         result=f"{peak - weights:,.0f} MB more",
-        must=target("30% + 400 MB more", peak <= 1.3 * weights + 400),
-        goal=target("300 MB more", peak <= weights + 300),
+        must=target("400 MB more", peak <= weights + 400),
+        goal=target("250 MB more", peak <= weights + 250),
     )
 
 

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
+from pathlib import Path
 from statistics import median
 
 from kvmemory import load_engine
@@ -31,7 +32,9 @@ class Row:
 class Rig:
     def __init__(self, options: argparse.Namespace) -> None:
         self.options, self.engine = options, load_engine(options.model, numerics="ordered", threads=options.threads)
-        self.weight_bytes = sum(path.stat().st_size for path in Checkpoint.find(options.model).weight_files())
+        is_gguf = options.model.endswith(".gguf")
+        files = [Path(options.model)] if is_gguf else Checkpoint.find(options.model).weight_files()
+        self.weight_bytes = sum(path.stat().st_size for path in files)
         self.dtypes = ["float32", "bfloat16"] if options.bfloat16 else ["float32"]
         # Sentences that follow the table.
         self.notes: list[str] = []
@@ -62,6 +65,10 @@ def duration(seconds: float) -> str:
     return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.2f} s"
 
 
+def rate(tokens: int) -> Callable[[float], str]:
+    return lambda seconds: f"{tokens / seconds:.{1 if tokens < 100 * seconds else 0}f} tokens/s"
+
+
 def times(ratio: float) -> str:
     return f"{ratio:.{0 if ratio >= 20 else 1 if ratio >= 3 else 2}f} times"
 
@@ -77,12 +84,13 @@ def faster(
     goal: float = 0,
     show: Callable[[float], str] = duration,
 ) -> Row:
-    """A row for "ours" against "float32", with "bfloat16" beside it if that was timed."""
-    ratio, half = seconds["float32"] / seconds["ours"], seconds.get("bfloat16")
+    """A row for "ours" against "peer" or else stock in "float32", with "bfloat16" beside it if that was timed."""
+    against = seconds.get("peer") or seconds["float32"]
+    ratio, half = against / seconds["ours"], seconds.get("bfloat16")
     return Row(
         measure,
         show(seconds["ours"]),
-        show(seconds["float32"]),
+        show(against),
         times(ratio),
         f"{show(half)}, {times(half / seconds['ours'])}" if half else "",
         *(target(f"{least:g}", ratio >= least) if least else "" for least in (must, goal)),

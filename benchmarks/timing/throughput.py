@@ -9,8 +9,9 @@ Our time includes recall, running the program, and the deposit with its state. S
 
 import random
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -27,14 +28,9 @@ from kvmemory.demo.tasks import KINDS, SYSTEM
 from kvmemory.engine import base
 
 from .bandwidth import Reader
-from .rig import Rig, Row, duration, faster, medians, target, times
-from .stock import Stock
+from .rig import Rig, Row, duration, faster, medians, rate, target, times
 
-_CONTEXT, _DECODED, _UNGUESSABLE = 128, 24, 96
-
-
-def _rate(tokens: int) -> Callable[[float], str]:
-    return lambda seconds: f"{tokens / seconds:.{1 if tokens < 100 * seconds else 0}f} tokens/s"
+_CONTEXT, _DECODED, _UNGUESSABLE, _REQUESTS = 128, 24, 96, 8
 
 
 def decode(rig: Rig) -> Iterator[Row]:
@@ -52,11 +48,37 @@ def decode(rig: Rig) -> Iterator[Row]:
         "read": Reader(rig.weight_bytes, rig.options.threads).seconds,
     }
     found = medians(rig.options.rounds, sides | rig.with_stocks(lambda stock: greedy(stock.forward, stock.new_cache())))
-    yield faster("decode without guessing, against stock", found, must=3, show=_rate(_DECODED))
-    read = found["read"] * _DECODED
-    ours, limit = (f"{rig.weight_bytes * _DECODED / each / 1e9:.1f} GB/s" for each in (found["ours"], read))
-    share = read / found["ours"]
-    yield Row("the same, against the memory-read limit", ours, limit, f"{share:.0%}", goal=target("80%", share >= 0.8))
+    yield faster("decode without guessing, against stock", found, must=3, show=rate(_DECODED))
+    yield against_reading(rig.weight_bytes, found["ours"] / _DECODED, found["read"], goal=0.8)
+
+
+def against_reading(size: int, seconds: float, limit: float, goal: float) -> Row:
+    rates, share = [f"{size / taken / 1e9:.1f} GB/s" for taken in (seconds, limit)], limit / seconds
+    met = target(f"{goal:.0%}", share >= goal)
+    return Row("the same, against the memory-read limit", *rates, f"{share:.0%}", goal=met)
+
+
+def together(rig: Rig, must: float = 3, goal: float = 4) -> Iterator[Row]:
+    """Each request has its own thread and its own prompt, and must get the bits that it gets alone."""
+    engine, text = rig.engine, rig.tokens(_CONTEXT + _REQUESTS)
+    states, found = [engine.new_state() for _ in range(_REQUESTS)], defaultdict(set)
+    firsts = [engine.forward(text[index:][:_CONTEXT], state) for index, state in enumerate(states)]
+
+    def reply(index: int) -> None:
+        logits = firsts[index]
+        states[index].truncate(_CONTEXT)
+        for _ in range(_DECODED):
+            logits = engine.forward([int(logits.argmax())], states[index])
+        found[index].add(base.logits_sha256(logits))
+
+    with ThreadPoolExecutor(_REQUESTS) as pool:
+        sides = {
+            "ours": partial(timed, lambda: list(pool.map(reply, range(_REQUESTS)))),
+            "peer": lambda: _REQUESTS * timed(reply, 0),
+        }
+        seconds = medians(rig.options.rounds, sides)
+    assert len(found[0]) == 1, "sharing a pass changed the logits"
+    yield faster(f"{_REQUESTS} requests at once, against one", seconds, must, goal, rate(_REQUESTS * _DECODED))
 
 
 def prefill(rig: Rig, length: int) -> Iterator[Row]:
@@ -65,47 +87,50 @@ def prefill(rig: Rig, length: int) -> Iterator[Row]:
     sides |= rig.with_stocks(lambda stock: timed(stock.forward, prompt, stock.new_cache()))
     # A run of a minute varies less than one of a second.
     found = medians(rig.options.rounds + 2 if length < 1000 else max(rig.options.rounds - 1, 1), sides)
-    yield faster(f"prefill of {length:,} tokens, against stock", found, 1.2, 1.5, _rate(length))
+    yield faster(f"prefill of {length:,} tokens, against stock", found, 1.4, 2, rate(length))
 
 
 def closeness(rig: Rig) -> Iterator[Row]:
     prompt, stock = rig.tokens(512), rig.stocks["float32"]
     expected = stock.forward(prompt, stock.new_cache(), len(prompt))
     found = rig.engine.score(prompt, rig.engine.new_state(), len(prompt))
-    expected, found = (torch.from_numpy(each).double().log_softmax(-1) for each in (expected, found))
-    divergence = (expected.exp() * (expected - found)).sum(-1).mean()
     rig.notes.append(
-        f"Over {len(prompt)} positions, the mean KL divergence from stock is {divergence:.1e}, and the top token is "
-        f"the same at {(expected.argmax(-1) == found.argmax(-1)).sum()}."
+        f"Over {len(prompt)} positions, the mean KL divergence from stock is {divergence(expected, found):.1e}, and the "
+        f"top token is the same at {(expected.argmax(-1) == found.argmax(-1)).sum()}."
     )
     yield from ()
 
 
+def divergence(*logits: np.ndarray) -> float:
+    expected, found = (torch.from_numpy(rows).double().log_softmax(-1) for rows in logits)
+    return float((expected.exp() * (expected - found)).sum(-1).mean())
+
+
 def task(rig: Rig) -> Iterator[Row]:
-    """Our time includes recall, running the program and the deposit. Stock only generates."""
+    instances = new_instances(rig, lambda _, prompt: rig.with_stocks(lambda stock: timed(stock.generate, prompt, 512)))
+    found = {side: median(seconds[side] for seconds in instances) for side in instances[0]}
+    yield faster("a new instance of a remembered task, against stock", found, 5, 10)
+
+
+def new_instances(rig: Rig, peers: Callable[[list[int], list[int]], dict]) -> list[dict[str, float]]:
+    """Each side's seconds on each. `peers` gets the example's tokens and the whole prompt's, and gives the others."""
     engine, seconds, passed = rig.engine, [], 0
     with tempfile.TemporaryDirectory() as store, Memory(store, engine) as memory:
-        for kind in KINDS:
-            first = kind.instances[0]
-            memory.deposit(first.task, kind.solution, verifier=verifier_for(first), system=SYSTEM)
         for kind in KINDS[: rig.options.rounds + 1]:
             first, new = kind.instances[:2]
+            memory.deposit(first.task, kind.solution, verifier=verifier_for(first), system=SYSTEM)
             turns = ("system", SYSTEM), ("user", first.task), ("assistant", kind.solution), ("user", new.task)
-            prompt = engine.chat.encode([{"role": role, "content": text} for role, text in turns])
+            messages = [{"role": role, "content": text} for role, text in turns]
+            prefix, prompt = engine.chat.encode(messages[:-1], reply=False), engine.chat.encode(messages)
             solve = partial(memory.solve, new.task, verifier=verifier_for(new), system=SYSTEM, attempts=1)
             results = []
-
-            def theirs(stock: Stock, prompt: list[int] = prompt) -> float:
-                return timed(stock.generate, prompt, 512)
-
             ours = partial(timed, lambda solve=solve, results=results: results.append(solve()))
-            seconds.append(medians(1, {"ours": ours} | rig.with_stocks(theirs)))
+            seconds.append(medians(1, {"ours": ours} | peers(prefix, prompt)))
             cold = base.logits_sha256(engine.forward(prompt, engine.new_state()))
             assert (results[0].route, results[0].logits_sha256) == ("graft", cold), "the prompts differ"
             passed += bool(results[0].verdict)
     rig.notes.append(f"{passed} of the {len(seconds)} new instances passed their verifier.")
-    found = {side: median(each[side] for each in seconds) for side in seconds[0]}
-    yield faster("a new instance of a remembered task, against stock", found, 5, 10)
+    return seconds
 
 
 def draft(rig: Rig) -> Iterator[Row]:

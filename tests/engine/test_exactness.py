@@ -1,15 +1,13 @@
 """One SHA-256, however the tokens are fed. Stock transformers is the control, and the reference for closeness."""
 
 import copy
-from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import SMOLLM, cold_hash, mean_divergence, on_hub, random_tokens, save_model, stock, turns
+from support import SMOLLM, cold_hash, hash_in_pieces, mean_divergence, on_hub, random_tokens, save_model, stock, turns
 
 from kvmemory import load_engine
 from kvmemory.engine.base import BLOCK_TOKENS, logits_sha256
@@ -34,13 +32,6 @@ def model(request, tmp_path_factory):
 @pytest.fixture(scope="module")
 def engine(model):
     return load_engine(model, threads=2)
-
-
-def hash_in_pieces(engine, tokens, cuts):
-    state = engine.new_state()
-    for start, end in pairwise([0, *sorted(cuts), len(tokens)]):
-        logits = engine.forward(tokens[start:end], state)
-    return logits_sha256(logits)
 
 
 def state_bytes(state):
@@ -125,13 +116,6 @@ def test_logits_stay_close_at_the_end_of_a_long_context(tmp_path):
     engine = load_engine(folder)
     expected = stock(folder)(torch.tensor([tokens])).logits[0, -200:]
     assert mean_divergence(expected, engine.score(tokens, engine.new_state(), 200)) < 1e-5
-
-
-def test_python_threads_can_share_an_engine(tiny):
-    prompts = [random_tokens(20 + 13 * seed, seed) for seed in range(24)]
-    with ThreadPoolExecutor(6) as pool:
-        together = list(pool.map(lambda tokens: hash_in_pieces(tiny, tokens, range(3, len(tokens), 3)), prompts))
-    assert together == [cold_hash(tiny, tokens) for tokens in prompts]
 
 
 @pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
