@@ -4,13 +4,16 @@ It wants nothing else running, and needs the peers, which the project does not i
 
     CMAKE_ARGS="-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF" pip install llama-cpp-python ctranslate2
 
+GCC 12 drops the stores to llama.cpp's configuration of AMX, which then crashes on a processor that has it. Build with a
+later compiler, or put a compiler barrier before its `_tile_loadconfig`, as was done for the manual's figures.
+
 The sides have the same threads and take turns, and a figure is the median of the rounds. llama.cpp runs with flash
 attention and without, and the better counts. The manual's files were made by llama.cpp's own converter and quantiser.
 
-Decoding is 32 greedy tokens after 512. For a new instance of a remembered task, llama.cpp holds the system prompt and the
-example in its cache already, and only generates. Our time includes recall, the graft, running the program, and the deposit
-with its state. Closeness is the mean KL divergence, over 1,024 positions of prose and code, from the same file dequantised
-by transformers and run in float32.
+Decoding is 32 greedy tokens after 512. For a new instance of a remembered task, llama.cpp holds the system prompt and
+the example in its cache already, and only generates. Our time includes recall, the graft, running the program, and the
+deposit with its state. Closeness is the mean KL divergence, over 1,024 positions of prose and code, from the same file
+dequantised by transformers and run in float32.
 """
 
 import sys

@@ -95,8 +95,8 @@ def closeness(rig: Rig) -> Iterator[Row]:
     expected = stock.forward(prompt, stock.new_cache(), len(prompt))
     found = rig.engine.score(prompt, rig.engine.new_state(), len(prompt))
     rig.notes.append(
-        f"Over {len(prompt)} positions, the mean KL divergence from stock is {divergence(expected, found):.1e}, and the "
-        f"top token is the same at {(expected.argmax(-1) == found.argmax(-1)).sum()}."
+        f"Over {len(prompt)} positions, the mean KL divergence from stock is {divergence(expected, found):.1e}, and "
+        f"the top token is the same at {(expected.argmax(-1) == found.argmax(-1)).sum()}."
     )
     yield from ()
 

@@ -51,7 +51,7 @@ class TakesDraft(Protocol):
 
 
 class Engine(ABC):
-    """Runs a local model. Threads may share an engine, and take turns by the pass.
+    """Runs a local model. Threads may share an engine: the ordered one runs them together, the grid one in turn.
 
     `chat` converts between text and tokens. `fingerprint` is a hash of the weights' contents, the config, the
     tokenizer, the template and a version of the numerics. Names, paths and sharding are no part of it.

@@ -1,17 +1,21 @@
 """The integer kernels, each built by itself for every instruction set, against the arithmetic in plain numpy."""
 
 import ctypes
+import shutil
+import subprocess
 from functools import cache
 
 import numpy as np
 import pytest
 from gguf import GGMLQuantizationType, dequantize
 from llvmlite import binding, ir
+from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 
 from kvmemory.engine.ordered.layout import GROUP, GROUP_BYTES, STRIP
 from kvmemory.engine.ordered.processors import DOTS
 from kvmemory.engine.ordered.quantised_matmul import emit_product, emit_rounding
+from kvmemory.engine.ordered.simd import I64, call, offset
 from kvmemory.engine.ordered.weight_types import WEIGHT_TYPES
 
 QUANTISED = [kind for kind in WEIGHT_TYPES.values() if kind.quantised]
@@ -24,6 +28,7 @@ BUILDS = {
     "dotprod": "+dotprod",
     "plain": "+fma,+f16c" if "+f16c" in HOST else "",
 }
+ARM_TOOLS = "aarch64-linux-gnu-as", "aarch64-linux-gnu-ld", "qemu-aarch64"
 ROWS, INPUTS = 7, 512
 # Where a block has its scales, in halves. The second of Q4_K and Q5_K is the minimum's.
 SCALES = {"Q4_K": [0, 1], "Q5_K": [0, 1], "Q6_K": [104]}
@@ -33,11 +38,13 @@ def assembled(emit, count, triple, features):
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
     module = ir.Module()
-    function = ir.Function(module, ir.FunctionType(ir.VoidType(), [ir.IntType(64)] * count), "kernel")
+    function = ir.Function(module, ir.FunctionType(ir.VoidType(), [I64] * count), "kernel")
     builder = ir.IRBuilder(function.append_basic_block())
     emit(builder, *function.args)
     builder.ret_void()
-    machine = binding.Target.from_triple(triple).create_target_machine(features=features, opt=1, jit=True)
+    # Optimising would take most of the time, and the tests of whole models run the optimised kernels.
+    options = {"jit": True} if count else {"codemodel": "small"}
+    machine = binding.Target.from_triple(triple).create_target_machine(features=features, opt=0, **options)
     return binding.parse_assembly(str(module)), machine
 
 
@@ -154,8 +161,41 @@ def test_rounding_does_not_hide_an_overflow(value):
     assert np.isfinite(rounded(x).view(np.float32)[:, 0, 8]).tolist() == [False, True]
 
 
-def test_arm_gets_its_dot_product_and_calls_no_library():
-    module, machine = assembled(product_of(WEIGHT_TYPES["Q4_K"], "dotprod"), 8, "aarch64-linux-gnu", "+dotprod")
-    assembly = machine.emit_assembly(module)
-    assert "\tsdot\t" in assembly
-    assert "\tbl\t" not in assembly
+def on_arm(kind, build, strip, x, folder):
+    """Rounds and multiplies in a program of its own, which links only if the kernels call no library."""
+    sources = np.ascontiguousarray(x.reshape(ROWS, -1, GROUP).transpose(1, 0, 2))
+    count, out_row = sources.size // GROUP, 4 * STRIP
+
+    def start(builder):
+        def memory(content):
+            array = ir.ArrayType(ir.IntType(8), len(content))
+            variable = ir.GlobalVariable(builder.module, array, builder.module.get_unique_name())
+            variable.initializer, variable.align = array(bytearray(content)), 64
+            return builder.ptrtoint(variable, I64)
+
+        floats, weights = memory(sources.tobytes()), memory(strip.tobytes())
+        groups, out = memory(bytes(count * GROUP_BYTES)), memory(bytes(ROWS * out_row))
+        with cgutils.for_range(builder, I64(count)) as loop:
+            source = offset(builder, floats, I64(4 * GROUP), loop.index)
+            emit_rounding(builder, source, offset(builder, groups, I64(GROUP_BYTES), loop.index))
+        stride, lines = I64(ROWS * GROUP_BYTES), I64(strip.shape[1])
+        product_of(kind, build)(builder, I64(ROWS), groups, stride, weights, out, I64(out_row), lines, weights)
+        call(builder, "write_and_exit", ir.VoidType(), I64(1), out, I64(ROWS * out_row))
+
+    features = "+dotprod" if build == "dotprod" else ""
+    module, machine = assembled(start, 0, "aarch64-linux-gnu", features)
+    ending = "write_and_exit: mov x8, 64; svc 0; mov x0, 0; mov x8, 93; svc 0\n"
+    (folder / "kernel.s").write_text(f"{machine.emit_assembly(module)}\n.text\n{ending}")
+    assembler, linker, emulator = ARM_TOOLS
+    subprocess.run([assembler, "-march=armv8.2-a+dotprod", "kernel.s", "-o", "kernel.o"], cwd=folder, check=True)
+    subprocess.run([linker, "-e", "kernel", "kernel.o", "-o", "kernel"], cwd=folder, check=True)
+    processor = "neoverse-n1" if features else "cortex-a72"
+    return subprocess.check_output([emulator, "-cpu", processor, folder / "kernel"])
+
+
+@pytest.mark.skipif(not all(map(shutil.which, ARM_TOOLS)), reason=f"needs {', '.join(ARM_TOOLS)}")
+@pytest.mark.parametrize(("name", "build"), [*((kind.name, "dotprod") for kind in QUANTISED), ("Q8_0", "plain")])
+def test_an_emulated_arm_gives_the_documented_bits(name, build, tmp_path):
+    kind, x = WEIGHT_TYPES[name], activations()
+    blocks = blocks_of(kind)
+    assert on_arm(kind, build, strip_of(kind, blocks), x, tmp_path) == expected(kind, blocks, x).tobytes()

@@ -1,4 +1,4 @@
-"""Compiles kernels and caches them between runs. Each type of weights has its own, so a model pays only for its types."""
+"""Compiles kernels and caches them between runs. Each type of weights has its own, compiled when a model has it."""
 
 from collections.abc import Callable
 from functools import cache
@@ -21,7 +21,7 @@ _OPERANDS = [types.int64] * 8
 
 
 def revision() -> int:
-    """For a cached function to close over. numba notices changes to its file and its closure, but not to its callees."""
+    """For a cached function to close over: numba notices a change to its file or its closure, but not to a callee."""
     sources = digest(BLOCK_TOKENS, [path.read_text("utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))])
     return int(sources[:15], 16)
 

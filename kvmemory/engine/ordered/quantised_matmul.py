@@ -1,7 +1,7 @@
 """Emits the matrix product for quantised weights, and the rounding of the activations that it reads.
 
-Each token's activations are rounded to bytes, in groups of 32 with a scale each. A group's dot product with its codes is
-a whole number, so it has no order. Then each output is one chain over the groups, in index order:
+Each token's activations are rounded to bytes, in groups of 32 with a scale each. A group's dot product with its codes
+is a whole number, so it has no order. Then each output is one chain over the groups, in index order:
 
     out = fma(dot * weights' scale, activations' scale, out)
     out = fma(-minimum, sum of the activations, out)          where the type has a minimum
@@ -25,15 +25,15 @@ from .weight_types import WeightType
 # these bits needs no conversion.
 _ORIGIN, _ORIGIN_BITS = 12582912.0, 0x4B400000
 # A rounded group is 16 words: the bytes in eight, their scale, their scaled sum, and where each kind of dot product
-# starts. That is the origin, less what the codes' zero will add. Only Q6_K has a dot product for each half.
-_SCALE, _SUM = 8, 9
-_STARTS = {0: [10], 8: [11], 16: [12], 128: [13], 32: [14, 15]}
+# starts. That is the origin, less what the codes' zero will add. Here are those zeros, for each half of the group.
+_SCALE, _SUM, _FIRST_START = 8, 9, 10
+_ZEROS = [(0, 0), (8, 8), (16, 16), (128, 128), (32, 0), (0, 32)]
 # The bits of 2**-100. A group that is smaller still is scaled as if it were this large, so its inverse is finite.
 _LEAST_BITS = 27 << 23
 
 
 def emit_rounding(builder: Any, source: Any, target: Any) -> None:
-    floats, integers, half = ir.VectorType(F32, GROUP), ir.VectorType(I32, GROUP), ir.VectorType(I32, GROUP // 2)
+    floats, integers = ir.VectorType(F32, GROUP), ir.VectorType(I32, GROUP)
     values = builder.load(pointer(builder, source, floats), align=4)
     # Compared as bits, NaN is the largest of all. So it reaches the scale, and is not lost in the rounding.
     sizes = builder.and_(builder.bitcast(values, integers), integers(2**31 - 1))
@@ -45,15 +45,21 @@ def emit_rounding(builder: Any, source: Any, target: Any) -> None:
     rounded = builder.trunc(whole, ir.VectorType(I8, GROUP))
     builder.store(rounded, pointer(builder, target, rounded.type), align=4)
 
-    parts = [builder.shuffle_vector(whole, whole, half(list(range(first, first + 16)))) for first in (0, 16)]
-    halves = [call(builder, "llvm.vector.reduce.add.v16i32", I32, part) for part in parts]
-    total = builder.add(*halves)
-    words = {_SCALE: scale, _SUM: builder.fmul(scale, builder.sitofp(total, F32))}
-    for zero, slots in _STARTS.items():
-        for slot, part in zip(slots, [total] if len(slots) == 1 else halves, strict=True):
-            words[slot] = builder.sub(I32(_ORIGIN_BITS), builder.mul(part, I32(zero)))
-    for slot, value in words.items():
-        builder.store(value, builder.gep(pointer(builder, target, value.type), [I64(slot)]))
+    def lanes(vector: Any, chosen: list[int], other: Any = None) -> Any:
+        return builder.shuffle_vector(vector, other or vector, ir.VectorType(I32, len(chosen))(chosen))
+
+    # The first half's sum ends up in each of eight lanes, and the second half's in eight more.
+    sums = builder.add(*(lanes(whole, [first + lane + (lane & 8) for lane in range(16)]) for first in (0, 8)))
+    for distance in 4, 2, 1:
+        sums = builder.add(sums, lanes(sums, [lane ^ distance for lane in range(16)]))
+    halves = [lanes(sums, list(range(first, first + 8))) for first in (0, 8)]
+    words, starts = halves[0].type, halves[0].type(_ORIGIN_BITS)
+    for half, zeros in zip(halves, zip(*_ZEROS, strict=True), strict=True):
+        starts = builder.sub(starts, builder.mul(half, words([0, 0, *zeros])))
+    one_and_sum = builder.sitofp(lanes(words(1), [0, *range(9, 16)], builder.add(*halves)), ir.VectorType(F32, 8))
+    scaled = builder.bitcast(builder.fmul(one_and_sum, broadcast(builder, scale, 8)), words)
+    rest = lanes(scaled, [0, 1, *range(10, 16)], starts)
+    builder.store(rest, pointer(builder, builder.add(target, I64(GROUP)), words), align=4)
 
 
 round_group = instruction(types.void, types.int64, types.int64)(emit_rounding)
@@ -93,7 +99,9 @@ def _emit_tile(builder: Any, dots: Dots, vectors: tuple[Group, ...], sources: li
     def word(source: Any, slot: int, element: Any) -> Any:
         return broadcast(builder, builder.load(builder.gep(pointer(builder, source, element), [I64(slot)])), dots.lanes)
 
-    starts = _STARTS[dots.signed_zero if kind.bits == 8 else kind.zero]
+    zero = dots.signed_zero if kind.bits == 8 else kind.zero
+    parts = [(zero, zero)] if len(kind.scales) == 1 else [(zero, 0), (0, zero)]
+    starts = [_FIRST_START + _ZEROS.index(zeros) for zeros in parts]
     length = len(kind.codes) // len(starts)
     reach = min(dots.reach(kind.bits), length)
     for part, start in enumerate(starts):

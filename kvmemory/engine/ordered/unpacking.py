@@ -1,7 +1,7 @@
 """Emits the instructions that take a quantised block apart, for one vector of outputs.
 
-A block gives its groups of 32 inputs one after another. In a group, a weight is `scale * (code - zero) - minimum`. Every
-scale and minimum is exact in float32.
+A block gives its groups of 32 inputs one after another. In a group, a weight is `scale * (code - zero) - minimum`.
+Every scale and minimum is exact in float32.
 """
 
 from collections.abc import Callable, Iterator
@@ -51,7 +51,7 @@ class Block:
         return self._widened(self._builder.trunc(self._shifted(self.word(word), 16 * high), self._shorts))
 
     def bits(self, word: int, first: int, count: int, to: int = 0, spread: int = _EACH_BYTE) -> Any:
-        """In each byte of a word, `count` bits from `first` on, moved to start at `to`. Or in the word, if `spread` is 1."""
+        """`count` bits from `first` on, moved to start at `to`: in each byte, or with a `spread` of 1 in the word."""
         mask = (2**count - 1 << to) * spread
         return self._builder.and_(self._shifted(self.word(word), first - to), self._words(mask))
 

@@ -1,8 +1,8 @@
-"""The types that weights are stored in, and how a strip holds each. A strip is exactly as large as its part of the file.
+"""The types that weights are stored in, and how a strip holds each. A strip is as large as its part of the file.
 
-A row of a matrix is a run of blocks: one number, two in bfloat16, or 32 or 256 quantised ones with their scales. A strip
-has a line for each block. The line holds the first 32-bit word of that block for all 64 outputs, then the second, and
-so on, and last the 16 bits that may be left over. So one load gives the same word of many outputs, each in its lane.
+A row of a matrix is a run of blocks: one number, two in bfloat16, or 32 or 256 quantised ones with their scales. A
+strip has a line for each block. The line holds the first 32-bit word of that block for all 64 outputs, then the
+second, and so on, and last the 16 bits that may be left over. So one load gives the same word of many outputs.
 """
 
 from dataclasses import dataclass
