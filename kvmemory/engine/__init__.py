@@ -112,8 +112,8 @@ def _from_gguf(name: str, threads: int | None) -> "Engine":
 
 def _ordered_engine() -> "type[OrderedEngine]":
     from .ordered.engine import OrderedEngine
-    from .ordered.matmul import missing_instructions
     from .ordered.options import Unsupported
+    from .ordered.processors import missing_instructions
 
     if missing := missing_instructions():
         raise Unsupported(f"This processor lacks {' and '.join(missing)}. The ordered engine needs one with AVX2.")

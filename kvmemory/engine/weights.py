@@ -82,6 +82,9 @@ class Weights:
         """Such as "BF16" or "Q4_K"."""
         return self._tensors[name].type
 
+    def damaged(self, name: str, cause: str) -> ModelError:
+        return self._origin.damaged("the weights", f"{self._shown(name)} {cause}")
+
     def dtype(self, name: str) -> np.dtype[Any]:
         return dtype_of(self._tensors[name].type)
 
