@@ -86,7 +86,7 @@ class Prompts:
             return present(moved)
         is_unshared = self.coverage(example, prompt, bare, shared).is_short
         because = Why.TEMPLATE_UNSHARED() if is_unshared else Why.STATE_COARSE(grain=grain)
-        return present(Why.GRAFT_SHORT(because, **vars(stored)), moved)
+        return present(Why.GRAFT_SHORT(because, grafted=stored.grafted, tokens=stored.tokens), moved)
 
     def prompt(
         self, example: Entry | Example | None = None, messages: Sequence[Json] | None = None, *, reply: bool = True

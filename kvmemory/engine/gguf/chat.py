@@ -53,6 +53,8 @@ def read_chat(model: GgufModel) -> Chat | None:
     keys = Metadata(model, "tokenizer.ggml.", _HARMLESS)
     if keys.get("model") in (None, "none", "no_vocab"):
         return None
+    if model.metadata.get("general.architecture") == "gemma3":
+        keys.default({"add_space_prefix": False})  # Ollama's conversions leave it out.
     tokenizer = read_tokenizer(keys)
     special_tokens = {
         name: str(tokenizer.id_to_token(token))

@@ -72,7 +72,7 @@ def _byte_pairs(keys: Metadata, vocabulary: _Vocabulary) -> Tokenizer:
 
 
 def _sentencepiece(keys: Metadata, vocabulary: _Vocabulary) -> Tokenizer:
-    keys.pass_over("pre", "merges")
+    keys.pass_over("pre", "merges", "metaspace.prepend_scheme")  # llama.cpp uses none for this kind of vocabulary.
     keys.default({"add_space_prefix": True, "add_bos_token": True})
     keys.default({"unknown_token_id": 0, "bos_token_id": 1, "eos_token_id": 2})
     scores = _for_each_token(keys, "scores", len(vocabulary.tokens), 0)

@@ -21,6 +21,7 @@ TOKENS = ["<unk>", "<s>", "</s>", "<b>", "<start_of_turn>", "<end_of_turn>", *FA
 TYPES = [TokenType.UNKNOWN, *[TokenType.CONTROL] * 2, *[TokenType.USER_DEFINED] * 3, *[TokenType.BYTE] * 256]
 SENTENCEPIECE = {
     "model": "llama",
+    "metaspace.prepend_scheme": "first",
     "tokens": TOKENS,
     "scores": [float(PIECES.get(token, 0)) for token in TOKENS],
     "token_type": [*map(int, TYPES), *[1] * len(PIECES)],
@@ -28,9 +29,9 @@ SENTENCEPIECE = {
 TEXTS = st.lists(st.sampled_from(["a", "b", " ", "  ", "ab", "é", "\n", "🙂", "<s", "<b>"]), max_size=14).map("".join)
 
 
-def chat_of(folder, template="{{ messages[0].content }}", **keys):
+def chat_of(folder, template="{{ messages[0].content }}", architecture="llama", **keys):
     metadata = {f"tokenizer.ggml.{key}": value for key, value in keys.items()} | {"tokenizer.chat_template": template}
-    path = str(write_gguf(folder / "vocabulary.gguf", "llama", metadata, {}))
+    path = str(write_gguf(folder / "vocabulary.gguf", architecture, metadata, {}))
     return read_chat(GgufModel.open(path, locate(path)))
 
 
@@ -67,6 +68,7 @@ def test_the_bos_token_comes_once_and_text_after_a_control_token_gets_a_space(tm
 
     assert spelled("a</s>a") == spelled("{{ bos_token }}a{{ eos_token }}a") == ["<s>", "▁a", "</s>", "▁a"]
     assert spelled("a", add_bos_token=False) == ["▁a"]
+    assert spelled("a</s>a", architecture="gemma3") == ["<s>", "a", "</s>", "a"]
 
 
 def test_no_text_becomes_a_control_token_even_one_that_the_file_calls_ordinary(chats):
