@@ -1,0 +1,1 @@
+"""The memory behind OpenAI's and Anthropic's APIs. Start at `app.py`."""

@@ -1,0 +1,42 @@
+"""Puts the routes together behind the guard."""
+
+from importlib.metadata import version
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from ..domain.errors import KVMemoryError
+from . import reviewing
+from .config import complaint
+from .guard import Guard
+from .refusal import Refusal
+from .responses import refused
+from .service import Service
+
+
+def create_app(service: Service) -> FastAPI:
+    app = FastAPI(
+        title="kvmemory",
+        version=version("kvmemory"),
+        openapi_url="/kvmemory/openapi.json",
+        docs_url=None,  # FastAPI's own pages load their scripts from elsewhere.
+        redoc_url=None,
+        redirect_slashes=False,
+    )
+    app.state.service = service
+    app.add_middleware(Guard, service=service)
+    for kind in KVMemoryError, HTTPException, RequestValidationError, Exception:
+        app.add_exception_handler(kind, _on_error)
+    app.include_router(reviewing.router)
+    return app
+
+
+async def _on_error(request: Request, error: Exception) -> Response:
+    if isinstance(error, RequestValidationError):
+        error = Refusal(400, complaint(error))
+    elif isinstance(error, HTTPException):
+        route = f"{request.method} {request.scope['path'][:200]}"
+        unknown = f"This server does not serve {route}. /kvmemory/docs lists its routes."
+        error = Refusal(error.status_code, unknown if error.status_code in (404, 405) else error.detail, error.headers)
+    return refused(request, error)

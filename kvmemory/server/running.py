@@ -1,0 +1,38 @@
+"""Listens, and serves until it is told to stop."""
+
+import socket
+
+import uvicorn
+from fastapi import FastAPI
+
+from ..domain.errors import InputError
+from .config import Limits
+
+# Longer than the SDKs and the usual load balancers keep an idle connection, so that none is closed as it is reused.
+_KEEP_ALIVE_SECONDS = 75
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise InputError(f"Cannot listen on {host} port {port}: {error.strerror}. Give another --port.") from None
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port, *_ = listener.getsockname()
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def server_for(app: FastAPI, limits: Limits) -> uvicorn.Server:
+    """Its `run([listener])` stops on SIGTERM or Ctrl-C, once what is in flight has finished."""
+    config = uvicorn.Config(
+        app,
+        log_level="warning",
+        access_log=False,  # A path or a query may hold what a client should not have put there, such as its key.
+        server_header=False,
+        ws="none",
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=limits.shutdown_seconds,
+    )
+    return uvicorn.Server(config)

@@ -1,0 +1,71 @@
+"""What all routes share, and how a route gets the memory of its caller's namespace."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+from fastapi import Depends, Query, Request
+
+from ..domain.settings import Settings
+from ..memory import Memory
+from .config import Config, Right
+from .keys import Key, Keys
+from .refusal import Refusal
+
+NAMESPACE_HEADER = "x-kvmemory-namespace"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Service:
+    # Routes reach it only through `memory_for`, so that each stays in its key's namespace.
+    memory: Memory
+    keys: Keys
+    config: Config = field(default_factory=Config)
+    # The choices of every request, with the configured verifier.
+    settings: Settings = field(default_factory=Settings)
+
+    def memory_for(self, key: Key, beneath: str | None = None) -> Memory:
+        return self.memory.using(key.namespace_for(beneath))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Caller:
+    key: Key
+    memory: Memory
+
+
+def service_of(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+def key_of(request: Request, right: Right) -> Key:
+    """The guard has found it, for every path under /v1 and /kvmemory that is not open."""
+    key: Key = request.state.key
+    key.require(right)
+    return key
+
+
+def namespace_in(request: Request, named: str | None) -> str | None:
+    """The name beneath the key's namespace, from the header or as `named` elsewhere in the request."""
+    header = request.headers.get(NAMESPACE_HEADER)
+    if header is None:
+        return named
+    try:
+        header = header.encode("latin-1").decode()
+    except UnicodeDecodeError:
+        raise Refusal(400, f"{NAMESPACE_HEADER} is not UTF-8. Send it as that.") from None
+    if named not in (None, header):
+        raise Refusal(400, f"{NAMESPACE_HEADER} and the request name two namespaces. Give one.")
+    return header
+
+
+def requires(right: Right) -> Any:
+    """For a route's parameter: `caller: Annotated[Caller, requires("review")]`."""
+
+    async def caller(
+        request: Request, namespace: Annotated[str | None, Query(description="One beneath the key's own.")] = None
+    ) -> Caller:
+        key = key_of(request, right)
+        return Caller(key=key, memory=service_of(request).memory_for(key, namespace_in(request, namespace)))
+
+    return Depends(caller)
