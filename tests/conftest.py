@@ -81,6 +81,7 @@ def no_settings_from_outside(monkeypatch):
         "KVMEMORY_API_KEY",
         "KVMEMORY_APPROVERS",
         "KVMEMORY_REVIEWER",
+        "KVMEMORY_SERVER_KEY",
         "OPENAI_API_KEY",
         "OPENAI_BASE_URL",
     ):

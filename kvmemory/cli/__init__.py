@@ -8,7 +8,20 @@ import click
 
 from ..domain.errors import KVMemoryError
 from ..util.progress import watching
-from . import batch, chat, demo, documents, inspecting, maintenance, reviewing, solving, stats, streams, verifying
+from . import (
+    batch,
+    chat,
+    demo,
+    documents,
+    inspecting,
+    maintenance,
+    reviewing,
+    serving,
+    solving,
+    stats,
+    streams,
+    verifying,
+)
 from .display import note, progress_bars
 
 
@@ -29,6 +42,7 @@ class _Commands(click.Group):
         *solving.COMMANDS,
         *batch.COMMANDS,
         chat.chat,
+        serving.serve,
         verifying.verify,
         *inspecting.COMMANDS,
         stats.stats,

@@ -32,6 +32,14 @@ base_url = click.option(
     show_envvar=True,
     help="An OpenAI-compatible endpoint that serves --model. Its key is read from KVMEMORY_API_KEY.",
 )
+store = click.option(
+    "--store",
+    default="agent-memory",
+    show_default=True,
+    envvar="KVMEMORY_STORE",
+    show_envvar=True,
+    help="The store's folder, or a PostgreSQL URL.",
+)
 blocks = click.option("--blocks", metavar="S3_URL", help="Where a fleet keeps its state.  [env var: KVMEMORY_BLOCKS]")
 system = click.option("--system", help="The system prompt.")
 system_key = click.option("--system-key", metavar="NAME", help="Stands for the system prompt in the task's key.")
@@ -74,14 +82,7 @@ def effort(command: Command) -> Command:
 def with_memory(command: Command) -> Command:
     """Opens the memory that the flags name, and passes it first."""
 
-    @click.option(
-        "--store",
-        default="agent-memory",
-        show_default=True,
-        envvar="KVMEMORY_STORE",
-        show_envvar=True,
-        help="The store's folder, or a PostgreSQL URL.",
-    )
+    @store
     @blocks
     @click.option("--namespace", default="default", show_default=True, help="Whose entries these are.")
     @json_flag

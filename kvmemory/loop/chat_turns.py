@@ -1,6 +1,6 @@
 """The loop behind a chat model, which is called once a step and does not see the tools being run."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ..domain.causes import Why
@@ -53,6 +53,7 @@ def take_turn(
     episode: Episode,
     conversation: Conversation,
     failed: Collection[str],
+    known: Mapping[str, Outcome],
     run_of: Callable[[Episode], Run],
 ) -> Steps[Turn]:
     """`episode` is a new one for this conversation. One that waits for its last tool call takes its place."""
@@ -69,7 +70,7 @@ def take_turn(
         episode.note(Barred, Why.NOT_KEPT())
 
     run = run_of(episode)
-    result = yield from run.step(conversation.turns, outcomes)
+    result = yield from run.step(conversation.turns, {**outcomes, **known})
     if run.awaited:
         waiting.put((*task, run.awaited[-1]), Paused(episode=episode, watches=_watches(episode, conversation.tools)))
     return Turn(result=result, replies=run.replies, keep=run.keep)

@@ -4,19 +4,19 @@ An example that goes stale during an episode is dropped from its later steps, an
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from opentelemetry.trace import INVALID_SPAN, Span
 
 from ..domain.causes import Cause, Why, present, sentence
 from ..domain.messages import Json
-from ..domain.results import Usage
+from ..domain.results import Route, Usage
 from ..domain.verdict import Verdict
 from ..knowledge import telemetry
 from ..knowledge.examples import fresh_example
 from ..knowledge.harmful_examples import Candidate
-from ..models.protocol import Ask, Correction, Reply, Session, Speaker
+from ..models.protocol import Ask, Correction, Origin, Reply, Session, Speaker
 from ..models.providers import refuses_prompt, unfinished_by
 from ..text.tool_calls import Call
 from ..util.digest import digest
@@ -43,13 +43,16 @@ _NO_FEEDBACK = "That answer did not pass the check. Try again."
 
 
 class ModelCalls:
-    def __init__(self, context: Context, model: Speaker | None, *, live: bool) -> None:
+    def __init__(
+        self, context: Context, model: Speaker | None, *, live: bool, on_route: Callable[[Route], None] | None = None
+    ) -> None:
         """`model` is the caller's, in place of the memory's own. A `live` run yields its text."""
         self._context = context
         self._episode = context.episode
         self._callers_model = model
         self._own_model = context.resources.model
         self._live = live
+        self._on_route = on_route
         self._session: Session | None = None
         self._shown: list[str] = []
         self.replies: list[Reply] = []
@@ -138,17 +141,28 @@ class ModelCalls:
                 episode.add(ExampleRefused(entry_id=ask.example.id))
             ask = ask.plainer()
             reply = yield from self._try(model, ask)
-        before = episode.last_reply
-        had_example = isinstance(before, ToolCalls | Resumed) and before.origin.route in ("graft", "text")
-        if before and had_example and reply.origin.route == "cold":
-            # An example has shaped the steps so far.
-            reply = replace(reply, origin=replace(before.origin, logits_sha256=reply.origin.logits_sha256))
+        if reply.origin.route == "cold" and (shaped := self._shaped_by_example()):
+            reply = replace(reply, origin=replace(shaped, logits_sha256=reply.origin.logits_sha256))
         self.replies.append(reply)
         return reply
+
+    def _shaped_by_example(self) -> Origin | None:
+        """That of the steps so far, if they had one."""
+        before = self._episode.last_reply
+        if isinstance(before, ToolCalls | Resumed) and before.origin.route in ("graft", "text"):
+            return before.origin
+        return None
+
+    def _expected_route(self, ask: Ask) -> Route:
+        if ask.example or ask.part:
+            return "graft" if self._callers_model is None and self._own_model.is_local else "text"
+        return (self._shaped_by_example() or Origin()).route
 
     def _try(self, model: Speaker, ask: Ask) -> Steps[Reply | None]:
         """None if the model may take a plainer prompt."""
         episode = self._episode
+        if self._on_route:
+            self._on_route(self._expected_route(ask))
         try:
             reply = yield from recorded(model.speak(ask), self._shown)
         except Exception as error:

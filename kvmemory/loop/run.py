@@ -11,7 +11,7 @@ from opentelemetry.trace import Span
 from ..domain.causes import Cause, Why, require_cause
 from ..domain.errors import KVMemoryError, UnverifiedError
 from ..domain.messages import Json
-from ..domain.results import AnswerStep, Result, ToolStep
+from ..domain.results import AnswerStep, Result, Route, ToolStep
 from ..knowledge import telemetry
 from ..models.protocol import Origin, Reply, Speaker
 from ..tools.outcome import Outcome, listening_to_tool
@@ -44,10 +44,11 @@ class Run:
         *,
         live: bool = False,
         is_action: Callable[[str], bool] | None = None,
+        on_route: Callable[[Route], None] | None = None,
     ) -> None:
         self._context = context
         self._episode = context.episode
-        self._model = ModelCalls(context, model, live=live)
+        self._model = ModelCalls(context, model, live=live, on_route=on_route)
         self._is_action = is_action
         self._first_step = len(context.episode.steps)
         self._served: Result | None = None
@@ -195,7 +196,8 @@ class Run:
             result = yield from self._attempts(messages, mend, most)
         if result is None:
             result = self._settle() if settle else self.unsettled()
-        yield self._model.unshown(result.shown)
+        if rest := self._model.unshown(result.shown):  # An empty one would cost an asynchronous caller a thread's turn.
+            yield rest
         return result
 
     def _by_plan(self, messages: Sequence[Json]) -> Result | None:

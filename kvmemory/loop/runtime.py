@@ -1,7 +1,7 @@
 """The one interface that adapters get."""
 
 import reprlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, Self
@@ -10,6 +10,7 @@ from ..domain import inputs
 from ..domain.errors import InputError
 from ..domain.messages import Json
 from ..domain.request import Request
+from ..domain.results import Route
 from ..domain.settings import Settings
 from ..knowledge.resources import Resources
 from ..models.caller import CallerModel, Lease, current_lease, leased
@@ -81,14 +82,18 @@ class Runtime:
         model: CallerModel | None = None,
         *,
         failed: Collection[str] = (),
+        outcomes: Mapping[str, Outcome] | None = None,
         live: bool = False,
+        on_route: Callable[[Route], None] | None = None,
     ) -> Work[Turn]:
         """One step, for an adapter that stands in for a chat model and so can hold no run between two calls.
 
         The episode is found again by the ids of its tool calls, and declared tools are overheard. `failed` holds the
-        ids of the calls that the framework marked as errors.
+        ids of the calls that the framework marked as errors, and `outcomes` are for calls that cannot be overheard.
+
+        `on_route` is told before each call of the model which route its reply is expected to have, for a stream's head.
         """
-        return Work(self._turn(conversation, settings, model, failed, live))
+        return Work(self._turn(conversation, settings, model, failed, outcomes or {}, live, on_route))
 
     def tool_call(self, settings: Settings) -> AbstractContextManager[Outcome]:
         """As `Run.tool_call`, where the run is not at hand."""
@@ -153,13 +158,19 @@ class Runtime:
         return settings.namespace or self._namespace
 
     def _run(
-        self, episode: Episode, conversation: Conversation, settings: Settings, model: CallerModel | None, live: bool
+        self,
+        episode: Episode,
+        conversation: Conversation,
+        settings: Settings,
+        model: CallerModel | None,
+        live: bool,
+        on_route: Callable[[Route], None] | None = None,
     ) -> Run:
         if not isinstance(model, CallerModel | None):
             raise InputError(f"The model is {reprlib.repr(model)}. Give CallerModel(function), or None.")
         tools, choice = conversation.tools, conversation.tool_choice
         context = Context(self._resources, settings, episode, tools, tool_choice=choice, forgiving=True)
-        return Run(context, model, live=live, is_action=conversation.is_action)
+        return Run(context, model, live=live, is_action=conversation.is_action, on_route=on_route)
 
     def _turn(
         self,
@@ -167,15 +178,19 @@ class Runtime:
         settings: Settings,
         model: CallerModel | None,
         failed: Collection[str],
+        outcomes: Mapping[str, Outcome],
         live: bool,
+        on_route: Callable[[Route], None] | None,
     ) -> Steps[Turn]:
         if conversation.unkeyed and model is None:
             raise InputError(f"The memory's model reads only text, but {conversation.unkeyed}. Leave that out.")
         episode = conversation.episode(self._namespace_for(settings), settings)
         lease = current_lease()
         if lease is None:
-            run_of = partial(self._run, conversation=conversation, settings=settings, model=model, live=live)
-            return (yield from take_turn(self._waiting, episode, conversation, failed, run_of))
+            run_of = partial(
+                self._run, conversation=conversation, settings=settings, model=model, live=live, on_route=on_route
+            )
+            return (yield from take_turn(self._waiting, episode, conversation, failed, outcomes, run_of))
         ask = Ask(
             request=episode.request,
             messages=conversation.turns,

@@ -38,7 +38,7 @@ class Endpoint:
         self._given = client
         self._api_key = api_key
         self._variable = variable
-        self._url = _checked(base_url) if client is None else str(getattr(client, "base_url", ""))
+        self._url = checked_url(base_url) if client is None else str(getattr(client, "base_url", ""))
         self.renew()
         renew_in_children(self)
 
@@ -63,14 +63,9 @@ class Endpoint:
             return self._client
 
     def _new_client(self, openai: Any) -> Any:
-        is_openai = _is_openai(self._url)
-        keys = {"api_key": self._api_key}
-        keys |= {name: os.environ.get(name) for name in ["OPENAI_API_KEY"] * is_openai + [self._variable]}
-        source, key = next(((name, key.strip()) for name, key in keys.items() if key and key.strip()), ("", _NO_KEY))
-        if not (key.isascii() and key.isprintable()):
-            raise InputError(f"{source} holds a character that no key has. Copy the key again.")
-        client = openai.OpenAI(base_url=self._url, api_key=key)
-        if is_openai:
+        key = key_for(self._url, self._api_key, self._variable)
+        client = openai.OpenAI(base_url=self._url, api_key=key or _NO_KEY)
+        if _is_openai(self._url):
             return client
         # The client has read the rest of OpenAI's account from the environment, and has no argument against that.
         client.organization = client.project = client.admin_api_key = None
@@ -91,22 +86,14 @@ class Endpoint:
             advice = _ADVICE.get(status, advice)
         url = urlsplit(self._url)
         place = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
-        message = f"The model {self.model!r} at {place} {self._without_secrets(what)[:1000]}. {advice}"
+        what = without_secrets(what, self._url, getattr(self._client, "api_key", None))
+        message = f"The model {self.model!r} at {place} {what[:1000]}. {advice}"
         error = PromptRefused(message) if is_of_prompt else ModelError(message)
         if flaw:
             error = ReplyUnfinished(message)
             error.flaw = flaw
         error.status_code = status or None
         return error
-
-    def _without_secrets(self, text: str) -> str:
-        url = urlsplit(self._url)
-        for secret in getattr(self._client, "api_key", None), url.password, *re.findall(r"=([^&]+)", url.query):
-            if isinstance(secret, str) and secret:
-                # A short one, such as "x", is a secret only where it stands alone.
-                alone = rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])"
-                text = re.sub(alone if len(secret) < _SHORT_KEY else re.escape(secret), "[hidden]", text)
-        return text
 
     def _key_advice(self) -> str:
         if self._given is not None or self._api_key:
@@ -118,6 +105,28 @@ class Endpoint:
             f"Set {self._variable} to a key for this endpoint{given}. "
             "OPENAI_API_KEY is sent only to OpenAI, and to the host in OPENAI_BASE_URL."
         )
+
+
+def key_for(url: str, given: str | None = None, variable: str = KEY_VARIABLE) -> str | None:
+    """The one that was given, or else the environment's. OpenAI's own goes only to OpenAI."""
+    keys = {"api_key": given}
+    keys |= {name: os.environ.get(name) for name in ["OPENAI_API_KEY"] * _is_openai(url) + [variable]}
+    for source, key in keys.items():
+        if key := (key or "").strip():
+            if not (key.isascii() and key.isprintable()):
+                raise InputError(f"{source} holds a character that no key has. Copy the key again.")
+            return key
+    return None
+
+
+def without_secrets(text: str, url: str, key: object) -> str:
+    parts = urlsplit(url)
+    for secret in key, parts.password, *re.findall(r"=([^&]+)", parts.query):
+        if isinstance(secret, str) and secret:
+            # A short one, such as "x", is a secret only where it stands alone.
+            alone = rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])"
+            text = re.sub(alone if len(secret) < _SHORT_KEY else re.escape(secret), "[hidden]", text)
+    return text
 
 
 def same_origin(one: str, other: str) -> bool:
@@ -138,7 +147,7 @@ def _is_openai(url: str) -> bool:
     return is_official or same_origin(url, os.environ.get("OPENAI_BASE_URL", "").strip())
 
 
-def _checked(base_url: object) -> str:
+def checked_url(base_url: object) -> str:
     try:
         url = urlsplit(base_url.strip()) if isinstance(base_url, str) else None
         if url and url.scheme in ("http", "https") and url.hostname and url.port != 0:

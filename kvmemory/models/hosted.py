@@ -7,11 +7,15 @@ and a schema as `json_schema`, or else as `json_object` with the schema in the s
 Fields that an endpoint adds to a tool call or its message go back with that call, unless it refuses them by name. They
 are never stored. Usage is the endpoint's own count, with its cached tokens left out of `prefilled_tokens`. A reply that
 shows that the endpoint ran a tool of its own, such as a web search, is not deposited.
+
+A reply that may be shown as it comes is streamed, unless the endpoint refuses `stream` by name.
 """
 
 import json
 import re
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -20,9 +24,10 @@ from ..domain.entry import Entry
 from ..domain.messages import PROVIDER_FIELDS, Json, checked_messages, provider_fields
 from ..domain.request import Request
 from ..domain.results import Usage
-from ..text.tool_calls import call_of
+from ..text.tool_calls import call_of, surely_content
 from ..tools.schemas import definition
 from ..util.work import Steps, Wait
+from .chunks import Chunks
 from .completions import COMMON_FIELDS, reply_of
 from .endpoint import Endpoint
 from .protocol import Ask, Reply
@@ -34,6 +39,14 @@ _UNSUPPORTED = re.compile(
     r"un(?:supported|available|known|recognized)|not (?:support|permitted|allowed)", re.IGNORECASE
 )
 _ANY_OBJECT = {"type": "object"}
+# The fields that an endpoint may refuse, each with what to send in its place.
+_DISPENSABLE = {
+    "max_tokens": "max_completion_tokens",
+    "temperature": None,
+    "seed": None,
+    "stream_options": None,
+    "stream": None,
+}
 
 
 class Hosted:
@@ -59,6 +72,8 @@ class Hosted:
         began = time.perf_counter()
         completion = yield Wait(lambda: self._complete(ask))
         try:
+            if ask.is_live and "stream" not in self._respelled:
+                completion = yield from self._streamed(ask, completion)
             reply = reply_of(ask, completion)
         except (AttributeError, LookupError, TypeError):
             raise self._endpoint.error(
@@ -66,6 +81,21 @@ class Hosted:
             ) from None
         usage = replace(reply.usage, seconds=time.perf_counter() - began)
         return replace(reply, usage=usage, model=model_name({"model": self._endpoint.model}) or reply.model)
+
+    def _streamed(self, ask: Ask, stream: Any) -> Steps[Any]:
+        """Yields the text that cannot turn out to be a tool call, and returns the whole completion."""
+        from openai.types.chat import ChatCompletion
+
+        chunks, shown = Chunks(), 0
+        with self._in_our_words(), stream:
+            if "json" in stream.response.headers.get("content-type", ""):  # It has paid no heed to `stream`.
+                return ChatCompletion.construct(**json.loads(stream.response.read()))
+            for chunk in stream:
+                chunks.add(chunk.to_dict(warnings=False))
+                sure = surely_content(chunks.text) if ask.callable_names else chunks.text
+                yield sure[shown:]
+                shown = max(shown, len(sure))
+        return ChatCompletion.construct(**chunks.whole())
 
     def _body(self, ask: Ask) -> dict[str, Any]:
         request, system = ask.request, ask.request.system
@@ -75,6 +105,8 @@ class Hosted:
             "max_tokens": ask.max_new_tokens,
             **({"temperature": 0} if ask.seed is None else {"temperature": _TEMPERATURE, "seed": ask.seed % 2**31}),
         }
+        if ask.is_live and "stream" not in self._respelled:
+            body |= {"stream": True, "stream_options": {"include_usage": True}}
         if request.tools:
             body["tools"] = [{"type": "function", "function": definition(tool)} for tool in request.tools]
             if (choice := ask.tool_choice) != "auto":
@@ -119,28 +151,38 @@ class Hosted:
         client = self._endpoint.connect()
         import openai
 
-        while True:
-            sent = self._body(ask)
-            try:
-                return client.chat.completions.create(**sent)
-            except openai.APIStatusError as error:
-                if error.status_code not in (400, 422) or not self._respell(sent, str(error)):
-                    raise self._endpoint.error(
-                        f"answered {error.status_code} ({error.body or error.message})", error.status_code
-                    ) from None
-            except openai.APITimeoutError:
-                raise self._endpoint.error(
-                    "timed out", advice="Try again, or give Memory a client with a longer timeout."
-                ) from None
-            except openai.APIConnectionError as error:
-                cause = f"cannot be reached ({error.__cause__ or error})"
-                raise self._endpoint.error(cause, advice="Check the URL and the connection.") from None
-            except (openai.OpenAIError, ValueError) as error:
-                raise self._endpoint.error(f"sent a reply that cannot be read ({error})", advice=_UNREADABLE) from None
+        with self._in_our_words():
+            while True:
+                sent = self._body(ask)
+                try:
+                    return client.chat.completions.create(**sent)
+                except openai.APIStatusError as error:
+                    if error.status_code not in (400, 422) or not self._respell(sent, str(error)):
+                        raise
+
+    @contextmanager
+    def _in_our_words(self) -> Iterator[None]:
+        import openai
+
+        try:
+            yield
+        except openai.APIStatusError as error:
+            raise self._endpoint.error(
+                f"answered {error.status_code} ({error.body or error.message})", error.status_code
+            ) from None
+        except openai.APITimeoutError:
+            raise self._endpoint.error(
+                "timed out", advice="Try again, or give Memory a client with a longer timeout."
+            ) from None
+        except openai.APIConnectionError as error:
+            cause = f"cannot be reached ({error.__cause__ or error})"
+            raise self._endpoint.error(cause, advice="Check the URL and the connection.") from None
+        except (openai.OpenAIError, ValueError) as error:
+            raise self._endpoint.error(f"sent a reply that cannot be read ({error})", advice=_UNREADABLE) from None
 
     def _respell(self, sent: Json, complaint: str) -> bool:
         """Reasoning models refuse max_tokens and temperature, and some servers know no seed. None is essential."""
-        for name, instead in ("max_tokens", "max_completion_tokens"), ("temperature", None), ("seed", None):
+        for name, instead in _DISPENSABLE.items():
             if name in sent and re.search(rf"\b{name}\b", complaint) and (instead or name) in complaint:
                 self._respelled[name] = instead
                 return True

@@ -1,5 +1,7 @@
 """Puts the routes together behind the guard."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from importlib.metadata import version
 
 from fastapi import FastAPI, Request, Response
@@ -7,17 +9,27 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from ..domain.errors import KVMemoryError
-from . import reviewing
+from . import administering, api_page, asking, reviewing
 from .config import complaint
 from .guard import Guard
 from .refusal import Refusal
 from .responses import refused
 from .service import Service
 
+_DESCRIPTION = "Send a key as `Authorization: Bearer KEY` or as `x-api-key`. Routes under /v1 need the right `ask`."
+
 
 def create_app(service: Service) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        yield
+        if service.upstream:
+            await service.upstream.close()
+
     app = FastAPI(
         title="kvmemory",
+        description=_DESCRIPTION,
+        lifespan=lifespan,
         version=version("kvmemory"),
         openapi_url="/kvmemory/openapi.json",
         docs_url=None,  # FastAPI's own pages load their scripts from elsewhere.
@@ -28,6 +40,9 @@ def create_app(service: Service) -> FastAPI:
     app.add_middleware(Guard, service=service)
     for kind in KVMemoryError, HTTPException, RequestValidationError, Exception:
         app.add_exception_handler(kind, _on_error)
+    app.include_router(asking.router)
+    app.include_router(administering.router)
+    app.include_router(api_page.router)
     app.include_router(reviewing.router)
     return app
 

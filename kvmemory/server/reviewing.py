@@ -37,7 +37,7 @@ def approve(id: str, caller: Reviewer, body: Approval | None = None) -> Response
     """
     body = body or Approval()
     by = caller.key.speaker(body.by)
-    return _decided(caller.memory.approve(id, by=by, overrule=body.overrule), by)
+    return _decided(caller.memory.approve(caller.lasting(id), by=by, overrule=body.overrule), by)
 
 
 @router.post("/answers/{id}/reject")
@@ -45,7 +45,7 @@ def reject(id: str, caller: Reviewer, body: Rejection | None = None) -> Response
     """Withholds whatever gave an answer, and puts any `correction` in its place. Needs the right `review`."""
     body = body or Rejection()
     by = caller.key.speaker(body.by)
-    return _decided(caller.memory.reject(id, by=by, correction=body.correction), by)
+    return _decided(caller.memory.reject(caller.lasting(id), by=by, correction=body.correction), by)
 
 
 def _decided(decided: Decided, by: str) -> Response:

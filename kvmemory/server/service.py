@@ -1,15 +1,20 @@
 """What all routes share, and how a route gets the memory of its caller's namespace."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 from fastapi import Depends, Query, Request
 
+from ..domain.errors import InputError
 from ..domain.settings import Settings
 from ..memory import Memory
 from .config import Config, Right
 from .keys import Key, Keys
+from .metrics import Metrics
 from .refusal import Refusal
+from .stream_ids import StreamIds
+from .upstream import Upstream
 
 NAMESPACE_HEADER = "x-kvmemory-namespace"
 
@@ -22,6 +27,21 @@ class Service:
     config: Config = field(default_factory=Config)
     # The choices of every request, with the configured verifier.
     settings: Settings = field(default_factory=Settings)
+    # Without one, the memory's own model answers.
+    upstream: Upstream | None = None
+    # The local model's name, or the upstream's model for a request that names none.
+    model: str | None = None
+    # By the namespace of the key that asked.
+    metrics: defaultdict[str, Metrics] = field(default_factory=lambda: defaultdict(Metrics))
+    stream_ids: StreamIds = field(default_factory=StreamIds)
+
+    def model_for(self, named: str | None) -> str:
+        """A local model answers whichever name a request gives."""
+        if self.upstream is None:
+            return self.model or "kvmemory"
+        if model := named or self.model:
+            return model
+        raise InputError("model is missing. Name one in the request, or start the server with --model.")
 
     def memory_for(self, key: Key, beneath: str | None = None) -> Memory:
         return self.memory.using(key.namespace_for(beneath))
@@ -31,6 +51,11 @@ class Service:
 class Caller:
     key: Key
     memory: Memory
+    stream_ids: StreamIds = field(default_factory=StreamIds)
+
+    def lasting(self, given: str) -> str:
+        """The id that the memory knows, for one that may be from a live stream's headers."""
+        return self.stream_ids.lasting(self.memory.namespace, given)
 
 
 def service_of(request: Request) -> Service:
@@ -65,7 +90,8 @@ def requires(right: Right) -> Any:
     async def caller(
         request: Request, namespace: Annotated[str | None, Query(description="One beneath the key's own.")] = None
     ) -> Caller:
-        key = key_of(request, right)
-        return Caller(key=key, memory=service_of(request).memory_for(key, namespace_in(request, namespace)))
+        key, service = key_of(request, right), service_of(request)
+        memory = service.memory_for(key, namespace_in(request, namespace))
+        return Caller(key=key, memory=memory, stream_ids=service.stream_ids)
 
     return Depends(caller)

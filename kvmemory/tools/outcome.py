@@ -27,6 +27,11 @@ class Outcome:
         return cls(failed=failed, reading=Reading(unrepeatable=cause) if failed else Reading(barred=cause))
 
     @classmethod
+    def remote(cls, *, failed: bool) -> "Outcome":
+        """Of a call that another program has made, where a tool has no way to report anything."""
+        return cls(failed=failed, reading=Reading())
+
+    @classmethod
     def read(cls, values: Json) -> "Outcome":
         """From what `as_json` gave. Nothing is stored after one that cannot be read, such as an older release's."""
         try:

@@ -4,10 +4,13 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
+from ..domain.errors import InputError
 from ..domain.messages import Json
 
 _NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
 _VALUES = ("default", "enum", "const", "examples")
+# References to references can double a schema at each level.
+_MOST_PARTS = 200_000
 
 
 def definition(schema: Json) -> Json:
@@ -35,9 +38,13 @@ def tidy(schema: Json) -> dict[str, Any]:
         f"#/{home}/{name}": inner for home in ("$defs", "definitions") for name, inner in schema.get(home, {}).items()
     }
     recursive = False
+    parts = 0
 
     def visit(node: Any, path: tuple[str, ...]) -> Any:
-        nonlocal recursive
+        nonlocal recursive, parts
+        parts += 1
+        if parts > _MOST_PARTS:
+            raise InputError(f"A schema has over {_MOST_PARTS:,} parts once its references are written out. Shrink it.")
         if isinstance(node, list | tuple):
             return [visit(inner, path) for inner in node]
         if not isinstance(node, Mapping):
