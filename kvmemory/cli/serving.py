@@ -73,6 +73,7 @@ def serve(
             memory.resources.model.engine("The server answers")  # So that a wrong name is found now.
         elif not provider:
             display.note("There is neither --model nor --base-url, so only what the memory holds is answered.")
+        memory.resources.store.counters.pace()  # Or each replay would be a write.
         served = service.Service(
             memory=memory, keys=known, config=configured, settings=settings, upstream=provider, model=model
         )

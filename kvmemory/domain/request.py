@@ -13,6 +13,8 @@ from .errors import InputError
 from .messages import Json, call_number, checked_messages, last_asked, plain, provider_fields, split_work
 
 Task = str | Sequence[Json]
+# In a form: the hash of an HTTP request's other fields, such as its temperature. They part keys, but not examples.
+FIELDS = "fields"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -91,13 +91,13 @@ class Proxy:
         listener, reader, headers = self.protocol.listener(), EventReader(), returned_headers(response)
         events: list[Event] = []
         closing: list[Event] = []
-        is_open = True
-        while is_open:
+        is_open, error = True, None
+        while is_open and not error:
             piece = await response.content.readany()
             is_open = bool(piece)
             for event in reader.read(piece):
                 if event.data and (error := listener.hear(event)):
-                    raise self.upstream.error_in_stream(error)
+                    break
                 if not listener.is_closing:
                     events.append(event)
                 elif not (hides_count and self.protocol.is_only_count(event)):
@@ -105,6 +105,8 @@ class Proxy:
             if self.relay and events:
                 await self.relay(events, headers)
                 events = []
+        if error:
+            raise self.upstream.error_in_stream(error)
         if not listener.is_complete:
             raise Refusal(502, "The upstream's stream ended before its reply did. Try again.")
         return Heard(whole=listener.whole(), headers=headers, events=events, closing=closing)

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 from ..domain.errors import InputError
 from ..domain.messages import Json, split_work
+from ..domain.request import FIELDS
 from ..loop import Conversation, ModelSettings, Outcome, Tool
 from ..tools.declarations import pure, read_only
 from ..util.digest import digest
@@ -54,7 +55,7 @@ def read_question(protocol: Protocol, body: Json, headers: Json, config: Config,
             stop=chat.stop,
             schema=chat.schema,
             # Only a hash is kept, since an unknown field can hold a credential.
-            model_settings=ModelSettings(form={"settings": digest(rest)[:32]} if rest else {}),
+            model_settings=ModelSettings(form={FIELDS: digest(rest)[:32]} if rest else {}),
         )
         conversation.form  # noqa: B018 (it checks the schema)
     except (TypeError, AttributeError, RecursionError) as error:

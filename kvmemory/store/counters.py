@@ -35,11 +35,17 @@ class Counters:
     def __init__(self, database: Database, erasures: Erasures, *, paced: bool) -> None:
         self._database = database
         self._erasures = erasures
-        self._is_paced = paced
+        self._is_paced = False
+        self._takes_turns = not paced
         self.renew()
         renew_in_children(self)
         if paced:
-            _paced.add(self)
+            self.pace()
+
+    def pace(self) -> None:
+        """After a burst, writes once a second. A process that is killed then loses up to a second's counts."""
+        self._is_paced = True
+        _paced.add(self)
 
     def renew(self) -> None:
         self._owed: defaultdict[tuple[str, str], float] = defaultdict(float)
@@ -63,7 +69,7 @@ class Counters:
         self._write(patience)
 
     def settle(self) -> None:
-        """For a fleet, those of this whole process, so that it reads its own counts."""
+        """If they are paced, those of this whole process, so that it reads its own counts."""
         for counters in [*_paced] if self._is_paced else [self]:
             counters.flush()
 
@@ -128,7 +134,7 @@ class Counters:
             return
         try:
             # A folder's count may wait for the very erasure. A fleet's takes no turn.
-            with nullcontext() if self._is_paced else self._database.writing(durable=False, patience=patience):
+            with self._database.writing(durable=False, patience=patience) if self._takes_turns else nullcontext():
                 erased = {namespace for namespace in began if self._erasures.since(began[namespace], namespace)}
                 self._database.count([(*key, amount) for key, amount in owed.items() if key[0] not in erased], patience)
         except ReadOnly:

@@ -11,7 +11,7 @@ from itertools import dropwhile, islice
 from threading import get_ident
 from typing import NamedTuple
 
-from ..domain.request import Request
+from ..domain.request import FIELDS, Request
 from ..text import masking, similarity
 from ..util.digest import digest
 from . import texts
@@ -27,15 +27,17 @@ _SETS_SEEN = 256
 
 
 class Place(NamedTuple):
-    """Where a request's shapes are filed. Dates and times in its system prompt make no difference."""
+    """Where a request's shapes are filed. Dates and times in its system prompt make no difference, nor do `FIELDS`."""
 
-    # The request's own scope, if its system prompt has none.
+    # The request's own scope, if it has none of those.
     scope: str
     # Shared by the scopes that differ only in their tools and response format.
     prompt: str
 
     @classmethod
     def of(cls, request: Request) -> "Place":
+        if FIELDS in request.form:
+            request = replace(request, form={name: value for name, value in request.form.items() if name != FIELDS})
         if request.system_key is not None:
             return cls(request.scope, digest(request.namespace, {"key": request.system_key}))
         system = request.system and masking.undated(request.system)

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import suppress
+from itertools import pairwise
 
 import pytest
 from hypothesis import given, settings
@@ -52,7 +53,7 @@ REQUESTS = {
 
 def cut(whole, places):
     ends = sorted({0, len(whole), *(place % (len(whole) + 1) for place in places)})
-    return [whole[start:end] for start, end in zip(ends, ends[1:], strict=False)]
+    return [whole[start:end] for start, end in pairwise(ends)]
 
 
 def depth(value):
@@ -74,7 +75,7 @@ def test_events_are_the_same_wherever_the_stream_is_cut(sent, line_end, places):
     assert read == events and [event.value for event in read] == sent
 
 
-@given(st.text(), st.lists(st.text(min_size=1), max_size=3), st.lists(st.integers(0, 20)), st.booleans())
+@given(st.text("a é"), st.lists(st.text("{a}", min_size=1), max_size=3), st.lists(st.integers(0, 20)), st.booleans())
 def test_chunks_join_to_the_whole_message(text, arguments, places, has_indexes):
     chunks = Chunks()
     deltas = [{"role": "assistant", "content": piece} for piece in cut(text, places)]

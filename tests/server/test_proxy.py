@@ -79,6 +79,12 @@ def test_what_can_change_the_answer_is_part_of_the_key(proxy, upstream, path, ch
     assert route(proxy.post(path, json=body(**fields), headers=change.get("headers"))) != "replay"
 
 
+def test_a_long_body_passes(proxy, upstream):
+    upstream.replies += ["391"]
+    image = {"type": "image_url", "image_url": {"url": "A" * 10_000_000}}
+    assert route(proxy.post(CHAT, json=body([image]))) == "cold"
+
+
 def test_a_models_reasoning_does_not_move_the_key_between_two_steps(proxy, upstream):
     tools = [{"name": "double", "input_schema": {"type": "object"}}]
     upstream.replies += [Say(calls=[("double", {"n": 2})]), "4"]
