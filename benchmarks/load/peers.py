@@ -9,10 +9,6 @@ import secrets
 import sys
 
 from aiohttp import web
-from fastapi import FastAPI, Request, Response
-
-from kvmemory.server.config import Limits
-from kvmemory.server.running import listen, server_for
 
 
 def verifier(task: str, answer: str) -> bool:
@@ -71,6 +67,12 @@ def upstream(port: int) -> None:
 
 
 def constant(port: int) -> None:
+    # Imported here, so that the upstream starts again quickly.
+    from fastapi import FastAPI, Request, Response
+
+    from kvmemory.server.config import Limits
+    from kvmemory.server.running import listen, server_for
+
     app, body = FastAPI(), json.dumps(completion("It is 1."))
 
     @app.post("/v1/chat/completions")

@@ -27,13 +27,15 @@ import servers
 _OUTAGE_SECONDS = 5
 _SHARE_OF_NEW_TASKS = 0.2
 _PARTS = 10
+_PHASES = "up", "upstream down", "database down", "up again"
 
 
 @dataclass
 class Tally:
-    # "upstream down", "database down" or "up", where the last second of a restart still counts as down.
+    # One of `_PHASES`. The second after a restart still counts as down.
     phase: str = "up"
     outcomes: Counter[tuple[str, str]] = field(default_factory=Counter)
+    seconds: dict[str, list[float]] = field(default_factory=lambda: {phase: [] for phase in _PHASES})
     crossed: int = 0
     # The answers, by namespace and entry.
     acknowledged: dict[tuple[str, str], str] = field(default_factory=dict)
@@ -59,10 +61,11 @@ async def client(session: aiohttp.ClientSession, url: str, name: str, until: flo
         task, is_stream = f"What became of order {number}?", rng.random() < 0.5
         body = {"model": "mock", "max_tokens": 100, "stream": is_stream, "metadata": {"user_id": name}}
         body |= {"messages": [{"role": "user", "content": task}], "kvmemory": {"namespace": name}}
-        phase = tally.phase
+        phase, began = tally.phase, time.monotonic()
         async with session.post(url + rng.choice(["/chat/completions", "/messages"]), json=body) as response:
             raw = await response.text()
-        phase = tally.phase if phase == "up" else phase
+        phase = phase if phase.endswith("down") else tally.phase
+        tally.seconds[phase].append(time.monotonic() - began)
         text, facts = read_reply(raw, is_stream) if response.status == 200 else ("", None)
         tally.outcomes[phase, facts["route"] if facts else f"error {response.status}"] += 1
         if facts is None:
@@ -73,14 +76,15 @@ async def client(session: aiohttp.ClientSession, url: str, name: str, until: flo
             tally.acknowledged[name, facts["entry_id"]] = text
 
 
-async def restart(tally: Tally, name: str, after: float, stop, start) -> None:
-    await asyncio.sleep(after)
-    tally.phase = f"{name} down"
-    await asyncio.to_thread(stop)
-    await asyncio.sleep(_OUTAGE_SECONDS)
-    await asyncio.to_thread(start)
-    await asyncio.sleep(1)
-    tally.phase = "up"
+async def restarts(tally: Tally, upstream: Process, database: servers.Server, pause: float) -> None:
+    for name, stop, start in ("upstream", upstream.kill, upstream.start), ("database", database.stop, database.start):
+        await asyncio.sleep(pause)
+        tally.phase = f"{name} down"
+        await asyncio.to_thread(stop)
+        await asyncio.sleep(_OUTAGE_SECONDS)
+        await asyncio.to_thread(start)
+        await asyncio.sleep(1)
+        tally.phase = "up" if name == "upstream" else "up again"
 
 
 async def sizes_of(process: Process, seconds: float) -> list[float]:
@@ -98,8 +102,7 @@ async def drive(served: Process, upstream: Process, database: servers.Server, cl
     async with aiohttp.ClientSession(headers=headers, connector=aiohttp.TCPConnector(limit=0)) as session:
         sizes, *_ = await asyncio.gather(
             sizes_of(served, seconds),
-            restart(tally, "upstream", seconds / 4, upstream.kill, upstream.start),
-            restart(tally, "database", seconds / 2, database.stop, database.start),
+            restarts(tally, upstream, database, seconds / 5),
             *(client(session, served.url, f"client-{number}", until, tally) for number in range(clients)),
         )
     return tally, sizes
@@ -130,10 +133,11 @@ def soak(clients: int, seconds: float) -> bool:
         finally:
             fleet.database.stop()
     print(f"| {clients} clients for {seconds:g} s | {tally.outcomes.total():,} requests |")
-    for phase in "up", "upstream down", "database down":
+    for phase in _PHASES:
         counts = sorted((outcome, count) for (when, outcome), count in tally.outcomes.items() if when == phase)
-        print(f"| Replies, {phase} | {', '.join(f'{count:,} {outcome}' for outcome, count in counts)} |")
+        replies, waits = ", ".join(f"{count:,} {outcome}" for outcome, count in counts), tally.seconds[phase] or [0]
+        print(f"| Replies, {phase} | {replies}; median {median(waits):.2f} s, longest {max(waits):.1f} s |")
     print(f"| Acknowledged answers that were lost | {lost} of {len(tally.acknowledged):,} |")
     print(f"| Replies that crossed over | {tally.crossed} |")
     print(f"| The server's MB in each tenth of the run | {', '.join(f'{size:.0f}' for size in sizes)} |")
-    return bool(tally.acknowledged) and not lost and not tally.crossed
+    return bool(tally.acknowledged and tally.seconds["up again"]) and not lost and not tally.crossed

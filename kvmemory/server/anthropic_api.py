@@ -31,7 +31,7 @@ class _Writer(Writer):
         return {**self._head, "content": content, **_ending(turn), "usage": _usage(turn)}
 
     def opening(self) -> list[Event]:
-        nothing_yet = {"content": [], "stop_reason": None, "stop_sequence": None}
+        nothing_yet: Json = {"content": [], "stop_reason": None, "stop_sequence": None}
         usage = {"input_tokens": 0, "output_tokens": 0}
         return [_event("message_start", message={**self._head, **nothing_yet, "usage": usage})]
 

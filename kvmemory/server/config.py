@@ -11,7 +11,8 @@ from ..domain.input_files import SAVE, read_saved
 from ..domain.inputs import MAX_NAME
 
 Right = Literal["ask", "review", "admin", "certify", "speak_for_others"]
-Name = Annotated[str, Field(max_length=MAX_NAME, pattern=r"\S")]
+_NOT_BLANK = r"\S"
+Name = Annotated[str, Field(max_length=MAX_NAME, pattern=_NOT_BLANK)]
 
 _LARGEST_FILE = 2**22
 
@@ -100,4 +101,6 @@ def complaint(error: Any) -> str:
     place = ".".join(map(str, first["loc"]))[:200] or "Its value"
     if first["type"] == "extra_forbidden":
         return f"{place} is not a known name. Check its spelling and its place."
+    if first.get("ctx", {}).get("pattern") == _NOT_BLANK:
+        return f"{place} is empty. Give a name."
     return f"{place}: {first['msg'].removeprefix('Value error, ')}."

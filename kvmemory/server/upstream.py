@@ -44,6 +44,8 @@ class Upstream:
         self._seconds = seconds
         self._proxy = None if proxy_bypass(self._url.host or "") else getproxies().get(self._url.scheme)
         self._session: aiohttp.ClientSession | None = None
+        # So that an outage is one line in the log.
+        self._is_down = False
         # Whether it takes what is added to a stream's request to have its tokens counted.
         self.counts_streams = True
 
@@ -68,13 +70,16 @@ class Upstream:
                 proxy=self._proxy,
                 allow_redirects=False,
             ) as response:
+                self._is_down = False
                 if response.status >= 300:
                     raise self._error(response, await response.text("utf-8", "replace"))
                 yield response
         except TimeoutError:
             raise Refusal(504, "The upstream has timed out. Try again, or raise upstream_seconds.") from None
         except aiohttp.ClientError as error:
-            logger.warning("The upstream has failed: %s", self._hidden(f"{type(error).__name__}: {error}"))
+            if not self._is_down:
+                logger.warning("The upstream has failed: %s", self._hidden(f"{type(error).__name__}: {error}"))
+            self._is_down = True
             raise Refusal(502, "The upstream cannot be reached, or has broken off. Try again.") from None
 
     def error_in_stream(self, body: Json) -> UpstreamError:

@@ -55,6 +55,7 @@ def test_a_key_is_given_in_three_ways_and_may_only_ask_by_default(read, monkeypa
         (key(source=f'env = "{OTHER}"'), "is not set"),
         (key(source=f'sha256 = "{OTHER}"'), "keys.a.sha256"),
         (key() + key("b"), "are the same"),
+        (key(namespace=" "), "namespace is empty"),
         (key("operator"), "KVMEMORY_SERVER_KEY"),
         (key(namespace="default/team"), "lies beneath"),
         ('[tools]\npure = ["f"]\nread_only = ["f"]', "'f' is both"),
