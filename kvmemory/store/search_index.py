@@ -18,6 +18,10 @@ from .sql import Database, Transaction
 
 # A search reads its rarest terms first, and stops at this many listings.
 _MOST_LISTINGS = 60_000
+# A search for like items stops sooner if the terms within this many listings weigh so much: together they are far rarer
+# than one item in any store, and commoner ones would change little.
+_ENOUGH_LISTINGS = 20_000
+_ENOUGH_WEIGHT = 60.0
 # An item with less than this share of the leader's weight is not worth a closer look.
 _CONTENDING = 0.5
 _FEW = 64
@@ -107,7 +111,7 @@ class SearchIndex:
 
     def likest(self, scope: str, weights: Mapping[str, float], size: int) -> Iterator[int]:
         """The items that share most with one of `size` terms, for their own size, the best first."""
-        lists = list(self._lists(scope, weights))
+        lists = list(self._lists(scope, weights, _ENOUGH_WEIGHT))
         if not lists:
             return
         rows, sums = _summed([found for found, _ in lists], [np.full(len(found), weight) for found, weight in lists])
@@ -115,11 +119,16 @@ class SearchIndex:
         least_sizes = (1 << bit_lengths) >> 1
         yield from _best_first(rows, sums / (size + np.maximum(size, least_sizes)))
 
-    def _lists(self, scope: str, weights: Mapping[str, float]) -> Iterator[tuple[Rows, float]]:
+    def _lists(
+        self, scope: str, weights: Mapping[str, float], enough: float = math.inf
+    ) -> Iterator[tuple[Rows, float]]:
         """Each term's rows, and its weight. Of a list that is too long, the newest. Read these inside a transaction."""
         wanted = []
-        left = _MOST_LISTINGS
+        left, weight = _MOST_LISTINGS, 0.0
         for term, count in self.counts(scope, [*weights]).items():
+            if weight >= enough and _MOST_LISTINGS - left + count > _ENOUGH_LISTINGS:
+                break
+            weight += weights[term]
             wanted.append((_hash(scope, term), None if count <= left else left))
             left -= count
             if left <= 0:
