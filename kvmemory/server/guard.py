@@ -19,6 +19,8 @@ _LOOPBACK = "localhost", "127.0.0.1", "::1"
 # Other paths are pages, which have their own way to sign in.
 _KEYED = "/v1/", "/kvmemory/"
 _OPEN = "/kvmemory/health", "/kvmemory/docs", "/kvmemory/openapi.json"
+# The longest body that is read before a key has been seen, such as a form's.
+_KEYLESS_BYTES = 2**22
 
 
 class Gate:
@@ -49,8 +51,8 @@ class Guard:
         self._keys = service.keys
         self._limits = service.config.limits
         self._hosts = {*_LOOPBACK, *(_host_name(host) or host.lower() for host in service.config.requests.hosts)}
-        # Apart, so that a busy model keeps nobody from withdrawing an answer.
-        self._asking, self._managing = Gate(self._limits), Gate(self._limits)
+        # Apart, so that neither a busy model nor a caller without a key keeps anybody from withdrawing an answer.
+        self._asking, self._managing, self._keyless = (Gate(self._limits) for _ in range(3))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -58,11 +60,13 @@ class Guard:
         request, path = Request(scope, receive), scope["path"]
         try:
             self._require_own_site(request.headers)
+            gate, most = self._keyless, min(self._limits.body_bytes, _KEYLESS_BYTES)
             if path.startswith(_KEYED) and path not in _OPEN:
                 request.state.key = self._key_in(request.headers)
-            self._require_room(int(request.headers.get("content-length", 0)))
-            async with (self._asking if path.startswith("/v1/") else self._managing).entered():
-                await self._app(scope, _from_the_start(await self._read(request), receive), send)
+                gate, most = self._asking if path.startswith("/v1/") else self._managing, self._limits.body_bytes
+            _require_room(int(request.headers.get("content-length", 0)), most)
+            async with gate.entered():
+                await self._app(scope, _from_the_start(await self._read(request, most), receive), send)
         except Refusal as refusal:
             await refused(request, refusal)(scope, receive, send)
         except ClientDisconnect:
@@ -87,20 +91,21 @@ class Guard:
             {"www-authenticate": "Bearer"},
         )
 
-    def _require_room(self, size: int) -> None:
-        if size > (most := self._limits.body_bytes):
-            raise Refusal(413, f"The body is larger than {most:,} bytes. Shorten it, or raise body_bytes.")
-
-    async def _read(self, request: Request) -> bytes:
+    async def _read(self, request: Request, most: int) -> bytes:
         body, seconds = bytearray(), self._limits.body_seconds
         try:
             async with asyncio.timeout(seconds):
                 async for piece in request.stream():
                     body += piece
-                    self._require_room(len(body))
+                    _require_room(len(body), most)
         except TimeoutError:
             raise Refusal(408, f"The body did not arrive within {seconds:g} seconds. Send it again.") from None
         return bytes(body)
+
+
+def _require_room(size: int, most: int) -> None:
+    if size > most:
+        raise Refusal(413, f"The body is larger than {most:,} bytes. Shorten it.")
 
 
 def _host_name(host: str) -> str | None:

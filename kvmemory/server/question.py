@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
 
+from ..domain import inputs
 from ..domain.errors import InputError
 from ..domain.messages import Json, split_work
 from ..domain.request import FIELDS
@@ -60,12 +61,12 @@ def read_question(protocol: Protocol, body: Json, headers: Json, config: Config,
         conversation.form  # noqa: B018 (it checks the schema)
     except (TypeError, AttributeError, RecursionError) as error:
         raise InputError(f"A schema or tool_choice cannot be read ({error}). Check their form.") from None
-    limits = (Fields(body).take(name, int) for name in protocol.limits)
+    limits = [inputs.whole(name, body[name], 1) for name in protocol.limits if body.get(name) is not None]
     return Question(
         conversation=conversation,
         natives=[message.native for message in chat.messages],
         outcomes=_outcomes(chat.messages),
-        limit=next((limit for limit in limits if limit is not None), None),
+        limit=limits[0] if limits else None,
     )
 
 

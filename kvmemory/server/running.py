@@ -10,6 +10,7 @@ from .config import Limits
 
 # Longer than the SDKs and the usual load balancers keep an idle connection, so that none is closed as it is reused.
 _KEEP_ALIVE_SECONDS = 75
+_LONGEST_HEAD = 2**16
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -32,6 +33,8 @@ def server_for(app: FastAPI, limits: Limits) -> uvicorn.Server:
         access_log=False,  # A path or a query may hold what a client should not have put there, such as its key.
         server_header=False,
         ws="none",
+        http="h11",  # httptools is quicker, but takes headers of any size, and before any key is seen.
+        h11_max_incomplete_event_size=_LONGEST_HEAD,
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=limits.shutdown_seconds,
     )

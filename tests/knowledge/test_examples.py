@@ -8,6 +8,7 @@ from kvmemory import Memory
 from kvmemory.demo.tasks import KINDS
 from kvmemory.domain.request import Request
 from kvmemory.loop import Settings, Tool
+from kvmemory.store import search_index
 
 pytestmark = pytest.mark.conformance
 
@@ -153,3 +154,12 @@ def test_a_retriever_takes_different_solutions_first_and_then_fills_its_places(m
     for most in 2, 12:
         found = [hit.id for hit in memory.runtime.retrieve("Sum the digits of 99.", Settings(), most)]
         assert len(found) == most and found[-1] == other
+
+
+def test_a_search_leaves_out_common_terms_only_once_its_rare_ones_say_enough(memory, monkeypatch):
+    index = memory.resources.store.shapes.index
+    index.add([search_index.Item(1, "scope", ["rare", "common"]), search_index.Item(2, "scope", ["common"])])
+    monkeypatch.setattr(search_index, "_ENOUGH_LISTINGS", 2)
+    for weight, found in (100.0, [1]), (2.0, [1, 2]):
+        with memory.resources.store.reading():
+            assert list(index.likest("scope", {"rare": weight, "common": 1.0}, 2)) == found

@@ -186,6 +186,13 @@ def test_a_long_or_slow_body_is_refused(narrow):
             assert connection.recv(100).split()[1] == status
 
 
+def test_a_caller_without_a_key_has_little_read(proxy):
+    assert proxy.post("/kvmemory/health", content=b" " * (2**22 + 1)).status_code == 413
+    with socket.create_connection((proxy.base_url.host, proxy.base_url.port), 10) as connection:
+        connection.sendall(b"GET / HTTP/1.1\r\nhost: localhost\r\nlong: " + b"a" * 2**16)
+        assert connection.recv(100).split()[1] == b"400"
+
+
 def test_a_full_queue_refuses_at_once_and_keeps_nobody_from_reviewing(narrow, upstream):
     upstream.replies += [say := Say("First.", held=threading.Event()), "Second."]
     with ThreadPoolExecutor(3) as threads:

@@ -74,7 +74,7 @@ def test_it_lists_its_model(client):
         ({"messages": [{"role": "user", "content": 5}]}, "messages[0].content is 5"),
         ({"messages": [{"role": "user", "content": "long " * 3000}]}, "context"),
         ({"n": 2}, "n asks"),
-        ({"max_tokens": 0}, "is 0"),
+        ({"max_tokens": 0}, "max_tokens is 0"),
         ({"tool_choice": {"type": "function", "function": {"name": "absent"}}}, "no such tool"),
     ],
 )
