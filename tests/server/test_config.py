@@ -3,6 +3,7 @@
 import hashlib
 import re
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -16,6 +17,7 @@ from support import ROOT
 from kvmemory import InputError, Memory
 from kvmemory.server.config import read_config
 from kvmemory.server.keys import Keys
+from kvmemory.server.running import listen
 from kvmemory.server.verifier import load_verifier
 
 KEY, OTHER = "a-key-that-is-long-enough", "another-key-that-is-long-enough"
@@ -76,6 +78,14 @@ def test_a_verifier_is_registered_or_imported(read):
     _, registered = read('[verifier]\nname = "answer-key"\nsettings = { expected = "7" }')
     _, imported = read('[verifier]\nname = "operator:eq"')
     assert registered("Which?", "7") and not registered("Which?", "8") and imported("a", "a")
+
+
+def test_a_taken_port_is_named_and_a_connection_sends_without_delay():
+    with listen("127.0.0.1", 0) as listener, socket.create_connection(listener.getsockname()):
+        with pytest.raises(InputError, match="another --port"):
+            listen(*listener.getsockname())
+        with listener.accept()[0] as accepted:
+            assert accepted.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
 
 
 def test_the_manuals_file_is_read(tmp_path):
