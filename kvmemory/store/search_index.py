@@ -20,7 +20,7 @@ from .sql import Database, Transaction
 _MOST_LISTINGS = 60_000
 # A search for like items stops sooner if the terms within this many listings weigh so much: together they are far rarer
 # than one item in any store, and commoner ones would change little.
-_ENOUGH_LISTINGS = 20_000
+_ENOUGH_LISTINGS = 10_000
 _ENOUGH_WEIGHT = 60.0
 # An item with less than this share of the leader's weight is not worth a closer look.
 _CONTENDING = 0.5

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 from provider import PATHS, Say
-from support import ROOT
+from support import ROOT, accept
 
 from kvmemory import InputError, Memory
 from kvmemory.server.config import read_config
@@ -118,3 +118,14 @@ def test_the_command_prints_a_key_and_finishes_what_is_in_flight_on_sigterm(stor
             process.kill()
     with Memory(store) as memory:
         assert memory.solve("17 * 23?").route == "replay" and memory.stats().routes["cold"].calls == 1
+
+
+def test_paced_counts_are_put_off_and_none_is_lost(memory, store):
+    memory.deposit("17 * 23?", "391", verifier=accept)
+    memory.resources.store.counters.pace()
+    for _ in range(50):
+        memory.solve("17 * 23?")
+    with Memory(store) as other:
+        assert other.stats().routes["replay"].calls < 50
+        memory.close()
+        assert other.stats().routes["replay"].calls == 50
