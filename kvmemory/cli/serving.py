@@ -1,5 +1,6 @@
 """The command that serves a memory over HTTP."""
 
+import json as jsonlib
 import os
 import signal
 from contextlib import suppress
@@ -35,6 +36,7 @@ from . import display, options
 @click.option("--plan-writes", is_flag=True, help="Let a plan also propose calls of tools that may write.")
 @options.disk_budget
 @options.effort
+@options.json_flag
 def serve(
     model: str | None,
     base_url: str | None,
@@ -44,6 +46,7 @@ def serve(
     attempts: int,
     seed: int,
     max_new_tokens: int,
+    json: bool,
     **choices: Any,
 ) -> None:
     """Serve the memory behind OpenAI's and Anthropic's APIs, until SIGTERM or Ctrl-C.
@@ -51,6 +54,7 @@ def serve(
     With --base-url it is a proxy, and --model is for requests that name none. Without, it runs --model itself.
 
     Clients need KVMEMORY_SERVER_KEY or a key of the config file. If there is neither, it makes a key and prints it.
+    With --json, it prints one line with its url, and that key or null.
     """
     try:
         from ..server import app, config, keys, running, service, upstream, verifier
@@ -81,7 +85,14 @@ def serve(
         # uvicorn raises the signal again once it has stopped, which would end the process before the store is closed.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with suppress(KeyboardInterrupt), watching(None):
-            if known.made:
-                display.say(f"Key: {known.made}")
-            display.say(f"Serving at {running.url_of(listener)}")
+            _announce(running.url_of(listener), known.made, json)
             server.run([listener])
+
+
+def _announce(url: str, made: str | None, json: bool) -> None:
+    if json:
+        click.echo(jsonlib.dumps({"url": url, "key": made}))
+        return
+    if made:
+        display.say(f"Key: {made}")
+    display.say(f"Serving at {url}")

@@ -1,6 +1,7 @@
 """The config file, its keys and its verifier, and the command that serves."""
 
 import hashlib
+import json
 import re
 import signal
 import socket
@@ -96,11 +97,11 @@ def test_the_manuals_file_is_read(tmp_path):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no SIGTERM")
 def test_the_command_prints_a_key_and_finishes_what_is_in_flight_on_sigterm(store, upstream):
-    flags = "--store", store, "--model", "far-away", "--base-url", upstream.url, "--port", "0"
+    flags = "--store", store, "--model", "far-away", "--base-url", upstream.url, "--port", "0", "--json"
     command = [sys.executable, "-m", "kvmemory", "serve", *flags]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
         try:
-            made, url = (process.stdout.readline().split()[-1] for _ in range(2))
+            url, made = json.loads(process.stdout.readline()).values()
             assert url.startswith("http://127.0.0.1:")
             upstream.replies += [say := Say("391", held=threading.Event())]
             body = {"messages": [{"role": "user", "content": "17 * 23?"}], "kvmemory": {"expected": 391}}
