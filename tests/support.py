@@ -156,6 +156,7 @@ class Scripted(Engine):
     def __init__(self, engine, *replies):
         self.engine, self.replies = engine, list(replies)
         self.fingerprint, self.context_length = engine.fingerprint, engine.context_length
+        self.recurrent = engine.recurrent
         self.prompts, self.seeds, self.computed = [], [], 0
 
     @property
@@ -164,6 +165,9 @@ class Scripted(Engine):
 
     def new_state(self):
         return self.engine.new_state()
+
+    def rewind(self, state, length):
+        self.engine.rewind(state, length)
 
     def score(self, token_ids, state, last):
         self.computed += len(token_ids)

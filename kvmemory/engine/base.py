@@ -43,6 +43,23 @@ class State(Protocol):
         """Takes over an exported block, where it began. Read-only tensors are shared, and never written."""
 
 
+class RecurrentState(State, Protocol):
+    """The state of a model with recurrent layers. Those sum up all the tokens so far, and cannot be cut back.
+
+    So such a state goes on only from its end or from a snapshot, and `Engine.rewind` goes back to the nearest one.
+    Blocks hold only what attention keeps. A snapshot holds the rest, and that of the tokens after the last whole block.
+    """
+
+    def keep_snapshot(self) -> None:
+        """At the present length, which is a multiple of the engine's grain. Of many, some in the middle may go."""
+
+    def export_snapshot(self, length: int) -> Tensors | None:
+        """None unless one was kept at this length, or the state has been computed to just there."""
+
+    def append_snapshot(self, tokens: Sequence[int], tensors: Tensors) -> None:
+        """Takes over an exported snapshot after the whole blocks before it, and keeps it. `tokens` may be none."""
+
+
 @runtime_checkable
 class TakesDraft(Protocol):
     """A state on which a caller can leave the likely reply, as the first guesses of `Engine.generate`."""
@@ -64,6 +81,8 @@ class Engine(ABC):
     context_length: int
     # State is stored and reused only in whole multiples of this many tokens: 1, or a multiple of BLOCK_TOKENS.
     grain = 1
+    # Its states are `RecurrentState`s, which are stored and reused only where a snapshot was kept.
+    recurrent = False
     # Why this model's state cannot be grafted exactly, or "". Such a model takes the text route.
     inexact = ""
     # How many threads work on the engine's behalf, in reading stored state too.

@@ -104,12 +104,14 @@ def _compare(engine: "Engine", store: Store, request: Request, example: Entry | 
         return Comparison(request.task, example.id, len(prompt), reason=reason)
     if len(prompt) > engine.context_length:
         return Comparison(request.task, example.id, len(prompt), reason="the prompt is longer than the model's context")
-    restored = StoredStates(store, engine, request.namespace).restore(prefix, from_disk=True)
+    wanted = prefix[: prompts.usable(engine, example, prompt)] if engine.recurrent else prefix
+    opening = prompts.opening_snapshot(engine, wanted)
+    restored = StoredStates(store, engine, request.namespace).restore(wanted, opening=opening, from_disk=True)
     state = restored.state
     engine.rewind(state, reusable(state.tokens, prompt))
     grafted, bare = len(state), prompts.prompt()
     gap = prompts.why_missing(example, restored.cause) if restored.cause else None
-    reason = sentence([*present(gap), *prompts.limits(example, prompt, bare, engine.grain)])
+    reason = sentence([*present(gap), *prompts.limits(example, prompt, bare, engine)])
     if not grafted:
         return Comparison(request.task, example.id, len(prompt), reason=reason or str(Why.TEMPLATE_UNSHARED()))
     coverage = prompts.coverage(example, prompt, bare, grafted)

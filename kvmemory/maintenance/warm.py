@@ -64,7 +64,7 @@ def warm(engine: "Engine", store: Store, namespace: str) -> Warmed:
             prefix = _prefix(engine, prompts, entry) if prompts else []
             if not owner or not prompts or not prefix:
                 skipped += 1
-            elif states.claim(owner.id, prefix):
+            elif states.claim(owner.id, prefix, prompts.opening_snapshot(engine, prefix)):
                 stored += 1
             else:
                 work = session.build_ahead(owner.id, prompts, entry)

@@ -3,8 +3,10 @@
 import math
 import time
 from collections.abc import Generator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date
+from typing import cast
 
 from ..domain.bills import LOCAL
 from ..domain.causes import Cause, Why, present
@@ -13,12 +15,12 @@ from ..domain.errors import KVMemoryError, StoreError
 from ..domain.messages import Json, checked_messages
 from ..domain.request import Request
 from ..domain.results import Example, Route, Usage
-from ..engine.base import Engine, Logits, logits_sha256
+from ..engine.base import Engine, Logits, RecurrentState, logits_sha256
 from ..util.progress import working
 from .fitting import fit, require_fit
 from .generation import generate
 from .graft import StoredStates
-from .prompts import Prompts, reusable
+from .prompts import SNAPSHOT_WORTH, Prompts, reusable
 from .protocol import Ask, Origin, Reply, example_causes, with_new_ids
 
 _PROGRESS_TOKENS = 384
@@ -63,7 +65,8 @@ class LocalSession:
         example, messages = fitted.example, fitted.messages
         bare = prompts.prompt(None, messages) if example else fitted.prompt
         prompt = self._continued(prompts, ask.request, example, messages, fitted.prompt)
-        self._engine.rewind(self._state, reusable(self._state.tokens, prompt))
+        known = reusable(self._state.tokens, prompt)
+        self._engine.rewind(self._state, known)
         route: Route = "graft"
         if self._engine.inexact and (example or ask.part):
             route = "text"
@@ -75,7 +78,8 @@ class LocalSession:
         else:
             route = "cold"
             causes = (Why.EXAMPLE_TOO_LONG(entry=ask.example.id),) if ask.example else ()
-        logits = yield from self._prefill(prompt)
+            self._regain(prompt[: prompts.opening_snapshot(self._engine, prompt[:known])])
+        logits = yield from self._prefill(prompt, self._snapshots(prompts, prompt))
         written = yield from generate(self._engine, logits, self._state, ask)
         self._usage += Usage(generated_tokens=len(written.tokens), forward_passes=written.passes - 1)
         reply = Reply(
@@ -129,10 +133,25 @@ class LocalSession:
             return None
         self._engine.rewind(self._state, reusable(self._state.tokens, [*prefix, -1]))
         if len(self._state) < len(prefix):
-            restored = self._stored.restore(prefix)
+            restored = self._stored.restore(prefix, opening=prompts.opening_snapshot(self._engine, prefix))
             if len(restored.state) > len(self._state):
                 self._state = restored.state
-        return self._build(owner, prefix, prompts.prefixes_elsewhere(entry))
+        return self._build(owner, prompts, entry, prefix)
+
+    def _regain(self, opening: list[int]) -> None:
+        """A graft brings only its last snapshot, so an attempt without the example reads that of the system prompt."""
+        if len(self._state) < len(opening):
+            with suppress(StoreError):  # It is computed instead.
+                self._state = max(self._state, self._stored.restore(opening).state, key=len)
+
+    def _snapshots(self, prompts: Prompts, prompt: list[int]) -> list[int]:
+        """Where a later prompt is likely to part from this one: after the system prompt, and after the last turn."""
+        if not self._engine.recurrent:
+            return []
+        opening, stops = prompts.opening_snapshot(self._engine, prompt), self._engine.chat.stop_tokens
+        turn = max((index for index, token in enumerate(prompt[:-1], 1) if token in stops), default=len(prompt) - 1)
+        turn -= turn % self._engine.grain
+        return [opening, turn] if turn - max(opening, len(self._state)) >= SNAPSHOT_WORTH else [opening]
 
     def _continued(
         self, prompts: Prompts, request: Request, example: Example | None, messages: list[Json], prompt: list[int]
@@ -161,7 +180,7 @@ class LocalSession:
         if causes and causes[0].code is Why.STATE_REBUILT:
             counted = replace(causes[0], data=dict(vars(prompts.coverage(example, rendered, bare, reach))))
             self._rebuilt[example.id] = causes = (counted, *causes[1:])
-        limits = prompts.limits(example, rendered, bare, self._engine.grain)
+        limits = prompts.limits(example, rendered, bare, self._engine)
         return (*example_causes(example), *(causes or self._rebuilt.get(example.id, ())), *limits)
 
     def _graft(
@@ -169,12 +188,12 @@ class LocalSession:
     ) -> tuple[int, tuple[Cause, ...]]:
         """Returns how many of the prompt's tokens were at hand or stored, and what there is to say of it."""
         prefix = self._engine.storable(prompts.prefix(example))
-        shared = reusable(prefix, prompt)
-        usable = shared - shared % self._engine.grain
+        shared, usable = reusable(prefix, prompt), prompts.usable(self._engine, example, prompt)
         if len(self._state) >= usable:
             return usable, ()
+        wanted = prefix[:usable] if self._engine.recurrent else prefix
         try:
-            restored = self._stored.restore(prefix)
+            restored = self._stored.restore(wanted, opening=prompts.opening_snapshot(self._engine, wanted))
         except StoreError as error:
             return len(self._state), (Why.STATE_UNREADABLE(error=str(error)),)
         if len(restored.state) > len(self._state):
@@ -185,27 +204,32 @@ class LocalSession:
         reach = min(len(self._state), usable)
         causes: tuple[Cause, ...] = ()
         if restored.cause:
-            lack = self._build(owner, prefix, prompts.prefixes_elsewhere(example))
+            lack = self._build(owner, prompts, example, prefix)
             causes = present(Why.STATE_REBUILT(prompts.why_missing(example, restored.cause)), lack)
         else:
             self._stored.count_use(owner, prefix)
         self._engine.rewind(self._state, shared)
         return reach, causes
 
-    def _build(self, owner: str, prefix: list[int], elsewhere: list[list[int]]) -> Cause | None:
+    def _build(self, owner: str, prompts: Prompts, example: Entry | Example | None, prefix: list[int]) -> Cause | None:
+        opening = prompts.opening_snapshot(self._engine, prefix)
         if len(self._state) < len(prefix):
-            for _ in self._prefill(prefix):
+            for _ in self._prefill(prefix, [opening, len(prefix)] if self._engine.recurrent else []):
                 pass
         seconds_per_token = self._prefill_seconds / max(self._usage.prefilled_tokens, 1)
-        return self._stored.save(owner, self._state, seconds_per_token, map(self._engine.storable, elsewhere))
+        elsewhere = map(self._engine.storable, prompts.prefixes_elsewhere(example))
+        return self._stored.save(owner, self._state, seconds_per_token, elsewhere, opening)
 
-    def _prefill(self, tokens: list[int]) -> Generator[str, None, Logits]:
-        rest = tokens[len(self._state) :]
+    def _prefill(self, tokens: list[int], snapshots: list[int]) -> Generator[str, None, Logits]:
+        """Keeps a snapshot at each of those lengths that it comes to."""
         stride = math.ceil(_PROGRESS_TOKENS / self._engine.grain) * self._engine.grain
-        with working("Reading the prompt", len(rest)) as advance:
-            for start in range(0, len(rest), stride):
-                began, part = time.perf_counter(), rest[start : start + stride]
+        with working("Reading the prompt", len(tokens) - len(self._state)) as advance:
+            while (start := len(self._state)) < len(tokens):
+                end = min([start + stride, *(length for length in snapshots if length > start)])
+                began, part = time.perf_counter(), tokens[start:end]
                 logits = self._engine.forward(part, self._state)
+                if len(self._state) in snapshots:
+                    cast(RecurrentState, self._state).keep_snapshot()
                 self._prefill_seconds += time.perf_counter() - began
                 self._usage += Usage(prefilled_tokens=len(part), forward_passes=1)
                 advance(len(part))

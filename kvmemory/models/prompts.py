@@ -13,10 +13,13 @@ from ..domain.request import Request
 from ..domain.results import Example
 
 if TYPE_CHECKING:
+    from ..engine.base import Engine
     from ..engine.chat import Chat, Prefix
 
 # The share of its example that a graft must cover to pass without a word.
 _ENOUGH = 0.95
+# A snapshot is large, and costs a pass. It is kept only where it saves at least this many tokens.
+SNAPSHOT_WORTH = 64
 # Hours from UTC. Between them, these zones have every date that is today somewhere.
 _ZONE_HOURS = (-12, 0, 14)
 
@@ -39,6 +42,7 @@ class Prompts:
     def __init__(self, chat: "Chat", request: Request, moment: datetime | None = None) -> None:
         self._chat, self._request, self._moment = chat, request, moment or chat.now()
         self._prefixes: dict[tuple[str, bool], Prefix] = {}
+        self._opening: list[int] | None = None
 
     @property
     def day(self) -> date | None:
@@ -77,15 +81,32 @@ class Prompts:
             end = len(prompt) - reusable(bare[::-1], prompt[::-1])  # What follows the example is in both.
         return Coverage(tokens, min(max(tokens - (end - reach), 0), tokens))
 
-    def limits(self, example: Entry | Example, prompt: list[int], bare: list[int], grain: int) -> tuple[Cause, ...]:
-        """What keeps a graft short even where all its state is stored, `grain` tokens at a time."""
+    def opening_snapshot(self, engine: "Engine", tokens: list[int]) -> int:
+        """After how many of these tokens a snapshot of the system prompt is kept, or 0."""
+        if not engine.recurrent:
+            return 0
+        opening = engine.storable(self.opening())
+        return len(opening) if len(opening) >= SNAPSHOT_WORTH and tokens[: len(opening)] == opening else 0
+
+    def usable(self, engine: "Engine", example: Entry | Example | None, prompt: list[int]) -> int:
+        """How many of the prompt's tokens a graft gives, where all of the state is stored."""
+        prefix = engine.storable(self.prefix(example))
+        shared = reusable(prefix, prompt)
+        if engine.recurrent and shared < len(prefix):
+            return self.opening_snapshot(engine, prefix[:shared])
+        return shared - shared % engine.grain
+
+    def limits(
+        self, example: Entry | Example, prompt: list[int], bare: list[int], engine: "Engine"
+    ) -> tuple[Cause, ...]:
+        """What keeps a graft short even where all its state is stored."""
         moved = Why.TOOLS_AFTER_EXAMPLE() if self._prefix(example).tools_follow else None
         shared = reusable(self.prefix(example), prompt)
-        stored = self.coverage(example, prompt, bare, shared - shared % grain)
+        stored = self.coverage(example, prompt, bare, self.usable(engine, example, prompt))
         if not stored.is_short:
             return present(moved)
-        is_unshared = self.coverage(example, prompt, bare, shared).is_short
-        because = Why.TEMPLATE_UNSHARED() if is_unshared else Why.STATE_COARSE(grain=grain)
+        is_unshared = engine.grain == 1 or self.coverage(example, prompt, bare, shared).is_short
+        because = Why.TEMPLATE_UNSHARED() if is_unshared else Why.STATE_COARSE(grain=engine.grain)
         return present(Why.GRAFT_SHORT(because, **vars(stored)), moved)
 
     def prompt(
@@ -103,11 +124,13 @@ class Prompts:
 
     def opening(self) -> list[int]:
         """The tokens before the first user message, wherever the template puts the system prompt."""
-        one, other = (
-            self._encode([{"role": "user", "content": letter}], True, datetime.combine(self._moment, hour))
-            for letter, hour in (("a", time.min), ("Z", time.max))
-        )
-        return one[: reusable(one, other)]
+        if self._opening is None:
+            one, other = (
+                self._encode([{"role": "user", "content": letter}], True, datetime.combine(self._moment, hour))
+                for letter, hour in (("a", time.min), ("Z", time.max))
+            )
+            self._opening = one[: reusable(one, other)]
+        return self._opening
 
     def solution_length(self, example: Example) -> int:
         return len(self.prompt(example, [], reply=False)) - len(self._encode(example.turns[:1], reply=True))
