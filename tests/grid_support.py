@@ -59,19 +59,22 @@ EXACT = {
     "gemma3": {"text_config": _ALL | _MIXED, "vision_config": _VISION | {"image_size": 32}, "mm_tokens_per_image": 4},
     "mistral3": {"text_config": _ALL | _SLIDING | {"model_type": "mistral"}, "vision_config": _VISION},
 }
+_DELTA = {"layer_types": ["linear_attention", "full_attention"], "linear_key_head_dim": 16, "linear_value_head_dim": 16}
+_DELTA |= {"linear_num_key_heads": 2, "linear_num_value_heads": 4}
+_SSD = {"mamba_n_heads": 4, "mamba_d_head": 32, "mamba_d_state": 8, "mamba_chunk_size": 16}
+RECURRENT = {
+    "mamba": {"hidden_size": 64, "num_hidden_layers": 2},
+    "mamba2": {"hidden_size": 64, "num_hidden_layers": 2, "num_heads": 4, "head_dim": 32, "n_groups": 1}
+    | {"state_size": 8, "chunk_size": 16},
+    "jamba": _GROUPED | {"num_experts": 2, "attn_layer_period": 2, "attn_layer_offset": 1},
+    "lfm2": _GROUPED | {"layer_types": ["conv", "full_attention"]},
+    "qwen3_next": _GROUPED | _EXPERTS | _DELTA | {"shared_expert_intermediate_size": 32},
+    "bamba": _GROUPED | _SSD | {"attn_layer_indices": [1]},
+    "falcon_h1": _GROUPED | _SSD | {"mamba_d_ssm": 128},
+}
 # Each with what its refusal must name.
 INEXACT = {
-    "mamba": ({"hidden_size": 64, "num_hidden_layers": 2}, "LinearAttentionLayer"),
-    "jamba": (_GROUPED | {"num_experts": 2, "attn_layer_period": 2, "attn_layer_offset": 1}, "LinearAttentionLayer"),
-    "lfm2": (_GROUPED | {"layer_types": ["conv", "full_attention"]}, "LinearAttentionLayer"),
-    "qwen3_next": (
-        _GROUPED
-        | _EXPERTS
-        | {"layer_types": ["linear_attention", "full_attention"], "shared_expert_intermediate_size": 32}
-        | {"linear_key_head_dim": 16, "linear_value_head_dim": 16, "linear_num_key_heads": 2}
-        | {"linear_num_value_heads": 4},
-        "LinearAttentionLayer",
-    ),
+    "recurrent_gemma": (_GROUPED | {"block_types": ["recurrent", "attention"], "lru_width": 64}, "cache"),
     "openai-gpt": (_HEADS, "no cache"),
     "llama with dynamic scaling": (
         _GROUPED | {"max_position_embeddings": 128} | _rotary("dynamic", factor=4.0),
@@ -90,7 +93,7 @@ CAPTURED = {
     **dict.fromkeys(["exaone4", "ministral", "olmo3"], _MIXED),
     "starcoder2": _SLIDING,
 }
-_OPTIONS = EXACT | CAPTURED | {name: options for name, (options, _) in INEXACT.items()}
+_OPTIONS = EXACT | RECURRENT | CAPTURED | {name: options for name, (options, _) in INEXACT.items()}
 
 
 def _loader(config):

@@ -26,6 +26,13 @@ def text(what: str, value: object, *, limit: int = MAX_TEXT, blank: bool = False
     return value
 
 
+def cap_of(variable: str, default: int) -> int:
+    setting = os.environ.get(variable) or str(default)
+    if not setting.strip().isdecimal():
+        raise InputError(f"{variable} is {setting!r}. Give a whole number of bytes, or 0 for no cache.")
+    return int(setting)
+
+
 def name(what: str, value: object) -> str:
     return text(what, value, limit=MAX_NAME)
 

@@ -15,6 +15,7 @@ from .speculative_decoding import Guesser
 
 if TYPE_CHECKING:
     from .constrained_decoding import Guide
+    from .grid.hot_blocks import DeviceBlocks
 
 BLOCK_TOKENS = 64
 
@@ -98,6 +99,10 @@ class Engine(ABC):
     @abstractmethod
     def score(self, token_ids: Sequence[int], state: State, last: int) -> Logits:
         """Extends the state, and returns one row of logits for each of the `last` positions."""
+
+    def new_hot_blocks(self) -> "DeviceBlocks | None":
+        """A place for one store's most used blocks, if the engine computes elsewhere than in RAM."""
+        return None
 
     def rewind(self, state: State, length: int) -> None:
         """Cuts the state to at most `length` tokens, at a place from which `forward` computes nothing twice."""

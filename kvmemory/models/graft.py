@@ -48,6 +48,7 @@ class StoredStates:
         self._stores = stores
         self._store, self._engine, self._namespace, self._ahead = store, engine, namespace, ahead
         self._root = digest(engine.fingerprint, namespace)
+        store.blocks.cache.serve(engine.fingerprint, engine.new_hot_blocks)
         # What kept the latest state that was saved from being stored.
         self.failure: StoreError | None = None
 

@@ -19,8 +19,8 @@ from typing import NamedTuple
 import safetensors.numpy
 
 from ..domain.errors import StoreError
+from .block_cache import BlockCache
 from .block_files import Tensors
-from .ram_cache import RamCache
 from .sql import Database, marks
 from .states import Holder, Need, States
 
@@ -56,7 +56,7 @@ class Blocks(ABC):
     def __init__(self, database: Database, states: States) -> None:
         self._database = database
         self._states = states
-        self.cache: RamCache[Tensors] = RamCache()
+        self.cache = BlockCache()
 
     @abstractmethod
     def read(self, names: Sequence[str], threads: int = 1, *, from_disk: bool = False) -> Iterator[Block]:
@@ -132,7 +132,7 @@ class Blocks(ABC):
         # Backwards, so that the start of a chain, without which the rest is useless, is the last to be dropped.
         for name, tensors in reversed(found.items()):
             if tensors is not None and name in tags:
-                self.cache.keep(name, tags[name], tensors, rows[name].size)
+                found[name] = self.cache.keep(name, tags[name], tensors, rows[name].size)
         for name, tensors in found.items():
             if tensors is None:
                 if name in failures and self._rows([name]):  # Else it was evicted meanwhile.

@@ -1,25 +1,17 @@
 """Recently used blocks, in RAM and under a cap."""
 
-import os
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable
 from typing import Generic, TypeVar
 
-from ..domain.errors import InputError
+from ..domain.inputs import cap_of
 from ..util.forks import renew_in_children
 
 CAP_VARIABLE = "KVMEMORY_CACHE_BYTES"
 _DEFAULT_CAP = 256 * 2**20
 
 Value = TypeVar("Value")
-
-
-def cap_of(variable: str, default: int) -> int:
-    setting = os.environ.get(variable) or str(default)
-    if not setting.strip().isdecimal():
-        raise InputError(f"{variable} is {setting!r}. Give a whole number of bytes, or 0 for no cache.")
-    return int(setting)
 
 
 class RamCache(Generic[Value]):

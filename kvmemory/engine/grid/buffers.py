@@ -1,20 +1,18 @@
 """The keys and values of one sequence, in buffers that grow in place of being concatenated."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from ..base import Tensors
-from .device import free_bytes
+from .device import BITS, fetch, free_bytes, send
+from .recurrent import Slot
 
 # Capacity is a multiple of this, so that each layer's rows are equally aligned whatever the capacity.
 _ROOM_TOKENS = 256
 _ASK_BYTES = 2**28
-# numpy has no bfloat16, so blocks carry every type as integers of its size.
-_BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 @dataclass(frozen=True)
@@ -45,19 +43,29 @@ class Layout:
     # Tokens in a chunk.
     grain: int
     stacks: tuple[Stack, ...] = ()
-    # None for a layer that keeps no state.
+    # None for a layer that keeps no keys and values.
     layers: tuple[Layer | None, ...] = ()
+    # What recurrent layers keep.
+    slots: tuple[Slot, ...] = ()
 
     @property
     def token_bytes(self) -> int:
         return sum(stack.count * stack.heads * stack.size * stack.dtype.itemsize for stack in self.stacks)
 
     def fits(self, tensors: Tensors) -> bool:
-        wanted = {
-            str(index): ((stack.count, self.grain, stack.heads, stack.size), np.dtype(f"i{stack.dtype.itemsize}"))
-            for index, stack in enumerate(self.stacks)
-        }
-        return wanted == {name: (tensor.shape, tensor.dtype) for name, tensor in tensors.items()}
+        kinds = [((stack.count, self.grain, stack.heads, stack.size), stack.dtype) for stack in self.stacks]
+        return _are(tensors, kinds)
+
+    def fits_snapshot(self, tensors: Tensors) -> bool:
+        return _are(tensors, [(slot.shape, slot.dtype) for slot in self.slots])
+
+
+def _are(tensors: Tensors, kinds: Sequence[tuple[tuple[int, ...], torch.dtype]]) -> bool:
+    """Whether they have these shapes and types, in RAM or on the device."""
+    wanted = {str(index): (shape, dtype.itemsize) for index, (shape, dtype) in enumerate(kinds)}
+    found = {name: (tuple(part.shape), part.itemsize) for name, part in tensors.items()}
+    are_bits = all(isinstance(part, torch.Tensor) or part.dtype.kind == "i" for part in tensors.values())
+    return are_bits and wanted == found
 
 
 class Buffers:
@@ -82,26 +90,21 @@ class Buffers:
         for start, parts in self._arrived:
             if start < keep:
                 for stack, part in zip(self._stacks, parts, strict=True):
-                    target = stack[:, start : start + self.layout.grain].view(_BITS[stack.itemsize])
-                    (target if target.is_cuda else target.numpy())[...] = part
+                    target = stack[:, start : start + self.layout.grain].view(BITS[stack.itemsize])
+                    (target if isinstance(part, torch.Tensor) else target.numpy())[...] = part
         self._arrived = []
 
     def put(self, start: int, tensors: Tensors) -> None:
         parts = [tensors[str(index)] for index in range(len(self.layout.stacks))]
-        self._arrived.append((start, [self._sent(part) for part in parts]))
+        if self.layout.device.type != "cpu":
+            self._arrived.append((start, [send(part, self.layout.device) for part in parts]))
+        else:
+            self._arrived.append((start, parts))
 
     def get(self, start: int, held: int) -> Tensors:
         self.reserve(held, held)
-        parts = (stack[:, start : start + self.layout.grain].view(_BITS[stack.itemsize]) for stack in self._stacks)
-        return {str(index): part.cpu().numpy().copy() for index, part in enumerate(parts)}
-
-    def _sent(self, part: NDArray[Any]) -> NDArray[Any] | torch.Tensor:
-        if self.layout.device.type == "cpu":
-            return part
-        # From pinned memory the copy runs while the next chunk is staged. torch reuses the page once it is done.
-        pinned = torch.empty(part.shape, dtype=_BITS[part.itemsize], pin_memory=True)
-        pinned.numpy()[...] = part
-        return pinned.to(self.layout.device, non_blocking=True)
+        end = start + self.layout.grain
+        return {str(index): fetch(stack[:, start:end]) for index, stack in enumerate(self._stacks)}
 
     def _grow(self, length: int, keep: int) -> None:
         capacity = -(-length // _ROOM_TOKENS) * _ROOM_TOKENS

@@ -2,12 +2,16 @@
 
 import os
 from importlib.metadata import PackageNotFoundError, version
+from typing import Any
 
 import torch
+from numpy.typing import NDArray
 
 from ...domain.errors import ModelError
 from ..limits import free_memory
 
+# numpy has no bfloat16, so blocks carry every type as integers of its size.
+BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 # transformers calls these in place of its own code, where they are installed.
 _KERNEL_PACKAGES = ("causal-conv1d", "deep-gemm", "fla-core", "mamba-ssm", "triton")
 _CPU_VARIABLES = ("MKL_CBWR", "MKL_ENABLE_INSTRUCTIONS", "OMP_DYNAMIC", "OMP_THREAD_LIMIT", "TORCH_MKLDNN_MATMUL_MIN")
@@ -56,6 +60,26 @@ def free_bytes(device: torch.device) -> int:
         unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + unused
     return free_memory()
+
+
+def send(part: NDArray[Any] | torch.Tensor, device: torch.device) -> torch.Tensor:
+    """A tensor of a block, on the device. One that is there already is not copied."""
+    if isinstance(part, torch.Tensor):
+        return part.to(device)
+    # From pinned memory the copy runs while the next one is staged. torch reuses the page once it is done.
+    staged = torch.empty(part.shape, dtype=BITS[part.itemsize], pin_memory=device.type == "cuda")
+    staged.numpy()[...] = part
+    return staged.to(device, non_blocking=True)
+
+
+def fetch(tensor: torch.Tensor) -> NDArray[Any]:
+    """A copy for a block."""
+    return tensor.view(BITS[tensor.itemsize]).cpu().numpy().copy()
+
+
+def tuned_kernels(device: torch.device) -> str:
+    """An installed package whose kernels for recurrent layers are chosen by timing them in each process, or ""."""
+    return next((name for name in ("fla-core", "mamba-ssm") if device.type == "cuda" and _version(name)), "")
 
 
 def is_out_of_memory(error: Exception) -> bool:

@@ -18,6 +18,7 @@ from ..weights import open_safetensors
 from .attention import kernel_name
 from .config import Config
 from .device import choose_dtype, describe, find_device, is_out_of_memory
+from .hot_blocks import DeviceBlocks, give_way, with_room
 from .loading import load_model, quietly, require_room, type_name
 from .probe import make_plan
 from .settings import Settings
@@ -38,6 +39,7 @@ class GridEngine(Engine):
         self._settings = Settings(self._device, self.threads)
         config = self._settings.run(quietly()(lambda: Config(checkpoint)))
         self._dtype = choose_dtype(dtype, config.saved_dtype, self._device)
+        give_way(self._device)
         self._load(lambda: require_room(checkpoint, config, self._device, self._dtype))
         self._chat = find_chat(checkpoint)
         weights = open_safetensors(checkpoint)
@@ -47,6 +49,7 @@ class GridEngine(Engine):
         self._passes, self._layout = plan.passes, plan.layout
         self._vocabulary = model.get_input_embeddings().num_embeddings
         self.context_length, self.grain, self.inexact = config.context, plan.layout.grain, plan.inexact
+        self.recurrent = bool(plan.layout.slots)
         kernels = type(plan.passes).__name__, kernel_name(model.config), self.grain, type_name(self._dtype)
         self.fingerprint = digest(
             NUMERICS,
@@ -67,9 +70,13 @@ class GridEngine(Engine):
     def new_state(self) -> GridState:
         return GridState(self._layout, self.fingerprint)
 
+    def new_hot_blocks(self) -> DeviceBlocks | None:
+        return None if self._device.type == "cpu" else DeviceBlocks(self._device)
+
     def rewind(self, state: State, length: int) -> None:
         state = self._own(state)
-        state.truncate(min(state.chunk_start(max(length, 0)), state.exact))
+        state.truncate(max(length, 0))
+        state.truncate(state.exact)
 
     def score(self, token_ids: Sequence[int], state: State, last: int) -> Logits:
         """The state does not depend on `last`, but the logits' bits may: it shapes the final matrix product."""
@@ -120,6 +127,7 @@ class GridEngine(Engine):
             raise InputError("This state was made by another model. Use this engine's new_state().")
         if state.buffers.layout != self._layout:
             raise InputError(f"This state is on {state.buffers.layout.device}. Use this engine's new_state().")
+        state.settle()
         return state
 
     def _pass(self, tokens: list[int], start: int, state: GridState, last: int, room: int) -> Logits:
@@ -131,8 +139,9 @@ class GridEngine(Engine):
                 raise FloatingPointError
             return logits
 
-        state.held = start
-        logits = self._run(work, f"between positions {start} and {start + len(tokens) - 1}", repeatable=True)
+        state.begin_pass(start)
+        when = f"between positions {start} and {start + len(tokens) - 1}"
+        logits = self._run(lambda: with_room(self._device, work), when, repeatable=True)
         state.held = start + len(tokens)
         return logits
 

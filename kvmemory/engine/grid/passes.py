@@ -4,7 +4,7 @@ import inspect
 from typing import Any, Protocol
 
 import torch
-from transformers.cache_utils import DynamicCache, DynamicLayer
+from transformers.cache_utils import DynamicCache, DynamicLayer, LinearAttentionLayer
 
 from .buffers import Buffers, Layer
 from .state import GridState
@@ -74,20 +74,56 @@ class _BufferLayer(DynamicLayer):
         return self._layer.window or -1
 
 
+class _HybridLayer(_BufferLayer, LinearAttentionLayer):
+    """For a layer that both attends and recurs."""
+
+    lazy_initialization = LinearAttentionLayer.lazy_initialization  # type: ignore[assignment]
+
+    def __init__(self, buffers: Buffers, layer: Layer, length: int, number_of_states: int) -> None:
+        _BufferLayer.__init__(self, buffers, layer, length)
+        LinearAttentionLayer.__init__(self, number_of_states)
+
+
+class _PassCache(DynamicCache):
+    steps = 0
+
+    def get_recurrent_states_to_keep(self, layer_idx: int | None = None) -> int:
+        """A recurrent layer takes this many of its tokens one by one, as it would for guesses."""
+        return self.steps
+
+
 class BufferPasses:
-    def __init__(self, call: Caller, idle_layers: dict[int, Any]) -> None:
-        self._call, self._idle_layers = call, idle_layers
+    def __init__(self, call: Caller, cache: Any, *, stepwise: bool = False) -> None:
+        """`cache` is one that the model has filled. `stepwise` is for recurrent layers whose scan starts from zero."""
+        self._call, self._stepwise = call, stepwise
+        layers = dict(enumerate(cache.layers))
+        self._recurrent = {
+            index: layer.number_of_states for index, layer in layers.items() if isinstance(layer, LinearAttentionLayer)
+        }
+        self._idle = {
+            index: layer for index, layer in layers.items() if index not in self._recurrent and layer.keys is None
+        }
 
     def run(self, tokens: list[int], start: int, state: GridState, last: int) -> torch.Tensor:
-        layers = enumerate(state.buffers.layout.layers)
-        views = {index: _BufferLayer(state.buffers, layer, start) for index, layer in layers if layer}
-        cache = DynamicCache()
-        cache.layers = [layer for _, layer in sorted((views | self._idle_layers).items())]
+        layout, cache, end = state.buffers.layout, _PassCache(), start + len(tokens)
+        cache.layers = [self._view(state.buffers, index, start) for index in range(len(layout.layers))]
+        cache.steps = len(tokens) if self._stepwise else 0
+        if start and layout.slots:
+            for slot, tensor in zip(layout.slots, state.snapshots[start], strict=True):
+                slot.write(cache.layers, tensor, start)
         logits, _ = self._call(tokens, cache, last)
         # A model swallows an argument that it does not know, and would then run as if nothing came before.
-        if any(view.get_seq_length() != start + len(tokens) for view in views.values()):
+        if any(view.get_seq_length() != end for view in cache.layers if isinstance(view, _BufferLayer)):
             raise RuntimeError("it did not extend the cache that it was given")
+        if layout.slots:
+            state.snapshots[end] = tuple(slot.read(cache.layers) for slot in layout.slots)
         return logits
+
+    def _view(self, buffers: Buffers, index: int, start: int) -> Any:
+        layer, states = buffers.layout.layers[index], self._recurrent.get(index)
+        if states is None:
+            return _BufferLayer(buffers, layer, start) if layer else self._idle[index]
+        return _HybridLayer(buffers, layer, start, states) if layer else LinearAttentionLayer(states)
 
 
 class OwnCachePasses:

@@ -4,25 +4,37 @@ import logging
 import sys
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from transformers.cache_utils import DummyLayer, DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
+from transformers import cache_utils
+from transformers.cache_utils import DynamicCache
 
 from ..base import BLOCK_TOKENS, Logits
 from ..checkpoint import headline
 from .attention import fold_attention
 from .buffers import Layer, Layout, Stack
 from .config import Config
-from .device import is_out_of_memory
+from .device import is_out_of_memory, tuned_kernels
 from .graphs import GraphPasses, can_capture
 from .passes import BufferPasses, Caller, OwnCachePasses, Passes
+from .recurrent import find_slots
+from .settings import refusing_chance
 from .state import GridState
 
 logger = logging.getLogger("kvmemory")
 
 _WINDOW_MASKS = ("create_sliding_window_causal_mask", "create_chunked_causal_mask", "create_masks_for_generate")
+_LAYER_KINDS = (
+    cache_utils.DynamicLayer,
+    cache_utils.DynamicSlidingWindowLayer,
+    cache_utils.DummyLayer,
+    cache_utils.LinearAttentionLayer,
+    cache_utils.LinearAttentionAndFullAttentionLayer,
+    cache_utils.LinearAttentionAndSlidingWindowAttentionLayer,
+)
 # Tokens in a chunk. A GPU spends most of a short pass on launching kernels, and more of it without graphs.
 CPU_GRAIN, GRAPH_GRAIN, GPU_GRAIN = 64, 128, 256
 
@@ -49,11 +61,14 @@ def make_plan(model: Any, config: Config) -> Plan:
         if _distance(changed[:-1], whole[:-1]) > 1e-5:
             raise config.not_causal("its logits depend on the tokens that follow")
 
-    if not (inexact := _obstacle(cache, len(tokens), config)):
+    if not (inexact := _obstacle(cache, len(tokens), config, model.device)):
         for passes, layout in _candidates(call, cache):
             if (sample := _in_pieces(passes, layout, tokens)) is not None and _agree(sample, whole, model.dtype):
                 return Plan(passes, layout, "", sample.float().cpu().numpy())
-        inexact, cache = "this model cannot go on from its cached keys and values alone", None
+        if any(find_slots(cache)):
+            inexact = "this model's recurrent layers cannot be shown to go on exactly from a snapshot"
+        else:
+            inexact, cache = "this model cannot go on from its cached keys and values alone", None
     continues = cache is not None and _agree(call(tokens[-1:], call(tokens[:-1], None, 1)[1], 1)[0], whole, model.dtype)
     # The whole context is one chunk, which is never complete.
     grain = (config.context // BLOCK_TOKENS + 1) * BLOCK_TOKENS
@@ -70,9 +85,11 @@ def _candidates(call: Caller, cache: Any) -> Iterator[tuple[Passes, Layout]]:
         except RuntimeError as error:
             logger.warning("The model could not be captured in CUDA graphs, so it runs slower: %s", headline(error))
     fold_attention(call.model)
-    idle_layers = {index: layer for index, layer in enumerate(cache.layers) if layer.keys is None}
     grain = CPU_GRAIN if call.model.device.type == "cpu" else GPU_GRAIN
-    yield BufferPasses(call, idle_layers), _lay_out(call.model, cache, grain)
+    layout = _lay_out(call.model, cache, grain)
+    yield BufferPasses(call, cache), layout
+    if layout.slots:
+        yield BufferPasses(call, cache, stepwise=True), layout
 
 
 def _in_pieces(passes: Passes, layout: Layout, tokens: list[int]) -> torch.Tensor | None:
@@ -80,9 +97,15 @@ def _in_pieces(passes: Passes, layout: Layout, tokens: list[int]) -> torch.Tenso
     state, half = GridState(layout, ""), len(tokens) // 2
     state.buffers.reserve(len(tokens), 0)
     try:
-        passes.run(tokens[:half], 0, state, 1)
-        first, again = (passes.run(tokens[half:], half, state, 1) for _ in range(2))
-        decoded = passes.run(tokens[-1:], len(tokens) - 1, state, 1)
+        with refusing_chance() if layout.slots else nullcontext():
+            passes.run(tokens[:half], 0, state, 1)
+            first = passes.run(tokens[half:], half, state, 1)
+            if layout.slots and not _heeds_snapshot(passes, state, tokens[half:], half, first):
+                return None
+            again = passes.run(tokens[half:], half, state, 1)
+            if layout.slots:  # There is no snapshot before the last token yet.
+                passes.run(tokens[half:-1], half, state, 1)
+            decoded = passes.run(tokens[-1:], len(tokens) - 1, state, 1)
     except Exception as error:  # The model has run on its own cache, so there is a slower way to fall back on.
         if is_out_of_memory(error):
             raise
@@ -90,6 +113,18 @@ def _in_pieces(passes: Passes, layout: Layout, tokens: list[int]) -> torch.Tenso
         return None
     # State kept anywhere but in the cache would make the repeat differ.
     return torch.cat([first, decoded]) if torch.equal(first, again) else None
+
+
+def _heeds_snapshot(passes: Passes, state: GridState, tokens: list[int], start: int, logits: torch.Tensor) -> bool:
+    """Whether each kind of tensor in it moves the logits. A model that drops one may agree with itself all the same."""
+    slots, snapshot = state.buffers.layout.slots, state.snapshots[start]
+    for kind in {slot.kind for slot in slots}:
+        parts = zip(slots, snapshot, strict=True)
+        state.snapshots[start] = tuple(part + 16 if slot.kind == kind else part for slot, part in parts)
+        if torch.equal(passes.run(tokens, start, state, 1), logits):
+            return False
+    state.snapshots[start] = snapshot
+    return True
 
 
 def _distance(found: torch.Tensor, wanted: torch.Tensor) -> float:
@@ -102,8 +137,8 @@ def _agree(found: torch.Tensor, wanted: torch.Tensor, dtype: torch.dtype) -> boo
     return _distance(found, wanted[-1].expand_as(found)) < (0.01 if dtype == torch.float32 else 0.3)
 
 
-def _obstacle(cache: Any, length: int, config: Config) -> str:
-    """Only kinds of cache that are known to hold nothing but keys and values, token by token, are let through."""
+def _obstacle(cache: Any, length: int, config: Config, device: torch.device) -> str:
+    """Only kinds of cache that are known to hold nothing but keys, values and recurrent state are let through."""
     if kind := config.moving_rotary:
         return f"this model's {kind} rotary scaling makes earlier state depend on the text's length"
     if cache is None:
@@ -111,10 +146,14 @@ def _obstacle(cache: Any, length: int, config: Config) -> str:
     if type(cache) is not DynamicCache or vars(cache).keys() != vars(DynamicCache()).keys():
         return f"this model's kind of cache, {type(cache).__name__}, holds more than keys and values"
     for layer in cache.layers:
-        if type(layer) not in (DynamicLayer, DynamicSlidingWindowLayer, DummyLayer):
+        if type(layer) not in _LAYER_KINDS:
             return f"this model's cache has layers of the kind {type(layer).__name__}, which cannot be restored exactly"
+    is_recurrent = any(find_slots(cache))
+    if is_recurrent and (package := tuned_kernels(device)):
+        return f"{package} chooses the kernels of this model's recurrent layers anew in each process"
     used: list[Any] = [layer for layer in cache.layers if getattr(layer, "keys", None) is not None]
-    if not used or any(layer.get_seq_length() != length or layer.keys.shape[:-3] != (1,) for layer in used):
+    is_ragged = any(layer.get_seq_length() != length or layer.keys.shape[:-3] != (1,) for layer in used)
+    if is_ragged or not (used or is_recurrent):
         return "this model's cache does not hold one key and value for each token"
     return ""
 
@@ -132,8 +171,8 @@ def _lay_out(model: Any, cache: Any, grain: int) -> Layout:
     windowed = any(hasattr(source, name) for source in sources for name in _WINDOW_MASKS)
     layers: list[Layer | None] = [None] * len(cache.layers)
     for index, layer in enumerate(cache.layers):
-        if layer.keys is not None:
+        if getattr(layer, "keys", None) is not None:
             window = layer.sliding_window if layer.is_sliding and windowed else None
             layers[index] = Layer(place(layer.keys), place(layer.values), window)
     stacks = tuple(Stack(count, *kind) for kind, count in counts.items())
-    return Layout(model.device, grain, stacks, tuple(layers))
+    return Layout(model.device, grain, stacks, tuple(layers), tuple(find_slots(cache)))

@@ -1,6 +1,7 @@
 """torch's process-wide settings that move bits. They are held at fixed values for one job, and then given back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
@@ -79,12 +80,24 @@ def _on_cuda() -> list[_Setting]:
 
 
 def _deterministic(wanted: bool) -> _Setting:
-    """An operation without a deterministic kernel warns. Some recurrent models need one, and they are not grafted."""
+    """An operation without a deterministic kernel warns. A recurrent model that needs one is not grafted."""
     return _Setting(
         lambda: (torch.are_deterministic_algorithms_enabled(), torch.is_deterministic_algorithms_warn_only_enabled()),
         lambda mode: _C._set_deterministic_algorithms(mode[0], warn_only=mode[1]),  # noqa: SLF001 (torch's flag)
         (wanted, wanted),
     )
+
+
+@contextmanager
+def refusing_chance() -> Iterator[None]:
+    """Within a job, turns that warning into an error."""
+    setting = _deterministic(True)
+    enabled, warns = setting.read()
+    setting.write((enabled, False))
+    try:
+        yield
+    finally:
+        setting.write((enabled, warns))
 
 
 class Settings:

@@ -49,7 +49,8 @@ class FleetBlocks(Blocks):
         wanted: dict[str, Row] = {}
         for name, row in rows.items():
             try:
-                found[name] = found[name] or self._disk.tensors(name, row)
+                if found[name] is None:  # A block may have no tensors.
+                    found[name] = self._disk.tensors(name, row)
             except DamagedBlock as error:
                 if self._bucket and row.object:
                     wanted[name] = row

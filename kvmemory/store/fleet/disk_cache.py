@@ -9,10 +9,10 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 from ...domain.errors import StoreError
+from ...domain.inputs import cap_of
 from ...util.files import expand, move_over, remove_file
 from ..block_files import Tensors, read_bytes, read_tensors
 from ..blocks import Row
-from ..ram_cache import cap_of
 
 FOLDER_VARIABLE, CAP_VARIABLE = "KVMEMORY_DISK_CACHE", "KVMEMORY_DISK_CACHE_BYTES"
 _DEFAULT_CAP = 10 * 2**30
