@@ -448,6 +448,7 @@ class Memory:
     def close(self) -> None:
         """Releases the connection and the model. A later call opens them again. A view from `using` owns neither."""
         if not self._is_view:
+            self._model.pace.wait_for_readers()
             self._store.close()
             self._model.unload()
             drop_examined(self._store)

@@ -74,7 +74,7 @@ RECURRENT = {
 }
 # Each with what its refusal must name.
 INEXACT = {
-    "recurrent_gemma": (_GROUPED | {"block_types": ["recurrent", "attention"], "lru_width": 64}, "cache"),
+    "recurrent_gemma": (_GROUPED | {"block_types": ["recurrent", "attention"], "lru_width": 64}, "no cache"),
     "openai-gpt": (_HEADS, "no cache"),
     "llama with dynamic scaling": (
         _GROUPED | {"max_position_embeddings": 128} | _rotary("dynamic", factor=4.0),
@@ -140,7 +140,11 @@ def distance(found, wanted):
 def stored_blocks(state):
     """Each block, after a trip through the stored format."""
     count = -(-len(state) // BLOCK_TOKENS)
-    return [safetensors.numpy.load(safetensors.numpy.save(dict(state.export_block(i)))) for i in range(count)]
+    return [_through_a_file(state.export_block(index)) for index in range(count)]
+
+
+def _through_a_file(tensors):
+    return safetensors.numpy.load(safetensors.numpy.save(dict(tensors)))
 
 
 def restored(engine, tokens, blocks):
@@ -167,6 +171,20 @@ def check_grafts(engine, lengths):
         assert logits_sha256(engine.forward(tokens[len(state) :], state)) == cold, length
     wrong = restored(engine, prefix, stored_blocks(prefilled(engine, random_tokens(length))))
     assert logits_sha256(engine.forward(tokens[length:], wrong)) != cold
+
+
+def check_snapshots(engine, chunks=2):
+    """Grafts at a snapshot, with a control: the right keys and values with another text's snapshot give another hash."""
+    length = chunks * engine.grain
+    tokens = random_tokens(length + 9)
+    made, other = prefilled(engine, tokens[:length]), prefilled(engine, random_tokens(length, seed=1))
+    hashes = []
+    for source in made, other:
+        state = restored(engine, tokens[:length], stored_blocks(made))
+        state.append_snapshot([], _through_a_file(source.export_snapshot(length)))
+        engine.rewind(state, length)
+        hashes.append(logits_sha256(engine.forward(tokens[length:], state)))
+    assert hashes[0] == cold_hash(engine, tokens) != hashes[1]
 
 
 def check_decoding(engine, model, tolerance, *, length=150, count=6):

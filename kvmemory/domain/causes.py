@@ -179,6 +179,8 @@ class Why(StrEnum):
     # Attention state.
     ENGINE_INEXACT = "engine_inexact", "it is sent as text, since {detail}"
     STATE_REBUILT = "state_rebuilt", "{because}, so the state was rebuilt"
+    STATE_COMPUTED = "state_computed", "{computed} tokens of its stored state were computed, since {because}"
+    STORE_SLOW = "store_slow", "reading was expected to take {reading_ms} ms, and computing {computing_ms} ms"
     STATE_MISSING = "state_missing", "its state was not stored for this model"
     STATE_DATED = "state_dated", "its state was not stored for {date}, which the chat template prints before it"
     STATE_DAMAGED = "state_damaged", "its stored state was damaged"

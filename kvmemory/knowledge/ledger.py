@@ -30,6 +30,7 @@ logger = logging.getLogger("kvmemory")
 DAY = "day/"
 SHADOW = "shadow"
 KINDS = "input", "cached", "output"
+_SHORT = Why.GRAFT_SHORT, Why.STATE_REBUILT, Why.STATE_COMPUTED
 
 
 class Ledger:
@@ -59,7 +60,7 @@ class Ledger:
         if miss:
             counts[f"miss/{miss.code}"] = 1
         for cause in result.causes:
-            if cause.code in (Why.GRAFT_SHORT, Why.STATE_REBUILT) and cause.because and "tokens" in cause.data:
+            if cause.code in _SHORT and cause.because and "tokens" in cause.data:
                 counts[f"short/calls/{cause.because.code}"] = 1
                 counts[f"short/example_tokens/{cause.because.code}"] = cause.data["tokens"]
                 counts[f"short/grafted_tokens/{cause.because.code}"] = cause.data["grafted"]

@@ -100,7 +100,7 @@ class Stats(Period):
     misses: dict[str, int] = field(default_factory=dict)
     # The models that have no price, and so are missing from the money.
     unpriced: list[str] = field(default_factory=list)
-    # The grafts whose state was rebuilt, or that covered less than 95% of their example, by the code of the cause.
+    # By the code of the cause: grafts whose state was rebuilt or computed, or that covered under 95% of their example.
     short_grafts: dict[str, ShortGrafts] = field(default_factory=dict)
 
 

@@ -12,6 +12,7 @@ from ..domain.request import Request
 from ..engine import load_engine
 from ..store import Store
 from ..util.forks import renew_in_children
+from .pace import Pace
 from .protocol import Session
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ class LazyModel:
             raise InputError(f"{min(options)} applies only to a local model that is still to be loaded. Leave it out.")
         self._model, self._hosted, self._options = model, hosted, dict(options or {})
         self._loaded: Engine | None = None
+        self.pace = Pace()
         # By namespace and the id of the awaited call. The latest episode to finish is under None.
         self._parked: dict[tuple[str, str | None], Session] = {}
         self.renew()
@@ -96,7 +98,7 @@ class LazyModel:
         from .graft import StoredStates  # These bring in the tokenizer's libraries, which a replay does without.
         from .local import LocalSession
 
-        return LocalSession(engine, StoredStates(store, engine, request.namespace, stores=stores))
+        return LocalSession(engine, StoredStates(store, engine, request.namespace, stores=stores, pace=self.pace))
 
     def resume(self, store: Store, request: Request) -> Session | None:
         """For an answer that the engine gave to another adapter: a session that can build its state."""

@@ -15,7 +15,7 @@ from ..domain.errors import KVMemoryError, StoreError
 from ..domain.messages import Json, checked_messages
 from ..domain.request import Request
 from ..domain.results import Example, Route, Usage
-from ..engine.base import Engine, Logits, RecurrentState, logits_sha256
+from ..engine.base import BLOCK_TOKENS, Engine, Logits, RecurrentState, State, logits_sha256
 from ..util.progress import working
 from .fitting import fit, require_fit
 from .generation import generate
@@ -74,7 +74,7 @@ class LocalSession:
         elif example:
             causes = self._graft_example(prompts, example, prompt, fitted.prompt, bare)
         elif ask.part:
-            _, causes = self._graft(ask.part, prompts, None, prompt)
+            *_, causes = self._graft(ask.part, prompts, None, prompt)
         else:
             route = "cold"
             causes = (Why.EXAMPLE_TOO_LONG(entry=ask.example.id),) if ask.example else ()
@@ -176,31 +176,41 @@ class LocalSession:
         self, prompts: Prompts, example: Example, prompt: list[int], rendered: list[int], bare: list[int]
     ) -> tuple[Cause, ...]:
         """`rendered` is the prompt as the template spells it, and `bare` is that without the example."""
-        reach, causes = self._graft(example.id, prompts, example, prompt)
-        if causes and causes[0].code is Why.STATE_REBUILT:
-            counted = replace(causes[0], data=dict(vars(prompts.coverage(example, rendered, bare, reach))))
+        reach, computed, causes = self._graft(example.id, prompts, example, prompt)
+        if causes and causes[0].code in (Why.STATE_REBUILT, Why.STATE_COMPUTED):
+            ends = reach, min(computed.start, reach), min(computed.stop, reach)
+            whole, before, after = (prompts.coverage(example, rendered, bare, end) for end in ends)
+            coverage = replace(whole, grafted=whole.grafted - (after.grafted - before.grafted))
+            counted = replace(causes[0], data={**causes[0].data, **vars(coverage)})
             self._rebuilt[example.id] = causes = (counted, *causes[1:])
         limits = prompts.limits(example, rendered, bare, self._engine)
         return (*example_causes(example), *(causes or self._rebuilt.get(example.id, ())), *limits)
 
     def _graft(
         self, owner: str, prompts: Prompts, example: Example | None, prompt: list[int]
-    ) -> tuple[int, tuple[Cause, ...]]:
-        """Returns how many of the prompt's tokens were at hand or stored, and what there is to say of it."""
+    ) -> tuple[int, range, tuple[Cause, ...]]:
+        """Returns how many of the prompt's tokens were at hand or stored, which of them were computed, and causes."""
         prefix = self._engine.storable(prompts.prefix(example))
         shared, usable = reusable(prefix, prompt), prompts.usable(self._engine, example, prompt)
         if len(self._state) >= usable:
-            return usable, ()
+            return usable, range(0), ()
         wanted = prefix[:usable] if self._engine.recurrent else prefix
+        opening, at_hand = prompts.opening_snapshot(self._engine, wanted), len(self._state)
+
+        def compute(state: State, tokens: list[int]) -> None:
+            self._state = state
+            self._compute(tokens, [opening, len(wanted)])
+
         try:
-            restored = self._stored.restore(wanted, opening=prompts.opening_snapshot(self._engine, wanted))
+            restored = self._stored.soonest(wanted, opening, self._state, compute)
         except StoreError as error:
-            return len(self._state), (Why.STATE_UNREADABLE(error=str(error)),)
-        if len(restored.state) > len(self._state):
-            grafted = min(len(restored.state), usable) - len(self._state)
+            return len(self._state), range(0), (Why.STATE_UNREADABLE(error=str(error)),)
+        computed = restored.computed
+        if len(restored.state) > at_hand:
+            grafted = max(min(len(restored.state), usable) - at_hand - len(computed[: usable - computed.start]), 0)
             self._state = restored.state
             self._usage += Usage(grafted_tokens=grafted)
-            self._grafted_seconds = restored.seconds * grafted / len(self._state)
+            self._grafted_seconds = restored.seconds * grafted / max(len(self._state) - len(computed), 1)
         reach = min(len(self._state), usable)
         causes: tuple[Cause, ...] = ()
         if restored.cause:
@@ -209,28 +219,35 @@ class LocalSession:
         else:
             self._stored.count_use(owner, prefix)
         self._engine.rewind(self._state, shared)
-        return reach, causes
+        return reach, computed, (*causes, *present(restored.sooner))
 
     def _build(self, owner: str, prompts: Prompts, example: Entry | Example | None, prefix: list[int]) -> Cause | None:
         opening = prompts.opening_snapshot(self._engine, prefix)
-        if len(self._state) < len(prefix):
-            for _ in self._prefill(prefix, [opening, len(prefix)] if self._engine.recurrent else []):
-                pass
+        self._compute(prefix, [opening, len(prefix)])
         seconds_per_token = self._prefill_seconds / max(self._usage.prefilled_tokens, 1)
         elsewhere = map(self._engine.storable, prompts.prefixes_elsewhere(example))
         return self._stored.save(owner, self._state, seconds_per_token, elsewhere, opening)
 
+    def _compute(self, tokens: list[int], snapshots: list[int]) -> None:
+        if len(self._state) < len(tokens):
+            for _ in self._prefill(tokens, snapshots if self._engine.recurrent else []):
+                pass
+
     def _prefill(self, tokens: list[int], snapshots: list[int]) -> Generator[str, None, Logits]:
         """Keeps a snapshot at each of those lengths that it comes to."""
+        pace = self._stored.pace
         stride = math.ceil(_PROGRESS_TOKENS / self._engine.grain) * self._engine.grain
         with working("Reading the prompt", len(tokens) - len(self._state)) as advance:
             while (start := len(self._state)) < len(tokens):
                 end = min([start + stride, *(length for length in snapshots if length > start)])
-                began, part = time.perf_counter(), tokens[start:end]
+                began, part = pace.clock(), tokens[start:end]
                 logits = self._engine.forward(part, self._state)
                 if len(self._state) in snapshots:
                     cast(RecurrentState, self._state).keep_snapshot()
-                self._prefill_seconds += time.perf_counter() - began
+                seconds = pace.clock() - began
+                self._prefill_seconds += seconds
+                if len(part) >= BLOCK_TOKENS:  # A shorter pass is mostly overhead.
+                    pace.note_computing(len(part), seconds)
                 self._usage += Usage(prefilled_tokens=len(part), forward_passes=1)
                 advance(len(part))
                 yield ""

@@ -12,6 +12,8 @@ from .ram_cache import RamCache
 class HotBlocks(Protocol):
     """As a `RamCache`, but `keep` returns the block as it is now held, which only its engine can read."""
 
+    def has(self, name: str) -> bool: ...
+
     def get(self, name: str, tag: Hashable) -> Tensors | None: ...
 
     def keep(self, name: str, tag: Hashable, tensors: Tensors, size: int) -> Tensors: ...
@@ -38,6 +40,10 @@ class BlockCache:
         """From now on, blocks are read for this engine."""
         if fingerprint != self._fingerprint:
             self.hot, self._fingerprint = new_hot_blocks(), fingerprint
+
+    def has(self, name: str) -> bool:
+        """Under whatever tag."""
+        return self._ram.has(name) or bool(self.hot and self.hot.has(name))
 
     def get(self, name: str, tag: Hashable) -> Tensors | None:
         found = self.hot.get(name, tag) if self.hot else None

@@ -27,6 +27,9 @@ class RamCache(Generic[Value]):
         self._kept: OrderedDict[str, tuple[Hashable, Value, int]] = OrderedDict()
         self.size = 0
 
+    def has(self, name: str) -> bool:
+        return name in self._kept
+
     def get(self, name: str, tag: Hashable) -> Value | None:
         kept = self._kept.get(name)
         return kept[1] if kept and kept[0] == tag else None

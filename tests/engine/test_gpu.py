@@ -1,6 +1,7 @@
 """The grid engine on a GPU. Skipped where there is none."""
 
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 
@@ -10,9 +11,11 @@ from grid_support import (
     CAPTURED,
     EXACT,
     INEXACT,
+    RECURRENT,
     WINDOW,
     check_decoding,
     check_grafts,
+    check_snapshots,
     cublas_settings,
     distance,
     prefilled,
@@ -29,6 +32,7 @@ from kvmemory.engine.base import logits_sha256
 from kvmemory.engine.grid import graphs
 from kvmemory.engine.grid.attention import has_flash
 from kvmemory.engine.grid.buffers import Stack
+from kvmemory.store.folder import blocks
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -81,6 +85,35 @@ def test_a_family_is_close_to_stock_and_grafts_exactly(tmp_path, family):
         check_grafts(engine, [WINDOW - 1, WINDOW, WINDOW + 1, grain - 1, grain, grain + 1, 2 * grain - 8, 800])
         if dtype == "float32" or (dtype == "float16" and grain == 128):
             check_decoding(engine, model, 10 * tolerance)
+
+
+@pytest.mark.parametrize("family", RECURRENT)
+def test_a_recurrent_family_grafts_exactly_or_says_why_not(tmp_path, family):
+    folder, tokens = save_family(tmp_path, family), random_tokens(600)
+    engine = load_engine(folder, numerics="grid", device="cuda", dtype="float32")
+    wanted = stock_logits(stock_model(folder), tokens)
+    assert distance(engine.forward(tokens, engine.new_state()), wanted[-1]) < 1e-3 < distance(wanted[-2], wanted[-1])
+    if engine.inexact:  # torch has no deterministic kernel for some of their sums.
+        assert "recurrent layers" in engine.inexact and family != "lfm2"
+    else:
+        check_snapshots(engine)
+
+
+def test_a_second_graft_comes_from_the_gpu_and_forgetting_frees_it(engine, store, monkeypatch):
+    monkeypatch.setenv("KVMEMORY_CACHE_BYTES", "0")
+    cold = cold_hash(engine, engine.chat.encode(turns(TASK, SOLUTION, NEW)))
+    with Memory(store, engine) as memory:
+        entry_id = memory.deposit(TASK, SOLUTION, verifier=accept).entry_id
+        time.sleep(0.03)  # A file is not cached in the tick in which it was written.
+        first = memory.solve(NEW, max_new_tokens=1)
+        with monkeypatch.context() as patch:
+            patch.setattr(blocks, "read_tensors", None)
+            second = memory.solve(NEW, max_new_tokens=1)
+        assert first.logits_sha256 == second.logits_sha256 == cold != cold_hash(engine, TOKENS)
+        assert second.usage.grafted_tokens == first.usage.grafted_tokens > 0
+        held, allocated = memory._store.blocks.cache.hot.size, torch.cuda.memory_allocated()
+        memory.forget(entry_id)
+        assert allocated - torch.cuda.memory_allocated() >= 0.9 * held > 0
 
 
 @pytest.mark.parametrize("family", INEXACT)

@@ -74,6 +74,9 @@ class DeviceBlocks:
         with _shelves.lock:
             _shelves.all.add(self)
 
+    def has(self, name: str) -> bool:
+        return name in self.kept
+
     def get(self, name: str, tag: Hashable) -> Tensors | None:
         kept = self.kept.get(name)
         return kept.tensors if kept and kept.tag == tag else None
@@ -83,7 +86,8 @@ class DeviceBlocks:
         room = self._cap
         if not isinstance(tensors, _Sent):
             self.discard(name)
-            room = min(room, (free_bytes(self.device) + _shelves.size(self.device)) // 2)
+            if tensors:  # Asking for the free memory takes a while.
+                room = min(room, (free_bytes(self.device) + _shelves.size(self.device)) // 2)
             _shelves.trim(self.device, room - size if size <= room else room)
             if size > room or (sent := self._send(tensors)) is None:
                 return tensors

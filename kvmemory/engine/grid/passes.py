@@ -25,7 +25,7 @@ class Caller:
         self.model, self._device = model, model.device
         names = inspect.signature(model.forward).parameters
         self._cache_name = next((name for name in _CACHE_NAMES if name in names), None)
-        self._trims = "logits_to_keep" in names
+        self._trims, self._takes_positions = "logits_to_keep" in names, "position_ids" in names
         # Dynamic scaling keeps the frequencies of the longest text so far, whoever's text it was.
         self._rotaries = [
             (module, dict(vars(module)), dict(module._buffers))  # noqa: SLF001 (torch's own table of them)
@@ -33,12 +33,14 @@ class Caller:
             if "dynamic" in str(getattr(module, "rope_type", ""))
         ]
 
-    def __call__(self, tokens: list[int], cache: Any, last: int) -> tuple[torch.Tensor, Any]:
-        """The logits of the `last` positions, and the model's cache or None."""
+    def __call__(self, tokens: list[int], cache: Any, last: int, start: int | None = None) -> tuple[torch.Tensor, Any]:
+        """The logits of the `last` positions, and the model's cache or None. Without `start`, the model counts."""
         for module, attributes, buffers in self._rotaries:
             vars(module).clear()
             vars(module).update(attributes, _buffers=dict(buffers))
         options: dict[str, Any] = {"logits_to_keep": last} if self._trims else {}
+        if start is not None and self._takes_positions:
+            options["position_ids"] = torch.arange(start, start + len(tokens), device=self._device)[None]
         if self._cache_name:
             options |= {self._cache_name: cache, "use_cache": True}
         output = self.model(input_ids=torch.tensor([tokens], device=self._device), return_dict=True, **options)
@@ -111,7 +113,8 @@ class BufferPasses:
         if start and layout.slots:
             for slot, tensor in zip(layout.slots, state.snapshots[start], strict=True):
                 slot.write(cache.layers, tensor, start)
-        logits, _ = self._call(tokens, cache, last)
+        # Bamba, for one, counts from zero in every pass.
+        logits, _ = self._call(tokens, cache, last, start if layout.slots else None)
         # A model swallows an argument that it does not know, and would then run as if nothing came before.
         if any(view.get_seq_length() != end for view in cache.layers if isinstance(view, _BufferLayer)):
             raise RuntimeError("it did not extend the cache that it was given")
