@@ -1,7 +1,8 @@
 """The grid engine beside stock transformers on a GPU: first token by prefix length, prefill, decode and hashes.
 
 All sides take turns within each round, in the same type, and the figures are medians after a round of warming up.
-The hashes are the distinct ones among four runs of one prompt: cold, restored, and split in two places.
+The hashes are the distinct ones among the runs of one prompt: cold, restored, and split in two places.
+A hot graft is of blocks that an earlier one left on the GPU, or on a CPU in RAM.
 """
 
 import argparse
@@ -30,6 +31,8 @@ from kvmemory.models.graft import StoredStates
 from kvmemory.store import Store
 
 QUESTION, DECODE = 20, 64
+# How many times sooner than stock's cold run the first token should come after a hot graft.
+GOAL = 10
 _SIZES = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "num_key_value_heads")
 # Those of SmolLM2-360M and of Llama 3 8B.
 SHAPES = {
@@ -104,8 +107,8 @@ def first_token(engine: Engine, stock: Stock, prompt: list[int], folder: Path, r
     assert entry_id and not shelf.save(entry_id, state, 0.0)
     stock.save(prefix, folder / "stock.safetensors")
 
-    def graft() -> np.ndarray:
-        restored = shelf.restore(stored, from_disk=True).state
+    def graft(from_disk: bool = True) -> np.ndarray:
+        restored = StoredStates(store, engine, "default").restore(stored, from_disk=from_disk).state
         assert len(restored) == len(stored)
         return engine.forward(prompt[len(stored) :], restored)
 
@@ -115,6 +118,7 @@ def first_token(engine: Engine, stock: Stock, prompt: list[int], folder: Path, r
 
     sides = {
         "graft": graft,
+        "hot": lambda: graft(from_disk=False),
         "held": held,
         "cold": lambda: engine.forward(prompt, engine.new_state()),
         "stock cold": lambda: stock.forward(prompt)[0],
@@ -123,14 +127,15 @@ def first_token(engine: Engine, stock: Stock, prompt: list[int], folder: Path, r
         )[0],
     }
     times = milliseconds(sides, rounds)
-    ours, theirs = [sides["cold"](), graft()], [sides["stock cold"](), sides["stock restored"]()]
+    ours, theirs = [sides["cold"](), graft(), sides["hot"]()], [sides["stock cold"](), sides["stock restored"]()]
     for cut in len(prompt) // 3, len(prompt) - 1:
         state.truncate(0)
         engine.forward(prompt[:cut], state)
         ours.append(engine.forward(prompt[cut:], state))
         theirs.append(stock.forward(prompt[cut:], stock.forward(prompt[:cut])[1])[0])
     store.close()
-    return [f"{len(prefix):,}", *times.values(), *(len(set(map(logits_sha256, side))) for side in (ours, theirs))]
+    hashes = (len(set(map(logits_sha256, side))) for side in (ours, theirs))
+    return [f"{len(prefix):,}", *times.values(), times["stock cold"] / times["hot"], *hashes]
 
 
 def decoder(engine: Engine, prompt: list[int]) -> Callable[[], None]:
@@ -195,6 +200,8 @@ def main() -> None:
         engine, stock = load(), Stock(name, options.device, options.dtype)
         if engine.inexact:
             sys.exit(f"There is no graft to measure: {engine.inexact}. Choose another model.")
+        if engine.recurrent:
+            sys.exit("Stock's side restores only keys and values. Choose a model without recurrent layers.")
         vocabulary = range(stock.model.get_input_embeddings().num_embeddings)
         tokens = random.Random(0).choices(vocabulary, k=engine.context_length)
         fitting = [length for length in options.prefixes if length + QUESTION + DECODE < engine.context_length]
@@ -202,7 +209,8 @@ def main() -> None:
         print(f"{options.shape or name} in {options.dtype}, chunks of {engine.grain}, {engine.threads} threads")
         print(card + machine("torch", "transformers"))
 
-        ours, theirs = ("graft from disk", "state in place", "our cold run"), ("stock cold", "stock restored")
+        ours = "graft from disk", "hot graft", "state in place", "our cold run"
+        theirs = "stock cold", "stock restored", f"stock cold / hot graft (goal {GOAL})"
         header("prefix; ms to first token", *ours, *theirs, "our hashes", "stock's")
         for length in fitting:
             row(*first_token(engine, stock, tokens[: length + QUESTION], Path(scratch, str(length)), options.rounds))

@@ -174,7 +174,7 @@ def check_grafts(engine, lengths):
 
 
 def check_snapshots(engine, chunks=2):
-    """Grafts at a snapshot, with a control: the right keys and values with another text's snapshot give another hash."""
+    """Grafts at a snapshot, with a control: the same blocks with another text's snapshot give another hash."""
     length = chunks * engine.grain
     tokens = random_tokens(length + 9)
     made, other = prefilled(engine, tokens[:length]), prefilled(engine, random_tokens(length, seed=1))

@@ -8,7 +8,7 @@ computed again from the first block that is missing or damaged. If a block canno
 rest of its state is computed on each use.
 
 KVMEMORY_CACHE_BYTES caps the blocks in RAM, and 0 keeps none. Of a longer prefix, the first blocks stay. A block is
-served from RAM only while it has its row, and in a folder while its file is untouched.
+served from RAM only while it has its row, and in a folder while its file is untouched. The same holds on a GPU.
 """
 
 from abc import ABC, abstractmethod

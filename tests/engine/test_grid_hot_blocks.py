@@ -111,7 +111,7 @@ def test_stores_share_one_budget_and_the_start_of_a_chain_stays(stocked, tmp_pat
 
 def test_blocks_take_at_most_half_of_the_free_memory(store, engine, reads, monkeypatch):
     stocked = Stocked(store, engine, reads)
-    size = block_files(store)[0].stat().st_size
+    size = min(block_files(store)).stat().st_size
     monkeypatch.setattr(hot_blocks, "free_bytes", lambda device: 6 * size - stocked.hot.size)
     assert (stocked.graft(), stocked.hot.size, stocked.graft()) == (BLOCKS, 3 * size, 1)
     monkeypatch.setattr(hot_blocks, "free_bytes", lambda device: -stocked.hot.size)

@@ -27,7 +27,8 @@ class Slowed:
         self.gate, self.has_read = threading.Event(), threading.Event()
         self.pace, self.blocks = self.memory._model.pace, self.memory._store.blocks
         self.pace.clock = lambda: self.now
-        self._read, self._forward = self.blocks.read, engine.forward
+        self._read, self._in_order, self._forward = self.blocks.read, self.blocks._in_order, engine.forward
+        monkeypatch.setattr(self.blocks, "_in_order", self.in_order)
         monkeypatch.setattr(self.blocks, "read", self.read)
         monkeypatch.setattr(engine, "forward", self.forward)
         self.prompt = engine.chat.encode(turns(TASK, SOLUTION, NEW))
@@ -39,11 +40,14 @@ class Slowed:
 
     def read(self, names, *arguments, **options):
         self.now += self.read_seconds * sum(not self.blocks.cache.has(name) for name in names)
-        found = self._read(names, *arguments, **options)
+        return self._read(names, *arguments, **options)
+
+    def in_order(self, *arguments):
+        """The files have been read by now, and are about to be cached."""
         if threading.current_thread().name == "kvmemory-reader":
             self.has_read.set()
             assert self.gate.wait(PATIENCE)
-        return found
+        return self._in_order(*arguments)
 
     def forward(self, tokens, state):
         logits = self._forward(tokens, state)
@@ -99,7 +103,7 @@ def test_computing_and_reading_meet_and_the_result_says_where(slowed):
     (cause,) = (cause for cause in result.causes if cause.code is Why.STATE_COMPUTED)
     assert cause.data["computed"] == 128 and cause.because.data["reading_ms"] >= cause.because.data["computing_ms"] > 0
     short = slowed.memory.stats().short_grafts["store_slow"]
-    assert short.calls == 1 and 64 < short.example_tokens - short.grafted_tokens - (slowed.stored % 64 == 0) * 32 <= 160
+    assert (short.calls, short.grafted_tokens) == (1, result.usage.grafted_tokens)
     (comparison,) = slowed.memory.audit().comparisons
     assert comparison.grafted_tokens == slowed.stored and comparison.equal
 

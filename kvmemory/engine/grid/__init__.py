@@ -10,6 +10,10 @@ Chunks
     `truncate` or `generate`. Decoded state is never reused or stored. Decoding takes one token a pass, since checking
     guesses would change the shapes.
 
+Recurrent layers
+    Their state is a snapshot after a whole chunk. A state goes on from the latest one at or before its end, so cutting
+    it back may cost more than a chunk. `recurrent.py` has the snapshots, and `probe.py` what a model must show.
+
 Loading
     A few tokens are run through the model, to see whether it is causal and what its cache holds. If that cache cannot
     be grafted, each `forward` runs the whole text in one pass. A model that returns no cache does so for each decoded
@@ -34,8 +38,8 @@ Beside your own use of torch
     thread changes them meanwhile, the pass is repeated. All grid engines in a process take turns by the pass.
 
 On a GPU
-    Passes use torch's deterministic algorithms, without TF32, and stored state arrives through pinned memory. The
-    families in `graphs.FAMILIES` run from CUDA graphs, with flash attention between them in the 16-bit types. Any other
-    model runs kernel by kernel, and so does one whose graphs fail to capture or to agree with the plain model.
-    tests/engine/test_gpu.py runs wherever torch finds a GPU.
+    Passes use torch's deterministic algorithms, without TF32, and stored state arrives through pinned memory and
+    stays there (`hot_blocks.py`). The families in `graphs.FAMILIES` run from CUDA graphs, with flash attention between
+    them in the 16-bit types. Any other model runs kernel by kernel, and so does one whose graphs fail to capture or to
+    agree with the plain model. tests/engine/test_gpu.py runs wherever torch finds a GPU.
 """
