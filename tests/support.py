@@ -26,6 +26,25 @@ TEMPLATE = (
     "{% for m in messages %}{{ '<|im_start|>' + m.role + '\n' + m.content + '<|im_end|>\n' }}{% endfor %}"
     "{% if add_generation_prompt %}{{ '<|im_start|>assistant\n' }}{% endif %}"
 )
+# For `save_family`. Qwen 3.5's value heads are as wide as the delta kernel's bands.
+QWEN_3_5 = {
+    "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 16,
+    "linear_value_head_dim": 128,
+}
+GEMMA_4 = {
+    "num_hidden_layers": 5,
+    "layer_types": [f"{kind}_attention" for kind in ("sliding", "full", "sliding", "sliding", "full")],
+    "sliding_window": 40,
+    "global_head_dim": 32,
+    "num_kv_shared_layers": 2,
+    "use_double_wide_mlp": True,
+    "hidden_size_per_layer_input": 16,
+    "vocab_size_per_layer_input": 259,
+    "final_logit_softcapping": 3.0,
+}
 
 isolating = pytest.mark.skipif(bool(obstacle()), reason=f"this system cannot isolate: {obstacle()}")
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limits, forks or terminals")
@@ -92,7 +111,7 @@ def save_model(folder, *, seed=0, dtype="bfloat16", shard_size="1GB", template=T
 def save_family(folder, model_type, *, dtype="bfloat16", **options):
     """A random model of any class in transformers, with the sizes and the tokenizer of `save_model`."""
     import torch
-    from transformers import AutoConfig, AutoModelForCausalLM
+    from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
     save_model(folder)
     llama = json.loads(Path(folder, "config.json").read_text())
@@ -102,11 +121,23 @@ def save_family(folder, model_type, *, dtype="bfloat16", **options):
     if model_type == "gemma3":
         vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
         config = {"text_config": config, "vision_config": vision | {"image_size": 16, "patch_size": 1}}
+    elif model_type == "qwen3_5":
+        vision = {"hidden_size": 8, "intermediate_size": 8, "depth": 1, "num_heads": 2, "num_position_embeddings": 4}
+        config = {"text_config": config, "vision_config": vision | {"patch_size": 1, "out_hidden_size": 72}}
+    elif model_type == "gemma4":
+        vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "position_embedding_size": 4}
+        config = {"text_config": config, "vision_config": vision}
     torch.manual_seed(0)
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(model_type, **config))
+    kind = AutoModelForImageTextToText if model_type == "qwen3_5" else AutoModelForCausalLM
+    model = kind.from_config(AutoConfig.for_model(model_type, **config))
     with torch.no_grad():
-        for parameter in model.parameters():
+        for name, parameter in model.named_parameters():
             parameter += (0.2 if parameter.ndim == 1 else 0.02) * torch.randn_like(parameter)
+            if name.endswith("A_log"):  # As they begin, most heads would forget everything at each token.
+                parameter -= 4
+        for name, buffer in model.named_buffers():
+            if name.endswith("layer_scalar"):
+                buffer += 0.2 * torch.randn_like(buffer)
     model.to(getattr(torch, dtype)).save_pretrained(folder)
     return Path(folder)
 

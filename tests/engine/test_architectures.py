@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from support import accept, cold_hash, edit_config, mean_divergence, random_tokens, save_family, stock, turns
+from support import GEMMA_4, QWEN_3_5, accept, cold_hash, edit_config, mean_divergence, random_tokens, save_family, stock, turns
 from transformers import AutoConfig
 
 from kvmemory import Memory, load_engine
@@ -28,6 +28,17 @@ LINEAR = {"rope_type": "linear", "factor": 8.0}
 YARN = {"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 256}
 GEMMA = {"sliding_window": WINDOW, "query_pre_attn_scalar": 24, "layer_types": [SLIDING, FULL, SLIDING]}
 QWEN_WINDOW = {"use_sliding_window": True, "sliding_window": WINDOW, "max_window_layers": 1}
+UNIFIED = {"sliding_window": WINDOW, "global_head_dim": 80, "attention_k_eq_v": True, "num_global_key_value_heads": 1}
+NARROW = QWEN_3_5 | {
+    "layer_types": ["linear_attention", "linear_attention", FULL],
+    "linear_num_value_heads": 2,
+    "linear_key_head_dim": 32,
+    "linear_value_head_dim": 48,
+    "linear_conv_kernel_dim": 3,
+    "attention_bias": True,
+    "tie_word_embeddings": True,
+    "rope_parameters": YARN | {"partial_rotary_factor": 0.5},
+}
 MODELS = {
     "llama 3": ("llama", {"rope_scaling": LLAMA3, "rope_theta": 5e5, "tie_word_embeddings": True}),
     "mistral": ("mistral", {"sliding_window": WINDOW, "dtype": "float16"}),
@@ -36,6 +47,10 @@ MODELS = {
     "qwen 3": ("qwen3", {"head_dim": 24, "rope_scaling": YARN, "attention_bias": True}),
     "gemma 3": ("gemma3_text", GEMMA | {"head_dim": 256, "rope_scaling": LINEAR}),
     "gemma 3 with an image encoder": ("gemma3", GEMMA),
+    "gemma 4 with an image encoder": ("gemma4", GEMMA_4),
+    "gemma 4, keys as values": ("gemma4_unified_text", UNIFIED),
+    "qwen 3.5 with an image encoder": ("qwen3_5", QWEN_3_5),
+    "qwen 3.5, narrow heads": ("qwen3_5_text", NARROW),
 }
 
 
@@ -72,6 +87,8 @@ def test_control_a_small_misreading_of_the_config_would_show(folder, tmp_path):
     text = config.get("text_config", config)
     if text.get("sliding_window"):
         text["sliding_window"] += 1
+    elif text["rope_parameters"]["rope_type"] == "default":
+        text["rope_parameters"]["partial_rotary_factor"] *= 2
     else:
         text["rope_parameters"]["original_max_position_embeddings"] *= 4
     (other / "config.json").write_text(json.dumps(config))
@@ -84,8 +101,14 @@ def test_grafts_are_exact_around_the_window_and_the_block_size(engine):
     for kept in [1, *(edge + step for edge in edges for step in (-1, 0, 1)), LENGTH - 20]:
         source, target = engine.new_state(), engine.new_state()
         engine.forward(tokens[:kept], source)
-        for index, start in enumerate(range(0, kept, BLOCK_TOKENS)):
-            target.append_block(source.tokens[start : start + BLOCK_TOKENS], source.export_block(index))
+        for index, start in enumerate(range(0, kept + engine.recurrent, BLOCK_TOKENS)):
+            part = source.tokens[start : start + BLOCK_TOKENS]
+            if engine.recurrent and len(part) < BLOCK_TOKENS:
+                target.append_snapshot(part, source.export_snapshot(kept))
+            else:
+                target.append_block(part, source.export_block(index))
+        engine.rewind(target, kept)
+        assert len(target) == kept
         for end in kept + 1, LENGTH:
             assert logits_sha256(engine.forward(tokens[len(target) : end], target)) == cold_hash(engine, tokens[:end])
     assert cold_hash(engine, [*tokens[:-30], tokens[-30] + 1, *tokens[-29:]]) != cold_hash(engine, tokens)
@@ -113,6 +136,11 @@ def test_solve_grafts_from_disk(engine, store):
     "config",
     [
         *({"model_type": name} for name in ("llama", "mistral", "qwen2", "qwen3", "gemma3_text", "gemma3")),
+        *({"model_type": name} for name in ("qwen3_5", "qwen3_5_text", "gemma4", "gemma4_text", "gemma4_unified")),
+        {"model_type": "qwen3_5_text", "full_attention_interval": 3, "partial_rotary_factor": 0.5},
+        {"model_type": "qwen3_5_text", "rope_parameters": {"rope_theta": 1e7, "mrope_section": [11, 11, 10]}},
+        {"model_type": "gemma4_text", "global_head_dim": 128, "num_global_key_value_heads": 1, "num_hidden_layers": 8},
+        {"model_type": "gemma4_text", "attention_k_eq_v": True, "num_global_key_value_heads": 1},
         {"model_type": "llama", "rope_theta": 5e5, "rope_scaling": LLAMA3, "torch_dtype": "bfloat16"},
         {"model_type": "llama", "rope_scaling": {"type": "linear", "factor": 2.0}},
         {"model_type": "mistral", "sliding_window": None, "rope_theta": 1e6},

@@ -25,24 +25,29 @@ def scratch(shape: Shape, length: int) -> Floats:
 
 @kernel
 def _keys(pages: Address, index: int, shape: Shape, layer: int, group: int) -> Address:
-    return int(addresses(pages)[2 * index] + (layer * shape.groups + group) * BLOCK_TOKENS * 2 * shape.head_size)
+    keys = addresses(pages)[2 * (index * shape.pairs + shape.pair)]
+    return int(keys + (layer * shape.groups + group) * BLOCK_TOKENS * 2 * shape.head_size)
 
 
 @kernel
 def _values(pages: Address, index: int, shape: Shape, layer: int, group: int) -> Address:
-    return int(
-        addresses(pages)[2 * index + 1] + (layer * shape.groups + group) * BLOCK_TOKENS * 2 * padded(shape.head_size)
-    )
+    values = addresses(pages)[2 * (index * shape.pairs + shape.pair) + 1]
+    return int(values + (layer * shape.groups + group) * BLOCK_TOKENS * 2 * padded(shape.head_size))
+
+
+@kernel
+def _norm_head(head: Address, gain: Address, shape: Shape) -> None:
+    if gain:
+        x, scale = floats(head), norm_scale(head, shape.head_size, shape.epsilon)
+        for i in range(shape.head_size):
+            x[i] = x[i] * scale * floats(gain)[i]
 
 
 @kernel
 def _rotate(head: Address, gain: Address, turns: Address, shape: Shape) -> None:
     """Norms one query or key if there is a gain, and turns it to its position."""
-    x, turn, half = floats(head), floats(turns), shape.head_size // 2
-    if gain:
-        scale = norm_scale(head, shape.head_size, shape.epsilon)
-        for i in range(shape.head_size):
-            x[i] = x[i] * scale * floats(gain)[i]
+    x, turn, half = floats(head), floats(turns), shape.turned // 2
+    _norm_head(head, gain, shape)
     for i in range(half):
         a, b, cosine, sine = x[i], x[half + i], turn[i], turn[half + i]
         x[i], x[half + i] = a * cosine - b * sine, b * cosine + a * sine
@@ -77,8 +82,11 @@ def _keep(shape: Shape, qkv: Address, turns: Address, span: Any, token: int, lay
     size, sharing = shape.head_size, shape.heads // shape.groups
     for head in range(group * sharing, (group + 1) * sharing):
         _rotate(qkv + 4 * size * head, layer.query_gain, turns, shape)
+    if layer.shared:
+        return True
     at = qkv + 4 * (padded(shape.heads * size) + group * size)
     _rotate(at, layer.key_gain, turns, shape)
+    _norm_head(at + 4 * padded(shape.groups * size), layer.value_gain, shape)
     key, value = floats(at), floats(at + 4 * padded(shape.groups * size))
     index, slot = divmod(span.start + token, BLOCK_TOKENS)
     keys = _keys(span.pages, index, shape, layer.index, group) + 2 * slot

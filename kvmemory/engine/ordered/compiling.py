@@ -1,4 +1,7 @@
-"""Compiles kernels and caches them between runs. Each type of weights has its own, compiled when a model has it."""
+"""Compiles kernels and caches them between runs.
+
+Each type of weights has its own, and so has each step that only some models take. It is compiled when a model has it.
+"""
 
 from collections.abc import Callable
 from functools import cache
@@ -14,7 +17,7 @@ from ...util.digest import digest
 from ..base import BLOCK_TOKENS
 from . import matmul, quantised_matmul
 from .processors import best_dots
-from .simd import I64, Address, instruction, pointer
+from .simd import I64, Address, addresses, instruction, pointer
 from .weight_types import WEIGHT_TYPES
 
 _OPERANDS = [types.int64] * 8
@@ -49,6 +52,21 @@ def compiled_product(name: str) -> Any:
     return cached(cfunc, types.int64(*_OPERANDS), product, error_model="numpy", _nrt=False)
 
 
+@cache
+def compiled_step(kernel: Callable[..., None]) -> Any:
+    """Every thread of a pass calls it by its address, with the address of its own place."""
+    built = revision()
+
+    def step(
+        place: Address, settings: Address, count: int, x: Address, x_row: int, y: Address, y_row: int, spans: Address
+    ) -> int:
+        kernel(addresses(place), settings, count, x, x_row, y, y_row, spans)
+        return built
+
+    step.__qualname__ = f"step_{kernel.__name__}"
+    return cached(cfunc, types.int64(*_OPERANDS), step, error_model="numpy", _nrt=False)
+
+
 @intrinsic(prefer_literal=True)
 def _product(typing_context: Any, name: Any, operands: Any) -> Any:
     kind = WEIGHT_TYPES[name.literal_value]
@@ -66,5 +84,5 @@ def _product(typing_context: Any, name: Any, operands: Any) -> Any:
 
 
 @instruction(types.void, types.int64, *_OPERANDS)
-def call_product(builder: Any, address: Any, *operands: Any) -> None:
+def call_compiled(builder: Any, address: Any, *operands: Any) -> None:
     builder.call(pointer(builder, address, ir.FunctionType(I64, [I64] * len(operands))), operands)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...domain.errors import InputError, ModelError
 from ...util.buffers import spare_bytes
@@ -13,11 +14,13 @@ from ..base import Engine, Logits, State
 from ..chat import Chat
 from ..limits import require_memory
 from ..weights import Weights
+from .hybrid_state import HybridState
 from .packing import PackedModel
 from .passes import Passes
 from .scheduler import Job, Scheduler
 from .spec import Spec
 from .state import OrderedState
+from .steps import delta_settings
 
 # Part of the fingerprint. Raise it with any change to the bits of the state or to the layout of a block.
 NUMERICS = "ordered-1"
@@ -29,7 +32,7 @@ class OrderedEngine(Engine):
     def __init__(self, name: str, spec: Spec, chat: Chat | None, weights: Weights, threads: int | None) -> None:
         self._name, self._spec, self.context_length = name, spec, spec.context
         self.threads = threads or usable_cores()
-        self._chat = chat
+        self._chat, self.recurrent = chat, spec.delta is not None
         packed = PackedModel(spec, weights)
         self._require_memory(packed.size)
         self._unchecked_bytes = 0
@@ -45,20 +48,40 @@ class OrderedEngine(Engine):
         return self._chat
 
     def new_state(self) -> OrderedState:
+        if self._spec.delta:
+            return HybridState(self._spec, self.fingerprint, delta_settings(self._spec.delta))
         return OrderedState(self._spec, self.fingerprint)
+
+    def rewind(self, state: State, length: int) -> None:
+        state.truncate(length)
+        if isinstance(state, HybridState):
+            state.truncate(state.computed)
 
     def score(self, token_ids: Sequence[int], state: State, last: int) -> Logits:
         # The kernels trust every address and index, so all of them are checked here.
         if not isinstance(state, OrderedState) or state.fingerprint != self.fingerprint:
             raise InputError("This state was made by another model. Use this engine's new_state().")
         tokens = self._checked(token_ids, len(state), last, self._spec.vocabulary)
+        if isinstance(state, HybridState) and state.computed < len(state):
+            behind = np.array(state.tokens[state.computed :], np.int64)
+            state.truncate(state.computed)
+            self._extend(behind, state, 0)
+        return self._extend(tokens, state, last)
+
+    def _extend(self, tokens: NDArray[np.int64], state: OrderedState, last: int) -> Logits:
         start, end = len(state), len(state) + len(tokens)
         self._require_room(state, end)
         job = Job(tokens, start, state.reserve(end), np.empty((last, self._spec.vocabulary), np.float32), state)
+        if isinstance(state, HybridState):
+            job.advance = state.begin(len(tokens) if job.is_reply and len(tokens) > 1 else 0)
         try:
             self._scheduler.finish(job, self._passes.run)
         finally:
-            state.tokens += tokens[: job.done].tolist()
+            done = tokens[: job.done].tolist()
+            if isinstance(state, HybridState) and job.advance:
+                state.finish(job.advance, done)
+            else:
+                state.tokens += done
         if job.overflowed:
             raise ModelError(
                 f"The model {self._name!r} overflowed its float16 state or its logits, between positions "

@@ -72,17 +72,30 @@ def _norm(x: Address, gain: Address, out: Address, shape: Shape) -> None:
 
 @kernel
 def add_and_norm(
-    place: Place, shape: Shape, residual: Floats, update: Floats, update_gain: Address, gain: Address, out: Floats
+    place: Place,
+    shape: Shape,
+    residual: Floats,
+    update: Floats,
+    update_gain: Address,
+    scale: np.float32,
+    gain: Address,
+    out: Floats,
 ) -> None:
-    """residual += update, then RMS norm. With an `update_gain`, the update is normed first."""
+    """residual = (residual + update) * scale, then RMS norm. With an `update_gain`, the update is normed first."""
     while claim(place, -(-len(residual) // TILE_ROWS)):
         for row in range(place[JOB] * TILE_ROWS, min((place[JOB] + 1) * TILE_ROWS, len(residual))):
             x, change = row_of(residual, row), row_of(update, row)
             if update_gain:
                 _norm(change, update_gain, change, shape)
             for at in range(0, 4 * shape.hidden, VECTOR_BYTES):
-                store(x + at, load(x + at) + load(change + at))
+                store(x + at, (load(x + at) + load(change + at)) * splat(scale))
             _norm(x, gain, row_of(out, row), shape)
+
+
+@kernel
+def sigmoid(x: Lanes) -> Lanes:
+    """Zero where it would be denormal."""
+    return if_less(x, splat(-60), splat(0), splat(1) / (splat(1) + exp(splat(0) - x)))
 
 
 @kernel
@@ -95,7 +108,7 @@ def activate(x: Lanes, gelu: bool) -> Lanes:
 
 
 @kernel
-def move_rows(source: Address, target: Address, size: int) -> None:
-    """To a lower address, or the same."""
-    for at in range(0, size, VECTOR_BYTES):
+def copy_floats(source: Address, target: Address, count: int) -> None:
+    """In whole vectors. Where the two overlap, the target is the lower."""
+    for at in range(0, 4 * count, VECTOR_BYTES):
         store(target + at, load(source + at))

@@ -14,24 +14,36 @@ STRIP = 64
 GROUP, GROUP_BYTES = 32, 64
 
 
-def _record(*fields: str) -> np.dtype[Any]:
-    return np.dtype([(field, np.int64) for field in fields], align=True)
+def _record(*integers: str, **others: DTypeLike) -> np.dtype[Any]:
+    return np.dtype([(field, np.int64) for field in integers] + list(others.items()), align=True)
 
 
 # `weights`, `bias`, the gains, and `product`, which is the kernel for the strip's type, are addresses. 0 means none.
 STRIP_RECORD = _record("weights", "bias", "product", "lines", "line_bytes", "line_inputs")
 # A run of the model's strips. They may differ in type, and `quantised` says whether any is.
 MATRIX = _record("first", "strips", "inputs", "quantised")
-GAINS = ("attention_gain", "query_gain", "key_gain", "attended_gain", "mlp_gain", "mlp_output_gain")
-MATRICES = ("query_key_value", "output", "gate_up", "down")
-# `rotary` says which of a pass's tables the layer turns by.
-LAYER = np.dtype(
-    [(name, np.int64) for name in (*GAINS, "index", "window", "rotary")] + [(name, MATRIX) for name in MATRICES],
-    align=True,
+# A step that only some models take: the addresses of its kernel, or 0, and of its record, a `DELTA` or a `ROWWISE`.
+STEP = _record("kernel", "settings")
+_SIZES = ("layers", "key_heads", "value_heads", "key_size", "value_size", "taps", "tiled")
+DELTA = _record(*_SIZES, "index", "filters", "rates", "step_biases", "gain", epsilon=np.float32)
+ROWWISE = _record("width", "first", "parts", "gain", "gelu", scale=np.float32, epsilon=np.float32)
+_GAINS = (
+    *("attention_gain", "query_gain", "key_gain", "value_gain", "attended_gain"),
+    *("mlp_gain", "mlp_output_gain", "input_output_gain"),
 )
-HEAD = np.dtype([("gain", np.int64), ("matrix", MATRIX)], align=True)
+# `local` picks the layer's shape and its rotary table. `index` and `shared` are as in `layers.Layer`. With the layer
+# that `completes` it, the state is whole.
+LAYER = _record(
+    *(*_GAINS, "index", "shared", "window", "local", "completes"),
+    **dict.fromkeys(("query_key_value", "output", "gate_up", "down", "input_gate", "input_output"), MATRIX),
+    **dict.fromkeys(("delta", "gate", "take_input"), STEP),
+    scale=np.float32,
+)
+# What lies outside the layers.
+HEAD = _record("gain", matrix=MATRIX, layer_inputs=MATRIX, mix_inputs=STEP, cap=STEP)
 # The rows of a pass that belong to one state. `pages` is the address of its table, and `start` their first position.
-SPAN = _record("pages", "start", "first", "rows", "overflow")
+# The last three are addresses too: of the recurrent state before these rows and after them, and of their journal.
+SPAN = _record("pages", "start", "first", "rows", "overflow", "before", "after", "journal")
 
 Floats = NDArray[np.float32]
 Records = NDArray[Any]
@@ -39,17 +51,22 @@ Records = NDArray[Any]
 
 class Shape(NamedTuple):
     hidden: int
-    intermediate: int
     heads: int
     groups: int
     head_size: int
+    # So many of a head's first numbers are turned to their position.
+    turned: int
+    # A page has this many pairs of keys and values, and these heads use that one.
+    pairs: int
+    pair: int
     epsilon: np.float32
     score_scale: np.float32
     gelu: bool
 
 
 class Model(NamedTuple):
-    shape: Shape
+    # Of the layers that see everything, and of the local ones.
+    shapes: tuple[Shape, Shape]
     strips: Records
     layers: Records
     head: Records
@@ -61,10 +78,12 @@ class Activations(NamedTuple):
     residual: Floats
     update: Floats
     normed: Floats
-    # Each of the three begins on a strip of its own.
+    # Each of the three, and whatever else a layer projects, begins on a strip of its own.
     query_key_value: Floats
     attended: Floats
     gated: Floats
+    # Gemma 4 has an embedding for each layer.
+    layer_inputs: Floats
     # The input of the matrix in hand, if that is quantised: the first group of every row, then the second, and so on.
     rounded: Floats
 
@@ -101,14 +120,19 @@ def table(rows: int, width: int) -> Floats:
     return aligned_zeros((rows, padded(width) + 16), np.float32)
 
 
-def activations(shape: Shape, rows: int) -> Activations:
-    queries, keys = shape.heads * shape.head_size, shape.groups * shape.head_size
+def activations(model: Model, rows: int, layer_inputs: int) -> Activations:
+    """Each table is as wide as the widest matrix that writes or reads it."""
+    layers, hidden = model.layers, model.shapes[0].hidden
+    projected = STRIP * max(layers["query_key_value"]["strips"].tolist())
+    attended = max(layers["output"]["inputs"].tolist())
+    gated = max(layers["down"]["inputs"].tolist() + layers["input_output"]["inputs"].tolist())
     return Activations(
-        residual=table(rows, shape.hidden),
-        update=table(rows, shape.hidden),
-        normed=table(rows, shape.hidden),
-        query_key_value=table(rows, padded(queries) + 2 * padded(keys)),
-        attended=table(rows, queries),
-        gated=table(rows, shape.intermediate),
-        rounded=table(rows, max(shape.hidden, queries, shape.intermediate) // GROUP * GROUP_BYTES // 4),
+        residual=table(rows, hidden),
+        update=table(rows, hidden),
+        normed=table(rows, hidden),
+        query_key_value=table(rows, max(projected, layer_inputs)),
+        attended=table(rows, attended),
+        gated=table(rows, gated),
+        layer_inputs=table(rows, layer_inputs),
+        rounded=table(rows, max(hidden, attended, gated) // GROUP * GROUP_BYTES // 4),
     )

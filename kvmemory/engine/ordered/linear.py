@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .compiling import call_product
+from .compiling import call_compiled
 from .kernels import VECTOR_BYTES, activate, row_of
 from .layout import GROUP, GROUP_BYTES, STRIP, Floats, Records, Shape
 from .matmul import TILE_ROWS
@@ -111,4 +111,6 @@ def _times_strip(
         for at in range(end * line + _PIECE_BYTES, (2 * end - first) * line + _PIECE_BYTES, _PAGE_BYTES):
             fetch(strip.weights + at if at < size else beyond + at - size)
         piece = strip.weights + first * line
-        call_product(strip.product, rows, source + first * source_line, stride, piece, out, out_row, end - first, ahead)
+        call_compiled(
+            strip.product, rows, source + first * source_line, stride, piece, out, out_row, end - first, ahead
+        )

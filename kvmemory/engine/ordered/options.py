@@ -8,6 +8,8 @@ from typing import Any
 from ...domain.errors import ModelError
 from ..checkpoint import Origin
 
+# Some kernels take only widths that are whole vectors.
+VECTOR_GRAIN = 16
 # Options that cannot change the logits: provenance, training, and how transformers runs or samples a model.
 _HARMLESS = re.compile(
     r"""_.* | .*_version | .*_token_ids? | .*dropout | .*_pdrop | unsloth.* | transformers\.js_config | is_llama_config
@@ -85,5 +87,5 @@ class Options:
     def unsupported(self, name: str, value: object) -> Unsupported:
         return Unsupported(
             f"The model {self._origin.name!r} has {name}={value!r:.200}, which the ordered engine does not "
-            "implement. Use numerics='grid', or a plain Llama, Mistral, Qwen 2, Qwen 3 or Gemma 3 checkpoint."
+            "implement. Use numerics='grid', or a plain Llama, Mistral, Qwen 2 to 3.5, or Gemma 3 or 4 checkpoint."
         )

@@ -15,9 +15,11 @@ from numpy.typing import NDArray
 from ...util.progress import working
 from ..weights import Weights
 from .compiling import compiled_product
+from .layers import layers_of, pairs_of
 from .layout import HEAD, LAYER, STRIP, STRIP_RECORD, Floats, Model, Shape, padded, widened
 from .spec import Spec
-from .tensor_names import MATRIX_PARTS, find_names, gain_names
+from .steps import Steps
+from .tensor_names import LAYER_EMBEDDING, LAYER_PROJECTION, Part, find_names, gain_names, matrix_parts
 from .weight_types import WEIGHT_TYPES, WeightType
 
 # A tensor is read in pieces that stay in the processor's cache while they are rearranged.
@@ -30,6 +32,7 @@ _ACCESS = mmap.ACCESS_WRITE if sys.platform == "win32" else mmap.ACCESS_COPY
 @dataclass(frozen=True)
 class _Tensor:
     name: str
+    half: int | None
     type: WeightType
     inputs: int
     # Which of the model's strips it fills.
@@ -50,19 +53,24 @@ class PackedModel:
     def __init__(self, spec: Spec, weights: Weights) -> None:
         self._spec, self._weights, self._names = spec, weights, find_names(spec, weights)
         self._tensors: list[_Tensor] = []
+        self._layers = layers_of(spec)
         layers, head = np.zeros(spec.layers, LAYER), np.zeros(1, HEAD)
-        for index, layer in enumerate(layers):
-            for field, parts in MATRIX_PARTS.items():
-                names = [f"{self._layer_name(index)}.{part}" for part in parts]
-                layer[field] = self._plan(*names, alternate=field == "gate_up")
-        layers["index"] = range(spec.layers)
-        layers["window"] = spec.windows or 0
-        layers["rotary"] = (layers["window"] > 0) & (spec.local_rotary is not None)
-        head["matrix"] = self._plan(self._names.head)
+        for number, (record, layer) in enumerate(zip(layers, self._layers, strict=True)):
+            for field, parts in matrix_parts(spec, layer).items():
+                named = [Part(f"{self._layer_name(number)}.{name}", half) for name, half in parts]
+                record[field] = self._plan(*named, alternate=field == "gate_up")
+            record["index"], record["window"] = layer.index, layer.window
+            record["local"], record["shared"] = layer.is_local, layer.is_shared
+        layers["scale"] = 1
+        layers["completes"][sum(not layer.is_shared for layer in self._layers) - 1] = True
+        head["matrix"] = self._plan(Part(self._names.head))
         if self._names.embedding != self._names.head:
-            self._plan(self._names.embedding)
+            self._plan(Part(self._names.embedding))
+        if spec.layer_input:
+            head["layer_inputs"] = self._plan(Part(f"{self._names.body}.{LAYER_PROJECTION}"))
+            self._plan(Part(f"{self._names.body}.{LAYER_EMBEDDING}"))
         self.size = sum(len(tensor.place) * tensor.strip_bytes for tensor in self._tensors)
-        self.model = Model(_shape(spec), np.zeros(self._tensors[-1].place.stop, STRIP_RECORD), layers, head)
+        self.model = Model(_shapes(spec), np.zeros(self._tensors[-1].place.stop, STRIP_RECORD), layers, head)
         self._vectors: list[Floats] = []
 
     @contextmanager
@@ -77,30 +85,39 @@ class PackedModel:
             yield
             with working("Preparing kernels (compiled once, then cached)"):
                 self._lay_out(memory.ctypes.data)
+                self._steps = Steps(self._spec, self._weights, self._names.body, self.model)
             list(mapping)
             self._load(memory, pool)
         finally:
             pool.shutdown(cancel_futures=True)
 
     def embed(self, tokens: NDArray[np.int64]) -> Floats:
-        rows = self._tensors[-1].type.rows(self._embedding, tokens)[:, : self._spec.hidden]
+        rows = self._look_up(self._names.embedding, tokens)
         return rows * np.float32(math.sqrt(self._spec.hidden)) if self._spec.gemma else rows
+
+    def embed_for_layers(self, tokens: NDArray[np.int64]) -> Floats:
+        rows = self._look_up(f"{self._names.body}.{LAYER_EMBEDDING}", tokens)
+        return rows * np.float32(math.sqrt(self._spec.layer_input))
+
+    def _look_up(self, name: str, tokens: NDArray[np.int64]) -> Floats:
+        tensor, strips = self._loaded[name]
+        return tensor.type.rows(strips, tokens)[:, : tensor.inputs]
 
     def _layer_name(self, index: int) -> str:
         return f"{self._names.body}.layers.{index}"
 
-    def _plan(self, *names: str, alternate: bool = False) -> tuple[int, ...]:
+    def _plan(self, *parts: Part, alternate: bool = False) -> tuple[int, ...]:
         """Adds a matrix of tensors with the same inputs, and returns its record. With `alternate`, they take turns."""
         first = end = self._tensors[-1].place.stop if self._tensors else 0
-        for index, name in enumerate(names):
+        for index, (name, half) in enumerate(parts):
             outputs, inputs = self._names.shapes[f"{name}.weight"]
-            count = padded(outputs) // STRIP
+            count = padded(outputs if half is None else outputs // 2) // STRIP
             place = (
-                range(first + index, first + len(names) * count, len(names)) if alternate else range(end, end + count)
+                range(first + index, first + len(parts) * count, len(parts)) if alternate else range(end, end + count)
             )
-            self._tensors.append(_Tensor(name, WEIGHT_TYPES[self._weights.type(f"{name}.weight")], inputs, place))
+            self._tensors.append(_Tensor(name, half, WEIGHT_TYPES[self._weights.type(f"{name}.weight")], inputs, place))
             end += count
-        return first, end - first, inputs, any(tensor.type.quantised for tensor in self._tensors[-len(names) :])
+        return first, end - first, inputs, any(tensor.type.quantised for tensor in self._tensors[-len(parts) :])
 
     def _lay_out(self, address: int) -> None:
         strips = self.model.strips
@@ -112,14 +129,17 @@ class PackedModel:
 
     def _load(self, memory: NDArray[np.uint8], pool: ThreadPoolExecutor) -> None:
         strips = [self._strips(tensor, memory) for tensor in self._tensors]
-        self._memory, self._embedding = memory, strips[-1]
+        self._loaded = {tensor.name: (tensor, own) for tensor, own in zip(self._tensors, strips, strict=True)}
         with working("Loading weights", len(strips)) as advance:
             # The largest are at the end, and should not be left for one thread to finish alone.
             for _ in pool.map(self._fill, self._tensors[::-1], strips[::-1]):
                 advance(1)
-        for index, layer in enumerate(self.model.layers):
-            for field, name in gain_names(self._spec).items():
-                layer[field] = self._gain(f"{self._layer_name(index)}.{name}")
+        for number, (record, layer) in enumerate(zip(self.model.layers, self._layers, strict=True)):
+            for field, name in gain_names(self._spec, layer).items():
+                record[field] = self._gain(f"{self._layer_name(number)}.{name}")
+            if self._spec.gemma4:
+                record["value_gain"] = self._keep(np.ones(layer.head_size, np.float32))
+                record["scale"] = widened(self._weights.read(f"{self._layer_name(number)}.layer_scalar"))[0]
         self.model.head["gain"] = self._gain(f"{self._names.body}.norm")
 
     def _strips(self, tensor: _Tensor, memory: NDArray[np.uint8]) -> NDArray[Any]:
@@ -130,7 +150,7 @@ class PackedModel:
 
     def _fill(self, tensor: _Tensor, strips: NDArray[Any]) -> None:
         name, count = f"{tensor.name}.weight", max(_PIECE_BYTES // tensor.strip_bytes, 1)
-        for index, rows in enumerate(self._weights.rows(name, count * STRIP)):
+        for index, rows in enumerate(self._rows(tensor, count * STRIP)):
             whole = padded(len(rows)), tensor.strip_bytes // STRIP
             if rows.shape != whole:
                 rows = np.pad(rows, [(0, wanted - found) for wanted, found in zip(whole, rows.shape, strict=True)])
@@ -139,15 +159,27 @@ class PackedModel:
             if tensor.type.quantised and not tensor.type.has_finite_scales(piece):
                 raise self._weights.damaged(name, "has a block whose scale is not a finite number")
         if f"{tensor.name}.bias" in self._weights:
-            address = self._keep(self._vector(f"{tensor.name}.bias"))
+            address = self._keep(self._vector(self._half(tensor, self._weights.read(f"{tensor.name}.bias"))))
             self.model.strips["bias"][tensor.place] = address + 4 * STRIP * np.arange(len(strips))
 
-    def _gain(self, name: str) -> int:
-        gain = self._vector(f"{name}.weight")
-        return self._keep(gain + np.float32(1) if self._spec.gemma and not self._spec.whole_gains else gain)
+    def _rows(self, tensor: _Tensor, count: int) -> Iterator[NDArray[np.uint8]]:
+        name = f"{tensor.name}.weight"
+        if tensor.half is None:
+            return self._weights.rows(name, count)
+        rows = self._half(tensor, next(self._weights.rows(name, self._names.shapes[name][0])))
+        return (rows[start : start + count] for start in range(0, len(rows), count))
 
-    def _vector(self, name: str) -> Floats:
-        values = self._weights.read(name)
+    def _half(self, tensor: _Tensor, rows: NDArray[Any]) -> NDArray[Any]:
+        if tensor.half is None:
+            return rows
+        halves = rows.reshape(self._spec.heads, 2, -1, *rows.shape[1:])
+        return np.ascontiguousarray(halves[:, tensor.half]).reshape(-1, *rows.shape[1:])
+
+    def _gain(self, name: str) -> int:
+        gain, spec = self._vector(self._weights.read(f"{name}.weight")), self._spec
+        return self._keep(gain + np.float32(1) if (spec.gemma or spec.delta) and not spec.whole_gains else gain)
+
+    def _vector(self, values: NDArray[Any]) -> Floats:
         vector = np.zeros(padded(len(values)), np.float32)
         vector[: len(values)] = widened(values)
         return vector
@@ -161,14 +193,21 @@ def _touch(memory: NDArray[np.uint8]) -> None:
     memory[:: mmap.PAGESIZE] = 0
 
 
-def _shape(spec: Spec) -> Shape:
-    return Shape(
-        spec.hidden,
-        spec.intermediate,
-        spec.heads,
-        spec.groups,
-        spec.head_size,
-        epsilon=np.float32(spec.epsilon),
-        score_scale=np.float32(1) / np.sqrt(np.float32(spec.score_divisor or spec.head_size)),
-        gelu=spec.activation == "gelu",
-    )
+def _shapes(spec: Spec) -> tuple[Shape, Shape]:
+    pairs = pairs_of(spec)
+    shapes = [
+        Shape(
+            spec.hidden,
+            spec.heads,
+            groups,
+            head_size,
+            turned=spec.turned or head_size,
+            pairs=len(pairs),
+            pair=pair,
+            epsilon=np.float32(spec.epsilon),
+            score_scale=np.float32(1) / np.sqrt(np.float32(spec.score_divisor or head_size)),
+            gelu=spec.activation == "gelu",
+        )
+        for pair, (_, groups, head_size) in enumerate(pairs)
+    ]
+    return shapes[0], shapes[-1]

@@ -41,18 +41,32 @@ class DividedScaling(Scaling):
     divisors: tuple[float, ...] = ()
 
 
+@dataclass(frozen=True)
+class ProportionalScaling(Scaling):
+    """Only this share of the frequencies, the fastest, turn at all."""
+
+    share: float = 1
+
+
 def yarn_amplitude(factor: float) -> float:
     return 0.1 * _log(max(factor, 1)) + 1
 
 
 def read_rotary(rope: Options, theta: float, context: int) -> tuple[float, Scaling | None]:
     """The base and the scaling. The arguments stand in for what `rope` does not say."""
-    kind = rope.choice("rope_type", ["default", "linear", "llama3", "yarn"], rope.get("type", "default"))
-    rope.choice("partial_rotary_factor", [1], 1)
+    kind = rope.choice(
+        "rope_type", ["default", "linear", "llama3", "yarn", "proportional"], rope.get("type", "default")
+    )
+    if kind != "proportional":
+        rope.choice("partial_rotary_factor", [1], 1)
     theta, trained = rope.number("rope_theta", theta), rope.whole("original_max_position_embeddings", context)
     scaling = None
     if kind == "linear":
         scaling = Scaling(kind, rope.number("factor"))
+    elif kind == "proportional":
+        if rope.number("partial_rotary_factor", 1) > 1:
+            raise rope.invalid("partial_rotary_factor")
+        scaling = ProportionalScaling(kind, rope.number("factor", 1), share=rope.number("partial_rotary_factor", 1))
     elif kind == "llama3":
         slow, fast = rope.number("low_freq_factor"), rope.number("high_freq_factor")
         if fast < slow:
@@ -98,6 +112,8 @@ def _frequencies(head_size: int, theta: float, scaling: Scaling | None) -> NDArr
         return plain
     if isinstance(scaling, DividedScaling):
         plain = plain / np.array(scaling.divisors, np.float32)
+    if isinstance(scaling, ProportionalScaling):
+        plain[int(scaling.share * head_size // 2) :] = 0
     if scaling.kind == "llama3":
         rounds = scaling.context / (2 * math.pi / plain)
         kept = np.clip((rounds - scaling.slow) / max(scaling.fast - scaling.slow, 1e-9), 0, 1)

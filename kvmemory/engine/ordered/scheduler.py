@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from ...util.forks import renew_in_children
 from ..base import Logits
+from .hybrid_state import Advance
 
 PASS_TOKENS = 96
 # While replies are being written, prompts get only this much of each pass, so that the replies keep moving.
@@ -33,6 +34,7 @@ class Job:
     logits: Logits
     # The owner of those pages, which must outlast any pass over them.
     state: object
+    advance: Advance | None = None
     thread: int = field(default_factory=threading.get_ident)
     done: int = 0
     overflowed: bool = False

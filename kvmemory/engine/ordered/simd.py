@@ -11,7 +11,7 @@ from inspect import Parameter, Signature
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import from_dtype, types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_jitable, register_model
 
@@ -93,6 +93,12 @@ def floats(builder: Any, address: Any) -> Any:
 @instruction(types.CPointer(types.int64), types.int64)
 def addresses(builder: Any, address: Any) -> Any:
     return pointer(builder, address, I64)
+
+
+def record_at(dtype: Any) -> Any:
+    """Gives kernels the record of this numpy type that lies at an address. numba holds a record as its pointer."""
+    bytes_of = ir.ArrayType(I8, dtype.itemsize)
+    return instruction(from_dtype(dtype), types.int64)(lambda builder, address: pointer(builder, address, bytes_of))
 
 
 @instruction(types.void, types.int64, types.float32)
