@@ -6,7 +6,18 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from support import GEMMA_4, QWEN_3_5, accept, cold_hash, edit_config, mean_divergence, random_tokens, save_family, stock, turns
+from support import (
+    GEMMA_4,
+    QWEN_3_5,
+    accept,
+    cold_hash,
+    edit_config,
+    mean_divergence,
+    random_tokens,
+    save_family,
+    stock,
+    turns,
+)
 from transformers import AutoConfig
 
 from kvmemory import Memory, load_engine

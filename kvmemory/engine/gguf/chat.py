@@ -22,6 +22,7 @@ _ENDS = {
     "<|end|>",
     "<end_of_turn>",
     "<eos>",
+    "<turn|>",
     "</s>",
     "<\uff5cend\u2581of\u2581sentence\uff5c>",
 }
@@ -53,6 +54,8 @@ def read_chat(model: GgufModel) -> Chat | None:
     keys = Metadata(model, "tokenizer.ggml.", _HARMLESS)
     if keys.get("model") in (None, "none", "no_vocab"):
         return None
+    if model.metadata.get("general.architecture") == "gemma3":
+        keys.default({"add_space_prefix": False})  # Ollama's conversions leave it out.
     tokenizer = read_tokenizer(keys)
     special_tokens = {
         name: str(tokenizer.id_to_token(token))

@@ -27,6 +27,6 @@ class Metadata(Options):
     def unsupported(self, name: str, value: object) -> Unsupported:
         return Unsupported(
             f"The model {self._origin.name!r} has {self._prefix}{name}={value!r:.200}, which the ordered engine does "
-            "not implement. Use a GGUF of a plain Llama, Mistral, Qwen 2, Qwen 3 or Gemma 3, or this model's "
+            "not implement. Use a GGUF of a plain Llama, Mistral, Qwen 2 to 3.5, or Gemma 3 or 4, or this model's "
             "safetensors."
         )

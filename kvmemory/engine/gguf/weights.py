@@ -2,20 +2,28 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..ordered.spec import Spec
-from ..weights import FLOAT_TYPES, Weights
+from ..weights import FLOAT_TYPES, Stored, Weights
 from .model import GgufModel
 
 ROTARY_DIVISORS = "rope_freqs.weight"
 _BLOCK_TYPES = ("Q8_0", "Q4_0", "Q5_0", "Q4_K", "Q5_K", "Q6_K")
-_IMAGE_ENCODER = ("v.", "mm.")
+_ENCODERS = ("v.", "mm.", "a.")
 
-_OUTSIDE_LAYERS = {"token_embd": "model.embed_tokens", "output_norm": "model.norm", "output": "lm_head"}
+_OUTSIDE_LAYERS = {
+    "token_embd": "model.embed_tokens",
+    "output_norm": "model.norm",
+    "output": "lm_head",
+    "per_layer_token_embd": "model.embed_tokens_per_layer",
+    "per_layer_model_proj": "model.per_layer_model_projection",
+    "per_layer_proj_norm": "model.per_layer_projection_norm",
+}
 _IN_LAYERS = {
     "attn_norm": "input_layernorm",
     "attn_q": "self_attn.q_proj",
@@ -33,6 +41,25 @@ _IN_GEMMAS_LAYERS = _IN_LAYERS | {
     "post_attention_norm": "post_attention_layernorm",
     "ffn_norm": "pre_feedforward_layernorm",
     "post_ffw_norm": "post_feedforward_layernorm",
+    "inp_gate": "per_layer_input_gate",
+    "proj": "per_layer_projection",
+    "post_norm": "post_per_layer_input_norm",
+}
+_IN_HYBRID_LAYERS = _IN_LAYERS | {
+    "post_attention_norm": "post_attention_layernorm",
+    "attn_qkv": "linear_attn.in_proj_qkv",
+    "attn_gate": "linear_attn.in_proj_z",
+    "ssm_beta": "linear_attn.in_proj_b",
+    "ssm_alpha": "linear_attn.in_proj_a",
+    "ssm_conv1d": "linear_attn.conv1d",
+    "ssm_norm": "linear_attn.norm",
+    "ssm_out": "linear_attn.out_proj",
+}
+# Those that transformers calls neither a weight nor a bias.
+_BARE = {
+    "ssm_a": "linear_attn.A_log",
+    "ssm_dt.bias": "linear_attn.dt_bias",
+    "layer_output_scale.weight": "layer_scalar",
 }
 
 
@@ -45,10 +72,10 @@ class GgufWeights(Weights):
         self._file_names = {ROTARY_DIVISORS: ROTARY_DIVISORS} | _file_names(spec)
         names = {file_name: name for name, file_name in self._file_names.items()}
         tensors = {}
-        for file_name, stored in model.tensors.items():
+        for file_name, stored in (_hybrids_tensors(model, spec) if spec.delta else model.tensors).items():
             if file_name in names:
                 tensors[names[file_name]] = stored
-            elif not (spec.gemma and file_name.startswith(_IMAGE_ENCODER)):
+            elif not ((spec.gemma or spec.delta) and file_name.startswith(_ENCODERS)):
                 raise model.damaged("the weights", f"the metadata has no place for {file_name}")
         super().__init__(model, model.versions, tensors)
         self._head_size = spec.head_size
@@ -88,10 +115,39 @@ class GgufWeights(Weights):
         return pairs.swapaxes(1, 2).copy().reshape(rows.shape)
 
 
+def _hybrids_tensors(model: GgufModel, spec: Spec) -> dict[str, Stored]:
+    """Without the layers that guess ahead. Newer files join two matrices that have the same input, which are parted."""
+    assert spec.delta
+    joined = {
+        "attn_qkv_gate.weight": ("attn_qkv.weight", "attn_gate.weight", spec.delta.channels),
+        "ssm_beta_alpha.weight": ("ssm_beta.weight", "ssm_alpha.weight", spec.delta.value_heads),
+    }
+    guessing = tuple(f"blk.{index}." for index in range(spec.layers, model.metadata["qwen35.block_count"]))
+    tensors = {}
+    for name, stored in model.tensors.items():
+        layer, end = re.split(r"(?<=\d\.)|$", name, maxsplit=1)
+        if name.startswith(guessing):
+            continue
+        if end in joined and len(stored.shape) == 2 and stored.shape[0] > joined[end][2]:
+            (first, second, rows), (outputs, inputs) = joined[end], stored.shape
+            cut = stored.start + (stored.end - stored.start) // outputs * rows
+            tensors[layer + first] = replace(stored, shape=(rows, inputs), end=cut)
+            tensors[layer + second] = replace(stored, shape=(outputs - rows, inputs), start=cut)
+        elif end == "ssm_conv1d.weight" and len(stored.shape) == 2:
+            tensors[name] = replace(stored, shape=(stored.shape[0], 1, stored.shape[1]))
+        else:
+            tensors[name] = stored
+    return tensors
+
+
 def _file_names(spec: Spec) -> dict[str, str]:
     """llama.cpp's name for each of transformers'."""
     modules = {module: short for short, module in _OUTSIDE_LAYERS.items()}
+    in_layers = _IN_GEMMAS_LAYERS if spec.gemma else _IN_HYBRID_LAYERS if spec.delta else _IN_LAYERS
+    bare = {}
     for index in range(spec.layers):
-        for short, module in (_IN_GEMMAS_LAYERS if spec.gemma else _IN_LAYERS).items():
-            modules[f"model.layers.{index}.{module}"] = f"blk.{index}.{short}"
-    return {f"{module}.{end}": f"{short}.{end}" for module, short in modules.items() for end in ("weight", "bias")}
+        modules |= {f"model.layers.{index}.{module}": f"blk.{index}.{short}" for short, module in in_layers.items()}
+        bare |= {f"model.layers.{index}.{name}": f"blk.{index}.{short}" for short, name in _BARE.items()}
+    return bare | {
+        f"{module}.{end}": f"{short}.{end}" for module, short in modules.items() for end in ("weight", "bias")
+    }
