@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from fleets import Fleet
 
-from kvmemory.engine.base import Engine, logits_sha256
+from kvmemory.engine.base import BLOCK_TOKENS, Engine, logits_sha256
 from kvmemory.sandbox.limits import obstacle
 
 ROOT = Path(__file__).parent.parent
@@ -175,6 +175,13 @@ def hash_in_pieces(engine, tokens, cuts):
 
 def cold_hash(engine, tokens):
     return logits_sha256(engine.forward(tokens, engine.new_state()))
+
+
+def state_bytes(state):
+    blocks = [state.export_block(index) for index in range(-(-len(state) // BLOCK_TOKENS))]
+    if hasattr(state, "export_snapshot"):
+        blocks.append(state.export_snapshot(len(state)))
+    return [tensor.tobytes() for block in blocks for tensor in block.values()]
 
 
 def turns(*texts):

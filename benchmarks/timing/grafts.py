@@ -13,6 +13,7 @@ Through `solve`, the question's own tokens take most of the time. Each attends t
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from copy import copy
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -48,8 +49,7 @@ class _Stored:
         """The next token's hash is taken from this state, and every graft must give it."""
         assert not self._shelf.save(self._entry_id, state, 0)
         self._tokens = list(state.tokens)
-        self._cold = logits_sha256(self._rig.engine.forward(self._tokens[-1:], state))
-        state.truncate(len(self._tokens))
+        self._cold = logits_sha256(self._rig.engine.forward(self._tokens[-1:], copy(state)))
         for stock in stocks:
             stock.save_cache(self._tokens[:64], len(state), self._folder / f"{stock.dtype}.safetensors")
 
@@ -120,6 +120,24 @@ def graft(rig: Rig) -> Iterator[Row]:
         yield faster("the same, with a cold page cache", evicted)
     question = f"first token through `solve`, with that graft and {len(prompt) - len(prefix)} new tokens"
     yield against_cold(f"{question}, against our cold run", "solve", 90, 150)
+
+
+def snapshot(rig: Rig) -> Iterator[Row]:
+    """For a hybrid, whose cold run is too long to repeat, and whose cache stock cannot restore from a file."""
+    engine, solution = rig.engine, _solution(rig)
+    prefix, prompt = _encode(rig, solution), _encode(rig, solution, _QUESTION)
+    with tempfile.TemporaryDirectory(dir=rig.options.scratch) as folder:
+        stored, state = _Stored(rig, Path(folder), solution), engine.new_state()
+        seconds = timed(engine.forward, prefix, state)
+        stored.keep(state, ())
+        cold = logits_sha256(engine.forward(prompt[len(prefix) :], state))
+        del state
+        found = medians(rig.options.rounds, {"ours": stored.ours, "solve": partial(stored.solve, cold)})
+        stored.memory.close()
+    measure = f"one token after a {len(prefix):,}-token graft, against our cold run"
+    yield faster(measure, {"ours": found["ours"], "peer": seconds}, 60, 100)
+    measure = f"first token through `solve`, with that graft and {len(prompt) - len(prefix)} new tokens"
+    yield faster(f"{measure}, against our cold run", {"ours": found["solve"], "peer": seconds}, 60, 100)
 
 
 def curve(rig: Rig) -> Iterator[Row]:

@@ -20,7 +20,7 @@ from support import (
 )
 from transformers import AutoConfig
 
-from kvmemory import Memory, load_engine
+from kvmemory import Memory, ModelError, load_engine
 from kvmemory.engine.base import BLOCK_TOKENS, logits_sha256
 from kvmemory.engine.checkpoint import Checkpoint
 from kvmemory.engine.ordered.options import Unsupported
@@ -193,3 +193,34 @@ def test_what_gemma_can_also_do_is_refused_by_name(tmp_path, option):
     for config in {"model_type": "gemma3_text"} | option, {"model_type": "gemma3", "text_config": option}:
         with pytest.raises(Unsupported, match=next(iter(option))):
             spec_of(tmp_path, config)
+
+
+@pytest.mark.parametrize(
+    ("model_type", "option"),
+    [
+        ("gemma4", {"enable_moe_block": True}),
+        ("gemma4", {"use_bidirectional_attention": "all"}),
+        ("gemma4", {"per_layer_config": {"5": {"head_dim": 64}}}),
+        ("gemma4", {"layer_types": [FULL, SLIDING], "num_hidden_layers": 2}),
+        ("gemma4", {"hidden_size_per_layer_input": 8}),
+        ("gemma4", {"vocab_size_per_layer_input": 100}),
+        ("qwen3_5", {"num_experts": 8}),
+        ("qwen3_5", {"attn_output_gate": False}),
+        ("qwen3_5", {"linear_value_head_dim": 24}),
+        ("qwen3_5", {"partial_rotary_factor": 1.5}),
+        ("qwen3_5", {"layer_types": [SLIDING] * 32}),
+    ],
+    ids=json.dumps,
+)
+def test_what_gemma_4_and_qwen_3_5_can_also_do_is_refused_by_name(tmp_path, model_type, option):
+    with pytest.raises(Unsupported, match=next(iter(option))):
+        spec_of(tmp_path, {"model_type": model_type, "text_config": option})
+
+
+@pytest.mark.parametrize(
+    ("model_type", "option"),
+    [("gemma4_text", {"num_kv_shared_layers": 26}), ("qwen3_5_text", {"linear_num_value_heads": 24})],
+)
+def test_sizes_that_cannot_be_are_named(tmp_path, model_type, option):
+    with pytest.raises(ModelError, match=f"{next(iter(option))} is"):
+        spec_of(tmp_path, {"model_type": model_type} | option)

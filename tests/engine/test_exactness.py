@@ -7,7 +7,18 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import SMOLLM, cold_hash, hash_in_pieces, mean_divergence, on_hub, random_tokens, save_model, stock, turns
+from support import (
+    SMOLLM,
+    cold_hash,
+    hash_in_pieces,
+    mean_divergence,
+    on_hub,
+    random_tokens,
+    save_model,
+    state_bytes,
+    stock,
+    turns,
+)
 
 from kvmemory import load_engine
 from kvmemory.engine.base import BLOCK_TOKENS, logits_sha256
@@ -32,11 +43,6 @@ def model(request, tmp_path_factory):
 @pytest.fixture(scope="module")
 def engine(model):
     return load_engine(model, threads=2)
-
-
-def state_bytes(state):
-    blocks = [state.export_block(index) for index in range(-(-len(state) // BLOCK_TOKENS))]
-    return [tensor.tobytes() for block in blocks for tensor in block.values()]
 
 
 def test_pieces_of_any_size_give_one_hash(engine):

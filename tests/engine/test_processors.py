@@ -4,7 +4,7 @@ import json
 import platform
 
 import pytest
-from support import accept, cold_hash, python, save_family, turns
+from support import GEMMA_4, QWEN_3_5, accept, cold_hash, python, save_family, turns
 
 from kvmemory import Memory, load_engine
 
@@ -17,6 +17,8 @@ def test_state_moves_between_this_build_and_one_for_avx2(tmp_path, store):
     models = {
         "gemma": save_family(tmp_path / "gemma", "gemma3_text", sliding_window=40, sliding_window_pattern=2),
         "qwen": save_family(tmp_path / "qwen", "qwen2", dtype="float16"),
+        "gemma 4": save_family(tmp_path / "gemma 4", "gemma4_text", **GEMMA_4),
+        "hybrid": save_family(tmp_path / "hybrid", "qwen3_5_text", **QWEN_3_5),
     }
     engines = {name: load_engine(folder) for name, folder in models.items()}
     for name, engine in engines.items():
@@ -40,7 +42,7 @@ print(json.dumps(found))
         prefix = len(engine.chat.encode(turns(TASK, SOLUTION), reply=False))
         cold = cold_hash(engine, engine.chat.encode(turns(TASK, SOLUTION, NEW)))
         assert there[name] == [here.usage.grafted_tokens, here.logits_sha256] == [prefix, cold]
-    assert there["gemma"][1] != there["qwen"][1]
+    assert len({found for _, found in there.values()}) == len(models)
 
 
 def test_the_kernels_compile_for_arm_to_fused_vector_instructions():

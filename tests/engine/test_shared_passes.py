@@ -1,5 +1,6 @@
 """Threads that use one engine share its passes, and each gets the bits that it would get alone."""
 
+import itertools
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -8,17 +9,25 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import cold_hash, hash_in_pieces, random_tokens, save_family
+from support import GEMMA_4, QWEN_3_5, cold_hash, hash_in_pieces, random_tokens, save_family
 
 from kvmemory import Memory, ModelError, load_engine
+from kvmemory.engine.base import logits_sha256
 from kvmemory.engine.ordered import scheduler
 from kvmemory.engine.ordered.scheduler import PASS_TOKENS, Job, divide
 
+MODELS = {
+    "gemma3_text": {"sliding_window": 40, "sliding_window_pattern": 2},
+    "gemma4_text": GEMMA_4,
+    "qwen3_5_text": QWEN_3_5,
+}
+every_model = pytest.mark.parametrize("engine", MODELS, indirect=True)
+
 
 @pytest.fixture(scope="module")
-def engine(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("windows")
-    return load_engine(save_family(folder, "gemma3_text", sliding_window=40, sliding_window_pattern=2), threads=3)
+def engine(request, tmp_path_factory):
+    model_type = getattr(request, "param", "gemma3_text")
+    return load_engine(save_family(tmp_path_factory.mktemp("shared"), model_type, **MODELS[model_type]), threads=3)
 
 
 def at_once(engine, calls, before_pass=lambda number: None):
@@ -49,6 +58,7 @@ def after(engine, tokens):
     return state
 
 
+@every_model
 @given(st.lists(st.tuples(st.integers(0, 140), st.integers(1, 130), st.integers(1, 130)), min_size=2, max_size=5))
 def test_any_mix_of_calls_gives_each_its_own_logits_and_state(engine, requests):
     calls, alone, states = [], [], []
@@ -108,6 +118,25 @@ def test_an_interrupted_caller_leaves_the_others_whole(engine):
         assert logits.tobytes() == engine.forward(tokens, engine.new_state()).tobytes()
 
 
+@every_model
+def test_a_pass_that_raises_at_its_end_is_run_again_and_advances_nobody_twice(engine, monkeypatch):
+    run, numbers = engine._passes._pool.run, itertools.count(1)
+
+    def spoilt(work):
+        run(work)
+        if next(numbers) == 2:
+            raise KeyboardInterrupt
+
+    prompts, states = [random_tokens(100, seed) for seed in range(3)], [engine.new_state() for _ in range(3)]
+    monkeypatch.setattr(engine._passes._pool, "run", spoilt)
+    futures, _ = at_once(engine, list(map(partial, [engine.forward] * 3, prompts, states)))
+    assert sorted(map(len, states)) == [32, 100, 100]
+    for future, tokens, state in zip(futures, prompts, states, strict=True):
+        logits = engine.forward(tokens[32:], state) if future.exception() else future.result()
+        assert logits_sha256(logits) == cold_hash(engine, tokens) != cold_hash(engine, tokens[:64] + tokens[32:])
+
+
+@every_model
 def test_one_requests_overflow_is_its_own(engine):
     tokens, spoilt = random_tokens(30), after(engine, [4, 5])
     spoilt._pages[0][1][:] = np.inf
