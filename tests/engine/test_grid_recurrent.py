@@ -35,7 +35,8 @@ def test_a_family_is_close_to_stock_and_grafts_exactly(tmp_path, family):
     folder, tokens = save_family(tmp_path, family), TOKENS[:140]
     model = stock_model(folder)
     wanted = stock_logits(model, tokens)
-    for dtype, tolerance in ("bfloat16", 0.15), ("float32", 1e-5):
+    narrow = [("bfloat16", 0.15)] if family in ("qwen3_next", "jamba") else []  # They keep state in two types.
+    for dtype, tolerance in *narrow, ("float32", 1e-5):
         engine = load_engine(folder, numerics="grid", threads=1, dtype=dtype)
         assert (engine.grain, engine.recurrent, engine.inexact) == (64, True, "")
         found = engine.score(tokens, engine.new_state(), len(tokens))

@@ -4,6 +4,7 @@ import threading
 import time
 
 import pytest
+import support
 from grid_support import save_family
 from support import accept, block_files, cold_hash, turns
 
@@ -84,10 +85,12 @@ class Slowed:
 @pytest.fixture(scope="module")
 def engines(tmp_path_factory, tiny):
     folders = {family: save_family(tmp_path_factory.mktemp(family), family) for family in ("llama", "lfm2")}
-    return {"ordered": tiny} | {name: load_engine(path, numerics="grid", threads=1) for name, path in folders.items()}
+    grid = {name: load_engine(path, numerics="grid", threads=1) for name, path in folders.items()}
+    hybrid = support.save_family(tmp_path_factory.mktemp("hybrid"), "qwen3_5_text", **support.QWEN_3_5)
+    return {"ordered": tiny, "ordered hybrid": load_engine(hybrid, numerics="ordered", threads=1), **grid}
 
 
-@pytest.fixture(params=["ordered", "llama", "lfm2"])
+@pytest.fixture(params=["ordered", "ordered hybrid", "llama", "lfm2"])
 def slowed(request, engines, store, monkeypatch):
     return Slowed(store, engines[request.param], monkeypatch).measure()
 

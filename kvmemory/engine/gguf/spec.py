@@ -4,17 +4,22 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..ordered.rotary import DividedScaling, Scaling, yarn_amplitude
+from ..ordered.layers import layers_of
+from ..ordered.rotary import DividedScaling, ProportionalScaling, Scaling, yarn_amplitude
 from ..ordered.spec import MOST_LAYERS, Spec
+from .gemma4 import as_gemma4, for_each_layer
 from .metadata import Metadata
 from .model import GgufModel
+from .qwen35 import as_qwen35
 from .weights import ROTARY_DIVISORS, GgufWeights
 
-_ARCHITECTURES = ("llama", "qwen2", "qwen3", "gemma3")
+_ARCHITECTURES = ("llama", "qwen2", "qwen3", "qwen35", "gemma3", "gemma4")
 # Gemma's image encoder, which Ollama keeps in the same file, is never reached by a prompt of text.
 _HARMLESS = r"vocab_size | rope\.scaling\.finetuned | vision\..* | mm\..*"
 # Its files do not say which Gemma 3 they hold, so llama.cpp and Ollama tell by the number of layers.
 _GEMMA_1B, _GEMMA_4B, _GEMMA_12B, _GEMMA_27B = 26, 34, 48, 62
+# Gemma 4's files stop a frequency by dividing it by 1e30.
+_STOPPED = 1e29
 
 
 def read_spec(model: GgufModel) -> Spec:
@@ -32,7 +37,10 @@ def read_spec(model: GgufModel) -> Spec:
         raise keys.invalid("block_count")
     head_size = keys.whole("attention.key_length", hidden // heads)
     keys.choice("attention.value_length", [head_size], head_size)
-    keys.choice("rope.dimension_count", [head_size], head_size)
+    if family != "qwen35":
+        keys.choice("rope.dimension_count", [head_size], head_size)
+    groups = for_each_layer(keys, "attention.head_count_kv", layers, heads)
+    widths = for_each_layer(keys, "feed_forward_length", layers)
     keys.choice("attention.causal", [True], True)
     if "token_embd.weight" not in model.tensors:
         raise model.damaged("the weights", "token_embd.weight is missing")
@@ -41,16 +49,16 @@ def read_spec(model: GgufModel) -> Spec:
     spec = Spec(
         vocabulary=model.tensors["token_embd.weight"].shape[0],
         hidden=hidden,
-        intermediate=keys.whole("feed_forward_length"),
+        intermediate=widths[0],
         layers=layers,
         heads=heads,
-        groups=keys.whole("attention.head_count_kv", heads),
+        groups=groups[-1],
         head_size=head_size,
         context=context,
         epsilon=keys.number("attention.layer_norm_rms_epsilon", 1e-6 if gemma else None),
         theta=theta,
         tied="output.weight" not in model.tensors,
-        attention_bias="blk.0.attn_output.bias" in model.tensors,
+        attention_bias=any(name.endswith(".attn_output.bias") for name in model.tensors),
         mlp_bias="blk.0.ffn_down.bias" in model.tensors,
         scaling=_scaling(keys, theta, context),
         input_bias="blk.0.attn_q.bias" in model.tensors,
@@ -58,10 +66,19 @@ def read_spec(model: GgufModel) -> Spec:
     )
     if gemma:
         spec = _as_gemma(spec, keys, model)
+    elif family == "gemma4":
+        spec = as_gemma4(spec, keys, model, groups, widths)
+    elif family == "qwen35":
+        spec = as_qwen35(spec, keys)
     elif 0 < keys.whole("attention.sliding_window", 0, least=0) < context:
         raise keys.unsupported("attention.sliding_window", keys.get("attention.sliding_window"))
     keys.refuse_unread()
-    if spec.heads % spec.groups or spec.head_size % 2:
+    for layer, group_count, width in zip(layers_of(spec), groups, widths, strict=False):
+        if layer.groups != group_count:
+            raise keys.unsupported("attention.head_count_kv", groups)
+        if layer.intermediate != width:
+            raise keys.unsupported("feed_forward_length", widths)
+    if not spec.has_sound_heads:
         raise model.damaged("the metadata", "the heads must have an even size and divide into equal groups")
     if not spec.vocabulary:
         raise model.damaged("the weights", "token_embd.weight is empty")
@@ -90,13 +107,18 @@ def _scaling(keys: Metadata, theta: float, context: int) -> Scaling | None:
 
 
 def _with_divisors(spec: Spec, model: GgufModel) -> Spec:
-    """Llama 3's scaling is stored as a tensor, with a divisor for each frequency."""
+    """The scaling of Llama 3 and of Gemma 4 is stored as a tensor, with a divisor for each frequency."""
     stored = model.tensors[ROTARY_DIVISORS]
-    if spec.gemma or stored.type != "F32" or stored.shape != (spec.head_size // 2,):
+    shape = ((spec.turned or spec.head_size) // 2,)
+    if (spec.gemma and not spec.gemma4) or stored.type != "F32" or stored.shape != shape:
         raise model.damaged("the weights", f"the metadata has no place for {ROTARY_DIVISORS} as it is stored")
     divisors = GgufWeights(model, spec).read(ROTARY_DIVISORS)
     if not (np.isfinite(divisors) & (divisors > 0)).all():
         raise model.damaged("the weights", f"{ROTARY_DIVISORS} holds a number that is not positive")
+    turning = divisors[divisors < _STOPPED]
+    if not spec.scaling and len(turning) < len(divisors) and (divisors[: len(turning)] == 1).all():
+        # Half a frequency more, so that rounding down gives this count.
+        return replace(spec, scaling=ProportionalScaling("proportional", 1, share=(len(turning) + 0.5) / len(divisors)))
     scaling = spec.scaling or Scaling("linear", 1)
     return replace(spec, scaling=DividedScaling(**vars(scaling), divisors=tuple(divisors.tolist())))
 

@@ -30,14 +30,15 @@ def read_tokenizer(keys: Metadata) -> Tokenizer:
 
     It is built from objects, since parsing the same as JSON takes twice the time and several times the memory.
     """
-    is_sentencepiece = keys.choice("model", ["gpt2", "llama"], None) == "llama"
+    builders = {"gpt2": _byte_pairs, "llama": _sentencepiece, "gemma4": _character_pairs}
+    build = builders[keys.choice("model", builders, None)]
     tokens = [token or f"[EMPTY_{index}]" for index, token in enumerate(_strings(keys, "tokens"))]
     ids = {token: index for index, token in enumerate(tokens)}
     if not tokens or len(ids) < len(tokens):
         raise keys.invalid("tokens")
     types = _for_each_token(keys, "token_type", len(tokens), TokenType.NORMAL)
     controls = {token for token, kind in zip(tokens, types, strict=False) if _is_control(token, kind)}
-    tokenizer = (_sentencepiece if is_sentencepiece else _byte_pairs)(keys, _Vocabulary(tokens, ids, controls))
+    tokenizer = build(keys, _Vocabulary(tokens, ids, controls))
     tokenizer.add_tokens(
         [
             AddedToken(token, special=token in controls, normalized=False)
@@ -58,12 +59,8 @@ def _byte_pairs(keys: Metadata, vocabulary: _Vocabulary) -> Tokenizer:
     splitting = SPLITTINGS[keys.choice("pre", SPLITTINGS, "default")]
     keys.pass_over("scores", "add_space_prefix")  # llama.cpp uses neither for this kind of vocabulary.
     keys.default({"add_bos_token": splitting.begins})
-    tokens, ids, merges = vocabulary.tokens, vocabulary.ids, []
-    for merge in _strings(keys, "merges"):
-        left, _, right = merge.partition(" ")
-        if left in ids and right in ids and left + right in ids and left + right not in vocabulary.controls:
-            merges.append((tokens[ids[left]], tokens[ids[right]]))  # These share their strings.
-    tokenizer = Tokenizer(models.BPE(ids, merges, ignore_merges=splitting.whole_words))
+    merges = list(_listed_merges(keys, vocabulary))
+    tokenizer = Tokenizer(models.BPE(vocabulary.ids, merges, ignore_merges=splitting.whole_words))
     splits = [pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in splitting.patterns]
     as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence([*splits, as_bytes])
@@ -71,8 +68,27 @@ def _byte_pairs(keys: Metadata, vocabulary: _Vocabulary) -> Tokenizer:
     return tokenizer
 
 
+def _character_pairs(keys: Metadata, vocabulary: _Vocabulary) -> Tokenizer:
+    """Gemma 4's: SentencePiece's pieces, with a list of merges."""
+    keys.pass_over("pre", "scores", "add_space_prefix")
+    keys.default({"add_bos_token": True})
+    tokenizer = Tokenizer(models.BPE(vocabulary.ids, list(_listed_merges(keys, vocabulary)), byte_fallback=True))
+    tokenizer.normalizer = normalizers.Replace(" ", _SPACE)
+    tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(r"\n+"), "isolated")
+    tokenizer.decoder = decoders.Sequence([decoders.Replace(_SPACE, " "), decoders.ByteFallback(), decoders.Fuse()])
+    return tokenizer
+
+
+def _listed_merges(keys: Metadata, vocabulary: _Vocabulary) -> Iterator[tuple[str, str]]:
+    tokens, ids = vocabulary.tokens, vocabulary.ids
+    for merge in _strings(keys, "merges"):
+        left, _, right = merge.partition(" ")
+        if left in ids and right in ids and left + right in ids and left + right not in vocabulary.controls:
+            yield tokens[ids[left]], tokens[ids[right]]  # These share their strings.
+
+
 def _sentencepiece(keys: Metadata, vocabulary: _Vocabulary) -> Tokenizer:
-    keys.pass_over("pre", "merges")
+    keys.pass_over("pre", "merges", "metaspace.prepend_scheme")  # llama.cpp uses none for this kind of vocabulary.
     keys.default({"add_space_prefix": True, "add_bos_token": True})
     keys.default({"unknown_token_id": 0, "bos_token_id": 1, "eos_token_id": 2})
     scores = _for_each_token(keys, "scores", len(vocabulary.tokens), 0)

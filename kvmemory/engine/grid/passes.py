@@ -76,7 +76,7 @@ class _BufferLayer(DynamicLayer):
         return self._layer.window or -1
 
 
-class _HybridLayer(_BufferLayer, LinearAttentionLayer):
+class _HybridLayer(_BufferLayer, LinearAttentionLayer):  # type: ignore[misc, no-untyped-call]
     """For a layer that both attends and recurs."""
 
     lazy_initialization = LinearAttentionLayer.lazy_initialization  # type: ignore[assignment]
