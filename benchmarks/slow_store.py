@@ -49,7 +49,7 @@ def measure(engine: Engine, folder: str, prompt: list[int], rate: float, rounds:
 def main() -> None:
     arguments = parser(__doc__, "openai-community/gpt2")
     arguments.add_argument("--sentences", type=int, default=56, help="the length of the example")
-    arguments.add_argument("--rates", type=float, nargs="+", default=[40], help="in MB a second")
+    arguments.add_argument("--rates", type=float, nargs="+", default=[25], help="in MB a second")
     arguments.add_argument("--rounds", type=int, default=3)
     options = arguments.parse_args()
     os.environ.update(KVMEMORY_CACHE_BYTES="0", KVMEMORY_EMBEDDINGS="off")
