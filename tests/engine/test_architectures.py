@@ -171,6 +171,14 @@ def test_an_older_or_sparser_config_means_what_transformers_makes_of_it(tmp_path
     assert spec_of(tmp_path, spelled_out) == sparse
 
 
+def test_qwen_is_tied_if_either_part_of_its_config_says_so(tmp_path):
+    def tied(outer, inner):
+        text = {"tie_word_embeddings": inner}
+        return spec_of(tmp_path, {"model_type": "qwen3_5", "tie_word_embeddings": outer, "text_config": text}).tied
+
+    assert [tied(True, False), tied(False, True), tied(False, False)] == [True, True, False]
+
+
 def test_mistral_with_layer_types_has_windows_in_those_layers_only(tmp_path):
     folder = save_family(tmp_path, "mistral", sliding_window=WINDOW)
     everywhere = load_engine(folder, numerics="ordered")

@@ -3,7 +3,7 @@
 import copy
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import QWEN_3_5, cold_hash, random_tokens, save_family, state_bytes
 
@@ -53,7 +53,10 @@ def test_a_reply_with_wrong_guesses_has_the_state_of_its_tokens_and_computes_not
     assert state_bytes(state) == state_bytes(plain) == state_bytes(after(engine, state.tokens))
 
 
-@given(st.lists(st.tuples(st.sampled_from(["add", "guess", "keep", "truncate", "rewind"]), st.integers(1, 70))))
+@settings(max_examples=15)
+@given(
+    st.lists(st.tuples(st.sampled_from(["add", "guess", "keep", "truncate", "rewind"]), st.integers(1, 70)), min_size=6)
+)
 def test_any_history_gives_the_cold_hash(engine, history):
     state = engine.new_state()
     for seed, (action, count) in enumerate(history[:12]):

@@ -58,9 +58,18 @@ def after(engine, tokens):
     return state
 
 
-@every_model
 @given(st.lists(st.tuples(st.integers(0, 140), st.integers(1, 130), st.integers(1, 130)), min_size=2, max_size=5))
 def test_any_mix_of_calls_gives_each_its_own_logits_and_state(engine, requests):
+    check_mix(engine, requests)
+
+
+@every_model
+def test_prompts_replies_and_guesses_share_passes(engine):
+    check_mix(engine, [(0, 110, 1), (70, 1, 1), (62, 6, 6), (3, 50, 30), (0, 2, 2)])
+
+
+def check_mix(engine, requests):
+    """Each request is the tokens that its state has, the new ones, and those whose logits it wants."""
     calls, alone, states = [], [], []
     for seed, (start, count, last) in enumerate(requests):
         tokens = random_tokens(start + count, seed)

@@ -144,7 +144,7 @@ def _file_names(spec: Spec) -> dict[str, str]:
     """llama.cpp's name for each of transformers'."""
     modules = {module: short for short, module in _OUTSIDE_LAYERS.items()}
     in_layers = _IN_GEMMAS_LAYERS if spec.gemma else _IN_HYBRID_LAYERS if spec.delta else _IN_LAYERS
-    bare = {}
+    bare: dict[str, str] = {}
     for index in range(spec.layers):
         modules |= {f"model.layers.{index}.{module}": f"blk.{index}.{short}" for short, module in in_layers.items()}
         bare |= {f"model.layers.{index}.{name}": f"blk.{index}.{short}" for short, name in _BARE.items()}

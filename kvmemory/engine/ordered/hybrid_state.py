@@ -1,5 +1,6 @@
 """The state of a model that has delta layers beside its attention."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -108,7 +109,7 @@ class HybridState(OrderedState):
     def append_snapshot(self, tokens: Sequence[int], tensors: Tensors) -> None:
         block = dict(tensors)
         memory = block.pop("recurrent", np.empty(0))
-        fits = (memory.shape, memory.dtype) == (self._shape, np.float32)
+        fits = memory.shape == self._shape and memory.dtype == np.float32
         if not fits or len(self) % BLOCK_TOKENS or (block and not tokens):
             raise InputError(f"This snapshot does not continue a state of {len(self)} tokens. Compute it again.")
         if tokens:
@@ -126,4 +127,4 @@ class HybridState(OrderedState):
 
 
 def _new(shape: tuple[int, ...]) -> Floats:
-    return borrow(4 * int(np.prod(shape))).view(np.float32).reshape(shape)
+    return borrow(4 * math.prod(shape)).view(np.float32).reshape(shape)

@@ -1,5 +1,6 @@
 """What each layer of a model is, and where its state lies."""
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
@@ -35,7 +36,9 @@ class Pair(NamedTuple):
 @lru_cache(maxsize=8)
 def layers_of(spec: Spec) -> tuple[Layer, ...]:
     layers: list[Layer] = []
-    gemma, counts = spec.gemma4, {"delta": 0, 0: 0, 1: 0}
+    gemma = spec.gemma4
+    # How many layers so far have a place in each pair, and in the recurrent state.
+    places: Counter[int | None] = Counter()
     for number in range(spec.layers):
         window = spec.windows[number] if spec.windows else 0
         is_delta = spec.delta is not None and spec.delta.layers[number]
@@ -44,9 +47,10 @@ def layers_of(spec: Spec) -> tuple[Layer, ...]:
         pair = int(is_local and gemma is not None)
         groups, head_size = gemma.local_heads if gemma and is_local else (spec.groups, spec.head_size)
         intermediate = spec.intermediate * (2 if gemma and gemma.wide_shared_layers and is_shared else 1)
-        kind = "delta" if is_delta else pair
-        counts[kind] += not is_shared
-        index = counts[kind] - 1
+        home = None if is_delta else pair
+        if not is_shared:
+            places[home] += 1
+        index = places[home] - 1
         layers.append(Layer(is_delta, is_local, window, groups, head_size, intermediate, pair, index, is_shared))
     return tuple(layers)
 

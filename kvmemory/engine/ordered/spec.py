@@ -204,7 +204,11 @@ def read_spec(checkpoint: Checkpoint) -> Spec:
 
 
 def _text_model(config: Options, family: str) -> Options:
-    text = config.within(config.table("text_config"))
+    values = config.table("text_config")
+    # transformers ties the whole Qwen by the outer option, and its text side alone by the inner one.
+    if family == "qwen3_5_text" and config.flag("tie_word_embeddings"):
+        values = values | {"tie_word_embeddings": True}
+    text = config.within(values)
     text.choice("model_type", [family], family)
     config.default({"tie_word_embeddings": family.startswith("gemma")})
     text.default({"tie_word_embeddings": config.flag("tie_word_embeddings")})

@@ -74,7 +74,7 @@ class WeightType:
 def _exchanged(words: NDArray[np.uint32], exchanges: tuple[tuple[int, int], ...]) -> NDArray[np.uint32]:
     for distance, mask in exchanges:
         differing = (words ^ words >> distance) & mask
-        words = words ^ differing ^ differing << distance
+        words = np.asarray(words ^ differing ^ differing << distance, np.uint32)
     return words
 
 
