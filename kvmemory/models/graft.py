@@ -6,10 +6,9 @@ the snapshot at the end of its system prompt, whose length in tokens is called `
 """
 
 import logging
-import math
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import cast
 
@@ -22,8 +21,6 @@ from ..store.blocks import Block, Unreachable
 from ..store.sql import ReadOnly
 from ..store.states import BudgetSpent, Holder, Need
 from ..util.digest import digest
-from .pace import Outlook, Pace
-from .race import Race
 
 logger = logging.getLogger("kvmemory")
 
@@ -35,9 +32,6 @@ class Restored:
     seconds: float
     # Why the state stops short.
     cause: Cause | None
-    # The positions that were computed although they are stored, and why.
-    computed: range = range(0)
-    sooner: Cause | None = None
 
     @property
     def gap(self) -> str:
@@ -49,20 +43,14 @@ class StoredStates:
     """The stored state of one model in one namespace. An owner is the id of an entry, or of a part of a document."""
 
     def __init__(
-        self,
-        store: Store,
-        engine: Engine,
-        namespace: str,
-        *,
-        ahead: bool = False,
-        stores: bool = True,
-        pace: Pace | None = None,
+        self, store: Store, engine: Engine, namespace: str, *, ahead: bool = False, stores: bool = True
     ) -> None:
         """`ahead` is for state that nothing has asked for yet. Without `stores`, it only reads."""
-        self._stores, self.pace = stores, pace or Pace()
+        self._stores = stores
         self._store, self._engine, self._namespace, self._ahead = store, engine, namespace, ahead
         self._root = digest(engine.fingerprint, namespace)
-        store.blocks.cache.serve(engine.fingerprint, engine.new_hot_blocks)
+        self.blocks = store.blocks
+        self.blocks.cache.serve(engine.fingerprint, engine.new_hot_blocks)
         # What kept the latest state that was saved from being stored.
         self.failure: StoreError | None = None
         self._latest: tuple[list[int], dict[str, list[int]]] = [], {}
@@ -77,58 +65,13 @@ class StoredStates:
             return Restored(start.state, start.seconds, restored.cause)
         return Restored(self._engine.new_state(), 0.0, restored.cause)
 
-    def soonest(
-        self, tokens: list[int], opening: int, at_hand: State, compute: Callable[[State, list[int]], None]
-    ) -> Restored:
-        """As `restore`, unless the store is so slow that it pays to go on computing from `at_hand` meanwhile."""
-        parts, blocks = self._parts(tokens), self._store.blocks
-        uncached = {name: index for index, name in enumerate(parts) if not blocks.cache.has(name)}
-        if not uncached:
-            return self.restore(tokens, opening=opening)
-        step, places = max(self._engine.grain, BLOCK_TOKENS), list(uncached.values())
-        # Computing can go on from the blocks in the caches, unless it needs a snapshot.
-        cached = 0 if self._engine.recurrent else places[0] * BLOCK_TOKENS // step * step
-        missing = min((places[-1] + 1) * BLOCK_TOKENS, len(tokens)) - max(cached, len(at_hand))
-        outlook = self.pace.outlook(len(uncached), max(missing, 1), step)
-        if outlook and blocks.has(list(parts)):
-            start = self._read(tokens[:cached], False) if cached > len(at_hand) else Restored(at_hand, 0.0, None)
-            if not start.cause:
-                return self._race(tokens, uncached, outlook, start, compute)
-        began = self.pace.clock()
-        restored = self.restore(tokens, opening=opening)
-        if not restored.cause:
-            self.pace.note_read(len(uncached), self.pace.clock() - began)
-            self.pace.note_computing(len(tokens), restored.seconds, here=False)
-        return restored
-
-    def _race(
-        self,
-        tokens: list[int],
-        uncached: Collection[str],
-        outlook: Outlook,
-        start: Restored,
-        compute: Callable[[State, list[int]], None],
-    ) -> Restored:
-        state, parts, step = start.state, self._parts(tokens), max(self._engine.grain // BLOCK_TOKENS, 1)
-        race, before = Race(self._store.blocks, self.pace, list(parts), uncached, step), len(state)
-        first = min(math.ceil(before / BLOCK_TOKENS / step) * step, len(parts))
-        met = race.run(first, outlook, self._engine.threads, lambda end: compute(state, tokens[: end * BLOCK_TOKENS]))
-        computed = range(before, len(state))
-        if len(state) == len(tokens):  # Then it has its snapshot too.
-            met = len(parts)
-        rest = self._append(state, dict(list(parts.items())[met:]), lambda: race.blocks_from(met))
-        if rest.cause:
-            self._engine.rewind(state, len(state))
-        times = Why.STORE_SLOW(reading_ms=round(1000 * outlook.reading), computing_ms=round(1000 * outlook.computing))
-        sooner = Why.STATE_COMPUTED(times, computed=len(computed)) if computed else None
-        return replace(rest, seconds=start.seconds + rest.seconds, computed=computed, sooner=sooner)
-
     def _read(self, tokens: list[int], from_disk: bool) -> Restored:
-        parts = self._parts(tokens)
+        parts = self.parts(tokens)
         read = partial(self._store.blocks.read, list(parts), self._engine.threads, from_disk=from_disk)
-        return self._append(self._engine.new_state(), parts, read)
+        return self.append(self._engine.new_state(), parts, read)
 
-    def _append(self, state: State, parts: dict[str, list[int]], read: Callable[[], Iterable[Block]]) -> Restored:
+    def append(self, state: State, parts: dict[str, list[int]], read: Callable[[], Iterable[Block]]) -> Restored:
+        """Continues the state with the blocks of these parts of its chain."""
         seconds = 0.0
         try:
             for block in read():
@@ -187,7 +130,7 @@ class StoredStates:
 
     def count_use(self, owner: str, tokens: list[int]) -> None:
         with suppress(StoreError):  # It only decides what is evicted first.
-            self._store.states.used(self._holder(owner), list(self._parts(tokens)))
+            self._store.states.used(self._holder(owner), list(self.parts(tokens)))
 
     def _holder(self, owner: str) -> Holder:
         return Holder(self._namespace, owner, self._engine.fingerprint)
@@ -216,7 +159,7 @@ class StoredStates:
         starts = (tokens[:opening], tokens) if self._engine.recurrent else (tokens,)
         return {name: (index, part) for start in starts for index, (name, part) in enumerate(self._chain(start))}
 
-    def _parts(self, tokens: list[int]) -> dict[str, list[int]]:
+    def parts(self, tokens: list[int]) -> dict[str, list[int]]:
         """The chain by name. One graft asks for the same several times, and hashing it is part of the wait."""
         latest = self._latest
         if latest[0] != tokens:

@@ -98,7 +98,7 @@ class LazyModel:
         from .graft import StoredStates  # These bring in the tokenizer's libraries, which a replay does without.
         from .local import LocalSession
 
-        return LocalSession(engine, StoredStates(store, engine, request.namespace, stores=stores, pace=self.pace))
+        return LocalSession(engine, StoredStates(store, engine, request.namespace, stores=stores), self.pace)
 
     def resume(self, store: Store, request: Request) -> Session | None:
         """For an answer that the engine gave to another adapter: a session that can build its state."""

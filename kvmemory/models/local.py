@@ -20,8 +20,10 @@ from ..util.progress import working
 from .fitting import fit, require_fit
 from .generation import generate
 from .graft import StoredStates
+from .pace import Pace
 from .prompts import SNAPSHOT_WORTH, Prompts, reusable
 from .protocol import Ask, Origin, Reply, example_causes, with_new_ids
+from .soonest import Soonest
 
 _PROGRESS_TOKENS = 384
 
@@ -40,9 +42,11 @@ class _Said:
 class LocalSession:
     """Keeps one state in RAM, so that what two of its prompts share is computed once."""
 
-    def __init__(self, engine: Engine, stored: StoredStates) -> None:
+    def __init__(self, engine: Engine, stored: StoredStates, pace: Pace | None = None) -> None:
         self._engine = engine
         self._stored = stored
+        self._pace = pace or Pace()
+        self._soonest = Soonest(engine, stored, self._pace)
         self._state = engine.new_state()
         self._usage = Usage()
         self._grafted_seconds = self._prefill_seconds = 0.0
@@ -202,7 +206,7 @@ class LocalSession:
             self._compute(tokens, [opening, len(wanted)])
 
         try:
-            restored = self._stored.soonest(wanted, opening, self._state, compute)
+            restored = self._soonest.obtain(wanted, opening, self._state, compute)
         except StoreError as error:
             return len(self._state), range(0), (Why.STATE_UNREADABLE(error=str(error)),)
         computed = restored.computed
@@ -235,19 +239,18 @@ class LocalSession:
 
     def _prefill(self, tokens: list[int], snapshots: list[int]) -> Generator[str, None, Logits]:
         """Keeps a snapshot at each of those lengths that it comes to."""
-        pace = self._stored.pace
         stride = math.ceil(_PROGRESS_TOKENS / self._engine.grain) * self._engine.grain
         with working("Reading the prompt", len(tokens) - len(self._state)) as advance:
             while (start := len(self._state)) < len(tokens):
                 end = min([start + stride, *(length for length in snapshots if length > start)])
-                began, part = pace.clock(), tokens[start:end]
+                began, part = self._pace.clock(), tokens[start:end]
                 logits = self._engine.forward(part, self._state)
                 if len(self._state) in snapshots:
                     cast(RecurrentState, self._state).keep_snapshot()
-                seconds = pace.clock() - began
+                seconds = self._pace.clock() - began
                 self._prefill_seconds += seconds
                 if len(part) >= BLOCK_TOKENS:  # A shorter pass is mostly overhead.
-                    pace.note_computing(len(part), seconds)
+                    self._pace.note_computing(len(part), seconds)
                 self._usage += Usage(prefilled_tokens=len(part), forward_passes=1)
                 advance(len(part))
                 yield ""
