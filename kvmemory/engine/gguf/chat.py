@@ -22,6 +22,7 @@ _ENDS = {
     "<|end|>",
     "<end_of_turn>",
     "<eos>",
+    "<turn|>",
     "</s>",
     "<\uff5cend\u2581of\u2581sentence\uff5c>",
 }

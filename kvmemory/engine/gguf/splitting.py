@@ -21,8 +21,8 @@ _GPT2 = r"'(?:[stmd]|[rv]e|ll)| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)"
 _UPPER, _LOWER = r"[\p{L}\p{M}&&[^a-z]]", r"[\p{L}\p{M}&&[^A-Z]]"
 
 
-def _words(digits: str) -> str:
-    return rf"{_CONTRACTION}|{_LEAD}\p{{L}}+|{digits}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{_SPACES}"
+def _words(digits: str, letters: str = r"\p{L}") -> str:
+    return rf"{_CONTRACTION}|{_LEAD}[{letters}]+|{digits}| ?[^\s{letters}\p{{N}}]+[\r\n]*|{_SPACES}"
 
 
 _TEKKEN = rf"{_LEAD}{_UPPER}*{_LOWER}+|{_LEAD}{_UPPER}+{_LOWER}*|\p{{N}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{_SPACES}"
@@ -32,6 +32,7 @@ _BY_NAMES = {
     "llama-bpe llama3 llama-v3 falcon3": Splitting((_words(r"\p{N}{1,3}"),), whole_words=True, begins=True),
     "smaug-bpe dbrx": Splitting((_words(r"\p{N}{1,3}"),)),
     "qwen2 deepseek-r1-qwen": Splitting((_words(r"\p{N}"),)),
+    "qwen35": Splitting((_words(r"\p{N}", r"\p{L}\p{M}"),)),
     "tekken pixtral": Splitting((_TEKKEN,), whole_words=True, begins=True),
     "deepseek-coder": Splitting(
         (r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", "[\u0800-\u9fa5\uac00-\ud7ff]+", r"\p{N}"),
