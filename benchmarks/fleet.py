@@ -1,12 +1,17 @@
-"""A fleet's replays, deposits and fetches. Run it under scripts/servers.py. DATA holds gsm8k_train.jsonl."""
+"""A fleet's replays, deposits and fetches. Run it under scripts/servers.py. DATA holds gsm8k_train.jsonl.
+
+`--only namespaces` needs neither DATA nor a model.
+"""
 
 import multiprocessing
 import os
 import random
+import secrets
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
 
@@ -18,11 +23,15 @@ from kvmemory import Identity, Memory, Verdict, load_engine
 from kvmemory.domain.receipt import Receipt
 from kvmemory.domain.request import Request
 from kvmemory.models.graft import StoredStates
+from kvmemory.store.fleet.bucket import Bucket
 from kvmemory.store.fleet.disk_cache import FOLDER_VARIABLE
+from kvmemory.store.states import Holder, Need
 from kvmemory.util.digest import sha256
 
 URL, NAMESPACE = os.environ.get("KVMEMORY_STORE", ""), "benchmark"
 ROWS, ROUNDS, SECONDS = 200, 5, 2.0
+# The state of 256 tokens is four blocks. They are small here, so that the bucket takes no core from the workers.
+BUCKET_SECONDS, BLOCKS, BLOCK_BYTES = 0.05, 4, 2**16
 Job = Callable[[], Callable[[], object]]
 
 
@@ -125,16 +134,58 @@ def throughput(each_job: dict[str, Job]) -> None:
         print(f"| {workers} | {found} | {median(ratios):.3f} ({ratios[0]:.3f} to {ratios[-1]:.3f}) |", flush=True)
 
 
+class SlowBucket(Bucket):
+    """The real one, with a wait before each call."""
+
+    def _run(self, requests, seconds):
+        time.sleep(BUCKET_SECONDS)
+        return super()._run(requests, seconds)
+
+
+def depositing_with_state(cache: str) -> Callable[[], object]:
+    """In a namespace of its own. It stores random bytes as a deposit stores state, so no model takes the cores."""
+    os.environ[FOLDER_VARIABLE] = cache
+    namespace = f"{NAMESPACE}/{secrets.token_hex(4)}"
+    memory, rng = Memory(URL, namespace=namespace), random.Random()
+    store = memory.resources.store
+    vars(store.blocks)["_bucket"] = SlowBucket(os.environ["KVMEMORY_BLOCKS"])
+
+    def deposit() -> None:
+        task = " ".join("".join(rng.choices("etaoinshr", k=4)) for _ in range(30))
+        entry_id = memory.deposit(task, "It is new.", verifier=accept, depends_on={"rows/0": "v1"}).entry_id
+        holder, names = Holder(namespace, entry_id or "", "model"), [secrets.token_hex(16) for _ in range(BLOCKS)]
+        for name in names:
+            assert not store.blocks.share(holder, name)
+            assert store.blocks.write_bytes(holder, name, rng.randbytes(BLOCK_BYTES), 1.0, Need())
+        store.states.hold(holder, names, only=True)
+        store.blocks.sweep()
+
+    return deposit
+
+
+def namespaces() -> None:
+    with tempfile.TemporaryDirectory() as cache, Memory(URL) as memory:
+        before = set(memory.namespaces())
+        job = {"deposits": lambda: depositing_with_state(cache)}
+        one, four = ([each["deposits"] for each in rates(job, workers)] for workers in (1, 4))
+        for namespace in set(memory.namespaces()) - before:
+            if namespace.startswith(f"{NAMESPACE}/"):
+                memory.using(namespace).erase_namespace()
+    ratios = sorted(rate / median(one) for rate in four)
+    print(f"\n| a bucket of {BUCKET_SECONDS * 1e3:.0f} ms a call | 1 worker | 4 in 4 namespaces | ratio (range) |")
+    found = f"{median(one):.1f} | {median(four):.1f} | {median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
+    print(f"|---|---|---|---|\n| deposits a second | {found} |", flush=True)
+
+
 class Turns:
-    """Stands in for the lock that a lone writer holds for as long as it has the database's, and times it."""
+    """Stands in for the turn that a lone writer has for as long as it has its namespace's lock, and times it."""
 
     seconds = 0.0
 
-    def acquire(self, timeout: float) -> bool:
+    @contextmanager
+    def taking(self, namespaces: Collection[str], deadline: float) -> Iterator[None]:
         self.seconds -= time.perf_counter()
-        return True
-
-    def release(self) -> None:
+        yield
         self.seconds += time.perf_counter()
 
 
@@ -152,7 +203,7 @@ def state(model: str, threads: int) -> None:
                 writer, reader = (worker(each) for each in (one, other))
                 entry_id = writer.deposit(str(tokens), "State.", verifier=accept).entry_id or ""
                 before = reader.stats().state_bytes
-                vars(writer.resources.store._database)["_turn"] = turns = Turns()  # noqa: SLF001 (it times the lock)
+                vars(writer.resources.store._database)["_turns"] = turns = Turns()  # noqa: SLF001 (it times the lock)
                 times["store"].append(
                     timed(StoredStates(writer.resources.store, engine, NAMESPACE).save, entry_id, made, 1.0)
                 )
@@ -185,19 +236,23 @@ def worker(cache: str) -> Memory:
 
 def main() -> None:
     arguments = parser(__doc__)
-    arguments.add_argument("data", type=Path)
+    arguments.add_argument("data", type=Path, nargs="?")
     arguments.add_argument("--entries", type=int, default=100_000)
-    arguments.add_argument("--only", choices=["replays", "state"])
+    arguments.add_argument("--only", choices=["replays", "state", "namespaces"])
     options = arguments.parse_args()
-    if not URL or not os.environ.get("KVMEMORY_BLOCKS"):
+    if not URL or not os.environ.get("KVMEMORY_BLOCKS") or not (options.data or options.only == "namespaces"):
         sys.exit(__doc__)
+    with psycopg.connect(URL) as db:
+        print(f"{machine('psycopg', 'boto3')}, PostgreSQL {db.info.parameter_status('server_version')}")
+    if options.only in (None, "namespaces"):
+        namespaces()
+    if options.only == "namespaces":
+        return
     sentences, rng = sentences_in(options.data), random.Random(0)
 
     def draw(rng: random.Random) -> str:
         return " ".join(rng.sample(sentences, 4))
 
-    with psycopg.connect(URL) as db:
-        print(f"{machine('psycopg', 'boto3')}, PostgreSQL {db.info.parameter_status('server_version')}")
     if options.only != "state":
         fill(tasks := [draw(rng) for _ in range(options.entries)])
         every = jobs(tasks, draw)

@@ -2,7 +2,8 @@
 
 python3 scripts/servers.py             prints the variables to export, and serves until Ctrl-C
 python3 scripts/servers.py COMMAND...  runs the command with those variables set
-python3 scripts/servers.py --install   installs what is missing: PostgreSQL with apt-get, SeaweedFS with micromamba
+python3 scripts/servers.py --install   installs what the tests lack: SeaweedFS with micromamba, and PostgreSQL,
+                                       PgBouncer and Chromium with apt-get
 
 Their data is in a temporary folder, and goes when they stop.
 """
@@ -26,6 +27,8 @@ from typing import Any
 
 SEAWEEDFS = Path(__file__).resolve().parent.parent / ".venv" / "seaweedfs"
 HOST, NAME = "127.0.0.1", "kvmemory"
+# By the program that each has, Debian's packages.
+_PACKAGES = {"initdb": "postgresql", "pgbouncer": "pgbouncer", "chromium": "chromium"}
 _START_SECONDS = 90
 _IS_ROOT = sys.platform != "win32" and os.geteuid() == 0
 
@@ -33,7 +36,8 @@ _IS_ROOT = sys.platform != "win32" and os.geteuid() == 0
 def find(program: str) -> str | None:
     """Debian keeps PostgreSQL's programs off the PATH."""
     debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), key=lambda each: -float(each.parent.name))
-    return shutil.which(program, path=os.pathsep.join(map(str, [*debian, SEAWEEDFS / "bin", *os.get_exec_path()])))
+    folders = [*debian, SEAWEEDFS / "bin", *os.get_exec_path(), "/usr/sbin"]
+    return shutil.which(program, path=os.pathsep.join(map(str, folders)))
 
 
 def missing() -> list[str]:
@@ -42,12 +46,15 @@ def missing() -> list[str]:
 
 
 def install() -> None:
-    if "PostgreSQL" in missing():
-        if not shutil.which("apt-get"):
-            sys.exit("Install PostgreSQL's server, and put initdb on the PATH.")
+    packages = [package for program, package in _PACKAGES.items() if not find(program)]
+    if packages and shutil.which("apt-get"):
         apt = [*([] if _IS_ROOT else ["sudo"]), "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]
         subprocess.run([*apt, "update"])
-        subprocess.run([*apt, "install", "--no-install-recommends", "postgresql"], check=True)
+        subprocess.run([*apt, "install", "--no-install-recommends", *packages], check=True)
+    elif "PostgreSQL" in missing():
+        sys.exit("Install PostgreSQL's server, and put initdb on the PATH.")
+    elif packages:
+        print(f"Some tests are skipped until you put {' and '.join(packages)} on the PATH.", file=sys.stderr)
     if "SeaweedFS" in missing():
         if not shutil.which("micromamba"):
             sys.exit("Install micromamba, or put SeaweedFS's program weed on the PATH.")
@@ -77,7 +84,7 @@ class Server:
             time.sleep(0.05)
 
     def stop(self) -> None:
-        """As a crash does: neither server gets to tidy up."""
+        """As a crash does: no server gets to tidy up."""
         if sys.platform != "win32" and self.process is not None:
             self.process.send_signal(signal.SIGQUIT)
             self.process.wait()
@@ -86,7 +93,8 @@ class Server:
 class Servers:
     def __init__(self, folder: Path) -> None:
         self.password, self.secret = secrets.token_hex(12), secrets.token_hex(12)
-        self.database_port, self.s3_port, *self._ports = _free_ports(9)
+        self.database_port, self.s3_port, self.pooler_port, *self._ports = _free_ports(10)
+        self._folder = folder
         self.database, self.objects = self._postgres(folder / "postgres"), self._seaweed(folder / "seaweedfs")
 
     @property
@@ -103,6 +111,26 @@ class Servers:
             "AWS_SECRET_ACCESS_KEY": self.secret,
         }
 
+    @contextmanager
+    def pooling(self) -> Iterator[str]:
+        """Runs PgBouncer in transaction mode, and gives the database's URL through that."""
+        folder = Path(tempfile.mkdtemp(prefix="pgbouncer-", dir=self._folder))
+        (folder / "users").write_text(f'"{NAME}" "{self.password}"')
+        # Each transaction goes to the connection that has been idle longest, so whatever outlives one shows.
+        (folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host={HOST} port={self.database_port} auth_user={NAME}\n"
+            f"[pgbouncer]\nlisten_addr = {HOST}\nlisten_port = {self.pooler_port}\nunix_socket_dir =\n"
+            "auth_type = scram-sha-256\nauth_file = users\npool_mode = transaction\nserver_round_robin = 1\n"
+            "max_client_conn = 500\nserver_login_retry = 0\n"
+        )
+        command = [find("pgbouncer"), "pgbouncer.ini"]
+        pooler = Server(folder, command, lambda: _is_listening(self.pooler_port), **_unprivileged(folder))
+        try:
+            pooler.start()
+            yield self.url.replace(f":{self.database_port}/", f":{self.pooler_port}/")
+        finally:
+            pooler.stop()
+
     def remove_sockets(self) -> None:
         """SeaweedFS puts these where it likes."""
         for port in self._ports:
@@ -112,11 +140,7 @@ class Servers:
     def _postgres(self, folder: Path) -> Server:
         folder.mkdir(mode=0o700)
         (folder / "password").write_text(self.password)
-        user: dict[str, Any] = {}
-        if _IS_ROOT:  # PostgreSQL refuses to run as root.
-            user = {"user": "nobody", "extra_groups": []}
-            for path in folder, folder / "password":
-                shutil.chown(path, "nobody")
+        user = _unprivileged(folder)
         flags = f"-D data -U {NAME} --pwfile password --auth scram-sha-256 --encoding UTF8 --no-locale --no-sync"
         subprocess.run([f"{find('initdb')}", *flags.split()], cwd=folder, stdout=subprocess.DEVNULL, check=True, **user)
         address = "-h", HOST, "-p", str(self.database_port)
@@ -164,6 +188,21 @@ def running() -> Iterator[Servers]:
             stack.callback(server.stop)
             server.start()
         yield servers
+
+
+def _unprivileged(folder: Path) -> dict[str, Any]:
+    """PostgreSQL and PgBouncer refuse to run as root. Gives the folder to another user, and Popen's options for that."""
+    if not _IS_ROOT:
+        return {}
+    for path in folder, *folder.iterdir():
+        shutil.chown(path, "nobody")
+    return {"user": "nobody", "extra_groups": []}
+
+
+def _is_listening(port: int) -> bool:
+    with suppress(OSError), socket.create_connection((HOST, port), 1):
+        return True
+    return False
 
 
 def _free_ports(count: int) -> list[int]:

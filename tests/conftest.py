@@ -45,6 +45,7 @@ SLOW_FILES = [
 
 def pytest_addoption(parser):
     parser.addoption("--fleet", action="store_true", help="Fail, where the fleet's tests would be skipped.")
+    parser.addoption("--pgbouncer", action="store_true", help="Put PgBouncer between the workers and the database.")
 
 
 def pytest_generate_tests(metafunc):
@@ -148,10 +149,32 @@ def servers(pytestconfig, request):
         yield request.getfixturevalue("starting_servers").result()
 
 
+@pytest.fixture(scope="session")
+def program(pytestconfig):
+    """Gives the path of one that `scripts/servers.py` installs."""
+
+    def program(name):
+        if (path := script.find(name)) is None:
+            (pytest.fail if pytestconfig.getoption("fleet") else pytest.skip)(
+                f"this test needs {name}: python3 scripts/servers.py --install"
+            )
+        return path
+
+    return program
+
+
+@pytest.fixture(scope="session")
+def pooled_url(servers, program):
+    program("pgbouncer")
+    with servers.pooling() as url:
+        yield url
+
+
 @pytest.fixture
-def fleet(servers, tmp_path, monkeypatch):
+def fleet(servers, tmp_path, monkeypatch, request):
     """A new store on the servers. Its bucket and this worker's cache are named in the environment."""
-    with Fleet.new(servers, tmp_path / "cache", monkeypatch) as fleet:
+    url = request.getfixturevalue("pooled_url") if request.config.getoption("pgbouncer") else None
+    with Fleet.new(servers, tmp_path / "cache", monkeypatch, url) as fleet:
         yield fleet
 
 

@@ -23,9 +23,11 @@ class Fleet(str):
 
     @classmethod
     @contextmanager
-    def new(cls, servers, cache, monkeypatch):
+    def new(cls, servers, cache, monkeypatch, url=None):
+        """Workers reach the database by that `url`, if it is given. These methods always go straight to it."""
         name = f"test_{secrets.token_hex(6)}"
-        fleet = cls(f"{servers.url}?options=-csearch_path%3D{name}")
+        fleet = cls(f"{url or servers.url}?options=-csearch_path%3D{name}")
+        fleet.direct = f"{servers.url}?options=-csearch_path%3D{name}"
         fleet.servers, fleet.schema, fleet.cache, fleet.blocks = servers, name, cache, f"s3://kvmemory/{name}"
         own = {"KVMEMORY_BLOCKS": fleet.blocks, "KVMEMORY_DISK_CACHE": str(cache), "AWS_EC2_METADATA_DISABLED": "true"}
         for variable, value in (servers.variables | own).items():
@@ -45,7 +47,7 @@ class Fleet(str):
     def connect(self):
         import psycopg
 
-        return psycopg.connect(str(self), autocommit=True)
+        return psycopg.connect(self.direct, autocommit=True)
 
     def sql(self, statement):
         with self.connect() as db:
@@ -85,7 +87,7 @@ class Fleet(str):
     def _client(self, program, *flags, given=""):
         from servers import find
 
-        return subprocess.check_output([find(program), *flags, self], input=given, encoding="utf-8")
+        return subprocess.check_output([find(program), *flags, self.direct], input=given, encoding="utf-8")
 
     def cached(self):
         return sorted(each for each in self.cache.rglob("*") if each.is_file())

@@ -115,7 +115,7 @@ class Learner:
         return replace(result, entry_id=kept.entry_id, causes=kept.causes)
 
     def _note_in_vain(self, task: FileTask, usage: Usage) -> None:
-        with self._store.writing():
+        with self._store.writing(task.request.namespace):
             self._store.trials.note_in_vain(task.request.namespace, self._effort(task))
             Ledger(self._store, task.request.namespace).tried_in_vain(usage)
 

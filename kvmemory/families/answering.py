@@ -167,7 +167,7 @@ def draft_for(store: Store, request: Request) -> str:
 def note_verdict(store: Store, request: Request, family_id: str, verdict: Verdict, verifier: Identity) -> bool:
     """A fail retires the family, and a pass brings it back. False if it is gone or has been replaced."""
     instance, opening = instance_of(request), Opening.of(request)
-    with store.writing():
+    with store.writing(request.namespace):
         lifted = store.families.get(instance.wording) if instance else None
         if instance is None or lifted is None:
             return bool(opening and note_outcome(Shelf(store, request.namespace), opening, passed=bool(verdict)))

@@ -105,7 +105,7 @@ class Keeper:
     def _commit(self, now: Standing, lifted: StoredFamily | None, seen: Sequence[Case], is_new: bool) -> bool:
         """False if another process came first. What is then still unseen is left for the next call."""
         families = self._store.families
-        with self._store.writing():
+        with self._store.writing(self._namespace):
             if families.get(self._wording) != now.lifted or not all(families.is_current(case.entry) for case in seen):
                 return False
             if is_new:

@@ -33,11 +33,13 @@ def note_outcome(shelf: Shelf, opening: Opening, *, passed: bool) -> bool:
     labels, marks = shelf.store.labels, (_RETIRED, _failed(opening))
     for lead in leads:
         if not passed:
-            for entry_id in {lead.entry.id, *(row.id for row in shelf.likest(lead))}:
-                labels.add(entry_id, marks)
+            with shelf.store.writing(shelf.namespace):
+                for entry_id in {lead.entry.id, *(row.id for row in shelf.likest(lead))}:
+                    labels.add(entry_id, marks)
         for mark in marks if passed else ():
             for entry_id in labels.among(mark, [lead.entry.id, *(row.id for row in shelf.alike(lead))]):
-                labels.remove(entry_id, mark)
+                with shelf.store.writing(shelf.namespace):
+                    labels.remove(entry_id, mark)
     return bool(leads)
 
 

@@ -38,7 +38,7 @@ def approve_answer(store: Store, target: Target, by: str, approvers: int, *, ove
     if answer is None:
         raise nothing_kept(target.id)
     try:
-        with store.writing():
+        with store.writing(answer.request.namespace):
             return _approve(store, target, answer, by, approvers, overrules)
     except _Refusal as refusal:
         return Decided(status="refused", causes=(Why.NOT_APPROVED(refusal.cause),))
@@ -48,7 +48,7 @@ def approve_family(
     store: Store, namespace: str, family: Family, by: str, approvers: int, *, overrules: bool
 ) -> Decided:
     wordings = [wording for wording in family.wordings if not wording.reason]
-    with store.writing():
+    with store.writing(namespace):
         is_rejected = any(Rulings(store, namespace, one, family.entry_ids).is_rejected for one in family.ids)
         if is_rejected and not overrules:
             return Decided(status="refused", causes=(Why.NOT_APPROVED(Why.MAY_OVERRULE(Why.REJECTED())),))
@@ -85,7 +85,7 @@ def approve_family(
 def revoke(store: Store, namespace: str, by: str) -> Revoked:
     """What has enough other approvers stays, and so does what a verifier has certified."""
     entries, families = [], []
-    with store.writing():
+    with store.writing(namespace):
         taken = store.decisions.take_approvals(namespace, by)
         for approval in taken:
             decisions = store.decisions.about(namespace, approval.subject)

@@ -54,7 +54,7 @@ def commit(
     store: Store, entry: Entry, verdict: Verdict, repairs: Sequence[Repair], freshness: Freshness, began_at: float
 ) -> tuple[Entry, Cause | None]:
     """Returns the entry as it is stored, and why it is already withheld from every caller, if it is."""
-    with store.writing():
+    with store.writing(entry.namespace):
         entry = replace(entry, verifier_stamps=_name_versions(store, entry, verdict, began_at))
         if is_rejected(store, entry):
             entry = replace(entry, withheld=REJECTED)

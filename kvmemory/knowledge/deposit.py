@@ -112,7 +112,7 @@ def store_entry(
     receipt = replace(receipt, trace=dated(trace, receipt.request.task, receipt.solution))
     entry = receipt.entry(identity, verdict, store.now())
     freshness = files_looked_up(store, entry)
-    with store.writing():
+    with store.writing(entry.namespace):
         if cause := why_erased(store, entry, receipt) or (Why.REJECTED() if is_rejected(store, entry) else None):
             return cause
         if not outranks and (cause := _corrected(store, entry, receipt.began_at, is_late, freshness)):

@@ -134,7 +134,7 @@ def plan_trial(store: Store, request: Request, example: Example, *, is_judged: b
 def note_payoff(store: Store, namespace: str, trial: Trial, *, passed: bool, calls: int) -> None:
     if not trial.is_judged:
         return
-    with suppress(StoreError), store.noting():  # A tally is not worth an answer.
+    with suppress(StoreError), store.noting(namespace):  # A tally is not worth an answer.
         if store.entries.key_of(trial.example) is None:  # Its namespace may have been erased.
             return
         pool = _pool(store, trial.scope)

@@ -35,7 +35,13 @@ class Candidate(NamedTuple):
 
 
 def note_trial(
-    store: Store, example: Example | None, candidates: Iterable[Candidate], *, is_greedy: bool, passed: bool
+    store: Store,
+    namespace: str,
+    example: Example | None,
+    candidates: Iterable[Candidate],
+    *,
+    is_greedy: bool,
+    passed: bool,
 ) -> None:
     """An attempt without an example counts for each that could have been given, so a rested one can come back.
 
@@ -50,7 +56,7 @@ def note_trial(
         ]
     if example or (is_greedy and tallies):
         with suppress(StoreError):  # A tally is not worth an answer.
-            store.trials.note(tallies if is_greedy else (), example.id if example else None, passed)
+            store.trials.note(namespace, tallies if is_greedy else (), example.id if example else None, passed)
 
 
 def does_harm(store: Store, entry_id: str, score: float) -> bool:

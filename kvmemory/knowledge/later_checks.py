@@ -64,7 +64,7 @@ def recertify(store: Store, entry: Entry, verifier: Verifier, named: Mapping[str
     refusal = contradiction(named, verdict) if verdict else verdict.as_cause(Why.NOT_PASSED)
     if refusal:
         return Deposit(verdict=verdict, causes=(Why.NOT_RECERTIFIED(refusal),))
-    with store.writing():
+    with store.writing(entry.namespace):
         if store.entries.get(entry.namespace, entry.id) is None:
             return Deposit(verdict=verdict, causes=(Why.NOT_RECERTIFIED(Why.FORGOTTEN_MEANWHILE()),))
         versions.publish()
@@ -96,11 +96,11 @@ def renew(store: Store, entry: Entry, verifier: Identity, verdict: Verdict, bega
 
 def discredit(store: Store, request: Request, solution: str, verifier: Identity) -> None:
     with suppress(ReadOnly):
-        store.entries.mark_failed(request.key, sha256(solution), verifier)
+        store.entries.mark_failed(request, sha256(solution), verifier)
 
 
 def _reject(store: Store, receipt: Receipt, verifier: Identity, verdict: Verdict) -> Deposit:
-    withheld = store.entries.mark_failed(receipt.request.key, sha256(receipt.solution), verifier)
+    withheld = store.entries.mark_failed(receipt.request, sha256(receipt.solution), verifier)
     effects = [Why.NOW_WITHHELD(entry=entry_id) for entry_id in withheld[:_MOST_NAMED]]
     if receipt.family_id and note_verdict(store, receipt.request, receipt.family_id, verdict, verifier):
         effects.append(Why.NOW_RETIRED(family=receipt.family_id))

@@ -42,7 +42,7 @@ def keep(store: Store, policy: Policy, answer: KeptAnswer, state: State) -> Stat
         kin, wording = worked.likeness, worked.spelling
     keys = [key for key in request.stamps if key.startswith((ENTRY_KEY, DOCUMENT_KEY))]
     evidence = [*receipt.evidence, *(answer.comparison.stand_in.entries if answer.comparison else ())]
-    with store.writing() if state in OPEN else store.noting():
+    with store.writing(request.namespace) if state in OPEN else store.noting(request.namespace):
         if cause := why_erased(store, entry, receipt):
             return cause
         if not all(map(store.entries.key_of, evidence)):

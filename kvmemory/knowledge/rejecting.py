@@ -35,7 +35,7 @@ def reject_answer(
     rejected = {(task_name(one.request), subject_of(one)) for one in answers} | {*filter(None, [target.hashes])}
     if receipt and not _has_side_effect(receipt):  # It may change only the prose around a query, and so uphold that.
         rejected.discard((task_name(receipt.request), subject_of(receipt)))
-    with store.writing():
+    with store.writing(namespace):
         entries = {entry.id: entry for one in answers for entry in entries_giving(store, one)}
         through = [entry for entry, family_id in target.stand_ins if family_id]
         resting = (list_families(store, namespace, resting_on=entry) for entry in [*entries.values(), *through])
@@ -68,7 +68,7 @@ def reject_answer(
 
 def reject_family(store: Store, namespace: str, family: Family, by: str, policy: Policy) -> Decided:
     """Its entries go on replaying, since each was certified by itself."""
-    with store.writing():
+    with store.writing(namespace):
         _note_families(store, namespace, [family], by, policy)
     return Decided(status="rejected", withheld=[family.id], causes=(Why.FAMILY_NOW_WITHHELD(family=family.id),))
 
@@ -170,7 +170,7 @@ def _correct(store: Store, namespace: str, receipt: Receipt, target: Target, by:
         approvers=max([approvers, *(approval.approvers for approval in approvals)]),
         is_correction=True,
     )
-    with store.writing():
+    with store.writing(namespace):
         state = keep(store, policy, kept, "pending")
         if not isinstance(state, str):
             return Decided(status="refused", causes=(Why.NOT_APPROVED(state),))

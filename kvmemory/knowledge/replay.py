@@ -147,7 +147,7 @@ def _restore(
     """Records a withheld entry's pass. None if it was forgotten, replaced or outdated while it was being checked."""
     freshness.versions.look_again()
     try:
-        with store.writing():
+        with store.writing(entry.namespace):
             freshness.versions.publish()
             stored = store.entries.get(entry.namespace, entry.id)
             if not stored or (stored.mark.replaced_by and not entry.mark.replaced_by):

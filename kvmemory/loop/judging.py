@@ -57,7 +57,9 @@ def note_example(context: Context, reply: Reply, verdict: Verdict | None) -> Non
     if is_decided and recalled and context.resources.policy.judges_examples and not episode.bypass:
         _, seed = example_and_seed(episode, context.settings.seed)
         candidates = [*episode.examples, *recalled.rested]
-        note_trial(context.store, reply.example, candidates, is_greedy=seed is None, passed=bool(verdict))
+        note_trial(
+            context.store, context.namespace, reply.example, candidates, is_greedy=seed is None, passed=bool(verdict)
+        )
         trial = episode.trial
         if trial and episode.attempt == 1 and trial.is_sent == (reply.origin.route != "cold"):
             note_payoff(context.store, context.namespace, trial, passed=bool(verdict), calls=len(work_of(context)))

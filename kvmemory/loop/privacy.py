@@ -40,7 +40,7 @@ def follow_unkept(context: Context, messages: Sequence[Json], heard: Collection[
 def mark_unkept(context: Context, messages: Sequence[Json]) -> None:
     """Each turn is marked in its time, so a conversation may drop its oldest."""
     if found := marks(messages[last_turn_at(messages) :]):
-        with suppress(StoreError):
+        with suppress(StoreError), context.store.writing(context.namespace):
             context.store.erasures.note((context.namespace, mark) for mark in found)
 
 

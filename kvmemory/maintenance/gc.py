@@ -33,7 +33,7 @@ def collect(store: Store, fingerprint: str | None) -> Collected:
             useless = [
                 holder for holder in batch if holder.owner in withheld or fingerprint not in (None, holder.fingerprint)
             ]
-            store.states.release(useless)
+            store.states.release(namespace, useless)
     with store.writing():
         store.states.trim()
     store.eraser.compact()

@@ -110,7 +110,7 @@ class CallVersions:
         store, namespace = self.store, self.namespace
         began_at = self._began_at or self.now()
         # For a worker that may only read, they go on counting in this call alone.
-        with suppress(ReadOnly), store.writing():
+        with suppress(ReadOnly), store.writing(namespace):
             if not store.erasures.since(began_at, namespace):
                 for key, version in self._unpublished.items():
                     since = max(began_at, self._read_after) if key in self._reported else began_at
@@ -163,7 +163,7 @@ def set_version(store: Store, namespace: str, key: str, version: str, *, shared:
     """A tenant's tool that changes what the `shared` namespace's entries rest on must retire those too."""
     if is_looked_up(key) or store.documents.stamped(namespace, key):
         raise InputError(f"The version of {key} is looked up on every read, so it cannot be set.")
-    with store.writing():
+    with store.writing(namespace, shared):
         store.versions.publish(namespace, key, version)
         if namespace != shared and store.versions.latest(shared, key):
             store.versions.publish(shared, key, version)

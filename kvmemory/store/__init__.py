@@ -33,7 +33,7 @@ from .location import BLOCKS_VARIABLE, folder_at, is_fleet
 from .long_write import LongWrite
 from .repairs import Repairs
 from .shapes import Shapes
-from .sql import BRIEFLY, Database, now
+from .sql import BRIEFLY, NO_NAMESPACE, Database, now
 from .states import States
 from .trials import Trials
 from .vectors import Vectors
@@ -130,22 +130,22 @@ class Store:
         return self._database.reading()
 
     @contextmanager
-    def writing(self) -> Iterator[None]:
-        """Everything written inside is kept, or none of it."""
-        with self._database.writing():
+    def writing(self, *namespaces: str) -> Iterator[None]:
+        """Everything written inside is kept, or none of it. It changes only those `namespaces`, if it names any."""
+        with self._database.writing(*namespaces):
             yield
             if self.states.is_budget_new:
                 self.states.record_budget()
         self.states.is_budget_new = False
 
-    def noting(self) -> AbstractContextManager[object]:
+    def noting(self, namespace: str) -> AbstractContextManager[object]:
         """A write that is not worth a long wait, nor a sync."""
-        return self._database.writing(durable=False, patience=BRIEFLY)
+        return self._database.writing(namespace, durable=False, patience=BRIEFLY)
 
     @contextmanager
     def writing_unless_erased(self, began_at: float, namespace: str, key: str | None = None) -> Iterator[None]:
         """One turn of a long write, which must not put back what has been erased since that began."""
-        with self.writing():
+        with self.writing(namespace):
             if self.erasures.since(began_at, namespace) or (key and self.erasures.since(began_at, namespace, key)):
                 raise StoreError("It was erased while it was being added. Add it again to keep it.")
             yield
@@ -172,7 +172,7 @@ class Store:
 
     def require_writable(self) -> None:
         if self.states.is_budget_new:
-            with self.writing():
+            with self.writing(NO_NAMESPACE):
                 pass
         else:
             self._database.require_writable()

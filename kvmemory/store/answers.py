@@ -76,7 +76,7 @@ class Answers:
                 SELECT name FROM answers WHERE namespace == ? AND state = ? ORDER BY given_at DESC LIMIT ? OFFSET ?
             )
         """
-        with self._database.writing() as db:
+        with self._database.writing(row.namespace) as db:
             db.execute("DELETE FROM answers WHERE name = ?", [row.name])
             text = texts.put(db, records.dump(answer) | {"name": row.name})
             db.execute(f"INSERT INTO answers ({_COLUMNS}, text) VALUES ({marks(row)}, ?)", [*row, text])
@@ -98,7 +98,10 @@ class Answers:
 
     def drop_expired(self, now: float) -> None:
         with self._database.writing() as db:
-            db.execute("DELETE FROM answers WHERE expires_at <= ?", [now])
+            expired = db.execute("SELECT DISTINCT namespace FROM answers WHERE expires_at <= ?", [now]).fetchall()
+            for (namespace,) in expired:
+                if db.may_write(namespace):
+                    db.execute("DELETE FROM answers WHERE expires_at <= ? AND namespace = ?", [now, namespace])
 
     def erase(self, namespace: str, sources: Iterable[str]) -> None:
         """Those that have any of these, as `sources_of` spells them."""

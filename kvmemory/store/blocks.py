@@ -141,15 +141,18 @@ class Blocks(ABC):
             yield Block(name, tensors, rows[name].seconds)
 
     def _share(self, holder: Holder, name: str) -> bool:
-        with self._database.writing(durable=False):
+        with self._database.writing(holder.namespace, durable=False):
             return bool(self._rows([name])) and self._states.hold(holder, [name]) is not None
 
+    def _growth(self, name: str, row: Row) -> int:
+        old = self._rows([name]).get(name)
+        return row.size - (old.size if old else 0)
+
     def _admit(self, holder: Holder, name: str, row: Row, need: Need) -> int | None:
-        """Makes room for a block. Returns the number of the holder's state, or None if the holder is gone."""
+        """Makes room for a block, in a write of the whole store. Returns the holder's state, or None if it is gone."""
         with self._database.writing(durable=False):
             state = self._states.hold(holder, [name])
-            old = self._rows([name]).get(name)
-            growth = row.size - (old.size if old else 0)
+            growth = self._growth(name, row)
             if state and growth > 0:
                 self._states.make_room(growth, holder, need)
             return state

@@ -239,17 +239,17 @@ class Entries:
         stamps, verifier = row.pop("stamps"), row.pop("verifier")
         row |= {f"verifier_{name}": value for name, value in verifier.stored.items()}
         row |= {"verifier_stamps": json.dumps(row["verifier_stamps"]), "filed": ""}
-        with self._database.writing() as db:
+        with self._database.writing(entry.namespace) as db:
             before = db.execute("SELECT shape, earlier FROM entries WHERE id = ?", [entry.id]).fetchone()
             row["earlier"], row["messages"] = conversations.put(db, entry.namespace, entry.messages)
             text = {name: row.pop(name) for name in _TEXT} | {"seal": texts.seal(row, stamps)}
             row["text"] = texts.put(db, text | ({"earlier": row["earlier"]} if row["earlier"] else {}))
             row["shape"], labels = self._shaped(entry, similarity.shape(entry.task) if shape is None else shape)
-            db.execute(
-                f"INSERT INTO entries ({', '.join(row)}) VALUES ({marks(row)}) ON CONFLICT (id) "
-                f"DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in row if name not in _LASTING)}",
-                list(row.values()),
-            )
+            insert = f"INSERT INTO entries ({', '.join(row)}) VALUES ({marks(row)})"
+            if before:  # Else an id that another namespace has taken meanwhile must fail.
+                renewed = ", ".join(f"{name} = excluded.{name}" for name in row if name not in _LASTING)
+                insert += f" ON CONFLICT (id) DO UPDATE SET {renewed}"
+            db.execute(insert, list(row.values()))
             if labels:
                 self._labels.add(entry.id, labels)
             if wording:
@@ -272,7 +272,7 @@ class Entries:
 
     def reshape(self, namespace: str, entry_id: str) -> bool:
         """Makes an entry's search terms anew from its task. False if that is damaged too."""
-        with self._database.writing() as db:
+        with self._database.writing(namespace) as db:
             if (entry := self.get(namespace, entry_id)) is None or not entry.intact:
                 return entry is None
             (before,) = db.execute("SELECT shape FROM entries WHERE id = ?", [entry_id]).fetchone()
@@ -292,7 +292,7 @@ class Entries:
         with self._database.writing() as db:
             rows = db.execute(query, [_RESHAPED_AT_ONCE]).fetchall()
             for namespace, entry_id, shape in rows:
-                if not self.reshape(namespace, entry_id):
+                if db.may_write(namespace) and not self.reshape(namespace, entry_id):
                     db.execute("UPDATE shapes SET prompt = 'unknown' WHERE number = ? AND prompt = ''", [shape])
         return bool(rows)
 
@@ -306,16 +306,16 @@ class Entries:
     def with_solution(self, key: str, solution_sha256: str) -> list[Outline]:
         return self._outlines("key = ? AND solution_sha256 = ?", key, solution_sha256)
 
-    def mark_failed(self, key: str, solution_sha256: str, by: Identity) -> list[str]:
+    def mark_failed(self, request: Request, solution_sha256: str, by: Identity) -> list[str]:
         """Every entry that gives this solution to this task, whatever its stamps. Returns their ids."""
-        found = self.with_solution(key, solution_sha256)
+        found = self.with_solution(request.key, solution_sha256)
         reasons = [
             (replace(outline.mark, failed_by=str(by), other=None).stored, outline.id)
             for outline in found
             if outline.mark.failed_by is None and outline.mark.other != REJECTED
         ]
         if reasons:
-            with self._database.writing() as db:
+            with self._database.writing(request.namespace) as db:
                 db.execute_many("UPDATE entries SET withheld = ? WHERE id = ?", reasons)
         return [outline.id for outline in found]
 
@@ -323,7 +323,7 @@ class Entries:
         """False if there is no such entry."""
         if self.get(namespace, entry_id) is None:
             return False
-        with self._database.writing() as db:
+        with self._database.writing(namespace) as db:
             return bool(db.execute("UPDATE entries SET pinned = ? WHERE id = ?", [pinned, entry_id]).rowcount)
 
     def erase(self, entry_ids: Sequence[str]) -> None:

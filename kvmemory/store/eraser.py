@@ -15,13 +15,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 from ..domain.errors import StoreError
 from ..domain.stamp_keys import DOCUMENT_KEY, ENTRY_KEY, FORGOTTEN
 from .answers import Row, sources_of
 from .long_write import LongWrite
-from .sql import Database, ReadOnly
+from .sql import NO_NAMESPACE, Database, ReadOnly
 
 if TYPE_CHECKING:
     from . import Store
@@ -51,7 +52,7 @@ class Eraser:
             self.finish()
             return []
         self._store.counters.settle()
-        with self._erasing():
+        with self._erasing(namespace):
             erased = self._with_twins_and_derived(namespace, entry_id)
             if self._erase_entries(namespace, erased):
                 self._rewrite("stamps", "versions")
@@ -59,7 +60,7 @@ class Eraser:
 
     def forget_answers(self, row: Row) -> None:
         """All that review and shadow have kept of a task."""
-        with self._erasing():
+        with self._erasing(row.namespace):
             self._store.answers.erase(row.namespace, row.sources.split()[:1])
             self._store.decisions.erase_approvals(instance=row.name)
             self._store.erasures.note([(row.namespace, row.key)])
@@ -69,7 +70,7 @@ class Eraser:
         if name not in self._store.documents.names(namespace):
             self.finish()
             return None
-        with self._erasing():
+        with self._erasing(namespace):
             self._store.documents.erase(namespace, [name])
             erased = self._store.entries.derived_from(namespace, DOCUMENT_KEY + name)
             self._erase_entries(namespace, erased)
@@ -85,7 +86,7 @@ class Eraser:
             self.finish()
             return Erased(namespace, 0, 0)
         # Its name and its stamps are in tables of which only rewriting the file leaves no trace.
-        with self._erasing(compact=True), self._database.in_bulk() as db:
+        with self._erasing(namespace, compact=True), self._database.in_bulk(namespace) as db:
             entries = self._store.entries.ids(namespace)
             self._store.entries.erase(entries)
             documents = self._store.documents.count(namespace)
@@ -98,7 +99,7 @@ class Eraser:
 
     def compact(self) -> None:
         for namespace, name in self._store.documents.unfinished():
-            with LongWrite(self._store.writing) as long_write:
+            with LongWrite(partial(self._store.writing, namespace)) as long_write:
                 self._store.edition(long_write, namespace, name).clear_up_if_abandoned()
         with self._erasing(compact=True, done="Nothing is lost, but the store was not compacted."):
             with self._database.reading() as db:  # Format 4 kept the names of forgotten documents so.
@@ -117,7 +118,8 @@ class Eraser:
             self._store.blocks.erase_dropped()
             if owed or compact:
                 self._database.scrub(compact or owed.startswith("compacting"))
-                with self._database.writing(durable=False) as db:
+                with self._database.writing(NO_NAMESPACE, durable=False) as db:
+                    db.lock_disk()
                     db.execute("UPDATE disk SET owed = NULL WHERE owed = ?", [owed])
         except ReadOnly:
             return  # This worker has erased nothing.
@@ -170,9 +172,10 @@ class Eraser:
         self._store.erasures.note([(namespace, key)])
 
     @contextmanager
-    def _erasing(self, compact: bool = False, done: str = _ERASED) -> Iterator[None]:
+    def _erasing(self, *namespaces: str, compact: bool = False, done: str = _ERASED) -> Iterator[None]:
         # Rows go before files: a crash in between leaves a stray file, never a row that points at nothing.
-        with self._store.writing(), self._database.writing() as db:
+        with self._store.writing(*namespaces), self._database.writing() as db:
+            db.lock_disk()
             yield
             # Each has a mark of its own, so that no process clears what another still owes.
             owed = f"{'compacting' if compact else 'emptying'} {secrets.token_hex(8)}"

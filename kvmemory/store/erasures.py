@@ -28,7 +28,7 @@ class Erasures:
 
     def note_namespace(self, namespace: str) -> None:
         """That says all that its other rows did."""
-        with self._database.writing() as db:
+        with self._database.writing(namespace) as db:
             db.execute("DELETE FROM erasures WHERE owner = ?", [_hashed(namespace)])
             self.note([[namespace]])
 

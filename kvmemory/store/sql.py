@@ -1,8 +1,10 @@
 """What the tables ask of a database. Their SQL is written once, in what SQLite and PostgreSQL both understand.
 
 It has SQLite's placeholders. A namespace, a key, a version, a path or a document's name is compared with `==`, which
-is plain equality in both, and in PostgreSQL finds its index however long the text is. A write transaction excludes
-every other, and a read transaction sees one moment.
+is plain equality in both, and in PostgreSQL finds its index however long the text is.
+
+A read transaction sees one moment. A write transaction excludes every other that may change the same namespace. Apart
+from `disk` and the lists of what is to be removed, each row belongs to one namespace, since every name and hash covers it.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
@@ -23,6 +25,8 @@ LATEST = "~latest/"
 
 # The patience of a write that only keeps count, in seconds. An answer does not wait for an import or a gc to end.
 BRIEFLY = 2.0
+# For a write that changes no namespace's records. No namespace has this name.
+NO_NAMESPACE = ""
 
 
 class Busy(StoreError):
@@ -84,19 +88,31 @@ class Transaction(Protocol):
         """Leaves no trace of its deleted rows in its pages, where that can be done. It must have no trigger."""
 
 
+class Write(Transaction, Protocol):
+    def may_write(self, namespace: str) -> bool:
+        """For tidying up on the side. It locks that namespace too, if that takes no wait."""
+
+    def lock_disk(self) -> None:
+        """Until this has ended, no other write stores or drops a block."""
+
+
 class Database(Protocol):
     """A database. A transaction that is opened inside another joins it."""
 
     def reading(self) -> AbstractContextManager[Transaction]: ...
 
-    def writing(self, *, durable: bool = True, patience: float | None = None) -> AbstractContextManager[Transaction]:
-        """What is not `durable` is not synced, so a power cut may lose it, though never half of it.
+    def writing(
+        self, *namespaces: str, durable: bool = True, patience: float | None = None
+    ) -> AbstractContextManager[Write]:
+        """It changes only those `namespaces`. Without any, it has what the write around it has, or else the whole store.
+
+        What is not `durable` is not synced, so a power cut may lose it, though never half of it.
 
         Raises Busy if another process has not finished within `patience` seconds, or the usual wait.
         """
 
-    def in_bulk(self) -> AbstractContextManager[Transaction]:
-        """A write that may be large and long."""
+    def in_bulk(self, *namespaces: str) -> AbstractContextManager[Write]:
+        """A write that may be large and long. Without `namespaces` it has the whole store, even inside another."""
 
     def after_erasures(self, purge: Callable[[], None]) -> None:
         """A method to call, outside any transaction, on connecting and whenever any worker has erased something."""

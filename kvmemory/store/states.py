@@ -70,6 +70,7 @@ class States:
 
     def record_budget(self) -> None:
         with self._database.writing() as db:
+            db.lock_disk()
             db.execute("UPDATE disk SET budget = ?", [self._budget])
 
     def hold(self, holder: Holder, names: Sequence[str], *, only: bool = False) -> int | None:
@@ -83,7 +84,7 @@ class States:
             ) AS owners WHERE true ON CONFLICT DO NOTHING
         """
         query = f"SELECT number FROM states WHERE {_IS_HOLDERS}"
-        with self._database.writing(durable=False) as db:
+        with self._database.writing(holder.namespace, durable=False) as db:
             if (row := db.execute(query, vars(holder)).fetchone()) is None:
                 db.execute(insert, vars(holder) | {"now": now(self._database)})
                 if (row := db.execute(query, vars(holder)).fetchone()) is None:
@@ -91,7 +92,8 @@ class States:
             held = {name for (name,) in db.execute("SELECT block FROM state_blocks WHERE state = ?", row)}
             give = "INSERT INTO state_blocks SELECT ?, name FROM blocks WHERE name = ?"
             db.execute_many(give, [(row[0], name) for name in set(names) - held])
-            if only:
+            if only and held - set(names):
+                db.lock_disk()
                 take = "DELETE FROM state_blocks WHERE state = ? AND block = ?"
                 db.execute_many(take, [(row[0], name) for name in held - set(names)])
             return int(row[0])
@@ -100,27 +102,33 @@ class States:
         query = """
             UPDATE states SET uses = uses + 1, worth = (SELECT floor FROM disk) + uses + 1, used_at = ? WHERE number = ?
         """
-        with self._database.writing(durable=False, patience=BRIEFLY) as db:
+        with self._database.writing(holder.namespace, durable=False, patience=BRIEFLY) as db:
             db.execute(query, [now(self._database), self.hold(holder, names)])
 
+    def has_room(self, size: int) -> bool:
+        used, budget = self.usage()
+        return size <= 0 or used + size <= budget
+
     def make_room(self, size: int, holder: Holder, need: Need) -> None:
-        """For one more block of the holder's state. Raises BudgetSpent."""
-        with self._database.writing(durable=False) as db:
+        """For one more block of the holder's state. Raises BudgetSpent.
+
+        It writes to the namespaces of the states that it evicts, so a fleet calls it outside any write. Another worker
+        may then take the room first.
+        """
+        with self._database.reading() as db:
             used, budget = self.usage()
             if used + size <= budget:
                 return
-            own = self.hold(holder, ())
-            is_pinned = db.execute("SELECT 1 FROM states WHERE number = ? AND pinned = 1", [own]).fetchone()
-            if max(need.size, size) <= budget - self._pinned_bytes(db, own):
-                spared = holder.fingerprint if need.is_ahead and not is_pinned else None
-                if self._evict(db, budget - size, own, spared):
-                    return
-        raise BudgetSpent(f"The disk budget of {budget:,} bytes is spent. Raise disk_budget, or unpin entries.")
+            (own,) = db.execute(f"SELECT number FROM states WHERE {_IS_HOLDERS}", vars(holder)).fetchone() or [None]
+            is_pinned = db.execute("SELECT 1 FROM entries WHERE id = ? AND pinned = 1", [holder.owner]).fetchone()
+            can_fit = max(need.size, size) <= budget - self._pinned_bytes(db, own)
+        spared = holder.fingerprint if need.is_ahead and not is_pinned else None
+        if not (can_fit and self._evict(budget - size, own, spared)):
+            raise BudgetSpent(f"The disk budget of {budget:,} bytes is spent. Raise disk_budget, or unpin entries.")
 
     def trim(self) -> None:
         """Evicts down to the budget, as far as pins allow."""
-        with self._database.writing(durable=False) as db:
-            self._evict(db, self.usage()[1], None, None)
+        self._evict(self.usage()[1], None, None)
 
     def holders(self, namespace: str) -> list[Holder]:
         """The most worth keeping come first."""
@@ -133,11 +141,12 @@ class States:
         with self._database.reading() as db:
             return [name for (name,) in db.execute(query, vars(holder))]
 
-    def release(self, holders: Sequence[Holder]) -> None:
-        with self._database.writing(durable=False) as db:
+    def release(self, namespace: str, holders: Sequence[Holder]) -> None:
+        with self._database.writing(namespace, durable=False) as db:
+            db.lock_disk()
             db.execute_many(f"DELETE FROM states WHERE {_IS_HOLDERS}", map(vars, holders))
 
-    def _evict(self, db: Transaction, most: int, own: int | None, spared: str | None) -> bool:
+    def _evict(self, most: int, own: int | None, spared: str | None) -> bool:
         """Until at most `most` bytes are stored, if it can. Of the model `spared`, only stale state goes."""
         stale = ["expires_at <= :now", "worth = 0 ORDER BY used_at"]
         rest = (
@@ -145,14 +154,24 @@ class States:
         )
         values = {"own": own or 0, "spared": spared, "now": now(self._database)}
         for choice in (*stale, *rest):
-            query = f"SELECT number, worth FROM states WHERE pinned = 0 AND number != :own AND {choice} LIMIT 1"
-            while self.usage()[0] > most:
-                if not (row := db.execute(query, values).fetchone()):
+            query = f"SELECT namespace, number, worth FROM states WHERE pinned = 0 AND number != :own AND {choice}"
+            while True:
+                with self._database.reading() as db:
+                    if self.usage()[0] <= most:
+                        return True
+                    row = db.execute(f"{query} LIMIT 1", values).fetchone()
+                if row is None:
                     break
-                db.execute("DELETE FROM states WHERE number = ?", row[:1])
-                if spared is None and choice in rest:
-                    db.execute("UPDATE disk SET floor = :worth WHERE floor < :worth", {"worth": row[1]})
-        return self.usage()[0] <= most
+                self._evict_one(*row, raises_floor=spared is None and choice in rest)
+        return False
+
+    def _evict_one(self, namespace: str, number: int, worth: int, *, raises_floor: bool) -> None:
+        """Unless it has been pinned, used or evicted since it was chosen."""
+        with self._database.writing(namespace, durable=False) as db:
+            db.lock_disk()
+            query = "DELETE FROM states WHERE number = ? AND pinned = 0 AND worth = ?"
+            if db.execute(query, [number, worth]).rowcount and raises_floor:
+                db.execute("UPDATE disk SET floor = :worth WHERE floor < :worth", {"worth": worth})
 
     def _pinned_bytes(self, db: Transaction, besides: int | None) -> int:
         """Without those that the state `besides` holds."""

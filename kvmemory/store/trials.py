@@ -28,10 +28,10 @@ class Trials:
         with self._database.reading() as db:
             return [Tally(bool(is_close), *counts) for is_close, *counts in db.execute(query, [entry_id])]
 
-    def note(self, tallies: Iterable[tuple[str, Tally]], example: str | None, passed: bool) -> None:
+    def note(self, namespace: str, tallies: Iterable[tuple[str, Tally]], example: str | None, passed: bool) -> None:
         """How one attempt ended. It does not wait long for other writers."""
         column = "passes" if passed else "failures"
-        with self._database.writing(durable=False, patience=BRIEFLY) as db:
+        with self._database.writing(namespace, durable=False, patience=BRIEFLY) as db:
             db.execute(f"UPDATE entries SET {column} = {column} + 1 WHERE id = ?", [example])
             self.add(tallies)
 
@@ -54,7 +54,7 @@ class Trials:
 
     def set_payoff(self, namespace: str, scope: str, record: object) -> None:
         query = "INSERT INTO payoffs VALUES (?, ?, ?) ON CONFLICT (scope) DO UPDATE SET record = excluded.record"
-        with self._database.writing(durable=False) as db:
+        with self._database.writing(namespace, durable=False) as db:
             db.execute(query, [scope, namespace, json.dumps(record)])
 
     def was_in_vain(self, namespace: str, effort: str) -> bool:
@@ -64,5 +64,5 @@ class Trials:
             return db.execute(query, [namespace, effort]).fetchone() is not None
 
     def note_in_vain(self, namespace: str, effort: str) -> None:
-        with self._database.writing() as db:
+        with self._database.writing(namespace) as db:
             db.execute("INSERT INTO vain_efforts VALUES (?, ?) ON CONFLICT DO NOTHING", [namespace, effort])

@@ -97,13 +97,18 @@ class Vectors:
         return Cosines(held.numbers, np.einsum("ij,j->i", held.rows, wanted, dtype=np.int32) / _SCALE**2)
 
     def store_some(self) -> None:
-        """Of those that searches have made."""
+        """Of those that searches have made. One whose namespace is busy is left to be made again."""
         waiting = {number: self._unstored.pop(number, None) for number in list(self._unstored)[:_STORED_AT_ONCE]}
         if not waiting:
             return
         with self._database.writing() as db:
-            query = f"SELECT number FROM shapes WHERE number IN ({marks(waiting)})"
-            numbers = [number for (number,) in db.execute(query, list(waiting)) if waiting[number]]
+            owner = "SELECT namespace FROM entries WHERE shape = shapes.number LIMIT 1"
+            query = f"SELECT number, ({owner}) FROM shapes WHERE number IN ({marks(waiting)})"
+            owners = {namespace for _, namespace in db.execute(query, list(waiting)) if namespace}
+            locked = {namespace for namespace in owners if db.may_write(namespace)}
+            # Read again, since a shape may have been erased before its namespace was locked.
+            shapes = db.execute(query, list(waiting))
+            numbers = [number for number, namespace in shapes if namespace in locked and waiting[number]]
             db.execute_many("DELETE FROM vectors WHERE number = ?", zip(numbers))
             rows = [(number, texts.put(db, waiting[number])) for number in numbers]
             db.execute_many("INSERT INTO vectors VALUES (?, ?)", rows)
@@ -115,7 +120,8 @@ class Vectors:
         while batch := list(islice(numbers, _STORED_AT_ONCE)):
             self._stored_or_made(embedder, batch, len(batch))
             while self._unstored:
-                self.store_some()
+                with self._database.writing(namespace):
+                    self.store_some()
         self.purge()
 
     def purge(self) -> None:

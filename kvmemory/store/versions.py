@@ -94,7 +94,7 @@ class Versions:
 
     def publish(self, namespace: str, key: str, version: str) -> None:
         """Makes it current, and retires every other."""
-        with self._database.writing() as db:
+        with self._database.writing(namespace) as db:
             latest = self._revealed(db, namespace, key, version)
             retire = (
                 f"UPDATE versions SET is_current = 0, standing = {RETIRED} WHERE {_OF_KEY} AND standing > {RETIRED}"
@@ -111,7 +111,7 @@ class Versions:
 
         One that `is_live` was read from the source itself. One that `yields` leaves a published version alone.
         """
-        with self._database.writing() as db:
+        with self._database.writing(namespace) as db:
             latest = self._revealed(db, namespace, key, version)
             is_again = latest is not None and latest.version == version
             if latest and (
@@ -153,7 +153,7 @@ class Versions:
 
     def adopt(self, namespace: str, history: History) -> None:
         """Only for a key that has no version here, or one that the history has left for a version that is new here."""
-        with self._database.writing() as db:
+        with self._database.writing(namespace) as db:
             key = history.key
             known = db.execute(f"SELECT version FROM versions WHERE {_OF_KEY}", [namespace, key]).fetchall()
             names = {_hidden(version): version for (version,) in known}
@@ -171,7 +171,7 @@ class Versions:
 
     def erase(self, namespace: str, key: str, only: Collection[str] | None = None) -> None:
         """Leaves the hashes of the key and of all its versions, or of `only` those versions."""
-        with self._database.writing() as db:
+        with self._database.writing(namespace) as db:
             rows = db.execute(f"SELECT version FROM versions WHERE {_OF_KEY}", [namespace, key]).fetchall()
             new_key = _hidden(key) if only is None else key
             versions = [version for (version,) in rows if only is None or version in only]

@@ -13,6 +13,7 @@ from ...domain.errors import InputError
 
 CONNECT_SECONDS = 5
 
+_SEARCH_PATH = re.compile(r"(?i)(?<!\S)(?:-c\s*|--)search[_-]path=(?:\\.|\S)*")
 _FORM = "Write it as postgresql://user:password@host:5432/database, with @ as %40, / as %2F and % as %25 inside a part."
 
 
@@ -37,8 +38,10 @@ class Address:
         user = f"{given['user']}@" if "user" in given else ""
         shown = f"postgresql://{user}{given.get('host', '')}{''.join(named.values())}"
         defaults = {"connect_timeout": CONNECT_SECONDS, "fallback_application_name": "kvmemory"}
-        schema = _schema(str(given.get("options", os.environ.get("PGOPTIONS", ""))))
-        return cls(shown, schema, defaults | given | {"client_encoding": "utf8"})
+        options = str(given.get("options", os.environ.get("PGOPTIONS", "")))
+        # Each transaction sets its own path, and PgBouncer refuses a client that asks for one on connecting.
+        own = {"client_encoding": "utf8", "options": _SEARCH_PATH.sub("", options).strip()}
+        return cls(shown, _schema(options), defaults | given | own)
 
 
 def _has_odd_port(place: str) -> bool:

@@ -16,7 +16,7 @@ from xxhash import xxh3_128_hexdigest as checksum
 from ...domain.errors import StoreError
 from ..block_files import DamagedBlock, Tensors, tensors_in
 from ..blocks import Block, Blocks, Row, Unreachable
-from ..sql import ReadOnly, now
+from ..sql import NO_NAMESPACE, ReadOnly, now
 from ..states import Holder, Need, States
 from .bucket import REQUEST_SECONDS, Bucket
 from .database import FleetDatabase
@@ -119,7 +119,7 @@ class FleetBlocks(Blocks):
             self._database.require_writable()
             self._require_own(self._bucket)
             self._bucket.delete([self._key(name) for name in dropped])
-            with self._database.writing(durable=False) as db:
+            with self._database.writing(NO_NAMESPACE, durable=False) as db:
                 db.execute("DELETE FROM dropped_objects WHERE object = ANY(?)", [dropped])
 
     def erase_dropped(self) -> None:
@@ -185,8 +185,10 @@ class FleetBlocks(Blocks):
         self._database.require_writable()
         bucket.require_known()
         is_recorded = self._require_own(bucket)
-        with self._database.writing() as db:
-            if (state := self._admit(holder, name, row, need)) is None:
+        if (growth := self._growth(name, row)) > 0:
+            self._states.make_room(growth, holder, need)
+        with self._database.writing(holder.namespace) as db:
+            if (state := self._states.hold(holder, [name])) is None:
                 return False
             db.execute("INSERT INTO uploads VALUES (?, ?, ?)", [row.object, state, now(self._database)])
         self.sweep()
@@ -194,7 +196,7 @@ class FleetBlocks(Blocks):
         if not is_recorded:
             self._record(bucket, self._key(row.object))
         if not (is_kept := self._commit(holder, name, row, need)):
-            with self._database.writing() as db:  # It may have been swept before it arrived.
+            with self._database.writing(holder.namespace) as db:  # It may have been swept before it arrived.
                 db.execute("INSERT INTO dropped_objects VALUES (?) ON CONFLICT DO NOTHING", [row.object])
                 is_held = self._states.hold(holder, ()) is not None
             self.sweep()
@@ -240,15 +242,20 @@ class FleetBlocks(Blocks):
             INSERT INTO blocks VALUES (?, ?, ?, ?, ?) ON CONFLICT (name) DO UPDATE
             SET checksum = excluded.checksum, size = excluded.size, object = excluded.object
         """
-        with self._database.writing() as db:
-            if row.object and not db.execute("SELECT 1 FROM uploads WHERE object = ?", [row.object]).fetchone():
-                return False
-            if self._admit(holder, name, row, need) is None:
-                return False
-            db.execute(enter, [name, *row])
-            db.execute("DELETE FROM uploads WHERE object = ?", [row.object])
-            self._states.hold(holder, [name])
-        return True
+        while True:
+            with self._database.writing(holder.namespace) as db:
+                if row.object and not db.execute("SELECT 1 FROM uploads WHERE object = ?", [row.object]).fetchone():
+                    return False
+                if (state := self._states.hold(holder, [name])) is None:
+                    return False
+                growth = self._growth(name, row)
+                db.lock_disk()
+                if self._states.has_room(growth):
+                    db.execute(enter, [name, *row])
+                    db.execute("INSERT INTO state_blocks VALUES (?, ?) ON CONFLICT DO NOTHING", [state, name])
+                    db.execute("DELETE FROM uploads WHERE object = ?", [row.object])
+                    return True
+            self._states.make_room(growth, holder, need)
 
     def _keep_locally(self, blocks: Mapping[str, bytes]) -> None:
         try:

@@ -30,6 +30,11 @@ _IDLE_SECONDS = 60
 T = TypeVar("T")
 
 
+def next_wait(deadline: float) -> int:
+    """In milliseconds. A lock is awaited a little at a time, to tell a busy server from one that has stopped."""
+    return max(round(min(deadline - time.monotonic(), SILENT_SECONDS / 2) * 1000), 1)
+
+
 class Connection(psycopg.Connection[Any]):
     # TCP's own time-outs do not notice a server or a proxy that has stopped, while its machine still answers.
     patience = SILENT_SECONDS
@@ -155,6 +160,10 @@ class Connections:
             connection = None
             try:
                 self._made.add(connection := Connection.connect(**self._options))
+                # A pooler gives a process number of its own, and the next transaction may go to another process.
+                own_process = connection.execute("SELECT pg_backend_pid()").fetchall()[0][0]
+                if own_process != connection.info.backend_pid:
+                    self._options["prepare_threshold"] = connection.prepare_threshold = None
                 if on_connecting := self._on_connecting():
                     on_connecting(connection)
             except psycopg.Error as error:

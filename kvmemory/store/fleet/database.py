@@ -1,6 +1,7 @@
-"""A fleet's database. Readers never wait. Writers take turns by one table lock, as they do on a folder."""
+"""A fleet's database. Readers never wait. Writers take turns within a namespace: see `locks.py`."""
 
 import json
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -14,12 +15,13 @@ from psycopg.errors import LockNotAvailable
 from ...domain.errors import StoreError
 from ...util import clock
 from ...util.forks import renew_in_children
-from ..sql import LATEST, Busy, Count, ReadOnly, Values
+from ..sql import LATEST, Count, ReadOnly, Values
+from . import locks
 from .address import Address
-from .connections import SILENT_SECONDS, STALLED_SECONDS, Connection, Connections
+from .connections import STALLED_SECONDS, Connection, Connections, next_wait
 from .dialect import statement, stored
 from .migrations import is_older, open_store, require_current, stand_ins, upgrade
-from .transaction import FleetTransaction
+from .transaction import FleetTransaction, FleetWrite
 
 _BUSY_SECONDS = 60
 _BULK_SECONDS = 600
@@ -54,33 +56,32 @@ class FleetDatabase:
 
     def renew(self) -> None:
         self._open = _Open()
-        # Threads queue here, and so leave the connections to readers.
-        self._turn = threading.Lock()
+        self._turns = locks.Turns(self._address.shown)
 
     def reading(self) -> AbstractContextManager[FleetTransaction]:
-        return self._transaction(self._open.transaction or FleetTransaction(self._connections, self._begin_read, False))
+        return self._transaction(self._open.transaction or FleetTransaction(self._connections, self._begin_read))
 
     @contextmanager
-    def writing(self, *, durable: bool = True, patience: float | None = None) -> Iterator[FleetTransaction]:
-        if (outer := self._open.transaction) and outer.is_write:
+    def writing(self, *namespaces: str, durable: bool = True, patience: float | None = None) -> Iterator[FleetWrite]:
+        if isinstance(outer := self._open.transaction, FleetWrite):
+            if namespaces:
+                outer.widen(namespaces)
             yield outer
             return
         began, patience = time.monotonic(), _BUSY_SECONDS if patience is None else patience
-        if not self._turn.acquire(timeout=patience):
-            raise Busy(f"Cannot write to the store at {self._address.shown}: another thread holds it. Try again.")
-        try:
+        with self._turns.taking(namespaces, began + patience):
             self._connections.require_no_outage(began)
-            begin = partial(self._begin_write, durable, began + patience)
-            with self._transaction(FleetTransaction(self._connections, begin, True), purge=False) as db:
+            begin = partial(self._begin_write, namespaces, durable, began + patience)
+            db = FleetWrite(self._connections, begin, self.schema, namespaces, patience)
+            with self._transaction(db, purge=False):
                 _ = db.connection
                 yield db
-        finally:
-            self._turn.release()
         self._purge_if_due()
 
     @contextmanager
-    def in_bulk(self) -> Iterator[FleetTransaction]:
-        with self.writing() as db:
+    def in_bulk(self, *namespaces: str) -> Iterator[FleetWrite]:
+        with self.writing(*namespaces) as db:
+            db.widen(namespaces)
             db.execute(f"SET LOCAL idle_in_transaction_session_timeout = '{_BULK_SECONDS}s'")
             db.connection.patience = _BULK_SECONDS
             yield db
@@ -219,21 +220,21 @@ class FleetDatabase:
     def _begin_read(self, connection: Connection) -> None:
         self._begin(connection, f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {self._settings}")
 
-    def _begin_write(self, durable: bool, deadline: float, connection: Connection) -> None:
-        """It waits a little at a time, to tell a server that is busy from one that has stopped."""
+    def _begin_write(self, namespaces: Sequence[str], durable: bool, deadline: float, connection: Connection) -> None:
         self._refuse_if_read_only(connection)
         syncing = (
             "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"
             if durable
             else "SET LOCAL synchronous_commit = off"
         )
+        # A trigger may have to wait for the row of `disk`, and that must not look like a server that has stopped.
+        later_wait = next_wait(math.inf) if namespaces else 0
         while True:
-            wait = min(deadline - time.monotonic(), SILENT_SECONDS / 2)
             opening = f"""
                 BEGIN ISOLATION LEVEL READ COMMITTED; {self._settings} {syncing};
                 SET LOCAL idle_in_transaction_session_timeout = '{STALLED_SECONDS}s';
-                SET LOCAL lock_timeout = {max(round(wait * 1000), 1)};
-                LOCK TABLE kvmemory_store IN EXCLUSIVE MODE; SET LOCAL lock_timeout = 0;
+                SET LOCAL lock_timeout = {next_wait(deadline)};
+                {locks.statements(self.schema, namespaces)}; SET LOCAL lock_timeout = {later_wait};
             """
             try:
                 if not is_older(self._begin(connection, opening)):

@@ -1,28 +1,34 @@
 """PostgreSQL's side of `sql.py`: a transaction, and search lists as rows of an index."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
+import math
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
 from itertools import islice
 from typing import Any
 
 import numpy as np
 import psycopg
 from numpy.typing import NDArray
+from psycopg.errors import LockNotAvailable
 
 from ...domain.errors import StoreError
 from ..sql import Cursor, Values
-from .connections import Connection, Connections
+from . import locks
+from .connections import Connection, Connections, next_wait
 from .dialect import statement
 
 _ROWS_AT_ONCE = 200
 _TERMS_AT_ONCE = 20_000
+# The server has room for only so many locks.
+_MOST_NAMESPACES = 16
 
 
 class FleetTransaction:
     """It takes a connection only when it is first needed."""
 
-    def __init__(self, connections: Connections, begin: Callable[[Connection], None], is_write: bool) -> None:
-        self._connections, self._begin, self.is_write = connections, begin, is_write
+    def __init__(self, connections: Connections, begin: Callable[[Connection], None]) -> None:
+        self._connections, self._begin = connections, begin
         self._connection: Connection | None = None
         # A failed statement spoils the whole transaction, even if its caller goes on.
         self._failure: StoreError | None = None
@@ -78,12 +84,9 @@ class FleetTransaction:
         """Deleted rows are the server's to vacuum."""
 
     def commit(self) -> None:
-        try:
-            if self._connection is not None and (self.is_write or not self._failure):
-                self.connection.commit()
-        except psycopg.Error as error:
-            if self.is_write:
-                raise StoreError(f"{self._failed(error)} The write may have been kept, and can be repeated.") from None
+        if self._connection is not None and not self._failure:
+            with suppress(psycopg.Error):
+                self._connection.commit()
 
     def end(self) -> None:
         """Undoes what has not been committed."""
@@ -102,6 +105,72 @@ class FleetTransaction:
     def _failed(self, error: psycopg.Error) -> StoreError:
         self._failure = self._connections.explain(error, self._connection)
         return self._failure
+
+
+class FleetWrite(FleetTransaction):
+    """It begins with the locks of its `namespaces`, or without any with that of the whole store."""
+
+    def __init__(
+        self,
+        connections: Connections,
+        begin: Callable[[Connection], None],
+        schema: str,
+        namespaces: Collection[str],
+        patience: float,
+    ) -> None:
+        super().__init__(connections, begin)
+        self._schema, self._patience = schema, patience
+        self._namespaces = set(namespaces)
+        self._has_all = self._has_disk = not namespaces
+
+    def may_write(self, namespace: str) -> bool:
+        if self._has_all or namespace in self._namespaces:
+            return True
+        if len(self._namespaces) >= _MOST_NAMESPACES:
+            return False
+        key = locks.key_of(self._schema, namespace)
+        (is_free,) = self.execute("SELECT pg_try_advisory_xact_lock(?)", [key]).fetchone()
+        if is_free:
+            self._namespaces.add(namespace)
+        return bool(is_free)
+
+    def lock_disk(self) -> None:
+        if not self._has_disk:
+            self._wait_for(locks.DISK)
+            self._has_disk = True
+
+    def widen(self, namespaces: Collection[str]) -> None:
+        """To these too, or without any to the whole store.
+
+        That is out of the locks' order. If two writes then wait for each other, the server undoes one, which raises.
+        """
+        if self._has_all or (namespaces and self._namespaces.issuperset(namespaces)):
+            return
+        self._wait_for(locks.statements(self._schema, namespaces))
+        self._namespaces.update(namespaces)
+        self._has_all = not namespaces
+
+    def commit(self) -> None:
+        try:
+            self.connection.commit()
+        except psycopg.Error as error:
+            raise StoreError(f"{self._failed(error)} The write may have been kept, and can be repeated.") from None
+
+    def _wait_for(self, lock: str) -> None:
+        deadline = time.monotonic() + self._patience
+        opening = "SAVEPOINT waiting"
+        while True:
+            attempt = f"""
+                {opening}; SET LOCAL lock_timeout = {next_wait(deadline)}; {lock};
+                SET LOCAL lock_timeout = {next_wait(math.inf)}; RELEASE waiting
+            """
+            try:
+                self.connection.execute(attempt, prepare=False)
+                return
+            except psycopg.Error as error:
+                if not isinstance(error, LockNotAvailable) or time.monotonic() >= deadline:
+                    raise self._failed(error) from None
+            opening = "ROLLBACK TO waiting"
 
 
 class RowListings:

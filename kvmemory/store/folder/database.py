@@ -45,7 +45,10 @@ class FolderDatabase:
     def reading(self) -> AbstractContextManager[Connection]:
         return self._joinable.get(threading.get_ident()) or self._transaction(write=False)
 
-    def writing(self, *, durable: bool = True, patience: float | None = None) -> AbstractContextManager[Connection]:
+    def writing(
+        self, *namespaces: str, durable: bool = True, patience: float | None = None
+    ) -> AbstractContextManager[Connection]:
+        """SQLite has one lock, so every write has the whole store."""
         outer = self._joinable.get(threading.get_ident())
         if outer is None:
             return self._transaction(write=True, durable=durable, patience=patience)
@@ -55,7 +58,7 @@ class FolderDatabase:
         return outer
 
     @contextmanager
-    def in_bulk(self) -> Iterator[Connection]:
+    def in_bulk(self, *namespaces: str) -> Iterator[Connection]:
         """With RAM enough that its pages are not written over and over."""
         with self.writing() as db:
             (usual,) = db.execute("PRAGMA cache_size").fetchone()

@@ -83,6 +83,12 @@ class Connection(sqlite_utils.Database):
     def now(self) -> float:
         return clock.now()
 
+    def may_write(self, namespace: str) -> bool:
+        return True
+
+    def lock_disk(self) -> None:
+        """A write has the whole store."""
+
     def rewrite(self, table: str) -> None:
         """Rebalancing leaves copies of rows in the unused parts of pages. Dropping the table wipes those."""
         query = "SELECT sql FROM sqlite_master WHERE tbl_name = ? AND sql IS NOT NULL ORDER BY type DESC"
