@@ -191,7 +191,7 @@ def running() -> Iterator[Servers]:
 
 
 def _unprivileged(folder: Path) -> dict[str, Any]:
-    """PostgreSQL and PgBouncer refuse to run as root. Gives the folder to another user, and Popen's options for that."""
+    """PostgreSQL and PgBouncer refuse root. Gives the folder to another user, and returns Popen's options."""
     if not _IS_ROOT:
         return {}
     for path in folder, *folder.iterdir():

@@ -98,6 +98,11 @@ def list_pending(store: Store, namespace: str, policy: Policy, limit: int | None
         return list(islice(filter(None, (_shown(store, item, policy) for item in items)), limit))
 
 
+def count_waiting(store: Store) -> Counter[str]:
+    """The answers that wait for a person, by namespace."""
+    return Counter(store.answers.counts(OPEN, store.now()))
+
+
 def steps_of(receipt: Receipt) -> list[ToolStep]:
     calls = receipt.trace.calls if receipt.trace else calls_in_task([*receipt.request.messages, *receipt.steps], {})
     too_long = "(too long to keep)"

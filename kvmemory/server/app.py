@@ -12,6 +12,7 @@ from ..domain.errors import KVMemoryError
 from . import administering, api_page, asking, reviewing
 from .config import complaint
 from .guard import Guard
+from .pages import add_pages
 from .refusal import Refusal
 from .responses import refused
 from .service import Service
@@ -44,6 +45,7 @@ def create_app(service: Service) -> FastAPI:
     app.include_router(administering.router)
     app.include_router(api_page.router)
     app.include_router(reviewing.router)
+    add_pages(app)
     return app
 
 

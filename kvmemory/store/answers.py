@@ -58,6 +58,12 @@ class Answers:
         with self._database.reading() as db:
             return [Row._make(row) for row in db.execute(query, [namespace, *states, now])]
 
+    def counts(self, states: Collection[State], now: float) -> dict[str, int]:
+        """By namespace."""
+        query = f"SELECT namespace, count(*) FROM answers WHERE state IN ({marks(states)}) AND expires_at > ?"
+        with self._database.reading() as db:
+            return dict(db.execute(f"{query} GROUP BY namespace", [*states, now]).fetchall())
+
     def names(self, key: str) -> list[str]:
         with self._database.reading() as db:
             return [name for (name,) in db.execute("SELECT name FROM answers WHERE key = ?", [key])]

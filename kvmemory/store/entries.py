@@ -190,6 +190,17 @@ class Entries:
         with self._database.reading() as db:
             return [entry_id for (entry_id,) in db.execute(query, [namespace, *map(sha256, spellings), most])]
 
+    def searchable(self, namespace: str, start: int, most: int) -> list[tuple[str, list[str]]]:
+        """From the `start`th newest on, each id with its task, solution and tool calls. No agent's call uses it."""
+        query = f"""
+            SELECT id, {texts.body_of("text")} FROM (
+                SELECT number, id, text FROM entries WHERE namespace == ? ORDER BY number DESC LIMIT ? OFFSET ?
+            ) AS newest ORDER BY number DESC
+        """
+        with self._database.reading() as db:
+            rows = db.execute(query, [namespace, most, start]).fetchall()
+        return [(entry_id, _searchable(texts.parse(body))) for entry_id, body in rows]
+
     def count(self, namespace: str) -> int:
         with self._database.reading() as db:
             return int(db.execute("SELECT count(*) FROM entries WHERE namespace == ?", [namespace]).fetchone()[0])
@@ -400,6 +411,14 @@ def _entry(row: dict[str, Any], stamps: dict[str, str]) -> Entry:
     row["verifier_stamps"], row["pinned"] = json.loads(row["verifier_stamps"]), bool(row["pinned"])
     verifier = Identity(row.pop("verifier_kind"), row.pop("verifier_version"), row.pop("verifier_settings"))
     return Entry(**row, verifier=verifier, stamps=stamps)
+
+
+def _searchable(text: Any) -> list[str]:
+    if not isinstance(text, dict):
+        return []
+    calls = [call["function"] for step in text.get("steps", ()) for call in step.get("tool_calls", ())]
+    shown = [json.dumps(list(call.values()), ensure_ascii=False) for call in calls]
+    return [text.get("task", ""), text.get("solution", ""), *shown]
 
 
 def _filing(stamps: Mapping[str, str | None]) -> str:

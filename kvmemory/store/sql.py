@@ -4,7 +4,8 @@ It has SQLite's placeholders. A namespace, a key, a version, a path or a documen
 is plain equality in both, and in PostgreSQL finds its index however long the text is.
 
 A read transaction sees one moment. A write transaction excludes every other that may change the same namespace. Apart
-from `disk` and the lists of what is to be removed, each row belongs to one namespace, since every name and hash covers it.
+from `disk` and the lists of what is to be removed, each row belongs to one namespace, which every name and hash
+covers.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
@@ -104,7 +105,7 @@ class Database(Protocol):
     def writing(
         self, *namespaces: str, durable: bool = True, patience: float | None = None
     ) -> AbstractContextManager[Write]:
-        """It changes only those `namespaces`. Without any, it has what the write around it has, or else the whole store.
+        """It changes only those `namespaces`. With none, it has what the write around it has, or the whole store.
 
         What is not `durable` is not synced, so a power cut may lose it, though never half of it.
 

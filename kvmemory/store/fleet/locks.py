@@ -1,8 +1,8 @@
 """Which writes exclude each other.
 
 A write of the whole store locks the table `kvmemory_store` in EXCLUSIVE mode, as a migration does, and as every write
-of an earlier release did. A write of a namespace locks that table in a mode that conflicts only with that one, and takes
-an advisory lock for its namespace. All that such writes have in common is the one row of `disk`.
+of an earlier release did. A write of a namespace locks that table in a mode that conflicts only with that one, and
+takes an advisory lock for its namespace. All that such writes have in common is the one row of `disk`.
 
 The order is namespaces, then the table, then that row. Every lock ends with its transaction, so a pooler may hand the
 connection on.

@@ -1,0 +1,66 @@
+"""Takes a reviewer's decision from a form, and sends the browser back to its page."""
+
+from fastapi import Response
+
+from ...domain.causes import Cause, Why
+from ...domain.errors import InputError
+from ...domain.review import Decided
+from ...store.decisions import person
+from ..refusal import Refusal
+from .rendering import redirect
+from .sessions import Notice
+from .visit import OwnFields, Visit, Visitor, own_page, page_router
+
+router = page_router()
+
+_TITLES = {
+    "approved": "Approved.",
+    "waiting": "Approved, and waiting for others.",
+    "rejected": "Rejected.",
+    "refused": "Not approved.",
+}
+
+
+@router.post("/decide")
+def decide(visit: Visitor, fields: OwnFields, back: str | None = None) -> Response:
+    given = fields.get("id", "")
+    try:
+        decided = _decided(visit, fields.get("decision"), given, fields.get("correction", ""))
+    except InputError as error:  # Somebody else may have erased or changed it meanwhile.
+        visit.session.notice = Notice(title="That did not work.", detail=str(error), is_refusal=True)
+    else:
+        may_overrule = not decided and any(map(_may_be_overruled, decided.causes))
+        visit.session.notice = Notice(
+            title=_TITLES[decided.status],
+            detail=decided.reason,
+            is_refusal=not decided,
+            may_overrule=given if may_overrule else None,
+        )
+    return redirect(own_page(back))
+
+
+@router.post("/take-back")
+def take_back(visit: Visitor, fields: OwnFields, back: str | None = None) -> Response:
+    session, name = visit.session, fields.get("person", "")
+    if person(name) != person(session.by):
+        session.key.require("admin")
+    revoked = visit.memory.revoke(name)
+    detail = (
+        f"approvals taken back: {revoked.approvals:,}; entries withheld: {len(revoked.entries):,}; "
+        f"families that lost one: {len(revoked.families):,}"
+    )
+    session.notice = Notice(title=f"The approvals of {name} are gone.", detail=detail)
+    return redirect(own_page(back))
+
+
+def _decided(visit: Visit, decision: str | None, given: str, correction: str) -> Decided:
+    memory, by = visit.memory, visit.session.by
+    if decision in ("approve", "overrule"):
+        return memory.approve(given, by=by, overrule=decision == "overrule")
+    if decision in ("reject", "correct"):
+        return memory.reject(given, by=by, correction=correction if decision == "correct" else None)
+    raise Refusal(400, "The form names no decision. Go back, reload the page, and send it again.")
+
+
+def _may_be_overruled(cause: Cause | None) -> bool:
+    return cause is not None and (cause.code is Why.MAY_OVERRULE or _may_be_overruled(cause.because))
