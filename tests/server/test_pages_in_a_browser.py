@@ -12,7 +12,9 @@ from served import secret
 
 from kvmemory.util import clock
 
-MARKUP = "</textarea></div><script>window.ran = 1</script><img src=x onerror='window.ran = 1'>\" autofocus x=\"{{ 7 * 7 }}"
+MARKUP = (
+    "</textarea></div><script>window.ran = 1</script><img src=x onerror='window.ran = 1'>\" autofocus x=\"{{ 7 * 7 }}"
+)
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +69,7 @@ def test_a_reviewer_works_through_the_list_by_keyboard(store, site, page):
     expect(current).to_contain_text("At ten on Sundays. Memory's answer At nine.")
 
     page.keyboard.press("j")
-    expect(current).to_contain_text("stock(item={1})")
+    expect(current).to_contain_text('stock {"item": "{1}"}')
     press(page, "a")
     assert [approval.by for approval in memory.families()[0].approvals] == ["ann"]
     with desk_at(store, stock) as desk:
@@ -75,7 +77,7 @@ def test_a_reviewer_works_through_the_list_by_keyboard(store, site, page):
 
     expect(current).to_contain_text('stock {"item": "SKU7"}')
     press(page, "r")
-    expect(notice).to_contain_text("Rejected.")
+    expect(notice).to_contain_text("Rejected")
 
     expect(current).to_contain_text(REFUND)
     page.keyboard.press("c")
@@ -88,6 +90,9 @@ def test_a_reviewer_works_through_the_list_by_keyboard(store, site, page):
     expect(current).to_contain_text(HOURS)
     press(page, "m")
     assert memory.recall(HOURS).answer is None
+    page.get_by_role("button", name="Approve it anyway").click()
+    expect(notice).to_contain_text("Approved")
+    assert memory.recall(HOURS).answer == "At nine."
 
 
 def test_a_reviewer_finds_what_is_served_revokes_it_and_overrules_that(store, site, page):
@@ -105,7 +110,7 @@ def test_a_reviewer_finds_what_is_served_revokes_it_and_overrules_that(store, si
     assert memory.recall(HOURS).answer is None and memory.recall(REFUND).answer
     expect(page.locator(".card")).to_contain_text("a reviewer rejected it")
     page.get_by_role("button", name="Approve", exact=True).click()
-    expect(page.get_by_role("status")).to_contain_text("Not approved.")
+    expect(page.get_by_role("status")).to_contain_text("Refused")
     picture(page, "overruling")
     page.get_by_role("button", name="Approve it anyway").click()
     expect(page.locator(".card .badge")).to_have_text("Served")

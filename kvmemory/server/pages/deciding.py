@@ -13,13 +13,6 @@ from .visit import OwnFields, Visit, Visitor, own_page, page_router
 
 router = page_router()
 
-_TITLES = {
-    "approved": "Approved.",
-    "waiting": "Approved, and waiting for others.",
-    "rejected": "Rejected.",
-    "refused": "Not approved.",
-}
-
 
 @router.post("/decide")
 def decide(visit: Visitor, fields: OwnFields, back: str | None = None) -> Response:
@@ -27,13 +20,15 @@ def decide(visit: Visitor, fields: OwnFields, back: str | None = None) -> Respon
     try:
         decided = _decided(visit, fields.get("decision"), given, fields.get("correction", ""))
     except InputError as error:  # Somebody else may have erased or changed it meanwhile.
-        visit.session.notice = Notice(title="That did not work.", detail=str(error), is_refusal=True)
+        visit.session.notice = Notice(title="That did not work", detail=str(error), is_refusal=True)
     else:
-        may_overrule = not decided and any(map(_may_be_overruled, decided.causes))
+        is_undoable = fields["decision"] == "reject"  # A key is soon pressed by mistake.
+        may_overrule = is_undoable or (not decided and any(map(_may_be_overruled, decided.causes)))
         visit.session.notice = Notice(
-            title=_TITLES[decided.status],
+            title=decided.status.capitalize(),
             detail=decided.reason,
             is_refusal=not decided,
+            entry_id=decided.entry_id,
             may_overrule=given if may_overrule else None,
         )
     return redirect(own_page(back))
@@ -49,7 +44,7 @@ def take_back(visit: Visitor, fields: OwnFields, back: str | None = None) -> Res
         f"approvals taken back: {revoked.approvals:,}; entries withheld: {len(revoked.entries):,}; "
         f"families that lost one: {len(revoked.families):,}"
     )
-    session.notice = Notice(title=f"The approvals of {name} are gone.", detail=detail)
+    session.notice = Notice(title=f"Took back the approvals of {name}", detail=detail)
     return redirect(own_page(back))
 
 

@@ -19,6 +19,7 @@ class Notice:
     title: str
     detail: str = ""
     is_refusal: bool = False
+    entry_id: str | None = None
     # The id of what an approval that overrules would let in.
     may_overrule: str | None = None
 

@@ -7,7 +7,7 @@ Settings
         A URL as libpq reads it. `postgres://` and `postgresql+driver://` will do too. Inside any part, write @, / and %
         as %40, %2F and %25, or leave the password to PGPASSWORD or ~/.pgpass. The tables go into the schema `kvmemory`,
         or the one that `?options=-csearch_path%3DNAME` or PGOPTIONS names. A standby is refused, as it may lag behind
-        `set_version`. No setting outlives its transaction, but statements are prepared, which a pooler has to allow.
+        `set_version`. No setting or lock outlives its transaction, and behind a pooler no statement is prepared.
     `blocks`, `--blocks`, or KVMEMORY_BLOCKS
         `s3://bucket/prefix`. The store keeps the first that takes an object, and refuses any other. Without one, each
         worker keeps its own state in its disk cache, and can export only that. A folder refuses the argument, and
@@ -27,9 +27,10 @@ What workers share
     that much of them. A memory's `using` views share its connections.
 
 Locking
-    Writers take turns by one table lock, which is not held while a verifier or a model runs, or a block is uploaded.
-    Replays and searches do not wait for it. A call that names a new version or stores state does, and a graft takes it
-    briefly to count its use. Erasing a document or a namespace is one write.
+    A namespace's writers take turns by an advisory lock, which is not held while a verifier or a model runs, or a block
+    is uploaded. Replays and searches do not wait for it. A call that names a new version or stores state does, and a
+    graft takes it briefly to count its use. Erasing a document or a namespace is one write. A write that drops a
+    document's state waits 5 seconds for the count of stored bytes, and any other 60. `locks.py` has the details.
 
 Making and migrating
     The first worker to connect creates the tables, though `check` and `export` never do. The first write migrates older
