@@ -107,6 +107,8 @@ class Documents:
 
     def drop_parts(self, numbers: Sequence[int]) -> None:
         with self._database.writing() as db:
+            if numbers:
+                db.lock_disk()
             is_sound = sum(1 for _ in self._items(numbers)) == len(numbers)
             if is_sound:
                 self.index.remove(self._items(numbers))

@@ -94,7 +94,7 @@ class Write(Transaction, Protocol):
         """For tidying up on the side. It locks that namespace too, if that takes no wait."""
 
     def lock_disk(self) -> None:
-        """Until this has ended, no other write stores or drops a block."""
+        """Before it changes `disk`, or stores or drops a block. No other write does so until this has ended."""
 
 
 class Database(Protocol):

@@ -75,6 +75,8 @@ def test_a_reviewer_works_through_the_list_by_keyboard(store, site, page):
     with desk_at(store, stock) as desk:
         assert desk.ask("How many of SKU40 are left?").planned == [call("stock", item="SKU40")]
 
+    expect(current).to_contain_text("How many of SKU14 are left?")
+    page.keyboard.type("jjk")
     expect(current).to_contain_text('stock {"item": "SKU7"}')
     press(page, "r")
     expect(notice).to_contain_text("Rejected")
@@ -87,6 +89,7 @@ def test_a_reviewer_works_through_the_list_by_keyboard(store, site, page):
     press(page, "Control+Enter")
     assert memory.solve(REFUND).text == "A week,\nor rather ten days."
 
+    page.keyboard.press("k")
     expect(current).to_contain_text(HOURS)
     press(page, "m")
     assert memory.recall(HOURS).answer is None

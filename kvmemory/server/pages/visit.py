@@ -36,7 +36,7 @@ class Visit:
 
     def page(self, template: str, **values: object) -> Response:
         notice, self.session.notice = self.session.notice, None
-        return page(template, visit=self, notice=notice, **values)
+        return page(template, 200, visit=self, notice=notice, **values)
 
 
 class _PageRoute(APIRoute):

@@ -29,8 +29,7 @@ What workers share
 Locking
     A namespace's writers take turns by an advisory lock, which is not held while a verifier or a model runs, or a block
     is uploaded. Replays and searches do not wait for it. A call that names a new version or stores state does, and a
-    graft takes it briefly to count its use. Erasing a document or a namespace is one write. A write that drops a
-    document's state waits 5 seconds for the count of stored bytes, and any other 60. `locks.py` has the details.
+    graft takes it briefly to count its use. Erasing a document or a namespace is one write. `locks.py` has the details.
 
 Making and migrating
     The first worker to connect creates the tables, though `check` and `export` never do. The first write migrates older

@@ -1,7 +1,6 @@
 """A fleet's database. Readers never wait. Writers take turns within a namespace: see `locks.py`."""
 
 import json
-import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -227,14 +226,12 @@ class FleetDatabase:
             if durable
             else "SET LOCAL synchronous_commit = off"
         )
-        # A trigger may have to wait for the row of `disk`, and that must not look like a server that has stopped.
-        later_wait = next_wait(math.inf) if namespaces else 0
         while True:
             opening = f"""
                 BEGIN ISOLATION LEVEL READ COMMITTED; {self._settings} {syncing};
                 SET LOCAL idle_in_transaction_session_timeout = '{STALLED_SECONDS}s';
                 SET LOCAL lock_timeout = {next_wait(deadline)};
-                {locks.statements(self.schema, namespaces)}; SET LOCAL lock_timeout = {later_wait};
+                {locks.statements(self.schema, namespaces)}; SET LOCAL lock_timeout = 0;
             """
             try:
                 if not is_older(self._begin(connection, opening)):

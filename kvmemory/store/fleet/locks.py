@@ -2,9 +2,10 @@
 
 A write of the whole store locks the table `kvmemory_store` in EXCLUSIVE mode, as a migration does, and as every write
 of an earlier release did. A write of a namespace locks that table in a mode that conflicts only with that one, and
-takes an advisory lock for its namespace. All that such writes have in common is the one row of `disk`.
+takes an advisory lock for its namespace. All that such writes have in common is the one row of `disk`, for which they
+take a further advisory lock.
 
-The order is namespaces, then the table, then that row. Every lock ends with its transaction, so a pooler may hand the
+The order is namespaces, then the table, then `disk`. Every lock ends with its transaction, so a pooler may hand the
 connection on.
 """
 
@@ -19,7 +20,6 @@ from xxhash import xxh3_64_intdigest
 from ..sql import Busy
 
 WHOLE_STORE = "LOCK TABLE kvmemory_store IN EXCLUSIVE MODE"
-DISK = "SELECT FROM disk FOR UPDATE"
 # Half of a memory's connections, so that the rest are left to readers.
 _WRITERS = 4
 
@@ -36,6 +36,11 @@ def statements(schema: str, namespaces: Collection[str]) -> str:
     keys = sorted(key_of(schema, namespace) for namespace in namespaces)
     own = "".join(f"SELECT pg_advisory_xact_lock({key}); " for key in keys)
     return f"{own}LOCK TABLE kvmemory_store IN ROW EXCLUSIVE MODE"
+
+
+def disk(schema: str) -> str:
+    """Not the row's own lock: taken under a savepoint, that would cost the server a multixact for every block."""
+    return f"SELECT pg_advisory_xact_lock({xxh3_64_intdigest(f'kvmemory disk {schema}'.encode()) >> 1})"
 
 
 class Turns:

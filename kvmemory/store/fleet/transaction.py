@@ -1,6 +1,5 @@
 """PostgreSQL's side of `sql.py`: a transaction, and search lists as rows of an index."""
 
-import math
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
@@ -136,7 +135,7 @@ class FleetWrite(FleetTransaction):
 
     def lock_disk(self) -> None:
         if not self._has_disk:
-            self._wait_for(locks.DISK)
+            self._wait_for(locks.disk(self._schema))
             self._has_disk = True
 
     def widen(self, namespaces: Collection[str]) -> None:
@@ -160,12 +159,9 @@ class FleetWrite(FleetTransaction):
         deadline = time.monotonic() + self._patience
         opening = "SAVEPOINT waiting"
         while True:
-            attempt = f"""
-                {opening}; SET LOCAL lock_timeout = {next_wait(deadline)}; {lock};
-                SET LOCAL lock_timeout = {next_wait(math.inf)}; RELEASE waiting
-            """
+            waiting = f"SET LOCAL lock_timeout = {next_wait(deadline)}; {lock}; SET LOCAL lock_timeout = 0"
             try:
-                self.connection.execute(attempt, prepare=False)
+                self.connection.execute(f"{opening}; {waiting}; RELEASE waiting", prepare=False)
                 return
             except psycopg.Error as error:
                 if not isinstance(error, LockNotAvailable) or time.monotonic() >= deadline:

@@ -147,10 +147,10 @@ def test_room_that_another_namespace_takes_during_an_upload_is_made_again(fleet,
     assert memory.stats().state_bytes == sum(stored.size for stored in fleet.objects()) == size
 
 
-def test_a_long_erasure_is_awaited_and_is_not_taken_for_an_outage(fleet, first, monkeypatch):
+def test_a_long_erasure_is_awaited_and_is_not_taken_for_an_outage(fleet, first, worker, monkeypatch):
     monkeypatch.setattr(connections, "SILENT_SECONDS", 1)
     with ThreadPoolExecutor(1) as thread:
-        with holding(fleet, "SELECT FROM disk FOR UPDATE"):
+        with worker(None)._store.eraser._erasing("other"):
             done = thread.submit(first.deposit, "Name a bird.", "Wren.", verifier=accept)
             wait_until_one_waits(fleet)
             time.sleep(1.2)
