@@ -63,6 +63,13 @@ document.addEventListener("submit", (event) => {
   if (card) sessionStorage.setItem(PLACE, cards.indexOf(card));
 });
 
+// What came of it stays in view until the reviewer goes on, and then covers no other card.
+const notice = document.querySelector("[role=status]");
+notice?.classList.add("floating");
+for (const kind of ["keydown", "wheel", "touchmove"]) {
+  addEventListener(kind, () => notice?.classList.remove("floating"), { passive: true });
+}
+
 const place = sessionStorage.getItem(PLACE);
 sessionStorage.removeItem(PLACE);
 if (place !== null) go(Number(place));
