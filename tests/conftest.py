@@ -174,7 +174,8 @@ def pooled_url(servers, program):
 @pytest.fixture
 def fleet(servers, tmp_path, monkeypatch, request):
     """A new store on the servers. Its bucket and this worker's cache are named in the environment."""
-    url = request.getfixturevalue("pooled_url") if request.config.getoption("pgbouncer") else None
+    is_pooled = request.config.getoption("pgbouncer") and not request.node.get_closest_marker("unpooled")
+    url = request.getfixturevalue("pooled_url") if is_pooled else None
     with Fleet.new(servers, tmp_path / "cache", monkeypatch, url) as fleet:
         yield fleet
 

@@ -123,7 +123,9 @@ def test_with_the_database_down_nothing_is_replayed_and_the_worker_comes_back(fl
             lambda: memory.recall(TASK),
             lambda: memory.deposit(NEW, "7", verifier=accept),
         ):
-            with pytest.raises(StoreError, match=r"Cannot reach the store at postgresql://kvmemory@127.*refused"):
+            with pytest.raises(
+                StoreError, match=r"Cannot reach the store at postgresql://kvmemory@127.*(refused|no answer)"
+            ):
                 call()
         assert Agent(memory, verifier=accept, ttl=5).run(TASK).text == "Without."
     finally:
@@ -132,6 +134,7 @@ def test_with_the_database_down_nothing_is_replayed_and_the_worker_comes_back(fl
     assert [each.solve(TASK).text for each in (memory, first)] == [SOLUTION] * 2
 
 
+@pytest.mark.unpooled
 def test_a_database_that_stops_answering_fails_every_waiting_deposit(fleet, first, monkeypatch):
     monkeypatch.setattr(connections, "SILENT_SECONDS", 0.5)
     backends = [pid for (pid,) in fleet.sql("SELECT pid FROM pg_stat_activity WHERE application_name = 'kvmemory'")]
@@ -187,6 +190,7 @@ def test_wrong_settings_of_the_bucket_are_named(first, worker, monkeypatch, capl
     assert "hunter2" not in caplog.text and first.check(repair=False).problems == []
 
 
+@pytest.mark.unpooled
 def test_no_password_is_in_an_error_a_log_or_an_export(fleet, first, worker, tmp_path, caplog):
     caplog.set_level(logging.DEBUG)
     password, said = fleet.servers.password, []

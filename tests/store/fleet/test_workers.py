@@ -231,6 +231,7 @@ def test_each_way_to_name_a_schema_opens_it(fleet, first, worker, monkeypatch):
     assert worker(url=fleet.servers.url).stats().entries == 1
 
 
+@pytest.mark.unpooled
 def test_a_memory_that_is_dropped_unclosed_gives_up_its_connections(fleet, first):
     first.close()
     gc.disable()
