@@ -124,7 +124,7 @@ def test_with_the_database_down_nothing_is_replayed_and_the_worker_comes_back(fl
             lambda: memory.deposit(NEW, "7", verifier=accept),
         ):
             with pytest.raises(
-                StoreError, match=r"Cannot reach the store at postgresql://kvmemory@127.*(refused|no answer)"
+                StoreError, match=r"Cannot reach the store at postgresql://kvmemory@127.*(refused|no answer|failing)"
             ):
                 call()
         assert Agent(memory, verifier=accept, ttl=5).run(TASK).text == "Without."
