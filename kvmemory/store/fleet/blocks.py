@@ -87,7 +87,8 @@ class FleetBlocks(Blocks):
         elif not self._commit(holder, name, row, need):
             return False
         self._keep_locally({name: data})
-        self.sweep()
+        if old:
+            self.sweep()
         return True
 
     def share(self, holder: Holder, name: str) -> bool:
@@ -182,16 +183,18 @@ class FleetBlocks(Blocks):
         self._keep_locally(dict(reversed(sound.items())))
 
     def _upload(self, bucket: Bucket, holder: Holder, name: str, row: Row, data: bytes, need: Need) -> bool:
-        self._database.require_writable()
-        bucket.require_known()
-        is_recorded = self._require_own(bucket)
-        if (growth := self._growth(name, row)) > 0:
-            self._states.make_room(growth, holder, need)
-        with self._database.writing(holder.namespace) as db:
-            if (state := self._states.hold(holder, [name])) is None:
-                return False
-            db.execute("INSERT INTO uploads VALUES (?, ?, ?)", [row.object, state, now(self._database)])
-        self.sweep()
+        if not bucket.is_known:
+            self._database.require_writable()
+            bucket.require_known()
+        while True:
+            with self._database.writing(holder.namespace) as db:
+                is_recorded, growth = self._require_own(bucket), self._growth(name, row)
+                if self._states.has_room(growth):
+                    if (state := self._states.hold(holder, [name])) is None:
+                        return False
+                    db.execute("INSERT INTO uploads VALUES (?, ?, ?)", [row.object, state, now(self._database)])
+                    break
+            self._make_room(growth, holder, need)
         bucket.put(self._key(row.object), data)
         if not is_recorded:
             self._record(bucket, self._key(row.object))
@@ -242,11 +245,14 @@ class FleetBlocks(Blocks):
             INSERT INTO blocks VALUES (?, ?, ?, ?, ?) ON CONFLICT (name) DO UPDATE
             SET checksum = excluded.checksum, size = excluded.size, object = excluded.object
         """
+        uploading = "SELECT state FROM uploads WHERE object = ?"
         while True:
             with self._database.writing(holder.namespace) as db:
-                if row.object and not db.execute("SELECT 1 FROM uploads WHERE object = ?", [row.object]).fetchone():
-                    return False
-                if (state := self._states.hold(holder, [name])) is None:
+                if row.object:  # Its row goes with its state.
+                    (state,) = db.execute(uploading, [row.object]).fetchone() or [None]
+                else:
+                    state = self._states.hold(holder, [name])
+                if state is None:
                     return False
                 growth = self._growth(name, row)
                 db.lock_disk()
@@ -255,7 +261,11 @@ class FleetBlocks(Blocks):
                     db.execute("INSERT INTO state_blocks VALUES (?, ?) ON CONFLICT DO NOTHING", [state, name])
                     db.execute("DELETE FROM uploads WHERE object = ?", [row.object])
                     return True
-            self._states.make_room(growth, holder, need)
+            self._make_room(growth, holder, need)
+
+    def _make_room(self, size: int, holder: Holder, need: Need) -> None:
+        self._states.make_room(size, holder, need)
+        self.sweep()
 
     def _keep_locally(self, blocks: Mapping[str, bytes]) -> None:
         try:

@@ -39,7 +39,7 @@ class Bucket:
             raise StoreError(missing_extra("A bucket", "fleet", ImportError("No module named 'boto3'")))
         self._name, self._prefix = found[1], "".join(f"{part}/" for part in (found[2] or "").split("/") if part)
         self.url = f"s3://{self._name}/{self._prefix}".rstrip("/")
-        self._is_known, self._rests_until = False, 0.0
+        self.is_known, self._rests_until = False, 0.0
         self.renew()
         renew_in_children(self)
 
@@ -92,15 +92,15 @@ class Bucket:
 
     def require_reachable(self) -> None:
         self._call(lambda client: client.list_objects_v2(Bucket=self._name, Prefix=self._prefix, MaxKeys=1))
-        self._is_known = True
+        self.is_known = True
 
     def require_known(self) -> None:
         """Before a write. Some servers make a bucket when it is written to, which would hide a wrong name."""
-        if not self._is_known:
+        if not self.is_known:
             self.require_reachable()
 
     def close(self) -> None:
-        client, self._client, self._is_known, self._rests_until = self._client, None, False, 0.0
+        client, self._client, self.is_known, self._rests_until = self._client, None, False, 0.0
         if client is not None:
             client.close()
 
