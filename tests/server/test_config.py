@@ -3,6 +3,7 @@
 import hashlib
 import re
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -11,11 +12,12 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 from provider import PATHS, Say
-from support import ROOT
+from support import ROOT, accept
 
 from kvmemory import InputError, Memory
 from kvmemory.server.config import read_config
 from kvmemory.server.keys import Keys
+from kvmemory.server.running import listen
 from kvmemory.server.verifier import load_verifier
 
 KEY, OTHER = "a-key-that-is-long-enough", "another-key-that-is-long-enough"
@@ -78,6 +80,14 @@ def test_a_verifier_is_registered_or_imported(read):
     assert registered("Which?", "7") and not registered("Which?", "8") and imported("a", "a")
 
 
+def test_a_taken_port_is_named_and_a_connection_sends_without_delay():
+    with listen("127.0.0.1", 0) as listener, socket.create_connection(listener.getsockname()):
+        with pytest.raises(InputError, match="another --port"):
+            listen(*listener.getsockname())
+        with listener.accept()[0] as accepted:
+            assert accepted.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
+
+
 def test_the_manuals_file_is_read(tmp_path):
     (text,) = re.findall(r"```toml\n(.*?)```", (ROOT / "docs" / "server.md").read_text("utf-8"), re.DOTALL)
     (tmp_path / "server.toml").write_text(text, "utf-8")
@@ -108,3 +118,14 @@ def test_the_command_prints_a_key_and_finishes_what_is_in_flight_on_sigterm(stor
             process.kill()
     with Memory(store) as memory:
         assert memory.solve("17 * 23?").route == "replay" and memory.stats().routes["cold"].calls == 1
+
+
+def test_paced_counts_are_put_off_and_none_is_lost(memory, store):
+    memory.deposit("17 * 23?", "391", verifier=accept)
+    memory.resources.store.counters.pace()
+    for _ in range(50):
+        memory.solve("17 * 23?")
+    with Memory(store) as other:
+        assert other.stats().routes["replay"].calls < 50
+        memory.close()
+        assert other.stats().routes["replay"].calls == 50
