@@ -18,10 +18,12 @@ MARKUP = (
 
 
 @pytest.fixture(scope="module")
-def browser(program):
+def tab(program):
+    """One for all tests, since starting it is most of their work."""
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program("chromium"), args=["--disable-gpu"])
-        yield browser
+        expect.set_options(timeout=30_000)
+        yield browser.new_page(viewport={"width": 1100, "height": 800})
         browser.close()
 
 
@@ -32,21 +34,23 @@ def site(store):
 
 
 @pytest.fixture
-def page(browser, site):
+def page(tab, site):
     """Signed in. It fails the test if the page logs an error or asks anything of another server."""
     url, trouble = site[1], []
-    with browser.new_context(base_url=url, viewport={"width": 1100, "height": 800}) as context:
-        context.set_default_timeout(30_000)
-        expect.set_options(timeout=30_000)
-        page = context.new_page()
-        page.goto("/review")
-        page.on("request", lambda request: request.url.startswith(url) or trouble.append(request.url))
-        page.on("console", lambda message: trouble.append(message.text))
-        page.on("pageerror", trouble.append)
-        picture(page, "sign-in")
-        page.keyboard.type(secret("ann"))
-        press(page, "Enter")
-        yield page
+    listeners = {
+        "request": lambda request: request.url.startswith(url) or trouble.append(request.url),
+        "console": lambda message: trouble.append(message.text),
+        "pageerror": lambda error: trouble.append(error),
+    }
+    tab.goto(f"{url}/review")
+    for event, listener in listeners.items():
+        tab.on(event, listener)
+    picture(tab, "sign-in")
+    tab.get_by_label("A key with the right").fill(secret("ann"))
+    press(tab, "Enter")
+    yield tab
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
     assert trouble == []
 
 
@@ -84,7 +88,7 @@ def test_a_reviewer_works_through_the_list_by_keyboard(store, site, page):
     expect(current).to_contain_text(REFUND)
     page.keyboard.press("c")
     page.keyboard.press("Control+a")
-    page.keyboard.type("A week,\nor rather ten days.")
+    page.keyboard.insert_text("A week,\nor rather ten days.")
     picture(page, "correcting")
     press(page, "Control+Enter")
     assert memory.solve(REFUND).text == "A week,\nor rather ten days."
@@ -102,7 +106,7 @@ def test_a_reviewer_finds_what_is_served_revokes_it_and_overrules_that(store, si
     memory = site[0].memory
     for task in HOURS, REFUND:
         memory.deposit(task, "It depends.", verifier=accept)
-    page.goto("/review/served")
+    page.goto(f"{site[1]}/review/served")
     page.keyboard.press("/")
     page.keyboard.type("SHOP depends")
     press(page, "Enter")
@@ -124,7 +128,7 @@ def test_stored_text_stays_text_and_what_is_invisible_shows(store, site, page):
     with desk_at(store, stock, namespace=f"shop/{MARKUP}", system=MARKUP) as desk:
         desk.ask(text, call("stock", item=MARKUP), text, depends_on={MARKUP: MARKUP})
         desk.memory.approve(desk.ask(f"Other {text}", text).result.answer_id, by=MARKUP)
-    page.goto("/review/namespaces")
+    page.goto(f"{site[1]}/review/namespaces")
     page.get_by_role("link", name=MARKUP).click()
     for name in "Pending", "Served":
         page.get_by_role("link", name=name, exact=True).click()
@@ -146,10 +150,10 @@ def test_every_page_fits_a_phone_and_the_charts_are_to_scale(store, site, page, 
             for _ in range(replays):
                 desk.ask("Name bird e.")
     fill(store)
-    for width in 1100, 360:
-        page.set_viewport_size({"width": width, "height": 740})
-        for path in "", "/served", "/families", "/namespaces", "/savings?days=7":
-            page.goto(f"/review{path}")
+    for path in "", "/served", "/families", "/namespaces", "/savings?days=7":
+        page.goto(f"{site[1]}/review{path}")
+        for width in 360, 1100:
+            page.set_viewport_size({"width": width, "height": 800})
             assert page.evaluate("document.documentElement.scrollWidth") == width
             picture(page, f"{path.strip('/').partition('?')[0] or 'pending'}-{width}")
     one, three = (bar.bounding_box() for bar in page.locator(".chart rect.replay").all())
