@@ -42,7 +42,7 @@ def keep(store: Store, policy: Policy, answer: KeptAnswer, state: State) -> Stat
         kin, wording = worked.likeness, worked.spelling
     keys = [key for key in request.stamps if key.startswith((ENTRY_KEY, DOCUMENT_KEY))]
     evidence = [*receipt.evidence, *(answer.comparison.stand_in.entries if answer.comparison else ())]
-    with store.writing() if state in OPEN else store.noting():
+    with store.writing(request.namespace) if state in OPEN else store.noting(request.namespace):
         if cause := why_erased(store, entry, receipt):
             return cause
         if not all(map(store.entries.key_of, evidence)):
@@ -96,6 +96,11 @@ def list_pending(store: Store, namespace: str, policy: Policy, limit: int | None
         rows = store.answers.rows(namespace, [*OPEN, "approved"], store.now())
         items = sorted(_items(rows, families, policy), key=_rank, reverse=True)
         return list(islice(filter(None, (_shown(store, item, policy) for item in items)), limit))
+
+
+def count_waiting(store: Store) -> Counter[str]:
+    """The answers that wait for a person, by namespace."""
+    return Counter(store.answers.counts(OPEN, store.now()))
 
 
 def steps_of(receipt: Receipt) -> list[ToolStep]:

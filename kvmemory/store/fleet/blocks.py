@@ -16,7 +16,7 @@ from xxhash import xxh3_128_hexdigest as checksum
 from ...domain.errors import StoreError
 from ..block_files import DamagedBlock, Tensors, tensors_in
 from ..blocks import Block, Blocks, Row, Unreachable
-from ..sql import ReadOnly, now
+from ..sql import NO_NAMESPACE, ReadOnly, now
 from ..states import Holder, Need, States
 from .bucket import REQUEST_SECONDS, Bucket
 from .database import FleetDatabase
@@ -88,7 +88,8 @@ class FleetBlocks(Blocks):
         elif not self._commit(holder, name, row, need):
             return False
         self._keep_locally({name: data})
-        self.sweep()
+        if old:
+            self.sweep()
         return True
 
     def share(self, holder: Holder, name: str) -> bool:
@@ -120,7 +121,7 @@ class FleetBlocks(Blocks):
             self._database.require_writable()
             self._require_own(self._bucket)
             self._bucket.delete([self._key(name) for name in dropped])
-            with self._database.writing(durable=False) as db:
+            with self._database.writing(NO_NAMESPACE, durable=False) as db:
                 db.execute("DELETE FROM dropped_objects WHERE object = ANY(?)", [dropped])
 
     def erase_dropped(self) -> None:
@@ -183,19 +184,23 @@ class FleetBlocks(Blocks):
         self._keep_locally(dict(reversed(sound.items())))
 
     def _upload(self, bucket: Bucket, holder: Holder, name: str, row: Row, data: bytes, need: Need) -> bool:
-        self._database.require_writable()
-        bucket.require_known()
-        is_recorded = self._require_own(bucket)
-        with self._database.writing() as db:
-            if (state := self._admit(holder, name, row, need)) is None:
-                return False
-            db.execute("INSERT INTO uploads VALUES (?, ?, ?)", [row.object, state, now(self._database)])
-        self.sweep()
+        if not bucket.is_known:
+            self._database.require_writable()
+            bucket.require_known()
+        while True:
+            with self._database.writing(holder.namespace) as db:
+                is_recorded, growth = self._require_own(bucket), self._growth(name, row)
+                if self._states.has_room(growth):
+                    if (state := self._states.hold(holder, [name])) is None:
+                        return False
+                    db.execute("INSERT INTO uploads VALUES (?, ?, ?)", [row.object, state, now(self._database)])
+                    break
+            self._make_room(growth, holder, need)
         bucket.put(self._key(row.object), data)
         if not is_recorded:
             self._record(bucket, self._key(row.object))
         if not (is_kept := self._commit(holder, name, row, need)):
-            with self._database.writing() as db:  # It may have been swept before it arrived.
+            with self._database.writing(holder.namespace) as db:  # It may have been swept before it arrived.
                 db.execute("INSERT INTO dropped_objects VALUES (?) ON CONFLICT DO NOTHING", [row.object])
                 is_held = self._states.hold(holder, ()) is not None
             self.sweep()
@@ -241,15 +246,27 @@ class FleetBlocks(Blocks):
             INSERT INTO blocks VALUES (?, ?, ?, ?, ?) ON CONFLICT (name) DO UPDATE
             SET checksum = excluded.checksum, size = excluded.size, object = excluded.object
         """
-        with self._database.writing() as db:
-            if row.object and not db.execute("SELECT 1 FROM uploads WHERE object = ?", [row.object]).fetchone():
-                return False
-            if self._admit(holder, name, row, need) is None:
-                return False
-            db.execute(enter, [name, *row])
-            db.execute("DELETE FROM uploads WHERE object = ?", [row.object])
-            self._states.hold(holder, [name])
-        return True
+        uploading = "SELECT state FROM uploads WHERE object = ?"
+        while True:
+            with self._database.writing(holder.namespace) as db:
+                if row.object:  # Its row goes with its state.
+                    (state,) = db.execute(uploading, [row.object]).fetchone() or [None]
+                else:
+                    state = self._states.hold(holder, [name])
+                if state is None:
+                    return False
+                growth = self._growth(name, row)
+                db.lock_disk()
+                if self._states.has_room(growth):
+                    db.execute(enter, [name, *row])
+                    db.execute("INSERT INTO state_blocks VALUES (?, ?) ON CONFLICT DO NOTHING", [state, name])
+                    db.execute("DELETE FROM uploads WHERE object = ?", [row.object])
+                    return True
+            self._make_room(growth, holder, need)
+
+    def _make_room(self, size: int, holder: Holder, need: Need) -> None:
+        self._states.make_room(size, holder, need)
+        self.sweep()
 
     def _keep_locally(self, blocks: Mapping[str, bytes]) -> None:
         try:
