@@ -12,8 +12,9 @@ from .thread_pool import JOB, THREADS, Place, claim
 
 # Every tile takes its turn at this much of a strip while it is in the first-level cache.
 _PIECE_BYTES = 2**14
-_PAGE_BYTES = 2**12
-_GROUPS_A_JOB = 256
+# What is read only once goes in larger pieces, which are fetched in longer streams.
+_STREAMED_BYTES = 2**15
+_GROUPS_A_JOB, _ROWS_AHEAD = 256, 6
 
 
 @kernel
@@ -21,11 +22,13 @@ def linear(place: Place, x: Floats, rounded: Address, strips: Records, matrix: A
     """out = x @ matrix + bias."""
     _round(place, x, matrix, rounded)
     while True:
-        column, first, rows = _claim_rows(place, matrix.strips, len(x))
+        start, end, first, rows = _claim_part(place, matrix.strips, len(x))
         if not rows:
             return
-        index, target = matrix.first + column, row_of(out, first) + 4 * STRIP * column
-        _times_strip(strips, index, index + place[THREADS], x, rounded, first, rows, target, out.strides[0])
+        for column in range(start, end):
+            index, target = matrix.first + column, row_of(out, first) + 4 * STRIP * column
+            following = matrix.first + _following(place, start, end, column)
+            _times_strip(strips, index, following, x, rounded, first, rows, target, out.strides[0])
 
 
 @kernel
@@ -38,17 +41,19 @@ def gated_linear(
     """
     _round(place, x, matrix, rounded)
     while True:
-        column, first, rows = _claim_rows(place, matrix.strips // 2, len(x))
+        start, end, first, rows = _claim_part(place, matrix.strips // 2, len(x))
         if not rows:
             return
-        index = matrix.first + 2 * column
-        for half in range(2):
-            following, target = index + (2 * place[THREADS] if half else 1), own + 4 * STRIP * rows * half
-            _times_strip(strips, index + half, following, x, rounded, first, rows, target, 4 * STRIP)
-        for row in range(rows):
-            gate, target = own + 4 * STRIP * row, row_of(out, first + row) + 4 * STRIP * column
-            for at in range(0, 4 * STRIP, VECTOR_BYTES):
-                store(target + at, activate(load(gate + at), shape.gelu) * load(gate + 4 * STRIP * rows + at))
+        for column in range(start, end):
+            index = matrix.first + 2 * column
+            for half in range(2):
+                following = matrix.first + 2 * _following(place, start, end, column) if half else index + 1
+                target = own + 4 * STRIP * rows * half
+                _times_strip(strips, index + half, following, x, rounded, first, rows, target, 4 * STRIP)
+            for row in range(rows):
+                gate, target = own + 4 * STRIP * row, row_of(out, first + row) + 4 * STRIP * column
+                for at in range(0, 4 * STRIP, VECTOR_BYTES):
+                    store(target + at, activate(load(gate + at), shape.gelu) * load(gate + 4 * STRIP * rows + at))
 
 
 @kernel
@@ -59,24 +64,40 @@ def _round(place: Place, x: Floats, matrix: Any, rounded: Address) -> None:
     while claim(place, -(-groups // count)):
         for row in range(len(x)):
             for group in range(place[JOB] * count, min((place[JOB] + 1) * count, groups)):
-                round_group(row_of(x, row) + 4 * GROUP * group, rounded + (group * len(x) + row) * GROUP_BYTES)
+                source = row_of(x, row) + 4 * GROUP * group
+                # Other threads wrote most of these.
+                fetch(source + _ROWS_AHEAD * x.strides[0])
+                fetch(source + _ROWS_AHEAD * x.strides[0] + VECTOR_BYTES)
+                round_group(source, rounded + (group * len(x) + row) * GROUP_BYTES)
 
 
 @kernel
-def _claim_rows(place: Place, columns: int, rows: int) -> tuple[int, int, int]:
-    """Claims a column, the first of its rows and their number, which is 0 once all are done.
+def _following(place: Place, start: int, end: int, column: int) -> int:
+    """The column that this thread expects to need next."""
+    return column + 1 if column + 1 < end else start + (end - start) * place[THREADS]
+
+
+@kernel
+def _claim_part(place: Place, columns: int, rows: int) -> tuple[int, int, int, int]:
+    """Claims a range of columns, the first of their rows and its number, which is 0 once all are done.
 
     Columns that are too few to go round the threads once more are cut into runs of rows, so that none stands idle.
     """
-    tiles, spare = -(-rows // TILE_ROWS), columns % place[THREADS]
-    run = TILE_ROWS * -(-tiles // (place[THREADS] // max(spare, 1)))
+    threads = place[THREADS]
+    tiles, spare = -(-rows // TILE_ROWS), columns % threads
+    run = TILE_ROWS * -(-tiles // (threads // max(spare, 1)))
     runs, whole = -(-rows // run), columns - spare
-    if not claim(place, whole + spare * runs):
-        return 0, 0, 0
-    if place[JOB] < whole:
-        return place[JOB], 0, rows
-    column, part = divmod(place[JOB] - whole, runs)
-    return whole + column, part * run, min(run, rows - part * run)
+    rounds, left = 0, whole // threads
+    while left:
+        rounds, left = rounds + 1, left // 2
+    if not claim(place, rounds * threads + spare * runs):
+        return 0, 0, 0, 0
+    if place[JOB] < rounds * threads:
+        left = whole // threads >> place[JOB] // threads
+        start = whole - left * threads + place[JOB] % threads * (left - left // 2)
+        return start, start + left - left // 2, 0, rows
+    column, part = divmod(place[JOB] - rounds * threads, runs)
+    return whole + column, whole + column + 1, part * run, min(run, rows - part * run)
 
 
 @kernel
@@ -103,13 +124,11 @@ def _times_strip(
         source, stride = rounded + first_row * GROUP_BYTES, len(x) * GROUP_BYTES
         source_line = strip.line_inputs // GROUP * stride
     line, size = strip.line_bytes, strip.lines * strip.line_bytes
-    beyond, pieces = strips[min(following, len(strips) - 1)].weights, -(-size // _PIECE_BYTES)
+    most = _PIECE_BYTES if rows > TILE_ROWS and strip.line_inputs < GROUP else _STREAMED_BYTES
+    beyond, pieces = strips[min(following, len(strips) - 1)].weights, -(-size // most)
     for number in range(pieces):
         first, end = strip.lines * number // pieces, strip.lines * (number + 1) // pieces
         ahead = strip.weights + end * line if end < strip.lines else beyond
-        # One line from each page of the piece after that, so that its addresses are translated in good time.
-        for at in range(end * line + _PIECE_BYTES, (2 * end - first) * line + _PIECE_BYTES, _PAGE_BYTES):
-            fetch(strip.weights + at if at < size else beyond + at - size)
         piece = strip.weights + first * line
         call_compiled(
             strip.product, rows, source + first * source_line, stride, piece, out, out_row, end - first, ahead

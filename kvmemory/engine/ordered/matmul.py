@@ -59,11 +59,13 @@ def _emit_tile(builder: Any, kind: WeightType, rows: int, vectors: int, *operand
     with builder.if_then(resume):
         for cell in cells:
             builder.store(builder.load(targets[cell], align=4), sums[cell])
+    streams = -(-kind.line.itemsize * vectors * LANES // (STRIP * 64))
+    step = _divided_up(builder, pace, I64(streams))
     with cgutils.for_range(builder, lines) as loop:
         line = offset(builder, strip, strip_line, loop.index)
-        later = offset(builder, ahead, pace, loop.index)
-        for at in range(0, kind.line.itemsize * vectors * LANES // STRIP, 64):
-            prefetch(builder, builder.add(later, I64(at)))
+        later = offset(builder, ahead, step, loop.index)
+        for stream in range(streams):
+            prefetch(builder, offset(builder, later, builder.mul(step, lines), I64(stream)))
         for half in range(kind.inputs):
             index = offset(builder, I64(half), I64(kind.inputs), loop.index)
             weights = [_widen(builder, line, vector, kind, half) for vector in range(vectors)]

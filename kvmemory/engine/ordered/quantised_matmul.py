@@ -71,20 +71,24 @@ def emit_product(builder: Any, weight_type: WeightType, dots: Dots, *operands: A
     width, line_bytes, groups = dots.lanes * dots.vectors, weight_type.line.itemsize, weight_type.inputs // GROUP
     tiles = STRIP // width
     share = line_bytes // (tiles * groups)
+    quarter = builder.lshr(offset(builder, I64(3), lines, I64(tiles * groups)), I64(2))
     tiled_rows = builder.sub(rows, builder.urem(rows, I64(dots.rows)))
     with cgutils.for_range(builder, lines) as line, cgutils.for_range(builder, I64(tiles)) as tile:
         weights = offset(builder, strip, I64(line_bytes), line.index)
         firsts = [offset(builder, I64(at), I64(width), tile.index) for at in range(0, width, dots.lanes)]
         blocks = [Block(builder, weight_type, weights, first, dots.lanes).groups() for first in firsts]
-        later = offset(builder, offset(builder, ahead, I64(line_bytes), line.index), I64(share * groups), tile.index)
         target = offset(builder, out, I64(4 * width), tile.index)
         for index, vectors in enumerate(zip(*blocks, strict=True)):
-            for at in range(index * share, (index + 1) * share, 64):
+            step = offset(builder, I64(index), I64(groups), offset(builder, tile.index, I64(tiles), line.index))
+            # A share of each quarter in turn.
+            part = offset(builder, builder.lshr(step, I64(2)), quarter, builder.and_(step, I64(3)))
+            later = offset(builder, ahead, I64(share), part)
+            for at in range(0, share, 64):
                 prefetch(builder, builder.add(later, I64(at)))
             source = offset(builder, x, x_stride, offset(builder, I64(index), I64(groups), line.index))
-            for first, end, step in (I64(0), tiled_rows, dots.rows), (tiled_rows, rows, 1):
-                with cgutils.for_range_slice(builder, first, end, I64(step)) as (row, _):
-                    numbers = [builder.add(row, I64(number)) for number in range(step)]
+            for first, end, count in (I64(0), tiled_rows, dots.rows), (tiled_rows, rows, 1):
+                with cgutils.for_range_slice(builder, first, end, I64(count)) as (row, _):
+                    numbers = [builder.add(row, I64(number)) for number in range(count)]
                     sources = [offset(builder, source, I64(GROUP_BYTES), number) for number in numbers]
                     targets = [offset(builder, target, out_row, number) for number in numbers]
                     _emit_tile(builder, dots, vectors, sources, targets)

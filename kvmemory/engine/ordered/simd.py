@@ -72,7 +72,10 @@ def pointer(builder: Any, address: Any, kind: Any) -> Any:
 
 
 def prefetch(builder: Any, address: Any) -> None:
-    """Into the second-level cache: in the first, it would evict what is being worked on."""
+    """Into the second-level cache: in the first, it would evict what is being worked on.
+
+    Fetch several stretches side by side. A processor reads ahead by itself in each, so four arrive sooner than one.
+    """
     call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer(builder, address, I8), I32(0), I32(2), I32(1))
 
 
