@@ -81,7 +81,8 @@ def _following(place: Place, start: int, end: int, column: int) -> int:
 def _claim_part(place: Place, columns: int, rows: int) -> tuple[int, int, int, int]:
     """Claims a range of columns, the first of their rows and its number, which is 0 once all are done.
 
-    Columns that are too few to go round the threads once more are cut into runs of rows, so that none stands idle.
+    Ranges shrink in rounds, so that threads read long streams and yet finish together. Columns that are too few to go
+    round the threads once more are cut into runs of rows, so that none stands idle.
     """
     threads = place[THREADS]
     tiles, spare = -(-rows // TILE_ROWS), columns % threads
@@ -89,15 +90,23 @@ def _claim_part(place: Place, columns: int, rows: int) -> tuple[int, int, int, i
     runs, whole = -(-rows // run), columns - spare
     rounds, left = 0, whole // threads
     while left:
-        rounds, left = rounds + 1, left // 2
+        rounds, left = rounds + 1, left - _taken(left, rows)
     if not claim(place, rounds * threads + spare * runs):
         return 0, 0, 0, 0
     if place[JOB] < rounds * threads:
-        left = whole // threads >> place[JOB] // threads
-        start = whole - left * threads + place[JOB] % threads * (left - left // 2)
-        return start, start + left - left // 2, 0, rows
+        left = whole // threads
+        for _ in range(place[JOB] // threads):
+            left -= _taken(left, rows)
+        start = whole - left * threads + place[JOB] % threads * _taken(left, rows)
+        return start, start + _taken(left, rows), 0, rows
     column, part = divmod(place[JOB] - rounds * threads, runs)
     return whole + column, whole + column + 1, part * run, min(run, rows - part * run)
+
+
+@kernel
+def _taken(left: int, rows: int) -> int:
+    """Of the columns that are left for each thread. With many rows, what counts is that a slow core takes fewer."""
+    return -(-left // (3 if rows <= TILE_ROWS else 16))
 
 
 @kernel

@@ -67,6 +67,8 @@ def _emit_tile(builder: Any, kind: WeightType, rows: int, vectors: int, *operand
         for stream in range(streams):
             prefetch(builder, offset(builder, later, builder.mul(step, lines), I64(stream)))
         for half in range(kind.inputs):
+            if half:  # Only for the compiler, which would otherwise keep the words, and has no registers left for them.
+                builder.fence("acq_rel", "singlethread")
             index = offset(builder, I64(half), I64(kind.inputs), loop.index)
             weights = [_widen(builder, line, vector, kind, half) for vector in range(vectors)]
             for row in range(rows):
