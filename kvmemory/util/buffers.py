@@ -3,6 +3,8 @@
 The system clears and maps fresh memory a page at a time, which takes longer than reading and checking a block.
 """
 
+import mmap
+import sys
 import weakref
 from collections import deque
 from contextlib import suppress
@@ -13,7 +15,7 @@ from numpy.typing import NDArray
 _MOST_SPARE_BYTES = 384 * 2**20
 # Sizes are rounded up to this, with room for a header, so that a block's file and its tensors fit the same buffer.
 _GRAIN, _HEADER = 2**16, 2**12
-_ALIGNMENT = 64
+_ALIGNMENT, _HUGE_PAGE = 64, 2**21
 
 # There is no lock, as a buffer can come back in the middle of anything. A deque's appends and pops are atomic.
 _spare: dict[int, deque[NDArray[np.uint8]]] = {}
@@ -25,7 +27,7 @@ def borrow(size: int) -> NDArray[np.uint8]:
     try:
         raw = _spare[capacity].pop()
     except LookupError:
-        raw = np.empty(capacity, np.uint8)
+        raw = _fresh(capacity)
     # Through a memoryview, so that numpy makes the loan, and not `raw`, the base of every view.
     loan = np.frombuffer(raw.data, np.uint8, size, -raw.ctypes.data % _ALIGNMENT)
     weakref.finalize(loan, _take_back, raw).atexit = False
@@ -34,6 +36,21 @@ def borrow(size: int) -> NDArray[np.uint8]:
 
 def spare_bytes() -> int:
     return sum(size * len(buffers) for size, buffers in _spare.copy().items())
+
+
+def _fresh(size: int) -> NDArray[np.uint8]:
+    """In huge pages as far as it fills them, since one is mapped much sooner than its 512 small ones."""
+    if sys.platform != "linux" or size < _HUGE_PAGE:
+        return np.empty(size, np.uint8)
+    try:
+        mapping = mmap.mmap(-1, size + _HUGE_PAGE, access=mmap.ACCESS_COPY)
+    except OSError as error:
+        raise MemoryError(error.strerror) from error
+    whole = np.frombuffer(mapping, np.uint8)
+    start = -whole.ctypes.data % _HUGE_PAGE
+    with suppress(OSError):  # A kernel may be built without them.
+        mapping.madvise(mmap.MADV_HUGEPAGE, start, size - size % _HUGE_PAGE)
+    return whole[start : start + size]
 
 
 def _take_back(raw: NDArray[np.uint8]) -> None:
