@@ -11,9 +11,9 @@ The sides have the same threads and take turns, and a figure is the median of th
 attention and without, and the better counts. The manual's files were made by llama.cpp's own converter and quantiser.
 
 Decoding is 32 greedy tokens after 512. For a new instance of a remembered task, llama.cpp holds the system prompt and
-the example in its cache already, and only generates. Our time includes recall, the graft, running the program, and the
-deposit with its state. Closeness is the mean KL divergence, over 1,024 positions of prose and code, from the same file
-dequantised by transformers and run in float32.
+the example in its cache already, and only generates, as many tokens as we did. Our time includes recall, the graft,
+running the program, and the deposit with its state. Closeness is the mean KL divergence, over 1,024 positions of prose
+and code, from the same file dequantised by transformers and run in float32.
 """
 
 import sys
@@ -23,14 +23,13 @@ from dataclasses import astuple
 from functools import cached_property, partial
 from pathlib import Path
 from pydoc_data.topics import topics
-from statistics import median
 
 import torch
 from common import machine, parser, timed
 from timing import processes, throughput
 from timing.bandwidth import Reader
 from timing.llama import LlamaCpp
-from timing.rig import TEXT, Rig, Row, duration, faster, medians, rate, target
+from timing.rig import TEXT, Rig, Row, faster, medians, rate, target
 from transformers import AutoModelForCausalLM
 
 from kvmemory import KVMemoryError
@@ -99,15 +98,15 @@ def _ctranslate2(rig: GgufRig, prompt: list[int]) -> Callable[[], float]:
 
 
 def task(rig: GgufRig) -> Iterator[Row]:
-    def theirs(prefix: list[int], prompt: list[int]) -> dict[str, Callable[[], float]]:
+    def theirs(prefix: list[int], prompt: list[int], count: int) -> dict[str, Callable[[], float]]:
         for peer in rig.peers.values():
             peer.forward(prefix)
-        return rig.with_peers(lambda peer: timed(peer.generate, prompt, len(prefix), 512, rig.engine.chat.stop_tokens))
+        return rig.with_peers(lambda peer: timed(peer.generate, prompt, len(prefix), count))
 
-    instances = throughput.new_instances(rig, theirs)
-    found = {side: median(seconds[side] for seconds in instances) for side in instances[0]}
+    found = throughput.new_instances(rig, theirs)
     measure = "a new instance of a remembered task, against llama.cpp with its prompt cache"
-    yield faster(measure, rig.against_best(found), 3, 6, duration)
+    yield faster(measure, rig.against_best(found), 3, 6)
+    yield faster("the same, verified but not kept", rig.against_best(found | {"ours": found["unkept"]}))
 
 
 def closeness(rig: GgufRig) -> Iterator[Row]:

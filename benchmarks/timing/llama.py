@@ -20,9 +20,9 @@ class LlamaCpp:
         self.forward(tokens)
         return self._model.scores[: len(tokens)].copy()
 
-    def generate(self, prompt: list[int], cached: int, most: int, stop: frozenset[int] = frozenset()) -> list[int]:
+    def generate(self, prompt: list[int], cached: int, count: int) -> list[int]:
         """Greedy, with no sampler to pay for. It holds the first `cached` tokens of the prompt already."""
         reply = [int(self.forward(prompt[cached:], cached).argmax())]
-        while len(reply) < most and reply[-1] not in stop:
+        while len(reply) < count:
             reply.append(int(self.forward(reply[-1:], len(prompt) + len(reply) - 1).argmax()))
         return reply

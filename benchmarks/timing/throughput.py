@@ -107,13 +107,14 @@ def divergence(*logits: np.ndarray) -> float:
 
 
 def task(rig: Rig) -> Iterator[Row]:
-    instances = new_instances(rig, lambda _, prompt: rig.with_stocks(lambda stock: timed(stock.generate, prompt, 512)))
-    found = {side: median(seconds[side] for seconds in instances) for side in instances[0]}
+    found = new_instances(
+        rig, lambda _, prompt, count: rig.with_stocks(lambda stock: timed(stock.generate, prompt, count))
+    )
     yield faster("a new instance of a remembered task, against stock", found, 5, 10)
 
 
-def new_instances(rig: Rig, peers: Callable[[list[int], list[int]], dict]) -> list[dict[str, float]]:
-    """Each side's seconds on each. `peers` gets the example's tokens and the whole prompt's, and gives the others."""
+def new_instances(rig: Rig, peers: Callable[[list[int], list[int], int], dict]) -> dict[str, float]:
+    """Each side's median. `peers` gets the example's tokens, the prompt's and our reply's length, and gives the rest."""
     engine, seconds, passed = rig.engine, [], 0
     with tempfile.TemporaryDirectory() as store, Memory(store, engine) as memory:
         for kind in KINDS[: rig.options.rounds + 1]:
@@ -123,14 +124,14 @@ def new_instances(rig: Rig, peers: Callable[[list[int], list[int]], dict]) -> li
             messages = [{"role": role, "content": text} for role, text in turns]
             prefix, prompt = engine.chat.encode(messages[:-1], reply=False), engine.chat.encode(messages)
             solve = partial(memory.solve, new.task, verifier=verifier_for(new), system=SYSTEM, attempts=1)
-            results = []
-            ours = partial(timed, lambda solve=solve, results=results: results.append(solve()))
-            seconds.append(medians(1, {"ours": ours} | peers(prefix, prompt)))
+            result = solve(keep=False)
             cold = base.logits_sha256(engine.forward(prompt, engine.new_state()))
-            assert (results[0].route, results[0].logits_sha256) == ("graft", cold), "the prompts differ"
-            passed += bool(results[0].verdict)
+            assert (result.route, result.logits_sha256) == ("graft", cold), "the prompts differ"
+            passed += bool(result.verdict)
+            sides = {"unkept": partial(timed, solve, keep=False), "ours": partial(timed, solve)}
+            seconds.append(medians(1, sides | peers(prefix, prompt, result.usage.generated_tokens)))
     rig.notes.append(f"{passed} of the {len(seconds)} new instances passed their verifier.")
-    return seconds
+    return {side: median(instance[side] for instance in seconds) for side in seconds[0]}
 
 
 def draft(rig: Rig) -> Iterator[Row]:
