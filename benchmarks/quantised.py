@@ -106,7 +106,7 @@ def task(rig: GgufRig) -> Iterator[Row]:
     found = throughput.new_instances(rig, theirs)
     measure = "a new instance of a remembered task, against llama.cpp with its prompt cache"
     yield faster(measure, rig.against_best(found), 3, 6)
-    yield faster("the same, verified but not kept", rig.against_best(found | {"ours": found["unkept"]}))
+    yield faster("the same, with no verifier and no deposit", rig.against_best(found | {"ours": found["reply"]}))
 
 
 def closeness(rig: GgufRig) -> Iterator[Row]:

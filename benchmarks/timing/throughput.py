@@ -9,6 +9,7 @@ Our time includes recall, running the program, and the deposit with its state. S
 
 import random
 import tempfile
+import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -123,13 +124,14 @@ def new_instances(rig: Rig, peers: Callable[[list[int], list[int], int], dict]) 
             turns = ("system", SYSTEM), ("user", first.task), ("assistant", kind.solution), ("user", new.task)
             messages = [{"role": role, "content": text} for role, text in turns]
             prefix, prompt = engine.chat.encode(messages[:-1], reply=False), engine.chat.encode(messages)
-            solve = partial(memory.solve, new.task, verifier=verifier_for(new), system=SYSTEM, attempts=1)
-            result = solve(keep=False)
+            solve = partial(memory.solve, new.task, system=SYSTEM, attempts=1)
+            unverified, began = timed(solve), time.perf_counter()
+            kept = solve(verifier=verifier_for(new))
+            found = {"ours": time.perf_counter() - began, "reply": unverified}
+            seconds.append(found | medians(1, peers(prefix, prompt, kept.usage.generated_tokens)))
             cold = base.logits_sha256(engine.forward(prompt, engine.new_state()))
-            assert (result.route, result.logits_sha256) == ("graft", cold), "the prompts differ"
-            passed += bool(result.verdict)
-            sides = {"unkept": partial(timed, solve, keep=False), "ours": partial(timed, solve)}
-            seconds.append(medians(1, sides | peers(prefix, prompt, result.usage.generated_tokens)))
+            assert (kept.route, kept.logits_sha256) == ("graft", cold), "the prompts differ"
+            passed += bool(kept.verdict)
     rig.notes.append(f"{passed} of the {len(seconds)} new instances passed their verifier.")
     return {side: median(instance[side] for instance in seconds) for side in seconds[0]}
 
