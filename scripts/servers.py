@@ -3,7 +3,7 @@
 python3 scripts/servers.py             prints the variables to export, and serves until Ctrl-C
 python3 scripts/servers.py COMMAND...  runs the command with those variables set
 python3 scripts/servers.py --install   installs what the tests lack: SeaweedFS with micromamba, and PostgreSQL,
-                                       PgBouncer and Chromium with apt-get
+                                       PgBouncer, Chromium and the tools for an emulated Arm with apt-get
 
 Their data is in a temporary folder, and goes when they stop.
 """
@@ -28,7 +28,13 @@ from typing import Any
 SEAWEEDFS = Path(__file__).resolve().parent.parent / ".venv" / "seaweedfs"
 HOST, NAME = "127.0.0.1", "kvmemory"
 # By the program that each has, Debian's packages.
-_PACKAGES = {"initdb": "postgresql", "pgbouncer": "pgbouncer", "chromium": "chromium"}
+_PACKAGES = {
+    "initdb": "postgresql",
+    "pgbouncer": "pgbouncer",
+    "chromium": "chromium",
+    "qemu-aarch64": "qemu-user",
+    "aarch64-linux-gnu-ld": "binutils-aarch64-linux-gnu",
+}
 _START_SECONDS = 90
 _IS_ROOT = sys.platform != "win32" and os.geteuid() == 0
 

@@ -12,7 +12,7 @@ CREATE OPERATOR == (LEFTARG = text, RIGHTARG = text, FUNCTION = is_same);
 CREATE FUNCTION clock() RETURNS bigint LANGUAGE sql
     AS $$ SELECT (date_part('epoch', pg_catalog.clock_timestamp()) * 1e6)::bigint $$;
 
--- One row. A writer locks this table. Workers purge their caches when they see `erasures` change.
+-- One row. Every writer takes a lock on this table, as `locks.py` says. Workers purge their caches when they see `erasures` change.
 -- `bucket` is where the first object went, as s3://bucket/prefix.
 CREATE TABLE kvmemory_store (
     id text PRIMARY KEY,
