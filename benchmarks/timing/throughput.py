@@ -115,7 +115,7 @@ def task(rig: Rig) -> Iterator[Row]:
 
 
 def new_instances(rig: Rig, peers: Callable[[list[int], list[int], int], dict]) -> dict[str, float]:
-    """Each side's median. `peers` gets the example's tokens, the prompt's and our reply's length, and gives the rest."""
+    """Each side's median. `peers` gives the other sides, from the example, the prompt and our reply's length."""
     engine, seconds, passed = rig.engine, [], 0
     with tempfile.TemporaryDirectory() as store, Memory(store, engine) as memory:
         for kind in KINDS[: rig.options.rounds + 1]:
