@@ -4,8 +4,10 @@ It takes about ten minutes, and wants nothing else running. Stock has as many th
 and a figure is the median of three rounds: five for the short prefill and two for the long one. The modules of timing/
 have each row's method.
 
-The manual's figures are with two threads and numba 0.68. With AVX-512 each group of --rows was run by itself, and with
-AVX2 all were in one run with --no-bfloat16.
+The manual's figures are with two threads and numba 0.68. On the EPYC with AVX-512 each group of --rows was run by
+itself, and the other columns were run with --no-bfloat16. To hold both sides to AVX2 on a wider processor, set
+NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES= MKL_ENABLE_INSTRUCTIONS=AVX2 ATEN_CPU_CAPABILITY=avx2
+ONEDNN_MAX_CPU_ISA=AVX2.
 """
 
 import argparse

@@ -51,8 +51,9 @@ class Shop:
 
 
 @every_agent
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.conformance
+@pytest.mark.parametrize(
+    ("mode", "store"), [*((mode, "folder") for mode in MODES), ("astream", "fleet")], indirect=["store"]
+)
 def test_an_episode_of_pure_and_stamped_calls_replays_until_a_row_changes(way, mode, memory, script):
     tools = [add, Shop().price]
     script.replies = [call("price", item="tea") + call("add", a=1, b=1), call("add", a=3, b=2), "It is 5."]

@@ -51,13 +51,13 @@ def test_a_forked_child_keeps_using_the_memory_and_its_engine(store, tiny_folder
 import os, signal, sys, kvmemory
 memory = kvmemory.Memory(sys.argv[1], sys.argv[2])
 memory.deposit("Add 1 and 2.", "3", verifier=lambda *_: True)
-turn = memory._model.engine("")._pool.turn
-turn.acquire()  # As if another thread were in the middle of a pass.
+scheduler = memory._model.engine("")._scheduler
+scheduler._running = ["a job"]  # As if another thread were in the middle of a pass.
 if not (child := os.fork()):
     signal.alarm(60)
     memory.deposit("Add 2 and 2.", "4", verifier=lambda *_: True)
     os._exit(0)
-turn.release()
+scheduler._running = []
 os.waitpid(child, 0)
 print(memory.recall("Add 2 and 2.").answer, memory.audit().grafted, memory.audit().passed)
 """

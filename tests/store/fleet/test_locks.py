@@ -169,7 +169,7 @@ def test_namespaces_that_evict_and_erase_at_once_keep_the_budget_and_the_count(f
         for number in range(3):
             done = memory.deposit(f"Task {id(memory)} {number}", SOLUTION, verifier=accept)
             assert done.entry_id and ("not stored" not in done.reason or "evicted" in done.reason), done.reason
-            if number % 3 == 2:
+            if number == 1:  # Not the last, which may have evicted all the others.
                 assert memory.forget(done.entry_id)
 
     with ThreadPoolExecutor(4) as pool:
