@@ -3,8 +3,10 @@
 import json
 import logging
 import threading
+from contextlib import closing
+from http.client import HTTPConnection
+from select import select
 
-import httpx
 import pytest
 from provider import PATHS, UNKNOWN, Say
 from served import OPERATORS, served
@@ -143,8 +145,10 @@ def test_tokens_stream_as_they_arrive_unless_they_are_to_be_verified(proxy, upst
     assert proxy.get("/kvmemory/stats").json()["routes"]["cold"]["generated_tokens"] == 5
 
     upstream.replies += [say := Say("Early 391", held=threading.Event())]
-    with pytest.raises(httpx.ReadTimeout):
-        proxy.post(path, json=body(stream=True, kvmemory={"expected": 391}), timeout=0.3)
+    request = proxy.build_request("POST", path, json=body(stream=True, kvmemory={"expected": 391}))
+    with closing(HTTPConnection(request.url.host, request.url.port)) as connection:
+        connection.request("POST", request.url.path, request.content, request.headers)
+        assert say.arrived.wait(10) and not select([connection.sock], [], [], 0.3)[0]
     assert say.hung_up.wait(10)
 
 
