@@ -3,9 +3,7 @@
 import json
 import pkgutil
 import re
-import sys
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 import click
@@ -13,6 +11,7 @@ import click
 from ..domain.errors import InputError
 from ..domain.input_files import SAVE, read_saved
 from ..domain.inputs import MAX_TEXT
+from ..domain.user_modules import import_named
 
 _ADAPTERS = {"langchain_core": "langchain", "llama_index": "llamaindex"}
 _PYTHON_NAME = re.compile(r"\w+(?:\.\w+)*:\w+(?:\.\w+)*")
@@ -22,7 +21,8 @@ def load_tools(sources: Iterable[str]) -> list[Any]:
     """In their order, which is part of a task's key."""
     tools: list[Any] = []
     for source in sources:
-        found = _import(source) if _PYTHON_NAME.fullmatch(source) else _read(source)
+        is_python = _PYTHON_NAME.fullmatch(source)
+        found = import_named("--tools", source, "a tool or a list of tools") if is_python else _read(source)
         tools += found if isinstance(found, list | tuple) else [found]
     return [_as_its_adapter_sees_it(tool) for tool in tools]
 
@@ -33,17 +33,6 @@ def _read(path: str) -> object:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not JSON ({error}). Give --tools a list of schemas, or MODULE:NAME.") from None
-
-
-def _import(name: str) -> object:
-    sys.path.insert(0, str(Path.cwd()))  # As for the script that runs the agent.
-    try:
-        return pkgutil.resolve_name(name)
-    except (Exception, SystemExit) as error:
-        raise InputError(
-            f"--tools {name} cannot be imported ({error!r}). Name a module that Python finds from this folder, "
-            "without .py, and a tool or a list of tools in it."
-        ) from None
 
 
 def _as_its_adapter_sees_it(tool: object) -> object:

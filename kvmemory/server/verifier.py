@@ -1,12 +1,9 @@
 """Makes the verifier that the config file names."""
 
 import inspect
-import pkgutil
-import sys
-from pathlib import Path
-from typing import Any
 
 from ..domain.errors import InputError
+from ..domain.user_modules import import_named
 from ..domain.verdict import Verifier
 from ..domain.verifier import registered, require_verifier
 from .config import VerifierConfig
@@ -16,7 +13,8 @@ def load_verifier(config: VerifierConfig | None) -> Verifier | None:
     """MODULE:NAME is a verifier as it is. A class, or anything that is given settings, is called to make one."""
     if config is None:
         return None
-    verifier = _import(config.name) if ":" in config.name else registered(config.name)
+    is_own = ":" in config.name
+    verifier = import_named("The verifier", config.name, "a verifier") if is_own else registered(config.name)
     if isinstance(verifier, type) or config.settings:
         try:
             inspect.signature(verifier).bind(**config.settings)
@@ -28,14 +26,3 @@ def load_verifier(config: VerifierConfig | None) -> Verifier | None:
     require_verifier(verifier)
     built: Verifier = registered("program")(verifier) if config.program else verifier
     return built
-
-
-def _import(name: str) -> Any:
-    sys.path.insert(0, str(Path.cwd()))  # As for a script.
-    try:
-        return pkgutil.resolve_name(name)
-    except (Exception, SystemExit) as error:
-        raise InputError(
-            f"The verifier {name} cannot be imported ({error!r}). Name a module that Python finds from this folder, "
-            "without .py, and a verifier in it."
-        ) from None

@@ -23,6 +23,7 @@ from .weight_types import WEIGHT_TYPES
 _OPERANDS = [types.int64] * 8
 
 
+@cache
 def revision() -> int:
     """For a cached function to close over: numba notices a change to its file or its closure, but not to a callee."""
     sources = digest(BLOCK_TOKENS, [path.read_text("utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))])
