@@ -8,6 +8,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 
+from kvmemory.store.fleet import blocks
+
+# Tests of a slow bucket put this back. For the others, a busy machine must not pass for an outage.
+FETCH_SECONDS = blocks._FETCH_SECONDS
+
 
 @cache
 def s3_client(servers):
@@ -34,6 +39,7 @@ class Fleet(str):
             monkeypatch.setenv(variable, value)
         for variable in "KVMEMORY_STORE", "AWS_ENDPOINT_URL_S3", "AWS_PROFILE", "AWS_SESSION_TOKEN":
             monkeypatch.delenv(variable, raising=False)
+        monkeypatch.setattr(blocks, "_FETCH_SECONDS", (60.0, 60.0))
         yield fleet
         # A test need not close its memories, and the server takes only so many connections.
         fleet.sql("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'kvmemory'")

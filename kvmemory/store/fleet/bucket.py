@@ -15,7 +15,7 @@ from ...util.forks import renew_in_children
 from ..blocks import Unreachable
 
 REQUEST_SECONDS = 10.0
-# After a deadline has passed, calls fail at once for this long, so that an outage does not slow every graft.
+# After a deadline has passed, calls fail at once and for the same cause, so that an outage does not slow every graft.
 _RESTING_SECONDS = 5.0
 _AT_ONCE = 8
 _PIECE_BYTES = 2**18
@@ -39,7 +39,9 @@ class Bucket:
             raise StoreError(missing_extra("A bucket", "fleet", ImportError("No module named 'boto3'")))
         self._name, self._prefix = found[1], "".join(f"{part}/" for part in (found[2] or "").split("/") if part)
         self.url = f"s3://{self._name}/{self._prefix}".rstrip("/")
-        self.is_known, self._rests_until = False, 0.0
+        self.is_known = False
+        # Until when calls fail at once, and with what.
+        self._rest: tuple[float, str] = 0.0, ""
         self.renew()
         renew_in_children(self)
 
@@ -100,7 +102,7 @@ class Bucket:
             self.require_reachable()
 
     def close(self) -> None:
-        client, self._client, self.is_known, self._rests_until = self._client, None, False, 0.0
+        client, self._client, self.is_known, self._rest = self._client, None, False, (0.0, "")
         if client is not None:
             client.close()
 
@@ -112,8 +114,9 @@ class Bucket:
 
     def _run(self, requests: Sequence[Callable[[Any], T]], seconds: float) -> list[T | Unreachable]:
         """In threads, since a client's time-outs restart with every byte. They start no request after the deadline."""
-        if time.monotonic() < self._rests_until:
-            return [self._unreachable("it was too slow a moment ago", "Check the server.")] * len(requests)
+        rests_until, why = self._rest
+        if time.monotonic() < rests_until:
+            return [Unreachable(why)] * len(requests)
         futures: list[Future[T]] = [Future() for _ in requests]
         queue = iter([*zip(requests, futures, strict=True)])
 
@@ -138,7 +141,7 @@ class Bucket:
         errors = [future.exception() for future in futures if not future.cancel() and future.done()]
         failure = self._explain(next(filter(None, errors), TimeoutError(f"it took more than {seconds:.3g} seconds")))
         if is_late:
-            self._rests_until = time.monotonic() + _RESTING_SECONDS
+            self._rest = time.monotonic() + _RESTING_SECONDS, str(failure)
         return [e.result() if e.done() and not e.cancelled() and not e.exception() else failure for e in futures]
 
     def _connect(self) -> Any:

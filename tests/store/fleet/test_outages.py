@@ -15,11 +15,13 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import pytest
+from botocore.exceptions import ClientError
+from fleets import FETCH_SECONDS
 from kvmemory.adapters.agent import Agent
 from support import Scripted, accept, python
 
 from kvmemory import InputError, Memory, StoreError
-from kvmemory.store.fleet import bucket, connections, database
+from kvmemory.store.fleet import blocks, bucket, connections, database
 
 TASK, SOLUTION, NEW = "Add 1 and 2.", "Three. " * 30, "Add 3 and 4."
 
@@ -77,6 +79,8 @@ def flipped(data):
 )
 def test_state_is_computed_when_its_bytes_come_slowly_or_damaged(fleet, first, worker, monkeypatch, change, cause):
     sound = graft(first)
+    if change is trickled:
+        monkeypatch.setattr(blocks, "_FETCH_SECONDS", FETCH_SECONDS)
     with relay(fleet.servers.s3_port, change) as url:
         monkeypatch.setenv("AWS_ENDPOINT_URL", url)
         result = graft(memory := worker())
@@ -105,12 +109,32 @@ def test_with_the_object_store_down_everything_but_erasing_works(fleet, first, w
 
 def test_a_worker_goes_back_to_an_object_store_that_was_stalled(fleet, first, worker, monkeypatch):
     monkeypatch.setattr(bucket, "_RESTING_SECONDS", 0.5)
+    monkeypatch.setattr(blocks, "_FETCH_SECONDS", FETCH_SECONDS)
     memory = worker()
     memory._store.blocks.require_reachable()
     with paused(fleet.servers.objects.process.pid):
         assert graft(memory).logits_sha256 == graft(first).logits_sha256
     time.sleep(0.5)
     assert "not stored" not in memory.deposit("Name a bird.", "Wren.", verifier=accept).reason
+
+
+def test_a_refusal_is_still_named_while_a_late_bucket_rests(fleet, monkeypatch):
+    monkeypatch.setattr(bucket, "_RESTING_SECONDS", 600)
+    begun, released = threading.Event(), threading.Event()
+
+    def hang(client):
+        begun.set()
+        released.wait()
+
+    def be_refused(client):
+        begun.wait()
+        raise ClientError({"Error": {"Code": "NoSuchBucket"}}, "GetObject")
+
+    with closing(bucket.Bucket(fleet.blocks)) as late:
+        late._run([hang, be_refused], 2)
+        released.set()
+        with pytest.raises(StoreError, match="does not exist"):
+            late.require_reachable()
 
 
 def test_with_the_database_down_nothing_is_replayed_and_the_worker_comes_back(fleet, first, worker, tiny):
