@@ -29,6 +29,7 @@ _TAG_TOKENS = 12
 
 @dataclass(frozen=True)
 class Prefix:
+    text: str
     tokens: list[int]
     # Where the last message ends among them, or None if they stop short of that.
     end: int | None
@@ -86,13 +87,18 @@ class Chat:
         *,
         reply: bool = True,
         moment: datetime | None = None,
+        known: Prefix | None = None,
     ) -> list[int]:
-        """The conversation's ids. With `reply`, they end where the assistant's next turn begins."""
+        """The conversation's ids. With `reply`, they end where the assistant's next turn begins.
+
+        A `known` prefix changes only the speed.
+        """
         # A control token that the user spelled goes through the template under a stand-in, so that the
         # tokenizer finds only the template's own. The stretches that hold stand-ins are then encoded as plain text.
         nonce = secrets.token_hex(12)
         text = self._template.render(self._hide(messages, nonce), self._hide(tools, nonce), reply, moment or now())
-        return self._begun(self._ids(text, nonce))
+        ids = self._continued(known, text, nonce) if known and text.startswith(known.text) else None
+        return self._begun(ids or self._ids(text, nonce))
 
     def prefix(self, messages: Sequence[Json], tools: Sequence[Json], day: date) -> Prefix:
         """How every prompt of that day begins in which a user's turn follows these messages."""
@@ -100,7 +106,17 @@ class Chat:
         found = prefix_text(self._template, self._hide(messages, nonce), self._hide(tools, nonce), day)
         tokens = self._begun(self._ids(found.text, nonce))
         end = None if found.beyond is None else len(tokens) - len(self._ids(found.beyond, nonce))
-        return Prefix(tokens, end, found.tools_follow)
+        return Prefix(found.text, tokens, end, found.tools_follow)
+
+    def _continued(self, prefix: Prefix, text: str, nonce: str) -> list[int] | None:
+        """No ordinary token spans a control token, so the text is encoded only from the prefix's last one on."""
+        tokens = prefix.tokens
+        last = next((index for index in reversed(range(len(tokens))) if tokens[index] in self._controls), 0)
+        start = prefix.text.rfind(self._controls[tokens[last]]) if last else -1
+        if start < 0 or self._ids(prefix.text[start:], nonce) != tokens[last:]:
+            return None
+        rest = self._ids(text[start:], nonce)
+        return tokens[:last] + rest if rest[0] == tokens[last] else None
 
     def _begun(self, ids: list[int]) -> list[int]:
         return ids if ids[: len(self._begin)] == self._begin else self._begin + ids

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from ..domain.causes import Cause, Why
 from ..engine.base import Engine, Logits, State, TakesDraft
+from ..text.analogy import by_analogy
 from ..text.normalising import repaired
 from ..text.thinking import THOUGHT_MARKERS, without_thought
 from ..text.tool_calls import CALL_MARKERS, Call, split_calls, surely_content
@@ -31,8 +32,6 @@ def generate(engine: Engine, logits: Logits, state: State, ask: Ask) -> Generato
     schemas = {str(tool.get("name")): tool.get("parameters") for tool in ask.callable_tools}
     markers = (*THOUGHT_MARKERS, *CALL_MARKERS) if schemas else THOUGHT_MARKERS
     thought = engine.chat.open_thought(state.tokens)
-    if isinstance(state, TakesDraft):
-        state.draft_tokens = engine.chat.encode_reply(repaired(ask.draft)) if ask.draft else ()
 
     def passes() -> Iterator[list[int]]:
         guide = engine.chat.guide(ask.callable_tools, ask.request.form.get("schema"), ask.must_call, thought)
@@ -42,6 +41,8 @@ def generate(engine: Engine, logits: Logits, state: State, ask: Ask) -> Generato
                 reply.passes += 1
                 advance(len(settled))
                 yield settled
+                if reply.passes == 1 and isinstance(state, TakesDraft):  # The first token does not wait for it.
+                    state.draft_tokens = engine.chat.encode_reply(repaired(_draft(ask)))
 
     if ask.is_live or ask.request.form.get("stop"):
         text, has_stopped = yield from _until_stop(without_thought(engine.chat.stream(passes(), markers), thought), ask)
@@ -59,6 +60,12 @@ def generate(engine: Engine, logits: Logits, state: State, ask: Ask) -> Generato
     elif not reply.calls and not reply.text.strip():
         reply.flaw = Why.EMPTY_REPLY()
     return reply
+
+
+def _draft(ask: Ask) -> str:
+    if ask.draft or ask.example is None:
+        return ask.draft
+    return by_analogy(ask.example.task, ask.example.solution, ask.request.task)
 
 
 def _until_stop(pieces: Iterable[str], ask: Ask) -> Generator[str, None, tuple[str, bool]]:

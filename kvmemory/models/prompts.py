@@ -120,7 +120,9 @@ class Prompts:
             if task is not None:
                 asked = f"\n\nAnswer in JSON with this schema: {json.dumps(schema, ensure_ascii=False)}"
                 messages[task] = {**messages[task], "content": messages[task]["content"] + asked}
-        return self._encode([*(example.turns if example else ()), *messages], reply)
+        if example is None:
+            return self._encode(messages, reply)
+        return self._encode([*example.turns, *messages], reply, known=self._prefix(example))
 
     def opening(self) -> list[int]:
         """The tokens before the first user message, wherever the template puts the system prompt."""
@@ -142,9 +144,11 @@ class Prompts:
             self._prefixes[shown] = self._chat.prefix(messages, self._request.tools, self._moment.date())
         return self._prefixes[shown]
 
-    def _encode(self, messages: Sequence[Json], reply: bool, moment: datetime | None = None) -> list[int]:
+    def _encode(
+        self, messages: Sequence[Json], reply: bool, moment: datetime | None = None, known: "Prefix | None" = None
+    ) -> list[int]:
         whole = self._with_system(messages)
-        return self._chat.encode(whole, self._request.tools, reply=reply, moment=moment or self._moment)
+        return self._chat.encode(whole, self._request.tools, reply=reply, moment=moment or self._moment, known=known)
 
     def _with_system(self, messages: Sequence[Json]) -> list[Json]:
         opening = [{"role": "system", "content": self._request.system}] if self._request.system else []
@@ -153,5 +157,7 @@ class Prompts:
 
 def reusable(known: list[int], prompt: list[int]) -> int:
     """How many of the known tokens begin the prompt. The prompt's last one is always left, to give the logits."""
-    pairs = zip(known, prompt[:-1], strict=False)
-    return next((index for index, (a, b) in enumerate(pairs) if a != b), min(len(known), len(prompt) - 1))
+    most = min(len(known), len(prompt) - 1)
+    if known[:most] == prompt[:most]:
+        return most
+    return next((index for index in range(most) if known[index] != prompt[index]), most)

@@ -32,11 +32,11 @@ _KEY = re.compile(
     """,
     re.VERBOSE,
 )
-# "password: x", "API_KEY=x", "my password is x" or "with password x".
+# "password: x", "API_KEY=x", "my password is x" or "with password x". Looking ahead is only for speed.
 _LABELLED = re.compile(
     r"""
-    (?: pass(?:word|wd|wort|phrase|code) | pwd | secret | (?:api|access|account|private|secret) [\ _-]? key | token
-      | (?<![a-z]) (?:pin|cv[vc]|pw) | (?<=_) pass ) (?![a-z]) ["'*]{0,2}
+    (?= [acpst] ) (?: pass(?:word|wd|wort|phrase|code) | pwd | secret | (?:api|access|account|private|secret) [\ _-]? key
+      | token | (?<![a-z]) (?:pin|cv[vc]|pw) | (?<=_) pass ) (?![a-z]) ["'*]{0,2}
     (?P<link> \s{0,3} [:=] \*{0,2} \s{0,3} | \  (?:for\ \S{1,80}\ )? (?:is|was|to|will\ be|-) :? \  | \  )
     (?= (?P<value> \S{3,200} ) )
     """,
@@ -81,7 +81,7 @@ def _texts(value: object) -> Iterator[str]:
 
 def _has_card(written: str) -> bool:
     """A date or an order's number may stand beside it, so it may start and end with any group."""
-    groups = re.findall("[0-9]+", written)
+    groups = re.findall("[0-9]+", written) if len(written) >= _CARD_LENGTHS.start else []
     for start, first in enumerate(groups):
         if len(first) >= 4 and first[0] in "23456":
             numbers = accumulate(groups[start : start + 5])

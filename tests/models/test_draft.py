@@ -6,6 +6,7 @@ import pytest
 from support import random_tokens, turns
 
 from kvmemory.domain.request import Request
+from kvmemory.domain.results import Example
 from kvmemory.models.generation import generate
 from kvmemory.models.protocol import Ask
 
@@ -31,6 +32,13 @@ def test_a_bad_draft_changes_nothing(tiny, draft):
     plain, logits = written(tiny, state, ask)
     drafted, drafted_logits = written(tiny, state, replace(ask, draft=draft))
     assert (drafted.tokens, drafted_logits) == (plain.tokens, logits)
+
+
+@pytest.mark.parametrize(("draft", "guessed"), [("", "3 + 4"), ("A family's.", "A family's.")])
+def test_without_a_familys_draft_the_example_is_adapted(tiny, draft, guessed):
+    example, state = Example(id="", task="Add 1 and 2.", solution="1 + 2", score=1), tiny.new_state()
+    written(tiny, state, asking("Add 3 and 4.", max_new_tokens=3, example=example, draft=draft))
+    assert tiny.chat.decode(state.draft_tokens) == guessed
 
 
 @pytest.mark.parametrize("seed", [None, 3])
