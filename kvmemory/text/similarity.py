@@ -3,13 +3,15 @@
 import re
 import unicodedata
 from functools import lru_cache
-from itertools import pairwise
+from itertools import chain, pairwise
+from typing import NamedTuple
 
 # The terms that stand for any number, and for a value that `masking.py` has taken out.
 _NUMBER = "0"
 VALUE = "1"
 _SYMBOL = "0x"
-_TELLING = 1.0
+# So many common words weigh as much as one other.
+_TELLING = 5
 _MAX_KEYWORDS = 48
 _SHORT = 24
 _MAX_TERMS = 1000
@@ -65,10 +67,10 @@ def score(one: str, other: str) -> float:
     Common words count for little, and by themselves for nothing, unless the first shape has no others.
     """
     mine, theirs = _features(one), _features(other)
-    shared = [weight for feature, weight in mine.items() if feature in theirs]
-    if not shared or (_TELLING not in shared and _TELLING in mine.values()):
+    stems = mine.stems & theirs.stems
+    if not stems or (stems <= _COMMON and not mine.stems <= _COMMON):
         return float(one == other)
-    return 2 * sum(shared) / (sum(mine.values()) + sum(theirs.values()))
+    return 2 * _weight(stems, mine.pairs & theirs.pairs) / (mine.weight + theirs.weight)
 
 
 def difference_in_values(one: str, other: str) -> int:
@@ -77,11 +79,24 @@ def difference_in_values(one: str, other: str) -> int:
     return sum(abs(mine.count(term) - theirs.count(term)) for term in (_NUMBER, VALUE))
 
 
+class _Features(NamedTuple):
+    stems: set[str]
+    pairs: set[tuple[str, str]]
+    weight: float
+
+
 @lru_cache(maxsize=256)  # A search scores its candidates twice.
-def _features(shape: str) -> dict[str, float]:
+def _features(shape: str) -> _Features:
     terms = [term if term in _COMMON or len(term) > _LONGEST_STEMMED else stem(term) for term in shape.split()]
-    weights = {term: 0.2 if term in _COMMON else _TELLING for term in terms}
-    return weights | {f"{a} {b}": (weights[a] + weights[b]) / 4 for a, b in pairwise(terms)}
+    stems, pairs = set(terms), set(pairwise(terms))
+    return _Features(stems, pairs, _weight(stems, pairs))
+
+
+def _weight(stems: set[str], pairs: set[tuple[str, str]]) -> float:
+    """A pair weighs a quarter of its two stems."""
+    count = len(stems) + len(pairs) / 2
+    common = len(stems & _COMMON) + sum(map(_COMMON.__contains__, chain.from_iterable(pairs))) / 4
+    return _TELLING * (count - common) + common
 
 
 @lru_cache(maxsize=2**16)

@@ -1,5 +1,6 @@
 """SQLite's side of `sql.py`: its transactions' methods, and search lists in FTS5."""
 
+import json
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -151,7 +152,8 @@ class FtsListings:
         query = f"SELECT term, count FROM {self._counts}"
         if terms is None:
             return dict(self._db.execute(query).fetchall())
-        return dict(row for term in terms for row in self._db.execute(f"{query} WHERE term = ?", [term]))
+        listed = f"{query} WHERE term IN (SELECT value FROM json_each(?))"
+        return dict(self._db.execute(listed, [json.dumps(terms)]).fetchall())
 
     def rows(self, wanted: Sequence[tuple[int, int | None]]) -> Iterator[NDArray[np.int64]]:
         matching = f"FROM {self._index} WHERE {self._index} MATCH :term"
