@@ -1,20 +1,24 @@
 """Threads that use one engine share its passes, and each gets the bits that it would get alone."""
 
 import itertools
+import multiprocessing
+import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import GEMMA_4, QWEN_3_5, cold_hash, hash_in_pieces, random_tokens, save_family
+from support import GEMMA_4, QWEN_3_5, cold_hash, hash_in_pieces, linux, random_tokens, save_family
 
 from kvmemory import Memory, ModelError, load_engine
 from kvmemory.engine.base import logits_sha256
 from kvmemory.engine.ordered import scheduler
-from kvmemory.engine.ordered.scheduler import PASS_TOKENS, Job, divide
+from kvmemory.engine.ordered.scheduler import PASS_TOKENS, Job, Scheduler, divide
 
 MODELS = {
     "gemma3_text": {"sliding_window": 40, "sliding_window_pattern": 2},
@@ -125,6 +129,69 @@ def test_an_interrupted_caller_leaves_the_others_whole(engine):
     for future, tokens, state in zip(futures, prompts, states, strict=True):
         logits = engine.forward(tokens[32:], state) if future.exception() else future.result()
         assert logits.tobytes() == engine.forward(tokens, engine.new_state()).tobytes()
+
+
+def test_an_interrupt_after_any_call_of_the_scheduler_leaves_it_usable():
+    def advance(shares):
+        for job, count in shares:
+            job.done += count
+
+    def finish(queue, calls_left):
+        def interrupt(frame, event, _):
+            # Python handles a signal where a function begins, and where a built-in one has returned.
+            if event in ("call", "c_return") and frame.f_code.co_filename == scheduler.__file__:
+                calls_left[0] -= 1
+                if not calls_left[0]:
+                    raise KeyboardInterrupt
+
+        job = Job(np.zeros(PASS_TOKENS + 1), 0, None, np.zeros(1), None)
+        sys.setprofile(interrupt)
+        with suppress(KeyboardInterrupt):
+            queue.finish(job, advance)
+
+    for moment in itertools.count(1):
+        queue, calls_left = Scheduler(), [moment]
+        for countdown in calls_left, [0]:
+            thread = threading.Thread(target=finish, args=(queue, countdown), daemon=True)
+            thread.start()
+            thread.join(60)
+            assert not thread.is_alive() and not queue._waiting
+        if calls_left[0]:
+            break
+    assert moment > 20
+
+
+def test_a_request_that_finds_no_memory_fails_alone(engine, monkeypatch):
+    run, prompts = engine._passes.run, [random_tokens(count) for count in (30, 31, 32)]
+    greedy = Job(np.zeros(9), 0, None, np.zeros(1), None)
+
+    def limited(shares):
+        if greedy in dict(shares):
+            raise MemoryError
+        run(shares)
+
+    expected = [cold_hash(engine, tokens) for tokens in prompts]
+    monkeypatch.setattr(engine._passes, "run", limited)
+    engine._scheduler._waiting.append(greedy)  # Its own thread leads no pass until the others have ended.
+    assert [cold_hash(engine, tokens) for tokens in prompts] == expected
+    engine._scheduler._waiting.remove(greedy)
+    with pytest.raises(MemoryError):
+        engine._scheduler.finish(greedy, limited)
+
+
+@linux
+def test_a_child_that_is_forked_during_a_pass_goes_on_with_the_engine(engine):
+    tokens, context = random_tokens(30), multiprocessing.get_context("fork")
+    cold, results = cold_hash(engine, tokens), context.Queue()
+    child = context.Process(target=lambda: results.put(cold_hash(engine, tokens)), daemon=True)
+
+    def fork(number):
+        if number == 1:
+            child.start()
+
+    at_once(engine, [partial(cold_hash, engine, random_tokens(9, seed)) for seed in range(2)], fork)
+    assert results.get(timeout=60) == cold
+    child.join()
 
 
 @every_model

@@ -59,49 +59,74 @@ class Scheduler:
         renew_in_children(self)
 
     def renew(self) -> None:
-        self._changed = threading.Condition()
+        # It is entered directly, since an interrupt in a condition's own __enter__ would leave it held.
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
         self._waiting: list[Job] = []
         self._running: list[Job] = []
+        # The job whose caller runs the present pass, and since when.
+        self._leader: Job | None = None
+        self._began = 0.0
         # The threads and states whose jobs ended with the last pass, and until when the next one waits for them.
         self._expected: list[tuple[int, int]] = []
         self._deadline = 0.0
 
     def finish(self, job: Job, run_pass: Callable[[list[Share]], None]) -> None:
         """`run_pass` advances the jobs that it is given. If it raises, they stay as they were, for the next caller."""
-        with self._changed:
-            try:
-                self._waiting.append(job)
-                self._expected = [
-                    (thread, state)
-                    for thread, state in self._expected
-                    if thread != job.thread and state != id(job.state)
-                ]
-                while job.left:
-                    if self._running:
-                        self._changed.wait()
-                    elif self._expected and (delay := self._deadline - time.monotonic()) > 0:
-                        self._changed.wait(delay)
-                    else:
-                        self._lead(run_pass)
-            finally:
-                self._waiting = [other for other in self._waiting if other is not job]
-                while job in self._running:  # Even after an interrupt: the pass is writing to this job's state.
-                    self._changed.wait()
-
-    def _lead(self, run_pass: Callable[[list[Share]], None]) -> None:
-        shares, began = divide([job for job in self._waiting if job.left]), time.monotonic()
-        jobs = [job for job, _ in shares]
         try:
-            self._running = jobs
-            self._changed.release()
-            run_pass(shares)
-        finally:
-            self._changed.acquire()
-            self._running, now = [], time.monotonic()
-            self._waiting.sort(key=jobs.__contains__)  # Those that found no room come first next time.
-            self._expected = [(job.thread, id(job.state)) for job in jobs if not job.left]
-            self._deadline = now + _PATIENCE * (now - began)
+            self._join(job)
+            while shares := self._next_pass(job):
+                try:
+                    run_pass(shares)
+                except MemoryError:
+                    if [other for other, _ in shares] == [job]:
+                        raise
+                    if job.left:  # It may have been another job that needed too much.
+                        run_pass(divide([job]))
+        except BaseException:
+            self._withdraw(job)
+            raise
+
+    def _join(self, job: Job) -> None:
+        with self._lock:
+            self._waiting.append(job)
+            self._expected = [
+                (thread, state) for thread, state in self._expected if thread != job.thread and state != id(job.state)
+            ]
+
+    def _next_pass(self, job: Job) -> list[Share]:
+        """Waits until this job's caller is to run a pass, and returns its shares, or none once the job has ended."""
+        with self._lock:
+            self._end_pass(job)
+            while job.left or job in self._running:
+                if self._running:
+                    self._changed.wait()
+                elif self._expected and (delay := self._deadline - time.monotonic()) > 0:
+                    self._changed.wait(delay)
+                else:
+                    shares = divide(self._waiting)
+                    self._leader, self._began = job, time.monotonic()
+                    self._running = [other for other, _ in shares]
+                    return shares
+            return []
+
+    def _withdraw(self, job: Job) -> None:
+        with self._lock:
+            self._end_pass(job)
+            self._waiting = [other for other in self._waiting if other is not job]
+            while job in self._running:  # Even after an interrupt: the pass is writing to this job's state.
+                self._changed.wait()
+
+    def _end_pass(self, job: Job) -> None:
+        """If this job's caller ran one. An interrupt may come anywhere in this, and it is then called again."""
+        if self._leader is job:
+            jobs, now = self._running, time.monotonic()
+            # Those that found no room come first next time.
+            self._waiting = sorted((other for other in self._waiting if other.left), key=jobs.__contains__)
+            self._expected = [(other.thread, id(other.state)) for other in jobs if not other.left]
+            self._deadline = now + _PATIENCE * (now - self._began)
             self._changed.notify_all()
+            self._running, self._leader = [], None
 
 
 def divide(jobs: list[Job]) -> list[Share]:
