@@ -9,12 +9,12 @@ from .metadata import Metadata
 from .model import GgufModel
 
 
-def for_each_layer(keys: Metadata, name: str, layers: int, if_absent: int | None = None) -> list[int]:
+def for_each_layer(keys: Metadata, name: str, layers: int, if_absent: int | None = None, least: int = 1) -> list[int]:
     """A file gives one number for all the layers, or one for each."""
     values = keys.get(name)
     if not isinstance(values, list):
         return [keys.whole(name, if_absent)] * layers
-    if len(values) != layers or not all(type(value) is int and 0 < value < 2**40 for value in values):
+    if len(values) != layers or not all(type(value) is int and least <= value < 2**40 for value in values):
         raise keys.invalid(name)
     return values
 
@@ -35,7 +35,7 @@ def as_gemma4(spec: Spec, keys: Metadata, model: GgufModel, groups: list[int], w
         local_heads=(groups[windows.index(max(windows))], size),
         shared_layers=keys.whole("attention.shared_kv_layers", 0, least=0),
         wide_shared_layers=widths[-1] != widths[0],
-        keys_as_values=f"blk.{windows.index(0)}.attn_v.weight" not in model.tensors,
+        keys_as_values=not model.has(windows.index(0), "attn_v.weight", "attn_qkv.weight"),
         layer_input=keys.whole("embedding_length_per_layer_input", 0, least=0),
         layer_vocabulary=spec.vocabulary,
         soft_cap=keys.number("final_logit_softcapping") if keys.get("final_logit_softcapping") else 0.0,

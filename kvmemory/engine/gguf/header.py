@@ -120,10 +120,12 @@ class _Reader(GGUFReader):
 
 
 def _extent(name: str, code: int, shape: tuple[int, ...], start: int) -> Extent:
+    if not 1 <= len(shape) <= 4:
+        raise ValueError(f"{name} has {len(shape)} dimensions")
     if code not in GGML_QUANT_SIZES:
         return Extent(f"type {code}", shape, start, start)  # Its size is unknown, and it is refused later.
     kind = GGMLQuantizationType(code)
     block_values, block_bytes = GGML_QUANT_SIZES[kind]
-    if not 1 <= len(shape) <= 4 or shape[-1] % block_values:
-        raise ValueError(f"{name} has the shape {shape[:8]}, which is not whole blocks of {kind.name}")
+    if shape[-1] % block_values:
+        raise ValueError(f"{name} has the shape {shape}, which is not whole blocks of {kind.name}")
     return Extent(kind.name, shape, start, start + math.prod(shape) // block_values * block_bytes)

@@ -51,6 +51,10 @@ class GgufModel(Origin):
             tensors |= {tensor: Stored(path, *extent) for tensor, extent in header.tensors.items()}
         return cls(name, headers[location.files[0]].metadata, tensors, versions, location.go_template)
 
+    def has(self, layer: int, *names: str) -> bool:
+        """Whether the layer has a tensor of any of these names."""
+        return any(f"blk.{layer}.{name}" in self.tensors for name in names)
+
 
 def parts(file: str) -> list[str]:
     """The names of all the parts of a split model, given that of any one."""

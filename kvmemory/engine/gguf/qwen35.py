@@ -23,12 +23,14 @@ def as_qwen35(spec: Spec, keys: Metadata) -> Spec:
     turned = keys.whole("rope.dimension_count", spec.head_size)
     if turned % 2 or turned > spec.head_size:
         raise keys.invalid("rope.dimension_count")
-    keys.pass_over("rope.dimension_sections")  # They divide a head among an image's axes. In a text, all three are one.
+    # They divide a head among an image's axes. In a text, all three are one.
+    keys.pass_over("rope.dimension_sections", "rope.mrope_section", "rope.mrope_interleaved", "mrope_sections")
 
     size, value_heads = keys.whole("ssm.state_size"), keys.whole("ssm.time_step_rank")
     if size % VECTOR_GRAIN:
         raise keys.unsupported("ssm.state_size", size)
     keys.choice("ssm.inner_size", [size * value_heads], None)
+    keys.choice("ssm.v_head_reordered", [True], True)
     delta = Delta(
         layers=tuple(map(bool, recurrent[:layers])),
         key_heads=keys.whole("ssm.group_count"),

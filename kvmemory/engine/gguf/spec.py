@@ -14,8 +14,8 @@ from .qwen35 import as_qwen35
 from .weights import ROTARY_DIVISORS, GgufWeights
 
 _ARCHITECTURES = ("llama", "qwen2", "qwen3", "qwen35", "gemma3", "gemma4")
-# Gemma's image encoder, which Ollama keeps in the same file, is never reached by a prompt of text.
-_HARMLESS = r"vocab_size | rope\.scaling\.finetuned | vision\..* | mm\..*"
+# The encoders for images and sound, which Ollama keeps in the same file, are never reached by a prompt of text.
+_HARMLESS = r"vocab_size | rope\.scaling\.finetuned | (vision|audio|mm)\..* | .*_token_id"
 # Its files do not say which Gemma 3 they hold, so llama.cpp and Ollama tell by the number of layers.
 _GEMMA_1B, _GEMMA_4B, _GEMMA_12B, _GEMMA_27B = 26, 34, 48, 62
 # Gemma 4's files stop a frequency by dividing it by 1e30.
@@ -39,7 +39,8 @@ def read_spec(model: GgufModel) -> Spec:
     keys.choice("attention.value_length", [head_size], head_size)
     if family != "qwen35":
         keys.choice("rope.dimension_count", [head_size], head_size)
-    groups = for_each_layer(keys, "attention.head_count_kv", layers, heads)
+    # Ollama gives a delta layer none.
+    groups = for_each_layer(keys, "attention.head_count_kv", layers, heads, least=0)
     widths = for_each_layer(keys, "feed_forward_length", layers)
     keys.choice("attention.causal", [True], True)
     if "token_embd.weight" not in model.tensors:
@@ -52,16 +53,16 @@ def read_spec(model: GgufModel) -> Spec:
         intermediate=widths[0],
         layers=layers,
         heads=heads,
-        groups=groups[-1],
+        groups=groups[-1] or max(1, *groups),
         head_size=head_size,
         context=context,
         epsilon=keys.number("attention.layer_norm_rms_epsilon", 1e-6 if gemma else None),
         theta=theta,
         tied="output.weight" not in model.tensors,
         attention_bias=any(name.endswith(".attn_output.bias") for name in model.tensors),
-        mlp_bias="blk.0.ffn_down.bias" in model.tensors,
+        mlp_bias=model.has(0, "ffn_down.bias"),
         scaling=_scaling(keys, theta, context),
-        input_bias="blk.0.attn_q.bias" in model.tensors,
+        input_bias=model.has(0, "attn_q.bias", "attn_qkv.bias"),
         head_norms=gemma or family == "qwen3",
     )
     if gemma:
@@ -74,7 +75,7 @@ def read_spec(model: GgufModel) -> Spec:
         raise keys.unsupported("attention.sliding_window", keys.get("attention.sliding_window"))
     keys.refuse_unread()
     for layer, group_count, width in zip(layers_of(spec), groups, widths, strict=False):
-        if layer.groups != group_count:
+        if not layer.is_delta and (not group_count or layer.groups != group_count):
             raise keys.unsupported("attention.head_count_kv", groups)
         if layer.intermediate != width:
             raise keys.unsupported("feed_forward_length", widths)

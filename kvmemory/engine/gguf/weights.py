@@ -3,18 +3,21 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..ordered.layers import Layer, layers_of
 from ..ordered.spec import Spec
 from ..weights import FLOAT_TYPES, Stored, Weights
 from .model import GgufModel
 
 ROTARY_DIVISORS = "rope_freqs.weight"
 _BLOCK_TYPES = ("Q8_0", "Q4_0", "Q5_0", "Q4_K", "Q5_K", "Q6_K")
-_ENCODERS = ("v.", "mm.", "a.")
+# Ollama keeps the encoders for images and sound, and the layers that guess ahead, in the same file.
+_UNUSED = ("v.", "mm.", "a.", "model.vision_tower.", "mtp.")
 
 _OUTSIDE_LAYERS = {
     "token_embd": "model.embed_tokens",
@@ -72,10 +75,10 @@ class GgufWeights(Weights):
         self._file_names = {ROTARY_DIVISORS: ROTARY_DIVISORS} | _file_names(spec)
         names = {file_name: name for name, file_name in self._file_names.items()}
         tensors = {}
-        for file_name, stored in (_hybrids_tensors(model, spec) if spec.delta else model.tensors).items():
+        for file_name, stored in _parted(_hybrids_tensors(model, spec) if spec.delta else model.tensors, spec).items():
             if file_name in names:
                 tensors[names[file_name]] = stored
-            elif not ((spec.gemma or spec.delta) and file_name.startswith(_ENCODERS)):
+            elif not ((spec.gemma or spec.delta) and file_name.startswith(_UNUSED)):
                 raise model.damaged("the weights", f"the metadata has no place for {file_name}")
         super().__init__(model, model.versions, tensors)
         self._head_size = spec.head_size
@@ -116,28 +119,48 @@ class GgufWeights(Weights):
 
 
 def _hybrids_tensors(model: GgufModel, spec: Spec) -> dict[str, Stored]:
-    """Without the layers that guess ahead. Newer files join two matrices that have the same input, which are parted."""
-    assert spec.delta
-    joined = {
-        "attn_qkv_gate.weight": ("attn_qkv.weight", "attn_gate.weight", spec.delta.channels),
-        "ssm_beta_alpha.weight": ("ssm_beta.weight", "ssm_alpha.weight", spec.delta.value_heads),
-    }
+    """Without the layers that guess ahead."""
     guessing = tuple(f"blk.{index}." for index in range(spec.layers, model.metadata["qwen35.block_count"]))
     tensors = {}
     for name, stored in model.tensors.items():
-        layer, end = re.split(r"(?<=\d\.)|$", name, maxsplit=1)
         if name.startswith(guessing):
             continue
-        if end in joined and len(stored.shape) == 2 and stored.shape[0] > joined[end][2]:
-            (first, second, rows), (outputs, inputs) = joined[end], stored.shape
-            cut = stored.start + (stored.end - stored.start) // outputs * rows
-            tensors[layer + first] = replace(stored, shape=(rows, inputs), end=cut)
-            tensors[layer + second] = replace(stored, shape=(outputs - rows, inputs), start=cut)
-        elif end == "ssm_conv1d.weight" and len(stored.shape) == 2:
+        if name.endswith(".ssm_conv1d.weight") and len(stored.shape) == 2:
             tensors[name] = replace(stored, shape=(stored.shape[0], 1, stored.shape[1]))
+        elif name.endswith(".ssm_dt"):  # Ollama's name for it.
+            tensors[f"{name}.bias"] = stored
         else:
             tensors[name] = stored
     return tensors
+
+
+def _parted(tensors: dict[str, Stored], spec: Spec) -> dict[str, Stored]:
+    """A file may join matrices that have the same input, and their biases."""
+    tensors = dict(tensors)
+    for number, layer in enumerate(layers_of(spec)):
+        for (joined, parts), end in product(_joinable(spec, layer).items(), ("weight", "bias")):
+            name, outputs = f"blk.{number}.{joined}.{end}", sum(parts.values())
+            if name not in tensors or tensors[name].shape[0] != outputs:
+                continue
+            stored = tensors.pop(name)
+            start, row_bytes = stored.start, (stored.end - stored.start) // outputs
+            for part, rows in parts.items():
+                shape, cut = (rows, *stored.shape[1:]), start + rows * row_bytes
+                tensors[f"blk.{number}.{part}.{end}"] = replace(stored, shape=shape, start=start, end=cut)
+                start = cut
+    return tensors
+
+
+def _joinable(spec: Spec, layer: Layer) -> dict[str, dict[str, int]]:
+    """For each name of a joined tensor, the rows of each of its parts."""
+    delta = spec.delta
+    if delta and layer.is_delta:
+        return {
+            "attn_qkv_gate": {"attn_qkv": delta.channels, "attn_gate": delta.values},
+            "ssm_beta_alpha": {"ssm_beta": delta.value_heads, "ssm_alpha": delta.value_heads},
+        }
+    queries, keys = spec.heads * layer.head_size, layer.groups * layer.head_size
+    return {"attn_qkv": {"attn_q": 2 * queries if delta else queries, "attn_k": keys, "attn_v": keys}}
 
 
 def _file_names(spec: Spec) -> dict[str, str]:

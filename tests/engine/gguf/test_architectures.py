@@ -59,6 +59,20 @@ def test_logits_have_the_bits_of_the_same_model_in_safetensors(case, tmp_path):
     assert found != logits_hash(model.save_twin(tmp_path / "other", **config | {"rope_theta": 49_000}))
 
 
+def test_joined_queries_keys_and_values_give_the_bits_of_separate_ones(tmp_path):
+    model = tiny_gguf("llama", "F16", biases=True, **SMALL)
+
+    def bits(letters):
+        tensors, changes = model.file_tensors(), {}
+        for end in "weight", "bias":
+            names = [f"blk.0.attn_{letter}.{end}" for letter in letters]
+            changes |= dict.fromkeys(names)
+            changes[f"blk.0.attn_qkv.{end}"] = tensors[names[0]][0], np.concatenate([tensors[n][1] for n in names])
+        return logits_hash(model.save(tmp_path / "joined.gguf", tensors=changes))
+
+    assert logits_hash(model.save(tmp_path / "m.gguf")) == bits("qkv") != bits("qvk")
+
+
 def test_float_types_may_be_mixed(tmp_path):
     model = tiny_gguf("llama", lambda name: TYPES[len(name) % 3], **SMALL)
     assert {kind for kind, _ in model.tensors.values()} == set(TYPES[:3])

@@ -118,14 +118,40 @@ def test_qwen_is_its_safetensors_but_for_the_order_of_its_heads(qwen, tmp_path):
 
 
 def test_joined_matrices_give_the_bits_of_separate_ones(qwen, tmp_path):
-    def joined(*pairs):
+    def bits(**joins):
         tensors = dict(qwen[1])
-        for name, parts in zip(("attn_qkv_gate", "ssm_beta_alpha"), pairs, strict=False):
-            tensors[f"blk.0.{name}.weight"] = np.concatenate([tensors.pop(f"blk.0.{part}.weight") for part in parts])
+        for name, parts in joins.items():
+            layer = "blk.1" if name == "attn_qkv" else "blk.0"
+            joined = [tensors.pop(f"{layer}.{part}.weight") for part in parts.split()]
+            tensors[f"{layer}.{name}.weight"] = np.concatenate(joined)
         return logits(write(tmp_path / "m.gguf", "qwen35", QWEN_KEYS, tensors, "Q8_0")).tobytes()
 
-    inputs = "attn_qkv", "attn_gate"
-    assert joined() == joined(inputs, ("ssm_beta", "ssm_alpha")) != joined(inputs, ("ssm_alpha", "ssm_beta"))
+    found = bits(
+        attn_qkv="attn_q attn_k attn_v", attn_qkv_gate="attn_qkv attn_gate", ssm_beta_alpha="ssm_beta ssm_alpha"
+    )
+    assert bits() == found != bits(ssm_beta_alpha="ssm_alpha ssm_beta")
+
+
+def test_ollamas_conversions_are_the_same_models(qwen, gemma, tmp_path):
+    def fingerprint(architecture, keys, tensors):
+        return load_engine(write(tmp_path / "m.gguf", architecture, keys, tensors), threads=1).fingerprint
+
+    unused = dict.fromkeys(["v.blk.0.ln1.weight", "a.blk.0.ln1.weight", "mtp.fc.weight"], np.ones(8, np.float32))
+    renamed = {name.replace("ssm_dt.bias", "ssm_dt"): values for name, values in qwen[1].items() if "nextn" not in name}
+    keys = QWEN_KEYS | {
+        "block_count": 3,
+        "nextn_predict_layers": None,
+        "attention.head_count_kv": [0, 2, 0],
+        "ssm.v_head_reordered": True,
+        "mrope_sections": [1, 1, 0],
+        "rope.mrope_section": [1, 1, 0],
+        "rope.mrope_interleaved": True,
+        "image_token_id": 5,
+        "vision_start_token_id": 6,
+    }
+    assert fingerprint("qwen35", keys, renamed | unused) == fingerprint("qwen35", QWEN_KEYS, qwen[1])
+    keys = GEMMA_KEYS | {"audio.block_count": 1, "vision.block_count": 1}
+    assert fingerprint("gemma4", keys, gemma[1] | unused) == fingerprint("gemma4", GEMMA_KEYS, gemma[1])
 
 
 def test_gemma_has_the_bits_of_its_safetensors(gemma, tmp_path):
@@ -165,6 +191,9 @@ def test_quantised_weights_are_close_and_give_one_hash(request, tmp_path, store,
         ("qwen35", {"attention.recurrent_layers": [True, False]}),
         ("qwen35", {"nextn_predict_layers": 4}),
         ("qwen35", {"feed_forward_length": [96, 96, 64, 96]}),
+        ("qwen35", {"attention.head_count_kv": [2, 0, 2, 0]}),
+        ("qwen35", {"ssm.v_head_reordered": False}),
+        ("gemma4", {"attention.head_count_kv": [0, 1, 0, 0, 1]}),
         ("gemma4", {"expert_count": 8}),
         ("gemma4", {"attention.shared_kv_layers": 4}),
         ("gemma4", {"attention.head_count_kv": [2, 1, 4, 2, 1]}),
