@@ -8,24 +8,11 @@ from ..template import PLAIN
 from .header import Strings
 from .metadata import Metadata
 from .model import GgufModel
-from .tokenizer import read_tokenizer
+from .tokenizer import ENDS, is_gemma4, read_tokenizer
 
-_HARMLESS = r".*_token_id | token_type_count | add_(eos|sep|padding|unknown)_token | clean_spaces | normalizer\.nfc"
+_HARMLESS = r""".*_token_id | token_type_count | add_(eos|sep|padding|unknown|mask)_token | clean_spaces | normalizer\.nfc
+    | suppress_tokens"""
 _SPECIAL_TOKENS = {"bos_token": "bos", "eos_token": "eos", "unk_token": "unknown", "pad_token": "padding"}
-# A file names one or two of its stop tokens at most, so llama.cpp also knows them by their spelling.
-_ENDS = {
-    "<|endoftext|>",
-    "<|end_of_text|>",
-    "<|im_end|>",
-    "<|eot_id|>",
-    "<|eom_id|>",
-    "<|end|>",
-    "<end_of_turn>",
-    "<eos>",
-    "<turn|>",
-    "</s>",
-    "<\uff5cend\u2581of\u2581sentence\uff5c>",
-}
 
 
 def _turns(opening: str, closing: str, assistant: str = "assistant") -> str:
@@ -43,6 +30,7 @@ _TEMPLATES = {
     "<|im_start|>": _turns("<|im_start|>{}\n", "<|im_end|>\n"),
     "<|start_header_id|>": _turns("<|start_header_id|>{}<|end_header_id|>\n\n", "<|eot_id|>"),
     "<start_of_turn>": _NO_SYSTEM + _turns("<start_of_turn>{}\n", "<end_of_turn>\n", "model"),
+    "<|turn>": _turns("<|turn>{}\n", "<turn|>\n", "model"),
     "[INST]": _NO_SYSTEM
     + "{% for message in messages %}{{ '[INST] ' + message.content + ' [/INST]' if message.role == 'user' "
     "else message.content + eos_token }}{% endfor %}",
@@ -65,8 +53,10 @@ def read_chat(model: GgufModel) -> Chat | None:
     stop_tokens = [token for role in ("eos", "eot", "eom") for token in _named(keys, role, tokenizer)]
     stop_tokens += _listed_ends(keys)
     added = sorted(tokenizer.get_added_tokens_decoder().items())
-    stop_tokens += [index for index, token in added if token.special and token.content in _ENDS]
-    begin = next(iter(_named(keys, "bos", tokenizer)), None) if keys.flag("add_bos_token") else None
+    stop_tokens += [index for index, token in added if token.special and token.content in ENDS]
+    # Gemma 4 needs its BOS token, although early conversions say otherwise.
+    begins = keys.flag("add_bos_token") or is_gemma4(keys)
+    begin = next(iter(_named(keys, "bos", tokenizer)), None) if begins else None
     keys.refuse_unread()
     return Chat(tokenizer, _identity(model), _template(model), special_tokens, stop_tokens, begin)
 

@@ -16,7 +16,7 @@ SPLIT = re.compile(r"-(\d{5})-of-(\d{5})(?=\.gguf$)", re.IGNORECASE)
 @dataclass(frozen=True)
 class Location:
     files: list[Path]
-    # Ollama keeps a template beside the file, in Go's template language.
+    # Ollama keeps a template beside the file, in Go's template language. Only its markers are used.
     go_template: str = ""
 
 

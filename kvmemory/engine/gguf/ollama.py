@@ -15,6 +15,8 @@ from .names import OLLAMA
 _HOST, _NAMESPACE, _TAG = "registry.ollama.ai", "library", "latest"
 _NAME = re.compile(r"(?:(?:(?:https?://)?(\w[\w.:-]*)/)?(\w[\w-]*)/)?(\w[\w.-]*)(?::(\w[\w.-]*))?", re.ASCII)
 _LAYER = "application/vnd.ollama.image."
+# Newer models name a renderer that is built into Ollama, and have no template. These are the markers of its turns.
+_RENDERERS = {"gemma4": "<|turn>", "qwen3": "<|im_start|>"}
 # Where the service that Ollama's installer sets up on Linux keeps its models.
 _SERVICE_FOLDER = Path("/usr/share/ollama/.ollama/models")
 
@@ -53,12 +55,14 @@ def _shown(host: str, namespace: str, model: str, tag: str) -> str:
 def _location(name: str, folder: Path, manifest: Path) -> Location:
     blobs: dict[str, list[Path]] = {}
     try:
-        for layer in json.loads(manifest.read_bytes())["layers"] or ():
-            if not re.fullmatch(r"sha256[:-][0-9a-fA-F]{64}", layer["digest"]):
-                raise ValueError(f"a layer has the digest {layer['digest']!r:.100}")
-            blob = folder / "blobs" / layer["digest"].replace(":", "-")
+        listed = json.loads(manifest.read_bytes())
+        for layer in listed["layers"] or ():
+            blob = _blob(folder, layer["digest"])
             blobs.setdefault(layer["mediaType"].removeprefix(_LAYER), []).append(blob)
         template = "".join(blob.read_text("utf-8") for blob in blobs.get("template", ()))
+        config = json.loads(_blob(folder, listed["config"]["digest"]).read_bytes()) if "config" in listed else {}
+        renderer = config.get("renderer", "")
+        template = next((marker for start, marker in _RENDERERS.items() if renderer.startswith(start)), template)
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise Origin(name).damaged("the manifest", f"{type(error).__name__}: {error}") from error
     if "adapter" in blobs:
@@ -66,3 +70,9 @@ def _location(name: str, folder: Path, manifest: Path) -> Location:
     if "model" not in blobs:
         raise ModelError(f"The model {name!r} has no GGUF file, as those in Ollama's cloud have none. Use another.")
     return Location(blobs["model"], template)
+
+
+def _blob(folder: Path, digest: str) -> Path:
+    if not re.fullmatch(r"sha256[:-][0-9a-fA-F]{64}", digest):
+        raise ValueError(f"a layer has the digest {digest!r:.100}")
+    return folder / "blobs" / digest.replace(":", "-")

@@ -15,6 +15,21 @@ from .splitting import SPLITTINGS
 _SPACE = "\u2581"
 # Conversions have often marked these as ordinary tokens, which a user could then spell.
 _TURN_MARKER = re.compile(r"<\|\w+\|>|<(start|end)_of_turn>|<\uff5c\S+\uff5c>")
+# A file names one or two of its stop tokens at most, so llama.cpp also knows them by their spelling.
+ENDS = {
+    "<|endoftext|>",
+    "<|end_of_text|>",
+    "<|im_end|>",
+    "<|eot_id|>",
+    "<|eom_id|>",
+    "<|end|>",
+    "<end_of_turn>",
+    "<eos>",
+    "<turn|>",
+    "<|tool_response>",
+    "</s>",
+    "<\uff5cend\u2581of\u2581sentence\uff5c>",
+}
 
 
 @dataclass(frozen=True)
@@ -30,8 +45,8 @@ def read_tokenizer(keys: Metadata) -> Tokenizer:
 
     It is built from objects, since parsing the same as JSON takes twice the time and several times the memory.
     """
-    builders = {"gpt2": _byte_pairs, "llama": _sentencepiece, "gemma4": _character_pairs}
-    build = builders[keys.choice("model", builders, None)]
+    builders = {"gpt2": _byte_pairs, "llama": _sentencepiece}
+    build = _character_pairs if is_gemma4(keys) else builders[keys.choice("model", builders, None)]
     tokens = [token or f"[EMPTY_{index}]" for index, token in enumerate(_strings(keys, "tokens"))]
     ids = {token: index for index, token in enumerate(tokens)}
     if not tokens or len(ids) < len(tokens):
@@ -49,10 +64,17 @@ def read_tokenizer(keys: Metadata) -> Tokenizer:
     return tokenizer
 
 
+def is_gemma4(keys: Metadata) -> bool:
+    """Ollama's conversions call that vocabulary "llama"."""
+    return "gemma4" in (keys.get("model"), keys.get("pre"))
+
+
 def _is_control(token: str, kind: int) -> bool:
     if kind in (TokenType.CONTROL, TokenType.UNKNOWN):
         return True
-    return token[0] == "<" and kind != TokenType.UNUSED and _TURN_MARKER.fullmatch(token) is not None
+    if token[0] != "<" or kind == TokenType.UNUSED or token == "</s>":  # To Qwen and Gemma, that is a tag of HTML.
+        return False
+    return token in ENDS or _TURN_MARKER.fullmatch(token) is not None
 
 
 def _byte_pairs(keys: Metadata, vocabulary: _Vocabulary) -> Tokenizer:
@@ -70,8 +92,7 @@ def _byte_pairs(keys: Metadata, vocabulary: _Vocabulary) -> Tokenizer:
 
 def _character_pairs(keys: Metadata, vocabulary: _Vocabulary) -> Tokenizer:
     """Gemma 4's: SentencePiece's pieces, with a list of merges."""
-    keys.pass_over("pre", "scores", "add_space_prefix")
-    keys.default({"add_bos_token": True})
+    keys.pass_over("scores", "add_space_prefix")
     tokenizer = Tokenizer(models.BPE(vocabulary.ids, list(_listed_merges(keys, vocabulary)), byte_fallback=True))
     tokenizer.normalizer = normalizers.Replace(" ", _SPACE)
     tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(r"\n+"), "isolated")
@@ -88,7 +109,7 @@ def _listed_merges(keys: Metadata, vocabulary: _Vocabulary) -> Iterator[tuple[st
 
 
 def _sentencepiece(keys: Metadata, vocabulary: _Vocabulary) -> Tokenizer:
-    keys.pass_over("pre", "merges", "metaspace.prepend_scheme")  # llama.cpp uses none for this kind of vocabulary.
+    keys.pass_over("merges", "metaspace.prepend_scheme")  # llama.cpp uses neither for this kind of vocabulary.
     keys.default({"add_space_prefix": True, "add_bos_token": True})
     keys.default({"unknown_token_id": 0, "bos_token_id": 1, "eos_token_id": 2})
     scores = _for_each_token(keys, "scores", len(vocabulary.tokens), 0)

@@ -105,7 +105,8 @@ def pull(tmp_path, monkeypatch):
             listed.append({"mediaType": f"application/vnd.ollama.image.{kind}", "digest": f"sha256:{sha256(content)}"})
         manifest = folder / "manifests" / path
         manifest.parent.mkdir(parents=True, exist_ok=True)
-        manifest.write_text(json.dumps({"schemaVersion": 2, "layers": listed}))
+        config = {"config": listed.pop()} if "config" in layers else {}
+        manifest.write_text(json.dumps({"schemaVersion": 2, "layers": listed} | config))
         return manifest
 
     return pull
@@ -162,6 +163,13 @@ def test_a_file_without_a_template_follows_the_markers_of_ollamas(pull, tmp_path
     pull(NAMES["tiny"], model=file.read_bytes(), template=f"{marker}{{{{ .Prompt }}}}".encode())
     chat = load_engine("ollama:tiny", threads=1).chat
     assert chat.decode(chat.encode([{"role": "system", "content": "Be brief."}, *turns("Hi")])) == prompt
+
+
+def test_a_file_without_a_template_follows_the_renderer_that_ollama_names(pull, tmp_path):
+    file = MODEL.save(tmp_path / "m.gguf", metadata={"tokenizer.chat_template": None})
+    pull(NAMES["tiny"], model=file.read_bytes(), template=b"{{ .Prompt }}", config=b'{"renderer": "gemma4"}')
+    chat = load_engine("ollama:tiny", threads=1).chat
+    assert chat.decode(chat.encode(turns("Hi"))) == "<|turn>user\nHi<turn|>\n<|turn>model\n"
 
 
 def test_the_command_takes_these_names(pull, tmp_path, store):

@@ -85,6 +85,22 @@ def test_stop_tokens_are_those_named_and_those_known_by_their_spelling(tmp_path)
     ).stop_tokens == {2, 3, 4, 5}
 
 
+@pytest.mark.parametrize(
+    "keys",
+    [{"model": "gemma4", "add_bos_token": False}, {"model": "llama", "pre": "gemma4"}, {"suppress_tokens": [4]}],
+    ids=str,
+)
+def test_gemma_4_as_it_has_been_converted(tmp_path, keys):
+    tokens = ["<bos>", "<eos>", "<turn|>", "<|tool_response>", "</s>", *FALLBACK, "a", "b", "ab", "ba", "▁"]
+    types = [TokenType.CONTROL, TokenType.NORMAL, TokenType.CONTROL, TokenType.USER_DEFINED]
+    types += [TokenType.NORMAL] * (len(tokens) - len(types))
+    vocabulary = {"model": "gemma4", "tokens": tokens, "token_type": [*map(int, types)], "merges": ["b a", "a b"]}
+    chat = chat_of(tmp_path, **vocabulary | keys, bos_token_id=0, eos_token_id=2)
+    assert [tokens[token] for token in chat.encode(turns("aba"))] == ["<bos>", "a", "ba"]
+    assert chat.stop_tokens == {1, 2, 3}
+    assert not chat.stop_tokens & set(chat.encode(turns("<eos><|tool_response>")))
+
+
 def test_a_schema_holds_on_a_sentencepiece_vocabulary(chats):
     chat, written = chats[True], []
     guide = chat.guide([], {"const": "ab aé"}, False)
