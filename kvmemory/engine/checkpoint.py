@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -51,10 +52,15 @@ class Checkpoint(Origin):
             checkpoint = cls(name, folder, on_hub=False)
         elif isinstance(model, os.PathLike) or folder.is_absolute() or name.startswith("."):
             raise ModelError(f"The model {name!r} is not a folder. Give the folder that holds its config.json.")
+        elif re.fullmatch(r"\w[\w.-]+:\w[\w.-]*", name):
+            raise ModelError(
+                f"The model {name!r} is no folder and no hub name. If it is Ollama's, give 'ollama:{name}'."
+            )
         else:
             checkpoint = cls(name, _download_small_files(name, _SMALL_FILES), on_hub=True)
         if not (checkpoint.folder / "config.json").is_file():
-            gguf = min(checkpoint.folder.glob("*.gguf"), default="a .gguf file")
+            models = (path for path in checkpoint.folder.glob("*.gguf") if "mmproj" not in path.name)
+            gguf = min(models, default="a .gguf file")
             advice = f"{name}:Q4_K_M for a GGUF" if checkpoint.on_hub else f"the path of {gguf}"
             raise ModelError(
                 f"The model {name!r} has no config.json. Give a checkpoint in the transformers format, or {advice}."

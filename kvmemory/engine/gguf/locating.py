@@ -10,9 +10,12 @@ from ..checkpoint import headline
 from .model import SPLIT, Location, parts
 from .names import OLLAMA, ON_HUB
 from .ollama import pulled
+from .weights import TYPE_ADVICE
 
 # Image encoders, importance matrices and draft models lie beside the models, under like names.
-_COMPANION = re.compile(r"mmproj|imatrix|^(mtp|eagle3)-", re.IGNORECASE)
+_COMPANION = re.compile(r"mmproj|^imatrix|^(mtp|eagle3)-", re.IGNORECASE)
+# A file is named for the type of most of its matrices, so these would be refused after the download.
+_OTHER_TYPE = re.compile(r"(?<![a-z\d])(Q[123]|Q[45]_1|[IT]Q\d|MXFP4|NVFP4)(_[KSMLXN01]{1,3}){0,2}$", re.IGNORECASE)
 
 
 def locate(name: str) -> Location:
@@ -66,8 +69,11 @@ def _listing(name: str, repository: str) -> tuple[str | None, list[str]]:
 def _choose(name: str, files: list[str], tag: str) -> str:
     matching = _matching(files, tag)
     if len(matching) == 1:
+        other = _OTHER_TYPE.search(_stem(matching[0]))
+        if other:
+            raise ModelError(f"The model {name!r} stores its weights as {other[0]}. {TYPE_ADVICE}")
         return matching[0]
-    choices = ", ".join(PurePosixPath(file).name for file in matching or _models(files))
+    choices = ", ".join(matching or _models(files))
     if not choices:
         raise ModelError(f"The repository of the model {name!r} has no GGUF file. Leave out ':{tag}'.")
     raise ModelError(
@@ -80,6 +86,7 @@ def _matching(files: list[str], tag: str) -> list[str]:
     """Those whose names end in the tag. Of `model-Q4_0` and `model-UD-Q4_0`, the tag Q4_0 means the first."""
     ending = re.compile(rf"(^|[-._/]){re.escape(_stem(tag))}$", re.IGNORECASE)
     found = [file for file in _models(files) if ending.search(_stem(file))]
+    found = [file for file in found if _stem(file).lower() == _stem(tag).lower()] or found
     lengths = [len(_stem(PurePosixPath(file).name)) for file in found]
     shortest = [file for file, length in zip(found, lengths, strict=True) if length == min(lengths)]
     start = ending.sub("", _stem(PurePosixPath(shortest[0]).name)) if found else ""

@@ -6,7 +6,8 @@ import re
 from ...util.files import expand
 
 OLLAMA = "ollama:"
-ON_HUB = re.compile(r"(?:hf\.co/)?(?P<repository>\w[\w.-]*/\w[\w.-]*):(?P<tag>\w[\w./-]*)")
+_HUB = r"(?:(?:https://)?(?:hf|huggingface)\.co/)?"
+ON_HUB = re.compile(rf"{_HUB}(?P<repository>\w[\w.-]*/\w[\w.-]*):(?P<tag>\w[\w./-]*)")
 
 
 def is_gguf(model: object) -> bool:

@@ -15,7 +15,8 @@ from ..weights import FLOAT_TYPES, Stored, Weights
 from .model import GgufModel
 
 ROTARY_DIVISORS = "rope_freqs.weight"
-_BLOCK_TYPES = ("Q8_0", "Q4_0", "Q5_0", "Q4_K", "Q5_K", "Q6_K")
+_TYPES = (*FLOAT_TYPES, "Q8_0", "Q4_0", "Q5_0", "Q4_K", "Q5_K", "Q6_K")
+TYPE_ADVICE = f"Use a file whose types are among {', '.join(_TYPES)}, such as a Q4_K_M or a Q8_0."
 # Ollama keeps the encoders for images and sound, and the layers that guess ahead, in the same file.
 _UNUSED = ("v.", "mm.", "a.", "model.vision_tower.", "mtp.")
 
@@ -68,8 +69,8 @@ _BARE = {
 
 class GgufWeights(Weights):
     _DESCRIPTION = "the metadata"
-    _MATRIX_TYPES = FLOAT_TYPES + _BLOCK_TYPES
-    _TYPE_ADVICE = f"Use a file whose types are among {', '.join(_MATRIX_TYPES)}, such as a Q4_K_M or a Q8_0."
+    _MATRIX_TYPES = _TYPES
+    _TYPE_ADVICE = TYPE_ADVICE
 
     def __init__(self, model: GgufModel, spec: Spec) -> None:
         self._file_names = {ROTARY_DIVISORS: ROTARY_DIVISORS} | _file_names(spec)

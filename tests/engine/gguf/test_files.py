@@ -137,6 +137,7 @@ def test_a_cut_file_a_missing_part_and_what_is_no_gguf(refusal, file, tmp_path):
     assert "split.count=2" in refusal(shutil.copy(first, tmp_path / "renamed.gguf"))
     (tmp_path / "m-00002-of-00002.gguf").unlink()
     assert "m-00002-of-00002.gguf" in refusal(first)
+    (tmp_path / "a-mmproj.gguf").touch()
     assert f"the path of {cut}" in refusal(tmp_path)
 
 

@@ -31,6 +31,11 @@ FILES = [
     "Q8_0/m-Q8_0-00002-of-00002.gguf",
     "small-Q6_K.gguf",
     "larger-Q6_K.gguf",
+    "m-imatrix-Q5_K_S.gguf",
+    "m-Q5_0.gguf",
+    "old/m-Q5_0.gguf",
+    "m-IQ4_XS.gguf",
+    "m-UD-Q3_K_XL.gguf",
 ]
 
 
@@ -69,6 +74,8 @@ def hub(tmp_path, monkeypatch):
         ("F16", FILES[7:8]),
         ("q8_0", FILES[10:12]),
         ("small-Q6_K.gguf", FILES[12:13]),
+        ("Q5_K_S", FILES[14:15]),
+        ("m-Q5_0", FILES[15:16]),
     ],
 )
 def test_a_tag_downloads_its_own_files_only(hub, tag, files):
@@ -81,6 +88,15 @@ def test_a_tag_that_matches_no_file_or_two_lists_the_choices(hub):
         load_engine("owner/repo:Q5_K_M")
     with pytest.raises(ModelError, match=r"matches 2 .*: larger-Q6_K\.gguf, small-Q6_K\.gguf\.$"):
         load_engine("owner/repo:Q6_K")
+    with pytest.raises(ModelError, match=r": m-Q5_0\.gguf, old/m-Q5_0\.gguf\.$"):
+        load_engine("https://huggingface.co/owner/repo:Q5_0")
+    assert not hub.downloads
+
+
+@pytest.mark.parametrize("tag", ["IQ4_XS", "Q3_K_XL"])
+def test_a_file_that_is_named_for_another_type_is_not_downloaded(hub, tag):
+    with pytest.raises(ModelError, match=f"as {tag}. Use a file whose types"):
+        load_engine(f"owner/repo:{tag}")
     assert not hub.downloads
 
 
@@ -147,6 +163,8 @@ def test_what_ollama_lacks_is_named(pull):
     for name, words in problems.items():
         with pytest.raises(KVMemoryError, match=words):
             load_engine(f"ollama:{name}")
+    with pytest.raises(ModelError, match="give 'ollama:tiny:7b'"):
+        load_engine("tiny:7b")
 
 
 @pytest.mark.parametrize(
