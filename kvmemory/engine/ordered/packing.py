@@ -150,7 +150,10 @@ class PackedModel:
 
     def _fill(self, tensor: _Tensor, strips: NDArray[Any]) -> None:
         name, count = f"{tensor.name}.weight", max(_PIECE_BYTES // tensor.strip_bytes, 1)
-        for index, rows in enumerate(self._rows(tensor, count * STRIP)):
+        if tensor.half is not None:  # A piece is then whole heads.
+            count += -count % (self._spec.head_size // math.gcd(self._spec.head_size, STRIP))
+        for index, read in enumerate(self._weights.rows(name, count * STRIP * (1 if tensor.half is None else 2))):
+            rows = self._half(tensor, read)
             whole = padded(len(rows)), tensor.strip_bytes // STRIP
             if rows.shape != whole:
                 rows = np.pad(rows, [(0, wanted - found) for wanted, found in zip(whole, rows.shape, strict=True)])
@@ -162,17 +165,10 @@ class PackedModel:
             address = self._keep(self._vector(self._half(tensor, self._weights.read(f"{tensor.name}.bias"))))
             self.model.strips["bias"][tensor.place] = address + 4 * STRIP * np.arange(len(strips))
 
-    def _rows(self, tensor: _Tensor, count: int) -> Iterator[NDArray[np.uint8]]:
-        name = f"{tensor.name}.weight"
-        if tensor.half is None:
-            return self._weights.rows(name, count)
-        rows = self._half(tensor, next(self._weights.rows(name, self._names.shapes[name][0])))
-        return (rows[start : start + count] for start in range(0, len(rows), count))
-
     def _half(self, tensor: _Tensor, rows: NDArray[Any]) -> NDArray[Any]:
         if tensor.half is None:
             return rows
-        halves = rows.reshape(self._spec.heads, 2, -1, *rows.shape[1:])
+        halves = rows.reshape(-1, 2, self._spec.head_size, *rows.shape[1:])
         return np.ascontiguousarray(halves[:, tensor.half]).reshape(-1, *rows.shape[1:])
 
     def _gain(self, name: str) -> int:

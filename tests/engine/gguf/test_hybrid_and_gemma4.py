@@ -18,6 +18,7 @@ from support import (
 )
 
 from kvmemory import Memory, ModelError, load_engine
+from kvmemory.engine.gguf.weights import GgufWeights
 
 TOKENS = random_tokens(100)
 SIZES = {"dtype": "float32", "hidden_size": 64, "intermediate_size": 96}
@@ -130,6 +131,19 @@ def test_joined_matrices_give_the_bits_of_separate_ones(qwen, tmp_path):
         attn_qkv="attn_q attn_k attn_v", attn_qkv_gate="attn_qkv attn_gate", ssm_beta_alpha="ssm_beta ssm_alpha"
     )
     assert bits() == found != bits(ssm_beta_alpha="ssm_alpha ssm_beta")
+
+
+def test_queries_are_parted_from_their_gates_a_few_heads_at_a_time(qwen, tmp_path, monkeypatch):
+    random, tensors = np.random.default_rng(0), dict(qwen[1])
+    shapes = {"q": (8 * 2 * 48, 64), "k": (96, 64), "v": (96, 64), "output": (64, 384), "q_norm": 48, "k_norm": 48}
+    tensors |= {f"blk.1.attn_{name}.weight": random.random(shape, np.float32) - 0.5 for name, shape in shapes.items()}
+    keys = QWEN_KEYS | {"attention.head_count": 8, "attention.key_length": 48}
+    file, counts, rows = write(tmp_path / "m.gguf", "qwen35", keys, tensors), [], GgufWeights.rows
+    whole = logits(file)
+    monkeypatch.setattr("kvmemory.engine.ordered.packing._PIECE_BYTES", 1)
+    monkeypatch.setattr(GgufWeights, "rows", lambda self, name, count: counts.append(count) or rows(self, name, count))
+    assert logits(file).tobytes() == whole.tobytes()
+    assert max(counts) == 4 * 2 * 48
 
 
 def test_ollamas_conversions_are_the_same_models(qwen, gemma, tmp_path):
