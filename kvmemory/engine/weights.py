@@ -129,10 +129,14 @@ class Weights:
     def _hashes(self, path: Path) -> dict[str, str]:
         identity = self._versions.identities[path]
         cache = user_cache_path("kvmemory") / "weights" / f"{digest(identity)}.json"
+        names = [name for name, stored in self._tensors.items() if stored.path == path]
         try:
             hashes: dict[str, str] = json.loads(cache.read_bytes())
         except (OSError, ValueError):
-            hashes = self._compute_hashes(path)
+            hashes = {}
+        # Which of a GGUF's tensors count depends on its metadata, which may lie in another file.
+        if not isinstance(hashes, dict) or hashes.keys() != set(names):
+            hashes = self._compute_hashes(names)
             if self._versions.taken_at - identity[-1] > _SETTLED_NS:
                 with suppress(OSError):  # Without a cache folder, each start hashes again.
                     write_whole(cache, json.dumps(hashes).encode())
@@ -140,8 +144,8 @@ class Weights:
             raise _changed(path)
         return hashes
 
-    def _compute_hashes(self, path: Path) -> dict[str, str]:
-        hashes, names = {}, [name for name, stored in self._tensors.items() if stored.path == path]
+    def _compute_hashes(self, names: list[str]) -> dict[str, str]:
+        hashes = {}
         pool = ThreadPoolExecutor(min(usable_cores(), 4))
         try:
             with working("Hashing weights", len(names)) as advance:

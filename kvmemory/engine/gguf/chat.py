@@ -10,7 +10,7 @@ from .metadata import Metadata
 from .model import GgufModel
 from .tokenizer import ENDS, is_gemma4, read_tokenizer
 
-_HARMLESS = r""".*_token_id | token_type_count | add_(eos|sep|padding|unknown|mask)_token | clean_spaces | normalizer\.nfc
+_HARMLESS = r""".*_token_id | token_type_count | add_(eos|sep|padding|unknown)_token | clean_spaces | normalizer\.nfc
     | suppress_tokens"""
 _SPECIAL_TOKENS = {"bos_token": "bos", "eos_token": "eos", "unk_token": "unknown", "pad_token": "padding"}
 

@@ -17,6 +17,8 @@ from ...util.tensors import Extent
 _LENGTH = struct.Struct("<Q")
 _ARRAY = struct.Struct("<IQ")
 _CUT = "it is cut short"
+# The largest vocabularies take 16 MB. Without a limit, a damaged length would have gigabytes of weights read as text.
+_MOST_HEADER_BYTES = 2**27
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,10 @@ class _Reader(GGUFReader):
     def _get(self, offset: int, dtype: DTypeLike, count: int = 1, override_order: Any = None) -> NDArray[Any]:
         if self.byte_order != "I":
             raise ValueError("it is big-endian")
-        if offset + np.dtype(dtype).itemsize * int(count) > len(self.data):
+        end = offset + np.dtype(dtype).itemsize * int(count)
+        if end > _MOST_HEADER_BYTES:
+            raise ValueError("a length in its header is damaged")
+        if end > len(self.data):
             raise ValueError(_CUT)
         return np.frombuffer(self.data, dtype, int(count), offset)
 
@@ -95,11 +100,12 @@ class _Reader(GGUFReader):
         return _ARRAY.size + items.nbytes, [np.array([count]), items], [1], [GGUFValueType.ARRAY, kind]
 
     def _end_of_strings(self, position: int, count: int) -> int:
+        """Beyond what may be read, if the strings do not end before that."""
         stored = self.data.data
-        last = len(stored) - _LENGTH.size
+        last = min(len(stored), _MOST_HEADER_BYTES) - _LENGTH.size
         for _ in range(count):
             if position > last:
-                raise ValueError(_CUT)
+                return position + _LENGTH.size
             position += _LENGTH.size + _LENGTH.unpack_from(stored, position)[0]
         return position
 

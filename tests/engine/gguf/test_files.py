@@ -141,6 +141,32 @@ def test_a_cut_file_a_missing_part_and_what_is_no_gguf(refusal, file, tmp_path):
     assert f"the path of {cut}" in refusal(tmp_path)
 
 
+@pytest.mark.parametrize("text", [b"general.architecture", b"<|im_end|>", UP.encode()])
+def test_a_damaged_length_is_not_believed_and_not_called_a_cut(refusal, file, tmp_path, monkeypatch, text):
+    monkeypatch.setattr("kvmemory.engine.gguf.header._MOST_HEADER_BYTES", 20_000)
+    whole, damaged = file.read_bytes(), tmp_path / "m.gguf"
+    for length in len(whole) // 2, 2**63:
+        damaged.write_bytes(whole.replace(struct.pack("<Q", len(text)) + text, struct.pack("<Q", length) + text))
+        assert "a length in its header is damaged" in refusal(damaged)
+
+
+def test_a_file_may_have_its_own_alignment(file, tmp_path, monkeypatch):
+    monkeypatch.setattr("gguf.gguf_writer.GGUF_DEFAULT_ALIGNMENT", 4096)
+    aligned = MODEL.save(tmp_path / "m.gguf", metadata={"general.alignment": 4096})
+    assert not any(extent.start % 4096 for extent in read_header(aligned).tensors.values())
+    assert load_engine(aligned, threads=1).fingerprint == load_engine(file, threads=1).fingerprint
+
+
+@pytest.mark.parametrize("cached", ["{}", "null"])
+def test_cached_hashes_that_are_not_of_these_tensors_are_computed_again(file, tmp_path, monkeypatch, cached):
+    monkeypatch.setattr("kvmemory.engine.weights.user_cache_path", lambda name: tmp_path)
+    monkeypatch.setattr("kvmemory.engine.weights._SETTLED_NS", -(10**9))
+    expected = load_engine(file, threads=1).fingerprint
+    (cache,) = tmp_path.glob("weights/*.json")
+    cache.write_text(cached)
+    assert load_engine(file, threads=1).fingerprint == expected
+
+
 @pytest.mark.parametrize(("option", "value"), [("numerics", "grid"), ("device", "cuda"), ("dtype", "float16")])
 def test_only_the_ordered_engine_runs_one_and_nothing_is_downloaded_to_say_so(refusal, option, value):
     assert f"Leave out {option}={value!r}" in refusal("owner/repo:Q4_K_M", **{option: value})
