@@ -16,7 +16,7 @@ SPLIT = re.compile(r"-(\d{5})-of-(\d{5})(?=\.gguf$)", re.IGNORECASE)
 @dataclass(frozen=True)
 class Location:
     files: list[Path]
-    # Ollama keeps a template beside the file, in Go's template language.
+    # Ollama keeps a template beside the file, in Go's template language. Only its markers are used.
     go_template: str = ""
 
 
@@ -50,6 +50,10 @@ class GgufModel(Origin):
                 raise origin.damaged(path.name, f"{twice[0]} is also in {tensors[twice[0]].path.name}")
             tensors |= {tensor: Stored(path, *extent) for tensor, extent in header.tensors.items()}
         return cls(name, headers[location.files[0]].metadata, tensors, versions, location.go_template)
+
+    def has(self, layer: int, *names: str) -> bool:
+        """Whether the layer has a tensor of any of these names."""
+        return any(f"blk.{layer}.{name}" in self.tensors for name in names)
 
 
 def parts(file: str) -> list[str]:

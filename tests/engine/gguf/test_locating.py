@@ -31,6 +31,11 @@ FILES = [
     "Q8_0/m-Q8_0-00002-of-00002.gguf",
     "small-Q6_K.gguf",
     "larger-Q6_K.gguf",
+    "m-imatrix-Q5_K_S.gguf",
+    "m-Q5_0.gguf",
+    "old/m-Q5_0.gguf",
+    "m-IQ4_XS.gguf",
+    "m-UD-Q3_K_XL.gguf",
 ]
 
 
@@ -69,6 +74,8 @@ def hub(tmp_path, monkeypatch):
         ("F16", FILES[7:8]),
         ("q8_0", FILES[10:12]),
         ("small-Q6_K.gguf", FILES[12:13]),
+        ("Q5_K_S", FILES[14:15]),
+        ("m-Q5_0", FILES[15:16]),
     ],
 )
 def test_a_tag_downloads_its_own_files_only(hub, tag, files):
@@ -81,6 +88,15 @@ def test_a_tag_that_matches_no_file_or_two_lists_the_choices(hub):
         load_engine("owner/repo:Q5_K_M")
     with pytest.raises(ModelError, match=r"matches 2 .*: larger-Q6_K\.gguf, small-Q6_K\.gguf\.$"):
         load_engine("owner/repo:Q6_K")
+    with pytest.raises(ModelError, match=r": m-Q5_0\.gguf, old/m-Q5_0\.gguf\.$"):
+        load_engine("https://huggingface.co/owner/repo:Q5_0")
+    assert not hub.downloads
+
+
+@pytest.mark.parametrize("tag", ["IQ4_XS", "Q3_K_XL"])
+def test_a_file_that_is_named_for_another_type_is_not_downloaded(hub, tag):
+    with pytest.raises(ModelError, match=f"as {tag}. Use a file whose types"):
+        load_engine(f"owner/repo:{tag}")
     assert not hub.downloads
 
 
@@ -105,7 +121,8 @@ def pull(tmp_path, monkeypatch):
             listed.append({"mediaType": f"application/vnd.ollama.image.{kind}", "digest": f"sha256:{sha256(content)}"})
         manifest = folder / "manifests" / path
         manifest.parent.mkdir(parents=True, exist_ok=True)
-        manifest.write_text(json.dumps({"schemaVersion": 2, "layers": listed}))
+        config = {"config": listed.pop()} if "config" in layers else {}
+        manifest.write_text(json.dumps({"schemaVersion": 2, "layers": listed} | config))
         return manifest
 
     return pull
@@ -146,6 +163,8 @@ def test_what_ollama_lacks_is_named(pull):
     for name, words in problems.items():
         with pytest.raises(KVMemoryError, match=words):
             load_engine(f"ollama:{name}")
+    with pytest.raises(ModelError, match="give 'ollama:tiny:7b'"):
+        load_engine("tiny:7b")
 
 
 @pytest.mark.parametrize(
@@ -162,6 +181,13 @@ def test_a_file_without_a_template_follows_the_markers_of_ollamas(pull, tmp_path
     pull(NAMES["tiny"], model=file.read_bytes(), template=f"{marker}{{{{ .Prompt }}}}".encode())
     chat = load_engine("ollama:tiny", threads=1).chat
     assert chat.decode(chat.encode([{"role": "system", "content": "Be brief."}, *turns("Hi")])) == prompt
+
+
+def test_a_file_without_a_template_follows_the_renderer_that_ollama_names(pull, tmp_path):
+    file = MODEL.save(tmp_path / "m.gguf", metadata={"tokenizer.chat_template": None})
+    pull(NAMES["tiny"], model=file.read_bytes(), template=b"{{ .Prompt }}", config=b'{"renderer": "gemma4"}')
+    chat = load_engine("ollama:tiny", threads=1).chat
+    assert chat.decode(chat.encode(turns("Hi"))) == "<|turn>user\nHi<turn|>\n<|turn>model\n"
 
 
 def test_the_command_takes_these_names(pull, tmp_path, store):
