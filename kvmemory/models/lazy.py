@@ -39,6 +39,8 @@ class LazyModel:
         if options and (hosted is not None or not isinstance(model, str | os.PathLike | None)):
             raise InputError(f"{min(options)} applies only to a local model that is still to be loaded. Leave it out.")
         self._model, self._hosted, self._options = model, hosted, dict(options or {})
+        # The program may change its working directory before the model is needed.
+        self._path = os.path.abspath(model) if isinstance(model, str | os.PathLike) and os.path.exists(model) else None
         self._loaded: Engine | None = None
         self.pace = Pace()
         # By namespace and the id of the awaited call. The latest episode to finish is under None.
@@ -73,7 +75,7 @@ class LazyModel:
             return self._model
         with self._lock:
             if self._loaded is None:
-                self._loaded = load_engine(self._model, **self._options)
+                self._loaded = load_engine(self._path or self._model, **self._options)
             return self._loaded
 
     def session(

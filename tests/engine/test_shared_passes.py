@@ -19,6 +19,7 @@ from kvmemory import Memory, ModelError, load_engine
 from kvmemory.engine.base import logits_sha256
 from kvmemory.engine.ordered import scheduler
 from kvmemory.engine.ordered.scheduler import PASS_TOKENS, Job, Scheduler, divide
+from kvmemory.engine.ordered.thread_pool import ThreadPool
 
 MODELS = {
     "gemma3_text": {"sliding_window": 40, "sliding_window_pattern": 2},
@@ -241,3 +242,16 @@ def test_a_pass_is_never_overfull_and_serves_both_kinds(requests):
     assert sum(count for _, count in shares) <= PASS_TOKENS
     assert all(1 <= count <= job.left for job, count in shares)
     assert {job.is_reply for job, _ in shares} == {job.is_reply for job in jobs}
+
+
+def test_an_interrupt_on_the_way_into_a_pass_still_waits_for_its_end():
+    entered = []
+
+    def work(thread, place):
+        entered.append(thread)
+        if len(entered) == 1:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        ThreadPool(1).run(work)
+    assert entered == [0, 0]

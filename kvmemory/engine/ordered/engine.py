@@ -85,8 +85,8 @@ class OrderedEngine(Engine):
         if job.overflowed:
             raise ModelError(
                 f"The model {self._name!r} overflowed its float16 state or its logits, between positions "
-                f"{len(state)} and {end - 1}. Check that the weights are sound. If they are, use numerics='grid', "
-                "whose state has a wider range."
+                f"{len(state)} and {end - 1}. Check that the weights are sound. If they are, run them from "
+                "safetensors with numerics='grid', whose state has a wider range."
             )
         return job.logits
 

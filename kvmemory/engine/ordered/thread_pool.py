@@ -47,8 +47,10 @@ class ThreadPool:
             with suppress(RuntimeError):  # No helper starts once the interpreter is shutting down.
                 for thread in range(1, self.threads):
                     self._helpers.submit(join, thread)
-        finally:
-            join(0)  # Even after an interrupt: the helpers must not outlast the memory that they write to.
+            join(0)
+        except BaseException:
+            join(0)  # After an interrupt too: the helpers must not outlast the memory that they write to.
+            raise
 
 
 @instruction(types.int64, types.int64)
