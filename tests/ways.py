@@ -70,7 +70,7 @@ def langchain_model(script):
 
         def _generate(self, messages, stop=None, run_manager=None, **options):
             prompt = "\n".join(f"{each.text} {getattr(each, 'tool_calls', '') or ''}" for each in messages)
-            text, calls = split_calls(script.next(prompt), ())
+            text, calls = split_calls(script.next(prompt), {})
             valid = [{"id": "1", "name": each.name, "args": each.arguments} for each in calls if not each.error]
             broken = [
                 {"id": "1", "name": each.name, "args": each.arguments, "error": ""} for each in calls if each.error
@@ -109,7 +109,7 @@ def llamaindex_model(script):
 
         def chat(self, messages, **options):
             blocks = (getattr(block, "text", block) for each in messages for block in each.blocks)
-            text, calls = split_calls(script.next("\n".join(map(str, blocks))), ())
+            text, calls = split_calls(script.next("\n".join(map(str, blocks))), {})
             # Like some providers, it numbers the calls of each reply from the start.
             made = [
                 ToolCallBlock(tool_call_id=str(number), tool_name=each.name, tool_kwargs=each.arguments)

@@ -8,6 +8,7 @@ from typing import Any
 from ..domain.causes import Why
 from ..domain.messages import Json
 from ..text.normalising import repaired
+from ..text.thinking import answer_start, unopened_thought
 from ..text.tool_calls import call_of, split_calls
 from . import providers
 from .protocol import Ask, Reply, with_new_ids
@@ -27,22 +28,30 @@ COMMON_FIELDS = {
 }
 
 
-def reply_of(ask: Ask, completion: Any) -> Reply:
-    """Raises AttributeError, LookupError or TypeError for what is no chat completion."""
-    choice = completion.choices[0]
-    message = choice.message
-    text = message.content or ""
+def content_of(completion: Any) -> str:
+    """With any thinking that the endpoint has left in it."""
+    text = completion.choices[0].message.content or ""
     if isinstance(text, list):
         text = "".join(part.get("text", "") for part in text)
     if not isinstance(text, str):
         raise TypeError("its content is no text")
-    asked = message.tool_calls or ()
-    calls = [call_of(call.function.name, _arguments(call.function.arguments)) for call in asked]
-    if ask.callable_names and not calls:  # A server that cannot parse its model's calls leaves them in the text.
-        text, calls = split_calls(text, ask.callable_names)
+    return text
+
+
+def reply_of(ask: Ask, completion: Any) -> Reply:
+    """Raises AttributeError, LookupError or TypeError for what is no chat completion."""
+    choice = completion.choices[0]
+    message = choice.message
     flaw = (
         Why.TOKEN_LIMIT(limit=ask.max_new_tokens) if choice.finish_reason == "length" else providers.unfinished(choice)
     )
+    content = content_of(completion)
+    start = unopened_thought(content) or answer_start(content, is_whole=not flaw)
+    text = "" if start is None else content[start:]
+    asked = message.tool_calls or ()
+    calls = [call_of(call.function.name, _arguments(call.function.arguments)) for call in asked]
+    if ask.callable_tools and not calls:  # A server that cannot parse its model's calls leaves them in the text.
+        text, calls = split_calls(text, ask.callable_schemas)
     counts = completion.usage
     prompt_tokens = _count(counts, "prompt_tokens")
     reply = Reply.of(

@@ -28,7 +28,7 @@ class Generated:
 def generate(engine: Engine, logits: Logits, state: State, ask: Ask) -> Generator[str, None, Generated]:
     """Yields once a pass or more: text if `ask.is_live`, and else "". What it yields begins the reply's text."""
     reply = Generated()
-    schemas = {str(tool.get("name")): tool.get("parameters") for tool in ask.callable_tools}
+    schemas = ask.callable_schemas
     markers = (*THOUGHT_MARKERS, *CALL_MARKERS) if schemas else THOUGHT_MARKERS
     thought = engine.chat.open_thought(state.tokens)
     if isinstance(state, TakesDraft):
@@ -48,7 +48,7 @@ def generate(engine: Engine, logits: Logits, state: State, ask: Ask) -> Generato
     else:
         yield from ("" for _ in passes())
         text, has_stopped = "".join(without_thought([engine.chat.decode(reply.tokens, markers)], thought)), False
-    reply.text, reply.calls = split_calls(text, schemas, schemas) if schemas else (text, [])
+    reply.text, reply.calls = split_calls(text, schemas) if schemas else (text, [])
     is_whole = has_stopped or reply.tokens[-1] in engine.chat.stop_tokens
     if not is_whole and all(call.error for call in reply.calls):
         reply.calls = []
@@ -64,7 +64,7 @@ def generate(engine: Engine, logits: Logits, state: State, ask: Ask) -> Generato
 def _until_stop(pieces: Iterable[str], ask: Ask) -> Generator[str, None, tuple[str, bool]]:
     """Yields what can become neither a stop word nor a call. Returns the text, and whether a stop word ended it."""
     stops = ask.request.form.get("stop", ())
-    may_call = bool(ask.callable_names)
+    may_call = bool(ask.callable_tools)
     text, sent = "", 0
     for piece in pieces:
         text += piece

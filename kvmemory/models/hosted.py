@@ -24,11 +24,12 @@ from ..domain.entry import Entry
 from ..domain.messages import PROVIDER_FIELDS, Json, checked_messages, provider_fields
 from ..domain.request import Request
 from ..domain.results import Usage
+from ..text.thinking import answer_start, unopened_thought
 from ..text.tool_calls import call_of, surely_content
 from ..tools.schemas import definition
 from ..util.work import Steps, Wait
 from .chunks import Chunks
-from .completions import COMMON_FIELDS, reply_of
+from .completions import COMMON_FIELDS, content_of, reply_of
 from .endpoint import Endpoint
 from .protocol import Ask, Reply
 from .providers import model_name
@@ -54,6 +55,8 @@ class Hosted:
         self._endpoint = endpoint
         # What this endpoint has refused, and what it takes instead, if anything.
         self._respelled: dict[str, str | None] = {}
+        # Whether the latest reply began inside a thought. The start of a stream does not show that.
+        self._opens_thought = False
 
     def close(self) -> None:
         self._endpoint.close()
@@ -75,6 +78,8 @@ class Hosted:
             if ask.is_live and "stream" not in self._respelled:
                 completion = yield from self._streamed(ask, completion)
             reply = reply_of(ask, completion)
+            if not reply.flaw:
+                self._opens_thought = bool(unopened_thought(content_of(completion)))
         except (AttributeError, LookupError, TypeError):
             raise self._endpoint.error(
                 f"sent a reply that is no chat completion ({completion!r})", advice=_UNREADABLE
@@ -83,19 +88,24 @@ class Hosted:
         return replace(reply, usage=usage, model=model_name({"model": self._endpoint.model}) or reply.model)
 
     def _streamed(self, ask: Ask, stream: Any) -> Steps[Any]:
-        """Yields the text that cannot turn out to be a tool call, and returns the whole completion."""
+        """Yields the text that cannot turn out to be a thought or a tool call, and returns the whole completion."""
         from openai.types.chat import ChatCompletion
 
-        chunks, shown = Chunks(), 0
+        chunks, start, shown = Chunks(), None, 0
         with self._in_our_words(), stream:
             if "json" in stream.response.headers.get("content-type", ""):  # It has paid no heed to `stream`.
                 return ChatCompletion.construct(**json.loads(stream.response.read()))
             for chunk in stream:
                 chunks.add(chunk.to_dict(warnings=False))
-                sure = surely_content(chunks.text) if ask.callable_names else chunks.text
+                start = self._answer_start(chunks.text) if start is None else start
+                answer = "" if start is None else chunks.text[start:]
+                sure = surely_content(answer) if ask.callable_tools else answer
                 yield sure[shown:]
                 shown = max(shown, len(sure))
         return ChatCompletion.construct(**chunks.whole())
+
+    def _answer_start(self, begun: str) -> int | None:
+        return (unopened_thought(begun) or None) if self._opens_thought else answer_start(begun, is_whole=False)
 
     def _body(self, ask: Ask) -> dict[str, Any]:
         request, system = ask.request, ask.request.system

@@ -121,8 +121,9 @@ class Ask:
         return [tool for tool in known if self.tool_choice in ("auto", "required", tool.get("name"))]
 
     @property
-    def callable_names(self) -> set[str]:
-        return {str(tool.get("name")) for tool in self.callable_tools}
+    def callable_schemas(self) -> dict[str, Any]:
+        """The parameters of those tools, by name."""
+        return {str(tool.get("name")): tool.get("parameters") for tool in self.callable_tools}
 
 
 @dataclass(frozen=True, kw_only=True)

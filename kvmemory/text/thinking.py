@@ -12,6 +12,8 @@ _TAG = f"(?:{'|'.join(_WORDS)})"
 _OPENING = re.compile(rf"^[ \t]*+(?:<{_TAG}>|\[THINK\]|<\|begin_of_thought\|>)", re.IGNORECASE | re.MULTILINE)
 # In quotes, it is a string in the reply's code.
 _CLOSING = re.compile(rf"(?<![\"'`])(?:</{_TAG}>|\[/THINK\]|<\|end_of_thought\|>)(?![\"'`])", re.IGNORECASE)
+# The end of a thought that a template has opened, as Qwen and DeepSeek write it.
+_BARE_CLOSING = re.compile(r"</think>(?<![^\n]</think>)\n\n")  # Not "^", which is far slower to search for.
 
 
 def after_thinking(reply: str) -> str | None:
@@ -52,3 +54,30 @@ def without_thought(pieces: Iterable[str], opening: str = "") -> Iterator[str]:
         yield ""
     yield held
     yield from pieces
+
+
+def answer_start(reply: str, *, is_whole: bool) -> int | None:
+    """Where the answer begins in an endpoint's reply, whose tags are mere text. None if its thought has not ended.
+
+    A tag that a sentence goes on from is only mentioned. Unless the reply `is_whole`, later text may still show that.
+    """
+    start = reply.lstrip()
+    opening = next((tag for tag in THOUGHT_TAGS if start.startswith(tag)), "")
+    if not opening:
+        return None if not is_whole and any(tag.startswith(start) for tag in THOUGHT_TAGS) else 0
+    thought, closing, rest = start.removeprefix(opening).partition(THOUGHT_TAGS[opening])
+    answer = rest.lstrip("\r\n")
+    if not (answer or is_whole):
+        return None
+    if not closing:
+        return 0 if thought[:1] in ("", " ") else None
+    return 0 if "\n" not in thought and rest.startswith(" ") else len(reply) - len(answer)
+
+
+def unopened_thought(reply: str) -> int:
+    """The length of the thought that an endpoint's reply begins with, if its opening tag was in the prompt, or 0."""
+    closing = _BARE_CLOSING.search(reply)
+    if closing is None:
+        return 0
+    thought = reply[: closing.start()]
+    return 0 if "<think>" in thought or thought.count("```") % 2 else closing.end()

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,7 +19,6 @@ _FUNCTION = re.compile(r"\s*+<function=([^<>\n]*+)>")
 _NAMED = re.compile(r"\s*+([\w.-]++)\s*+(?:\[CALL_ID\]\s*+\w*+\s*+)?\[ARGS\]")
 _ENDINGS = re.compile(rf"(?:\s*+</function>)?(?:\s*+{CLOSING})?")
 _FENCE = re.compile(r"```(?:json)?\s*(.*?)\s*```", re.DOTALL)
-_THOUGHT = re.compile(r"\s*<think>.*?(?:</think>|\Z)", re.DOTALL)
 _BETWEEN = re.compile(r"[\s;,]*")
 
 
@@ -60,23 +59,22 @@ def call_of(name: object, arguments: object) -> Call:
     return Call(name, written, "its arguments are not a JSON object")
 
 
-def split_calls(text: str, names: Collection[str], schemas: Mapping[str, Any] | None = None) -> tuple[str, list[Call]]:
+def split_calls(text: str, schemas: Mapping[str, Any]) -> tuple[str, list[Call]]:
     """The reply without its calls, and the calls. Without a tag, only a reply that is nothing but calls counts.
 
-    `schemas` has each tool's parameters, which say what type a value in XML has.
+    `schemas` has the parameters of each tool that may be called, which say what type a value in XML has.
     """
-    start = _after_thought(text)
-    tag = next((tag for tag in _TAGGED.finditer(text, start) if tag["name"] is None or tag["name"] in names), None)
+    tag = next((tag for tag in _TAGGED.finditer(text) if tag["name"] is None or tag["name"] in schemas), None)
     if tag is None:
-        rest = text[start:].strip()
+        rest = text.strip()
         rest = fenced[1] if (fenced := _FENCE.fullmatch(rest)) else rest
         found, end = _values(rest, 0)
-        is_calls = all(_is_call(value) and value["name"] in names for value in found)
-        return (text[:start].rstrip(), [*map(_call, found)]) if found and is_calls and end == len(rest) else (text, [])
+        is_calls = all(_is_call(value) and value["name"] in schemas for value in found)
+        return ("", [*map(_call, found)]) if found and is_calls and end == len(rest) else (text, [])
     # What follows a call is dropped: a model that goes on can only be inventing the result.
     content, calls = text[: tag.start()].rstrip(), list[Call]()
     while tag:
-        made, after = _calls_at(text, tag.end(), schemas or {})
+        made, after = _calls_at(text, tag.end(), schemas)
         calls += made
         tag = None if after is None else _TAGGED.match(text, _skip(text, _skip(text, after, _ENDINGS)))
     return content, calls
@@ -104,10 +102,9 @@ def _calls_at(text: str, position: int, schemas: Mapping[str, Any]) -> tuple[lis
 
 def surely_content(text: str) -> str:
     """The start of an unfinished reply that no later text can turn into a call."""
-    start = _after_thought(text)
-    if text[start:].lstrip()[:1] in ("{", "[", "`"):
-        return text[:start].rstrip()
-    if tag := _TAGGED.search(text, start):
+    if text.lstrip()[:1] in ("{", "[", "`"):
+        return ""
+    if tag := _TAGGED.search(text):
         return text[: tag.start()].rstrip()
     return re.sub(r"[<\[][\w|]*\Z", "", text).rstrip()
 
@@ -118,10 +115,6 @@ def _refuse(constant: str) -> None:
 
 # Not strict: models often put a real line break inside a string of code.
 _DECODER = json.JSONDecoder(strict=False, parse_constant=_refuse)
-
-
-def _after_thought(text: str) -> int:
-    return thought.end() if (thought := _THOUGHT.match(text)) else 0
 
 
 def _skip(text: str, position: int, what: re.Pattern[str] = _BETWEEN) -> int:

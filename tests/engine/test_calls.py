@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from kvmemory.text.tool_calls import Call, split_calls, surely_content
 
 ADD = '{"name": "add", "arguments": {"a": 1}}'
+SCHEMAS = {"add": None}
 CALL = Call("add", {"a": 1})
 
 
@@ -20,11 +21,10 @@ CALL = Call("add", {"a": 1})
         ('{"name": "add", "parameters": {"a": 1}}', "", 1),
         ('{"name": "add", "arguments": "{\\"a\\": 1}"}', "", 1),
         (f"```json\n{ADD}\n```", "", 1),
-        (f"<think>Not <tool_call>yet.</think>\n<tool_call>{ADD}</tool_call>", "<think>Not <tool_call>yet.</think>", 1),
     ],
 )
 def test_calls_are_found_as_models_write_them(text, content, count):
-    assert split_calls(text, {"add"}) == (content, [CALL] * count)
+    assert split_calls(text, SCHEMAS) == (content, [CALL] * count)
 
 
 @pytest.mark.parametrize(
@@ -40,11 +40,11 @@ def test_calls_are_found_as_models_write_them(text, content, count):
     ids=lambda text: text[:30],
 )
 def test_an_answer_is_not_taken_for_a_call(text):
-    assert split_calls(text, {"add"}) == (text, [])
+    assert split_calls(text, SCHEMAS) == (text, [])
 
 
 def test_a_closing_tag_or_a_line_break_inside_an_argument_is_text():
-    (found,) = split_calls('<tool_call>{"name": "add", "arguments": {"a": "x\n</tool_call>"}}</tool_call>', ())[1]
+    (found,) = split_calls('<tool_call>{"name": "add", "arguments": {"a": "x\n</tool_call>"}}</tool_call>', {})[1]
     assert found == Call("add", {"a": "x\n</tool_call>"})
 
 
@@ -63,18 +63,18 @@ def test_a_closing_tag_or_a_line_break_inside_an_argument_is_text():
     ],
 )
 def test_a_broken_call_says_what_is_wrong(body):
-    (found,) = split_calls(f"<tool_call>{body}</tool_call>", {"add"})[1]
+    (found,) = split_calls(f"<tool_call>{body}</tool_call>", SCHEMAS)[1]
     assert found.error
 
 
 @given(
     st.lists(
         st.sampled_from(
-            [ADD, "<tool_call>", "</tool_call>", "<think>", "</think>", "```", " ", "\n", "a", "<", "[", "[TOOL_CALLS]"]
+            [ADD, "<tool_call>", "</tool_call>", "```", " ", "\n", "a", "<", "[", "[TOOL_CALLS]"]
         ),
         max_size=8,
     ).map("".join)
 )
 def test_what_is_streamed_early_begins_the_final_content(text):
-    content, _ = split_calls(text, {"add"})
+    content, _ = split_calls(text, SCHEMAS)
     assert all(content.startswith(surely_content(text[:end])) for end in range(len(text) + 1))

@@ -140,7 +140,7 @@ def test_xml_parameters_come_back_with_the_types_of_their_schema(arguments):
     body = "".join(f"<parameter={name}>\n{value}\n</parameter>\n" for name, value in shown.items())
     text = f"So.\n<tool_call>\n<function=f>\n{body}</function>\n</tool_call>"
     schemas = {"f": {"properties": {name: {"anyOf": [{"type": name}]} for name in VALUES}}}
-    content, (call,) = split_calls(text, schemas, schemas)
+    content, (call,) = split_calls(text, schemas)
     assert (content, call.error, json.dumps(call.arguments)) == ("So.", "", json.dumps(arguments))
     assert all(content.startswith(surely_content(text[:end])) for end in range(40))
 
@@ -150,10 +150,10 @@ def test_xml_parameters_come_back_with_the_types_of_their_schema(arguments):
     [XML[:-5], XML[:30], "[TOOL_CALLS]look[ARGS]{", "[TOOL_CALLS]look[ARGS][1]", "<function=look>{'a'}</function>"],
 )
 def test_a_broken_call_names_its_tool(text):
-    content, (call,) = split_calls(text, {"look"})
+    content, (call,) = split_calls(text, {"look": None})
     assert (content, call.name) == ("", "look") and call.error
 
 
 def test_an_answer_may_mention_the_xml_of_a_tool_that_it_does_not_have():
-    assert split_calls(XML, {"other"}) == (XML, [])
-    assert split_calls(XML, {"look"}) == ("", [Call("look", {"title": 1984, "year": 1949})])
+    assert split_calls(XML, {"other": None}) == (XML, [])
+    assert split_calls(XML, {"look": None}) == ("", [Call("look", {"title": 1984, "year": 1949})])
