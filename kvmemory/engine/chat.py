@@ -13,7 +13,7 @@ from tokenizers.decoders import DecodeStream
 
 from ..domain.errors import ModelError
 from ..domain.messages import Json
-from ..text.thinking import THOUGHT_MARKERS, THOUGHT_TAGS
+from ..text.thinking import CHANNEL, THOUGHT_MARKERS, THOUGHT_TAGS
 from ..text.tool_calls import CALL_MARKERS
 from ..util.digest import digest
 from .checkpoint import Checkpoint
@@ -25,6 +25,12 @@ if TYPE_CHECKING:
 
 # Enough for a tag and the line breaks after it, at one token a character.
 _TAG_TOKENS = 12
+# Gemma 4 ends a step of calls with this, and the template writes their results after it.
+_AWAITS_RESULTS = "<|tool_response>"
+# Its GGUFs have these as ordinary tokens, with which a tool's result could end itself and make up a call.
+_GEMMA_CONTROLS = (
+    _AWAITS_RESULTS, "<tool_response|>", "<|tool_call>", "<tool_call|>", '<|"|>', "<|channel>", "<channel|>"
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -52,7 +58,7 @@ class Chat:
         tokenizer.no_truncation()
         tokenizer.no_padding()
         known = {token.content for token in tokenizer.get_added_tokens_decoder().values() if token.special}
-        unmarked = [text for text in special_tokens.values() if text not in known]
+        unmarked = [text for text in (*special_tokens.values(), *_GEMMA_CONTROLS) if text not in known]
         tokenizer.add_special_tokens(
             [AddedToken(text, special=True) for text in unmarked if tokenizer.token_to_id(text) is not None]
         )
@@ -67,8 +73,9 @@ class Chat:
         ends = {"eos_token": end} if end else {}
         self._template = Template(template, {**ends, **special_tokens})
         self.stop_tokens = frozenset(stop_tokens) | {
-            i for i, text in self._controls.items() if text == special_tokens.get("eos_token")
+            i for i, text in self._controls.items() if text in (special_tokens.get("eos_token"), _AWAITS_RESULTS)
         }
+        self.has_channels = CHANNEL in self._control_ids
         self.digest = digest(identity, template, special_tokens, *self._begin)
 
     @property
@@ -156,6 +163,7 @@ class Chat:
     def open_thought(self, prompt: Sequence[int]) -> str:
         """The tag with which the template has begun the reply's thinking, or ""."""
         end = self._tokenizer.decode(list(prompt[-_TAG_TOKENS:]), skip_special_tokens=False).rstrip()
+        end = end.removesuffix("thought") if self.has_channels else end  # The channel's name.
         return next((opening for opening in THOUGHT_TAGS if end.endswith(opening)), "")
 
     def guide(self, tools: Sequence[Json], schema: Json | None, must_call: bool, thought: str = "") -> "Guide | None":

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
+from functools import cached_property
 from typing import Any, NoReturn
 
 from jinja2 import TemplateError, nodes
@@ -12,7 +13,7 @@ from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from ..domain.errors import InputError, ModelError
-from ..domain.messages import Json
+from ..domain.messages import Json, call_number, tool_call
 from ..text.tool_calls import CLOSING, OPENING, call_of
 
 PLAIN = (
@@ -71,6 +72,24 @@ class Template:
 
     def render(self, messages: Sequence[Json], tools: Sequence[Json], reply: bool, moment: datetime) -> str:
         """In the template's own way where it has one. Some refuse parallel calls, and some a system prompt."""
+        if any(message.get("tool_calls") for message in messages) and self._misplaces_text:
+            messages = [{**message, "content": ""} if message.get("tool_calls") else message for message in messages]
+        return self._render(messages, tools, reply, moment)
+
+    @cached_property
+    def _misplaces_text(self) -> bool:
+        """Gemma 4's prints what was said before a call after its result, and ends the turn: no reply could follow."""
+        step: list[Json] = [
+            {"role": "user", "content": "Go."},
+            {"role": "assistant", "content": "@said@", "tool_calls": [tool_call(call_number(0), "look", {})]},
+            {"role": "tool", "content": "@result@", "tool_call_id": call_number(0)},
+        ]
+        try:
+            return "@said@" in self._render(step, (), True, now()).partition("@result@")[2]
+        except InputError:
+            return False
+
+    def _render(self, messages: Sequence[Json], tools: Sequence[Json], reply: bool, moment: datetime) -> str:
         errors = []
         for turns, schemas in self._ways(messages, tools):
             try:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from ..domain.causes import Cause, Why
 from ..engine.base import Engine, Logits, State, TakesDraft
 from ..text.normalising import repaired
-from ..text.thinking import THOUGHT_MARKERS, without_thought
+from ..text.thinking import THOUGHT_MARKERS, without_channels, without_thought
 from ..text.tool_calls import CALL_MARKERS, Call, split_calls, surely_content
 from ..util.progress import working
 from .protocol import Ask
@@ -31,6 +31,7 @@ def generate(engine: Engine, logits: Logits, state: State, ask: Ask) -> Generato
     schemas = ask.callable_schemas
     markers = (*THOUGHT_MARKERS, *CALL_MARKERS) if schemas else THOUGHT_MARKERS
     thought = engine.chat.open_thought(state.tokens)
+    spoken = without_channels if engine.chat.has_channels else without_thought
     if isinstance(state, TakesDraft):
         state.draft_tokens = engine.chat.encode_reply(repaired(ask.draft)) if ask.draft else ()
 
@@ -44,10 +45,10 @@ def generate(engine: Engine, logits: Logits, state: State, ask: Ask) -> Generato
                 yield settled
 
     if ask.is_live or ask.request.form.get("stop"):
-        text, has_stopped = yield from _until_stop(without_thought(engine.chat.stream(passes(), markers), thought), ask)
+        text, has_stopped = yield from _until_stop(spoken(engine.chat.stream(passes(), markers), thought), ask)
     else:
         yield from ("" for _ in passes())
-        text, has_stopped = "".join(without_thought([engine.chat.decode(reply.tokens, markers)], thought)), False
+        text, has_stopped = "".join(spoken([engine.chat.decode(reply.tokens, markers)], thought)), False
     reply.text, reply.calls = split_calls(text, schemas) if schemas else (text, [])
     is_whole = has_stopped or reply.tokens[-1] in engine.chat.stop_tokens
     if not is_whole and all(call.error for call in reply.calls):

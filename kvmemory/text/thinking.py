@@ -3,8 +3,12 @@
 import re
 from collections.abc import Iterable, Iterator
 
+from .tool_calls import GEMMA_OPENING
+
+# Gemma 4 thinks in a channel, whose name follows this tag.
+CHANNEL, _CHANNEL_END = "<|channel>", "<channel|>"
 # The tags in which models are trained to think, each with the one that closes it. They may be control tokens.
-THOUGHT_TAGS = {"<think>": "</think>", "[THINK]": "[/THINK]"}
+THOUGHT_TAGS = {"<think>": "</think>", "[THINK]": "[/THINK]", CHANNEL: _CHANNEL_END}
 THOUGHT_MARKERS = (*THOUGHT_TAGS, *THOUGHT_TAGS.values())
 
 _WORDS = "think", "thinking", "thought", "reasoning", "scratchpad"
@@ -12,6 +16,7 @@ _TAG = f"(?:{'|'.join(_WORDS)})"
 _OPENING = re.compile(rf"^[ \t]*+(?:<{_TAG}>|\[THINK\]|<\|begin_of_thought\|>)", re.IGNORECASE | re.MULTILINE)
 # In quotes, it is a string in the reply's code.
 _CLOSING = re.compile(rf"(?<![\"'`])(?:</{_TAG}>|\[/THINK\]|<\|end_of_thought\|>)(?![\"'`])", re.IGNORECASE)
+_CHANNEL_BOUNDS = re.compile(f"({'|'.join(map(re.escape, (CHANNEL, _CHANNEL_END, GEMMA_OPENING)))})")
 # The end of a thought that a template has opened, as Qwen and DeepSeek write it.
 _BARE_CLOSING = re.compile(r"</think>(?<![^\n]</think>)\n\n")  # Not "^", which is far slower to search for.
 
@@ -54,6 +59,22 @@ def without_thought(pieces: Iterable[str], opening: str = "") -> Iterator[str]:
         yield ""
     yield held
     yield from pieces
+
+
+def without_channels(pieces: Iterable[str], opening: str = "") -> Iterator[str]:
+    """The same for Gemma 4, which may think anywhere in a reply, and end a thought by beginning a call.
+
+    Its tags are control tokens, so no piece ends inside one.
+    """
+    is_thinking = bool(opening)
+    for piece in pieces:
+        spoken = ""
+        for part in _CHANNEL_BOUNDS.split(piece):
+            if _CHANNEL_BOUNDS.fullmatch(part):
+                is_thinking = part == CHANNEL
+            if not is_thinking and part != _CHANNEL_END:
+                spoken += part
+        yield spoken
 
 
 def answer_start(reply: str, *, is_whole: bool) -> int | None:

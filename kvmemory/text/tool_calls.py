@@ -6,18 +6,24 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from .gemma_arguments import QUOTE, read_arguments
 from .normalising import repaired
 from .xml_parameters import read_parameters
 
 OPENING, CLOSING = "<tool_call>", "</tool_call>"
+GEMMA_OPENING, _GEMMA_CLOSING = "<|tool_call>", "<tool_call|>"
+# The control tokens with which Gemma 4, Llama 3 and Mistral begin a call.
+OWN_OPENINGS = (GEMMA_OPENING, "<|python_tag|>", "[TOOL_CALLS]")
 # What a reply's text must keep for its calls to be found, where a model has these as control tokens.
-CALL_MARKERS = (OPENING, CLOSING, "<|python_tag|>", "[TOOL_CALLS]", "[CALL_ID]", "[ARGS]")
+CALL_MARKERS = (OPENING, CLOSING, *OWN_OPENINGS, _GEMMA_CLOSING, QUOTE, "[CALL_ID]", "[ARGS]")
 
-_TAGGED = re.compile(rf"{OPENING}|<\|python_tag\|>|\[TOOL_CALLS\]|(?=<function=(?P<name>[\w.-]*+))")
+_TAGGED = re.compile("|".join([OPENING, *map(re.escape, OWN_OPENINGS), r"(?=<function=(?P<name>[\w.-]*+))"]))
 # Qwen's XML and Llama's `<function=NAME>{...}</function>`, and the way of Mistral's newer models.
 _FUNCTION = re.compile(r"\s*+<function=([^<>\n]*+)>")
 _NAMED = re.compile(r"\s*+([\w.-]++)\s*+(?:\[CALL_ID\]\s*+\w*+\s*+)?\[ARGS\]")
-_ENDINGS = re.compile(rf"(?:\s*+</function>)?(?:\s*+{CLOSING})?")
+_GEMMA = re.compile(r"\s*+call:([\w.:-]*+)")
+_CLOSING = re.compile(f"{CLOSING}|{re.escape(_GEMMA_CLOSING)}")
+_ENDINGS = re.compile(rf"(?:\s*+</function>)?(?:\s*+(?:{_CLOSING.pattern}))?")
 _FENCE = re.compile(r"```(?:json)?\s*(.*?)\s*```", re.DOTALL)
 _BETWEEN = re.compile(r"[\s;,]*")
 
@@ -82,7 +88,12 @@ def split_calls(text: str, schemas: Mapping[str, Any]) -> tuple[str, list[Call]]
 
 def _calls_at(text: str, position: int, schemas: Mapping[str, Any]) -> tuple[list[Call], int | None]:
     """The calls that follow a tag, and where they end, or None if one is so broken that its end is unknown."""
-    written = text[position:].partition(CLOSING)[0].strip()
+    written = _CLOSING.split(text[position:], maxsplit=1)[0].strip()
+    if gemma := _GEMMA.match(text, position):
+        arguments = read_arguments(text, gemma.end())
+        if arguments is None:
+            return [Call(gemma[1], written, "its arguments are not written as {key:value,key:value}")], None
+        return [call_of(gemma[1], arguments[0])], arguments[1]
     function = _FUNCTION.match(text, position)
     named = function or _NAMED.match(text, position)
     values, end = _values(text, named.end() if named else position)

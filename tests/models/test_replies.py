@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import STOP, Scripted, turns
-from templates import TEMPLATES, TOKENS, engine_with
+from templates import GEMMA, MARKERS, TEMPLATES, TOKENS, engine_with
 
 from kvmemory import Memory
 from kvmemory.domain.causes import Why
@@ -32,6 +32,20 @@ SPELLINGS = {
     "qwen 3.5": f"<tool_call>\n{XML}\n</tool_call>",
     "qwen 3 coder, without its tag": XML,
 }
+GEMMA_CALL = '<|tool_call>call:look{title:<|"|>1984<|"|>,year:1949}<tool_call|>'
+
+
+class ByToken(Scripted):
+    def generate(self, *arguments, **options):
+        for token in next(super().generate(*arguments, **options)):
+            yield [token]
+            if token in self.chat.stop_tokens:
+                return
+
+
+@pytest.fixture(scope="module")
+def gemma(tmp_path_factory):
+    return engine_with(TEMPLATES["results in the turn"], tmp_path_factory.mktemp("gemma"))
 
 
 @pytest.fixture(scope="module")
@@ -62,6 +76,8 @@ def test_calls_after_a_sentence_are_calls(store, steady, family):
         ("steady", "<think>\nIs it 5?\n</think>\n\n4"),
         ("steady", "[THINK]5?[/THINK]4"),
         ("opening", "5?\n</think>\n\n4"),
+        ("gemma", "<|channel>thought\n5?\n<channel|>4"),
+        ("gemma", "4<|channel>thought\n<channel|><channel|>"),
     ],
 )
 def test_a_thought_is_neither_verified_nor_shown_nor_stored(request, store, engine, reply):
@@ -80,14 +96,49 @@ def test_a_thought_that_is_cut_off_is_no_answer(store, opening):
 
 @pytest.mark.parametrize("family", SPELLINGS)
 def test_a_stream_shows_neither_thought_nor_call_and_a_thought_meets_no_stop_word(steady, family):
-    class ByToken(Scripted):
-        def generate(self, *arguments, **options):
-            return ([token] for tokens in super().generate(*arguments, **options) for token in tokens)
-
     request = replace(Request.of("default", "Find it.", None, TOOLS, None), form={"stop": ["Stop"]})
     ask = Ask(request=request, messages=request.messages, max_new_tokens=500, is_live=True)
     engine = ByToken(steady, f"[THINK]Stop.[/THINK]I will look. {SPELLINGS[family]}")
     assert "".join(generate(engine, None, steady.new_state(), ask)) == "I will look."
+
+
+@pytest.mark.parametrize(
+    ("before", "said"),
+    [("<|channel>thought\nHm.<channel|>I will look.", "I will look."), ("<|channel>thought\nHm.", "")],
+)
+def test_gemmas_calls_end_where_it_awaits_their_results_and_its_next_step_goes_on_from_there(
+    store, gemma, before, said
+):
+    written = f"{before}{GEMMA_CALL}<|tool_response>"
+    engine = ByToken(gemma, f"{written}Made up.", "Shelf 3.")
+    with Memory(store, engine) as memory:
+        step = memory.solve("Find it.", tools=TOOLS)
+        (call,) = step.tool_calls
+        assert (step.text, call["function"]) == (said, {"name": "look", "arguments": json.loads(ARGUMENTS)})
+        messages = [
+            *turns("Find it."),
+            {"role": "assistant", "content": step.text, "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": call["id"], "content": "3"},
+        ]
+        memory.solve(messages, tools=TOOLS)
+    result = gemma.chat.encode_reply("3<tool_response|>")
+    assert engine.prompts[1] == engine.prompts[0] + gemma.chat.encode_reply(written) + result
+    assert gemma.chat.encode(messages, TOOLS)[-2:] == result  # Where another worker takes that step.
+
+
+def test_a_stream_shows_neither_gemmas_thoughts_nor_its_calls(gemma):
+    request = Request.of("default", "Find it.", None, TOOLS, None)
+    ask = Ask(request=request, messages=request.messages, max_new_tokens=500, is_live=True)
+    state = gemma.new_state()
+    gemma.forward(gemma.chat.encode_reply("<|channel>thought\n"), state)
+    engine = ByToken(gemma, f"Hm.<channel|>I will<|channel>thought\nWill I?<channel|> look. {GEMMA_CALL}")
+    assert "".join(generate(engine, None, state, ask)) == "I will look."
+
+
+def test_a_user_cannot_spell_gemmas_markers(gemma):
+    markers = set(gemma.chat.encode_reply("".join(GEMMA)))
+    assert len(markers) == len(GEMMA)
+    assert not markers & set(gemma.chat.encode(turns("".join(GEMMA)), reply=False))
 
 
 def test_a_user_cannot_open_a_thought(steady, opening):
@@ -95,15 +146,27 @@ def test_a_user_cannot_open_a_thought(steady, opening):
     assert opening.chat.open_thought(opening.chat.encode(turns("Hi"))) == "<think>"
 
 
-@pytest.mark.parametrize(("opened", "wanted"), [("", "<think>Hm.</think>\n\nNo"), ("<think>", "Hm.</think>\n\nNo")])
-def test_a_schema_binds_the_answer_and_not_the_thought(steady, opened, wanted):
-    guide = steady.chat.guide([], {"const": "yes"}, False, opened)
-    wishes, written = iter(steady.chat.encode_reply(wanted)), []
+def guided(chat, wanted, tools=(), opened=""):
+    """What a model writes that would like to write `wanted`, and whose answer must be "yes"."""
+    guide = chat.guide([tool["function"] for tool in tools], {"const": "yes"}, False, opened)
+    wishes, written = iter(chat.encode_reply(wanted)), []
     while STOP not in written:
-        logits = np.zeros(len(TOKENS), np.float32)
+        logits = np.zeros(len(TOKENS + GEMMA), np.float32)
         logits[next(wishes, STOP)] = 1
         written.append(guide.choose(logits, None, 0))
-    assert steady.chat.decode(written) == wanted.replace("No", '"yes"')
+    return chat.decode(written, GEMMA + MARKERS)
+
+
+@pytest.mark.parametrize(
+    ("engine", "opened", "wanted"),
+    [
+        ("steady", "", "<think>Hm.</think>\n\nNo"),
+        ("steady", "<think>", "Hm.</think>\n\nNo"),
+        ("gemma", "", "<|channel>thought\nHm.<channel|>No"),
+    ],
+)
+def test_a_schema_binds_the_answer_and_not_the_thought(request, engine, opened, wanted):
+    assert guided(request.getfixturevalue(engine).chat, wanted, opened=opened) == wanted.replace("No", '"yes"')
 
 
 PARTS = ["<think>", "</think>", "[THINK]", "[/THINK]", "<thi", "nk>", "</", "think>", "\n", " ", "a"]
@@ -145,9 +208,47 @@ def test_xml_parameters_come_back_with_the_types_of_their_schema(arguments):
     assert all(content.startswith(surely_content(text[:end])) for end in range(40))
 
 
+KEYS = st.sampled_from(["a", "first name", "x-y", "filter[name]", "1", "é"])
+NESTED = st.recursive(
+    st.one_of(
+        *(VALUES[name] for name in ("integer", "number", "boolean", "null")),
+        st.lists(st.sampled_from([*'{}[],:"\\\n ', "None", "<tool_call|>", '<|"|>x']), max_size=4).map("".join),
+    ),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=3),
+    max_leaves=6,
+)
+
+
+def as_gemma(value, space):
+    if isinstance(value, dict):
+        return "{" + f",{space}".join(f"{key}:{space}{as_gemma(item, space)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + f",{space}".join(as_gemma(item, space) for item in value) + "]"
+    return f'<|"|>{value}<|"|>' if isinstance(value, str) else "None" if value is None else json.dumps(value)
+
+
+@given(st.dictionaries(KEYS, NESTED, max_size=3), st.sampled_from(["", " "]))
+def test_gemmas_arguments_come_back_as_they_were_and_a_part_of_them_is_a_broken_call(arguments, space):
+    call = f"<|tool_call>call:my.f{as_gemma(arguments, space)}"
+    content, calls = split_calls(f"So.{call}<tool_call|>{call}<tool_call|>", {})
+    assert content == "So." and [(call.name, json.dumps(call.arguments)) for call in calls] == [
+        ("my.f", json.dumps(arguments))
+    ] * 2
+    for end in range(len(call)):
+        assert all(found.error for found in split_calls(call[:end], {})[1]) and not surely_content(call[:end])
+
+
 @pytest.mark.parametrize(
     "text",
-    [XML[:-5], XML[:30], "[TOOL_CALLS]look[ARGS]{", "[TOOL_CALLS]look[ARGS][1]", "<function=look>{'a'}</function>"],
+    [
+        XML[:-5],
+        XML[:30],
+        "[TOOL_CALLS]look[ARGS]{",
+        "[TOOL_CALLS]look[ARGS][1]",
+        "<function=look>{'a'}</function>",
+        *(f"<|tool_call>call:look{rest}" for rest in ("{a:b}", "{a:1 b:2}", "{a:NaN}", "[1]", "{a:" + "[" * 5000)),
+    ],
+    ids=lambda text: text[:40],
 )
 def test_a_broken_call_names_its_tool(text):
     content, (call,) = split_calls(text, {"look": None})
