@@ -14,7 +14,7 @@ from tokenizers.decoders import DecodeStream
 from ..domain.errors import ModelError
 from ..domain.messages import Json
 from ..text.thinking import CHANNEL, THOUGHT_MARKERS, THOUGHT_TAGS
-from ..text.tool_calls import CALL_MARKERS
+from ..text.tool_calls import CALL_MARKERS, OWN_OPENINGS
 from ..util.digest import digest
 from .checkpoint import Checkpoint
 from .prefix import prefix_text
@@ -179,8 +179,12 @@ class Chat:
         guide: Guide
         if schema is None and not must_call:
             guide = ToolCallGuide(lambda: self._vocabulary, decode, tools)
+        elif must_call:
+            guide = ReplyGuide(self._vocabulary, tools, None)
         else:
-            guide = ReplyGuide(self._vocabulary, tools, None if must_call else schema)
+            # With its own opening ruled out, a model would answer where it meant to call.
+            openings = [self._control_ids[text] for text in OWN_OPENINGS if tools and text in self._control_ids]
+            guide = ReplyGuide(self._vocabulary, tools, schema, openings)
         can_think = thought or any(self._tokenizer.token_to_id(opening) is not None for opening in THOUGHT_TAGS)
         return ThoughtGuide(guide, decode, thought) if can_think else guide
 

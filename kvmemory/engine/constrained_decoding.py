@@ -1,7 +1,7 @@
 """Holds a reply to a JSON schema or to a tool call, by ruling out every token that could not lead to one."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Protocol
 
@@ -28,14 +28,20 @@ class Guide(Protocol):
 class ReplyGuide:
     """The reply is a call of one of `tools`, given as definitions, or else JSON that fits `schema`."""
 
-    def __init__(self, tokens: LLTokenizer, tools: Sequence[Json], schema: Json | None) -> None:
+    def __init__(
+        self, tokens: LLTokenizer, tools: Sequence[Json], schema: Json | None, own_openings: Collection[int] = ()
+    ) -> None:
+        """A reply that begins with one of `own_openings` is a call in the model's own spelling, and is left free."""
+        self._own_openings, self._is_free = own_openings, False
         forms = [] if schema is None else [_json(schema)]
         for call in map(_call, tools):
             forms += [f'"{OPENING}" {call} "{CLOSING}"', call]
         self._matcher = _matcher(tokens, forms)
 
     def choose(self, logits: NDArray[np.float32], seed: int | None, position: int) -> int:
-        return _choose(self._matcher, logits, seed, position)
+        if self._own_openings:
+            self._is_free, self._own_openings = choose(logits, seed, position) in self._own_openings, ()
+        return choose(logits, seed, position) if self._is_free else _choose(self._matcher, logits, seed, position)
 
 
 class ToolCallGuide:

@@ -169,6 +169,13 @@ def test_a_schema_binds_the_answer_and_not_the_thought(request, engine, opened, 
     assert guided(request.getfixturevalue(engine).chat, wanted, opened=opened) == wanted.replace("No", '"yes"')
 
 
+@pytest.mark.parametrize("call", [SPELLINGS["llama 3"], SPELLINGS["ministral"], GEMMA_CALL])
+def test_a_schema_lets_a_model_call_in_its_own_spelling(gemma, call):
+    assert guided(gemma.chat, call, TOOLS) == call
+    assert guided(gemma.chat, call) == '"yes"'
+    assert guided(gemma.chat, f'"yes"{call}', TOOLS) == '"yes"'
+
+
 PARTS = ["<think>", "</think>", "[THINK]", "[/THINK]", "<thi", "nk>", "</", "think>", "\n", " ", "a"]
 
 
