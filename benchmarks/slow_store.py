@@ -38,11 +38,11 @@ def measure(engine: Engine, folder: str, prompt: list[int], rate: float, rounds:
     cold = logits_sha256(engine.forward(prompt, engine.new_state()))
     assert {result.logits_sha256 for result in results} == {cold}
     computing = median(timed(engine.forward, prompt, engine.new_state()) for _ in range(rounds))
-    reading, both = (
-        median(result.usage.seconds for result in part) for part in (results[:LEAST_READS], results[-rounds:])
-    )
+    stored = results[0].usage.grafted_tokens
+    read = [result for result in results[:LEAST_READS] if result.usage.grafted_tokens == stored]
+    reading, both = (median(result.usage.seconds for result in part) for part in (read, results[-rounds:]))
     times = " | ".join(f"{1000 * seconds:,.0f}" for seconds in (reading, computing, both))
-    grafted = f"{results[-1].usage.grafted_tokens} of {results[0].usage.grafted_tokens}"
+    grafted = f"{results[-1].usage.grafted_tokens} of {stored}"
     print(f"| {rate:g} MB/s | {times} | {grafted} |", flush=True)
 
 

@@ -16,6 +16,8 @@ from ..util.forks import renew_in_children
 
 LEAST_GAIN_SECONDS, LEAST_GAIN_SHARE = 0.05, 0.25
 LEAST_READS = 3
+# Fewer reads will do if they took longer than computing, and so long that a busy machine does not explain it.
+PLAINLY_SLOW_SECONDS = 2.0
 _READS_COMPARED, _TIMINGS_KEPT = 5, 32
 # A store that hangs would otherwise cost a thread for every graft.
 _MOST_READERS = 8
@@ -64,9 +66,11 @@ class Pace:
             # A far smaller read is mostly latency, and says little about this one.
             alike = [seconds / count for count, seconds in self._reads if 2 * count >= blocks][-_READS_COMPARED:]
             passes = list(self._passes or self._recorded)
-        if len(alike) < LEAST_READS or not passes:
+        if not alike or not passes:
             return None
         outlook = Outlook(blocks * min(alike), tokens * median(passes))
+        if len(alike) < LEAST_READS and outlook.reading < max(PLAINLY_SLOW_SECONDS, outlook.computing):
+            return None
         # The two may meet just after a step has begun.
         both = min(outlook.reading * outlook.share_read + step * median(passes), outlook.computing)
         return (

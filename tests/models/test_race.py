@@ -143,10 +143,24 @@ def test_a_store_that_recovers_is_read_again(unmeasured):
 
 
 def test_a_stall_now_and_then_changes_nothing(unmeasured):
-    for seconds in 9, 9, 0.001, 9, 9, 9, 9, 0.001, 9:
+    for seconds in 0.2, 0.2, 0.001, 9, 9, 9, 9, 0.001, 9:
         unmeasured.read_seconds = seconds
         assert unmeasured.solve().usage.grafted_tokens == unmeasured.stored
     assert not unmeasured.memory.stats().short_grafts
+
+
+def test_one_read_is_enough_to_know_a_store_that_is_plainly_slow(unmeasured):
+    unmeasured.read_seconds, unmeasured.meet = 9, None
+    assert [unmeasured.solve().usage.grafted_tokens for _ in range(2)] == [unmeasured.stored, 0]
+    unmeasured.release()
+
+
+@pytest.mark.parametrize(("reading", "computing", "does_both"), [(3, 2, True), (3, 4, False), (1.9, 0.1, False)])
+def test_plainly_slow_is_seconds_and_longer_than_computing(reading, computing, does_both):
+    pace = Pace()
+    pace.note_computing(4096, computing)
+    pace.note_read(64, reading)
+    assert bool(pace.outlook(64, 4096, 128)) == does_both
 
 
 def test_closing_waits_for_a_reader_that_was_overtaken(unmeasured):
@@ -161,7 +175,7 @@ def test_closing_waits_for_a_reader_that_was_overtaken(unmeasured):
 
 @pytest.mark.parametrize(
     ("reading", "computing", "does_both"),
-    [(0.19, 0.35, True), (5, 0.03, True), (0.04, 0.001, False), (0.1, 10, False), (1, 4, False), (1, 2, True)],
+    [(0.19, 0.35, True), (1.5, 0.03, True), (0.04, 0.001, False), (0.1, 10, False), (1, 4, False), (1, 2, True)],
 )
 def test_the_gain_must_be_large_in_milliseconds_and_as_a_share(reading, computing, does_both):
     pace = Pace()
