@@ -78,8 +78,11 @@ class Hosted:
             if ask.is_live and "stream" not in self._respelled:
                 completion = yield from self._streamed(ask, completion)
             reply = reply_of(ask, completion)
-            if not reply.flaw:
-                self._opens_thought = bool(unopened_thought(content_of(completion)))
+            has_closed = bool(unopened_thought(content_of(completion)))
+            if has_closed or not reply.flaw:
+                self._opens_thought = has_closed
+            elif self._opens_thought:  # It was cut off in its thought.
+                reply = replace(reply, text="")
         except (AttributeError, LookupError, TypeError):
             raise self._endpoint.error(
                 f"sent a reply that is no chat completion ({completion!r})", advice=_UNREADABLE

@@ -69,9 +69,7 @@ def test_a_broken_call_says_what_is_wrong(body):
 
 @given(
     st.lists(
-        st.sampled_from(
-            [ADD, "<tool_call>", "</tool_call>", "```", " ", "\n", "a", "<", "[", "[TOOL_CALLS]"]
-        ),
+        st.sampled_from([ADD, "<tool_call>", "</tool_call>", "```", " ", "\n", "a", "<", "[", "[TOOL_CALLS]"]),
         max_size=8,
     ).map("".join)
 )

@@ -60,9 +60,10 @@ def test_a_thought_that_never_ends_is_no_answer(hosted, upstream, is_cut_off):
 
 
 def test_streams_wait_for_the_end_of_a_thought_while_the_endpoints_template_opens_one(hosted, upstream):
-    upstream.replies += [UNOPENED, UNOPENED, "No thought.", "Early late"]
+    upstream.replies += [UNOPENED, UNOPENED, Say("Is it", is_cut_off=True), "No thought.", "Early late"]
     assert streamed(hosted) == (UNOPENED, "It is 4.")
     assert streamed(hosted) == ("It is 4.", "It is 4.")
+    assert streamed(hosted) == ("", "")
     assert streamed(hosted) == ("No thought.", "No thought.")
     assert list(Agent(hosted).stream("Hello?"))[:2] == ["Early", " late"]
 

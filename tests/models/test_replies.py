@@ -238,9 +238,8 @@ def as_gemma(value, space):
 def test_gemmas_arguments_come_back_as_they_were_and_a_part_of_them_is_a_broken_call(arguments, space):
     call = f"<|tool_call>call:my.f{as_gemma(arguments, space)}"
     content, calls = split_calls(f"So.{call}<tool_call|>{call}<tool_call|>", {})
-    assert content == "So." and [(call.name, json.dumps(call.arguments)) for call in calls] == [
-        ("my.f", json.dumps(arguments))
-    ] * 2
+    assert content == "So."
+    assert [(found.name, json.dumps(found.arguments)) for found in calls] == [("my.f", json.dumps(arguments))] * 2
     for end in range(len(call)):
         assert all(found.error for found in split_calls(call[:end], {})[1]) and not surely_content(call[:end])
 
