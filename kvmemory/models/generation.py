@@ -10,7 +10,7 @@ from ..domain.causes import Cause, Why
 from ..engine.base import Engine, Logits, State, TakesDraft
 from ..text.analogy import by_analogy
 from ..text.normalising import repaired
-from ..text.thinking import THOUGHT_MARKERS, without_thought
+from ..text.thinking import THOUGHT_MARKERS, without_channels, without_thought
 from ..text.tool_calls import CALL_MARKERS, Call, split_calls, surely_content
 from ..util.progress import working
 from .protocol import Ask
@@ -29,9 +29,10 @@ class Generated:
 def generate(engine: Engine, logits: Logits, state: State, ask: Ask) -> Generator[str, None, Generated]:
     """Yields once a pass or more: text if `ask.is_live`, and else "". What it yields begins the reply's text."""
     reply = Generated()
-    schemas = {str(tool.get("name")): tool.get("parameters") for tool in ask.callable_tools}
+    schemas = ask.callable_schemas
     markers = (*THOUGHT_MARKERS, *CALL_MARKERS) if schemas else THOUGHT_MARKERS
     thought = engine.chat.open_thought(state.tokens)
+    spoken = without_channels if engine.chat.has_channels else without_thought
 
     def passes() -> Iterator[list[int]]:
         guide = engine.chat.guide(ask.callable_tools, ask.request.form.get("schema"), ask.must_call, thought)
@@ -45,11 +46,11 @@ def generate(engine: Engine, logits: Logits, state: State, ask: Ask) -> Generato
                     state.draft_tokens = engine.chat.encode_reply(repaired(_draft(ask)))
 
     if ask.is_live or ask.request.form.get("stop"):
-        text, has_stopped = yield from _until_stop(without_thought(engine.chat.stream(passes(), markers), thought), ask)
+        text, has_stopped = yield from _until_stop(spoken(engine.chat.stream(passes(), markers), thought), ask)
     else:
         yield from ("" for _ in passes())
-        text, has_stopped = "".join(without_thought([engine.chat.decode(reply.tokens, markers)], thought)), False
-    reply.text, reply.calls = split_calls(text, schemas, schemas) if schemas else (text, [])
+        text, has_stopped = "".join(spoken([engine.chat.decode(reply.tokens, markers)], thought)), False
+    reply.text, reply.calls = split_calls(text, schemas) if schemas else (text, [])
     is_whole = has_stopped or reply.tokens[-1] in engine.chat.stop_tokens
     if not is_whole and all(call.error for call in reply.calls):
         reply.calls = []
@@ -71,7 +72,7 @@ def _draft(ask: Ask) -> str:
 def _until_stop(pieces: Iterable[str], ask: Ask) -> Generator[str, None, tuple[str, bool]]:
     """Yields what can become neither a stop word nor a call. Returns the text, and whether a stop word ended it."""
     stops = ask.request.form.get("stop", ())
-    may_call = bool(ask.callable_names)
+    may_call = bool(ask.callable_tools)
     text, sent = "", 0
     for piece in pieces:
         text += piece
