@@ -1,5 +1,6 @@
 """The providers' own routes. Any that is not here is refused, since it would give each key the operator's account."""
 
+import asyncio
 import re
 from datetime import UTC, datetime
 
@@ -7,14 +8,18 @@ from fastapi import APIRouter, Request, Response
 
 from ..domain.messages import Json
 from .anthropic_api import Anthropic
+from .bodies import read_json
+from .choices import FIELD
+from .config import Config
 from .exchange import Exchange
 from .forwarding import forward, report
 from .openai_api import OpenAI
 from .outlet import Attended, Outlet
 from .protocol import Protocol
 from .refusal import Refusal
-from .responses import json_response, speaks_anthropic
+from .responses import dumps, json_response, speaks_anthropic
 from .service import key_of, service_of
+from .upstream_state import upstream_state_in
 
 router = APIRouter(prefix="/v1", tags=["ask"])
 
@@ -38,19 +43,19 @@ async def messages(request: Request) -> Response:
 
 @router.post("/messages/count_tokens")
 async def count_tokens(request: Request) -> Response:
-    """Goes upstream unchanged."""
+    """Goes upstream, without the memory."""
     return _forwarded(request, "/messages/count_tokens", await request.body())
 
 
 @router.post("/embeddings")
 async def embeddings(request: Request) -> Response:
-    """Goes upstream unchanged."""
+    """Goes upstream, without the memory."""
     return _forwarded(request, "/embeddings", await request.body())
 
 
 @router.post("/moderations")
 async def moderations(request: Request) -> Response:
-    """Goes upstream unchanged."""
+    """Goes upstream, without the memory."""
     return _forwarded(request, "/moderations", await request.body())
 
 
@@ -85,11 +90,20 @@ def _forwarded(request: Request, path: str, body: bytes | None) -> Response:
 
     async def work(outlet: Outlet) -> None:
         try:
-            await forward(request, protocol, path, body, outlet, {})
+            sent = None if body is None else await asyncio.to_thread(_checked, body, service_of(request).config)
+            await forward(request, protocol, path, sent, outlet, {})
         except Exception as error:
             await report(error, protocol, outlet)
 
     return Attended(work)
+
+
+def _checked(raw: bytes, config: Config) -> bytes:
+    """It is written anew, so that the upstream reads what was checked even if a name stands twice."""
+    body = read_json(raw, config.limits.nesting)
+    body.pop(FIELD, None)
+    upstream_state_in(body, config.requests.upstream_state)
+    return dumps(body).encode()
 
 
 def _local_model(request: Request) -> Json:

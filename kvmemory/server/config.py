@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from ..domain.errors import InputError
 from ..domain.input_files import SAVE, read_saved
 from ..domain.inputs import MAX_NAME
+from .upstream_state import NAMES
 
 Right = Literal["ask", "review", "admin", "certify", "speak_for_others"]
 _NOT_BLANK = r"\S"
@@ -62,6 +63,14 @@ class RequestsConfig(Record):
     hosts: list[Name] = []
     # Fields of a request that are left out of its task's key.
     unkeyed_fields: list[Name] = []
+    # Fields that may go upstream although they name what is kept in the operator's account.
+    upstream_state: list[Name] = []
+
+    @model_validator(mode="after")
+    def _names_known_state(self) -> Self:
+        if unknown := {*self.upstream_state} - {*NAMES}:
+            raise ValueError(f"upstream_state has {min(unknown)!r}, which is none of {', '.join(NAMES)}")
+        return self
 
 
 class Limits(Record):

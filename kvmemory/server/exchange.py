@@ -22,6 +22,7 @@ from .proxy import Heard, Proxy
 from .question import Question, read_question
 from .responses import dumps
 from .service import namespace_in, service_of
+from .upstream_state import upstream_state_in
 
 _ROUTE, _ANSWER_ID, _VERDICT = "x-kvmemory-route", "x-kvmemory-answer-id", "x-kvmemory-verdict"
 _BYPASSED = "x-kvmemory-bypassed"
@@ -88,6 +89,8 @@ class Exchange:
         memory = service.memory_for(self._key, namespace_in(self._request, choices.namespace))
         self._namespace, settings = memory.namespace, choices.applied_to(service.settings, self._key)
         headers = headers_for(protocol, self._request)
+        if service.upstream and (paths := upstream_state_in(body, service.config.requests.upstream_state)):
+            return _Bypassed(f"{paths[0][-200:]} names what is kept upstream, which the memory cannot see.")
         keys_model = service.upstream is not None and model != service.model
         try:
             question = read_question(protocol, body, headers, service.config, keys_model=keys_model)

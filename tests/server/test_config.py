@@ -63,6 +63,7 @@ def test_a_key_is_given_in_three_ways_and_may_only_ask_by_default(read, monkeypa
         (key(namespace="default/team"), "lies beneath"),
         ('[tools]\npure = ["f"]\nread_only = ["f"]', "'f' is both"),
         ('[limits]\nqueue = "5"', "limits.queue"),
+        ('[requests]\nupstream_state = ["files"]', "'files', which is none of .*file_id"),
         ('[verifier]\nname = "nothing"', "No verifier is registered"),
         ('[verifier]\nname = "schema"', "verifier.settings"),
         ('[verifier]\nname = "no_such_module:check"', "cannot be imported"),

@@ -213,6 +213,57 @@ def test_only_listed_routes_go_upstream(proxy, upstream):
     assert not upstream.heads
 
 
+FILE = {"type": "document", "source": {"type": "file", "file_id": "file_1"}}
+
+
+@pytest.mark.parametrize(
+    ("path", "fields", "named"),
+    [
+        (CHAT, body([{"type": "file", "file": {"file_id": "file-1"}}]), "messages[0].content[0].file.file_id"),
+        (CHAT, body(messages=[{"role": "assistant", "audio": {"id": "a"}}, *body()["messages"]]), "[0].audio.id"),
+        (CHAT, body(audio={"voice": {"id": "voice_1"}}), "audio.voice.id"),
+        (CHAT, body(extra_body={"google": {"cached_content": "c/1"}}), "google.cached_content"),
+        (MESSAGES, body([{"type": "tool_result", "tool_use_id": "1", "content": [FILE]}]), "source.file_id"),
+        (MESSAGES, body([{"type": "container_upload", "file_id": "file_1"}]), "content[0].file_id"),
+        (MESSAGES, body(container="container_1", stream=True), "container"),
+        (MESSAGES, body(container={"skills": [{"type": "custom", "skill_id": "skill_1"}]}), "container"),
+        (MESSAGES, body(thread={"type": "continue", "previous_message_id": "msg_1"}), "thread"),
+        (MESSAGES, body(diagnostics={"previous_message_id": "msg_1"}), "diagnostics.previous_message_id"),
+        (MESSAGES, body(resumption={"type": "enabled", "token": "t"}), "resumption.token"),
+        (f"{MESSAGES}/count_tokens", body([FILE]), "source.file_id"),
+        ("/v1/embeddings", {"input": [{"file_id": "file-1"}]}, "input[0].file_id"),
+    ],
+)
+def test_state_in_the_operators_account_is_refused_by_name(proxy, upstream, path, fields, named):
+    response = proxy.post(path, json=fields)
+    assert (response.status_code, upstream.requests) == (403, [])
+    assert f"{named} names what is kept" in response.json()["error"]["message"]
+
+
+def test_a_clients_own_names_are_not_taken_for_upstream_state(proxy, upstream):
+    own = {"file_id": "7", "container": "web"}
+    schema = {"type": "object", "properties": {name: {"type": "string"} for name in own}}
+    sent = body(tools=[{"name": "read", "input_schema": schema, "input_examples": [own]}], metadata=own, container=None)
+    sent["messages"] += [
+        {"role": "assistant", "content": [{"type": "tool_use", "id": "1", "name": "read", "input": own}]},
+        {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "1", "content": json.dumps(own)}]},
+    ]
+    upstream.replies += ["391", (200, {"input_tokens": 9})]
+    assert "x-kvmemory-bypassed" not in proxy.post(MESSAGES, json=sent).raise_for_status().headers
+    proxy.post(f"{MESSAGES}/count_tokens", json={**sent, "kvmemory": {"expected": 391}})
+    assert upstream.requests == [sent, sent]
+
+
+def test_upstream_state_that_is_allowed_goes_there_without_the_memory(memory, upstream):
+    config = {"requests": {"upstream_state": ["thread", "diagnostics.previous_message_id"]}}
+    sent = [body(thread={"type": "create"}), body(diagnostics={"previous_message_id": "msg_1"})]
+    upstream.replies += ["391", "391"]
+    with served(memory, config, upstream=Upstream(upstream.url, 30)) as http:
+        replies = [http.post(MESSAGES, json=fields) for fields in [*sent, body([FILE])]]
+    assert ([reply.status_code for reply in replies], upstream.requests) == ([200, 200, 403], sent)
+    assert ["x-kvmemory-bypassed" in reply.headers for reply in replies[:2]] == [True, False]
+
+
 def test_the_configured_verifier_certifies_and_unkeyed_fields_share_a_deposit(store, upstream, caplog):
     caplog.set_level(logging.DEBUG)
     settings = Settings(verifier=lambda task, answer: answer == "Yes.")
