@@ -75,6 +75,7 @@ class RequestsConfig(Record):
 
 class Limits(Record):
     body_bytes: int = Field(default=32 * 2**20, ge=1)
+    head_seconds: float = Field(default=30, gt=0, le=86_400)
     body_seconds: float = Field(default=60, gt=0, le=86_400)
     nesting: int = Field(default=64, ge=8, le=200)
     concurrency: int = Field(default=128, ge=1, le=256)

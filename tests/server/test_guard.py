@@ -3,6 +3,7 @@
 import socket
 import threading
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from contextlib import ExitStack, suppress
 
 import httpx
 import pytest
@@ -32,7 +33,8 @@ def test_every_route_needs_a_key_with_its_own_right(proxy, upstream):
         for wrong in "", "Bearer", f"Basic {OPERATORS}", f"Bearer {OPERATORS}x":
             assert proxy.request(method, path, headers={"authorization": wrong}).status_code == 401, path
         for name, own in ("asker", "ask"), ("reviewer", "review"), ("keeper", "admin"):
-            response = proxy.request(method, path, headers={"authorization": "", "x-api-key": secret(name)})
+            headers = {"authorization": "", "x-api-key": secret(name)}
+            response = proxy.request(method, path, json={} if method == "post" else None, headers=headers)
             assert (response.status_code == 403) == (own != right), (path, name)
     assert len(upstream.requests) == 5
     for path in OPEN:
@@ -184,6 +186,27 @@ def test_a_long_or_slow_body_is_refused(narrow):
             )
             connection.sendall(head.encode())
             assert connection.recv(100).split()[1] == status
+
+
+def test_a_slow_head_is_cut_off_and_a_slow_reply_is_not(memory, upstream):
+    head = b"POST /v1/messages HTTP/1.1\r\nhost: localhost\r\n"
+    upstream.replies += [say := Say("Late.", held=threading.Event())]
+    parts = {"upstream": Upstream(upstream.url, 30), "model": "far-away"}
+    with served(memory, {"limits": {"head_seconds": 1}}, **parts) as http, ExitStack() as stack:
+        stack.callback(say.held.set)
+        live = stack.enter_context(http.stream("POST", CHAT, json={**body(), "stream": True}))
+        address = http.base_url.host, http.base_url.port
+        silent, slow, refused = (stack.enter_context(socket.create_connection(address, 30)) for _ in range(3))
+        slow.sendall(head)
+        refused.sendall(head + b"content-length: 9\r\n\r\n")
+        assert refused.recv(12).endswith(b"401")
+        refused.sendall(b"{")
+        for connection in silent, slow, refused:
+            with suppress(ConnectionResetError):
+                while connection.recv(1000):  # This raises TimeoutError if the server holds on.
+                    pass
+        say.held.set()
+        assert b"[DONE]" in live.read()
 
 
 def test_a_caller_without_a_key_has_little_read(proxy):
