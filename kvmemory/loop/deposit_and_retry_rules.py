@@ -38,7 +38,9 @@ def decide(episode: Episode, settings: Settings) -> Decision:
     side_effect = _side_effect(episode)
     # A reply that must be JSON or a call, and is not a whole one, is asked for again even with no verifier.
     is_wanting = (answer.needs_form and answer.flaw is not None) if answer.verdict is None else not answer.verdict
-    wants_retry = is_wanting and episode.attempt < settings.attempts
+    # A check of form that has found no fault would say the same of any other attempt.
+    is_well_formed = answer.verdict is not None and answer.verdict.form_only and answer.verdict.status == "undecided"
+    wants_retry = is_wanting and not is_well_formed and episode.attempt < settings.attempts
     return Decision(
         bar=bar,
         no_deposit=_no_deposit(episode, settings) or bar,
