@@ -87,7 +87,8 @@ class Exchange:
         self._writer = protocol.writer(model, body)
         choices = Choices.read(body.pop(FIELD, None))
         memory = service.memory_for(self._key, namespace_in(self._request, choices.namespace))
-        self._namespace, settings = memory.namespace, choices.applied_to(service.settings, self._key)
+        self._namespace = memory.namespace
+        settings = choices.applied_to(service.settings, self._key, service.config.verifier)
         headers = headers_for(protocol, self._request)
         if service.upstream and (paths := upstream_state_in(body, service.config.requests.upstream_state)):
             return _Bypassed(f"{paths[0][-200:]} names what is kept upstream, which the memory cannot see.")
@@ -186,6 +187,8 @@ def _facts(turn: Turn) -> Json:
         "answer_id": result.answer_id,
         "entry_id": result.entry_id,
         "verdict": None if result.verdict is None else result.verdict.status,
+        "output": result.output,
+        "program": result.text if result.route == "family" and result.output is not None else None,
         "causes": [cause.code for cause in result.causes],
         "model_calls": len(turn.replies),
         "prompt_tokens": turn.prompt_tokens,

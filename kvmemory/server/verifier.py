@@ -1,6 +1,8 @@
 """Makes the verifier that the config file names."""
 
 import inspect
+from functools import cache
+from typing import Any
 
 from ..domain.errors import InputError
 from ..domain.user_modules import import_named
@@ -13,8 +15,7 @@ def load_verifier(config: VerifierConfig | None) -> Verifier | None:
     """MODULE:NAME is a verifier as it is. A class, or anything that is given settings, is called to make one."""
     if config is None:
         return None
-    is_own = ":" in config.name
-    verifier = import_named("The verifier", config.name, "a verifier") if is_own else registered(config.name)
+    verifier = _named(config.name)
     if isinstance(verifier, type) or config.settings:
         try:
             inspect.signature(verifier).bind(**config.settings)
@@ -26,3 +27,19 @@ def load_verifier(config: VerifierConfig | None) -> Verifier | None:
     require_verifier(verifier)
     built: Verifier = registered("program")(verifier) if config.program else verifier
     return built
+
+
+def keyed_verifier(config: VerifierConfig | None, expected: object) -> Verifier | None:
+    """As on the command line, a key goes to a verifier that takes one, such as Sql(database, expected)."""
+    named = config and _named(config.name)
+    if config and isinstance(named, type) and "expected" in inspect.signature(named).parameters:
+        name, settings = config.name, config.settings
+    else:
+        name, settings = "answer-key", {}
+    program = config is not None and config.program
+    return load_verifier(VerifierConfig(name=name, settings={**settings, "expected": expected}, program=program))
+
+
+@cache  # Each import lengthens sys.path.
+def _named(name: str) -> Any:
+    return import_named("The verifier", name, "a verifier") if ":" in name else registered(name)
