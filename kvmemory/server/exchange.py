@@ -7,6 +7,7 @@ from typing import Any
 
 from starlette.requests import Request
 
+from ..domain.answer_ids import AnswerId
 from ..domain.errors import InputError
 from ..domain.messages import Json
 from ..domain.results import Route
@@ -133,7 +134,7 @@ class Exchange:
 
     async def _bypass(self, reason: str) -> None:
         self._route = "cold"
-        told = {_ROUTE: "cold", _ANSWER_ID: self._service.stream_ids.new(), _BYPASSED: dumps(reason)[1:-1]}
+        told = {_ROUTE: "cold", _ANSWER_ID: str(AnswerId()), _BYPASSED: dumps(reason)[1:-1]}
         sent = dumps(self._body).encode()
         await forward(self._request, self._protocol, self._protocol.path, sent, self._outlet, told)
 

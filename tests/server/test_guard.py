@@ -1,5 +1,6 @@
 """Keys, rights, namespaces, other sites, and the limits."""
 
+import re
 import socket
 import threading
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
@@ -72,7 +73,7 @@ def test_no_key_reaches_anothers_namespace(proxy, upstream):
 
     for given in pending, live, entry:
         for decision in "approve", "reject":
-            assert proxy.post(f"/kvmemory/answers/{given}/{decision}", headers=rival).status_code == 400
+            assert proxy.post(f"/kvmemory/answers/{given}/{decision}", headers=rival).status_code in (400, 404)
         assert proxy.delete(f"/kvmemory/answers/{given}", headers=rival).status_code == 404
     assert proxy.get("/kvmemory/pending", headers=rival).json() == []
     stats = proxy.get("/kvmemory/stats", headers=rival).json()
@@ -169,6 +170,16 @@ def narrow(shared_proxy, shared_upstream):
     config = {"limits": limits, "requests": {"hosts": ["Memory.example:443"]}}
     with served(shared_proxy.memory, config, upstream=Upstream(shared_upstream.url, 30), model="far-away") as http:
         yield http
+
+
+def test_another_server_knows_the_id_at_a_streams_end_and_explains_that_in_its_head(proxy, narrow, upstream):
+    upstream.replies += ["Paris."]
+    live = proxy.post(CHAT, json={**body(), "stream": True})
+    (lasting,) = re.findall('"answer_id":"(.*?)"', live.text)
+    namespace = {"namespace": proxy.headers["x-kvmemory-namespace"]}
+    refused = narrow.post(f"/kvmemory/answers/{live.headers['x-kvmemory-answer-id']}/approve", params=namespace)
+    assert refused.status_code == 404 and "the field kvmemory" in refused.text
+    assert narrow.post(f"/kvmemory/answers/{lasting}/approve", params=namespace).json()["status"] == "approved"
 
 
 def test_a_configured_host_is_let_in(narrow):
