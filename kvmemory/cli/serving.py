@@ -64,7 +64,8 @@ def serve(
     configured = config.read_config(path)
     checks = verifier.load_verifier(configured.verifier)
     settings = Settings(verifier=checks, attempts=attempts, seed=seed, max_new_tokens=max_new_tokens)
-    known = keys.Keys(configured.keys, choices["namespace"], os.environ.get(keys.KEY_VARIABLE))
+    operators, session_secret = os.environ.get(keys.KEY_VARIABLE), os.environ.get(keys.SECRET_VARIABLE)
+    known = keys.Keys(configured.keys, choices["namespace"], operators, session_secret)
     provider = None if base_url is None else upstream.Upstream(base_url, configured.limits.upstream_seconds)
     engine = {name: value for name in options.OF_ENGINE if (value := choices.pop(name))}
     if provider and engine:

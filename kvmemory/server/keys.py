@@ -1,5 +1,6 @@
 """Who may do what, and in which namespace. Only the keys' hashes are held."""
 
+import hmac
 import os
 import secrets
 from collections.abc import Mapping
@@ -13,7 +14,8 @@ from .config import KeyConfig, Right
 from .refusal import Refusal
 
 KEY_VARIABLE = "KVMEMORY_SERVER_KEY"
-# The name of the key in that variable, or of the one that the server makes.
+SECRET_VARIABLE = "KVMEMORY_SESSION_SECRET"
+# The name of the key in the first variable, or of the one that the server makes.
 OPERATOR = "operator"
 _SHORTEST_KEY = 16
 
@@ -40,8 +42,17 @@ class Key:
 
 
 class Keys:
-    def __init__(self, configured: Mapping[str, KeyConfig], namespace: str, operators: str | None = None) -> None:
-        """`operators` is the key that has every right in `namespace`. With no key at all, one is made: see `made`."""
+    def __init__(
+        self,
+        configured: Mapping[str, KeyConfig],
+        namespace: str,
+        operators: str | None = None,
+        session_secret: str | None = None,
+    ) -> None:
+        """`operators` is the key that has every right in `namespace`. With no key at all, one is made: see `made`.
+
+        Servers with the same `session_secret` make the same signatures.
+        """
         self.made = None if configured or operators else f"kvm-{secrets.token_urlsafe(32)}"
         self._by_hash: dict[str, Key] = {}
         if secret := operators or self.made:
@@ -50,10 +61,24 @@ class Keys:
         for name, given in configured.items():
             self._add(_hash_in(name, given), Key(name=name, namespace=given.namespace, rights=frozenset(given.rights)))
         self._require_apart()
+        self._signing = _hash_of(SECRET_VARIABLE, session_secret or secrets.token_urlsafe())
+        if self._signing in self._by_hash:
+            raise InputError(f"{SECRET_VARIABLE} is also a key, which could then sign in as any other. Change it.")
+        self._by_alias = {self.signature(hashed): key for hashed, key in self._by_hash.items()}
 
     def find(self, secret: str) -> Key | None:
         """By its hash, so that the time this takes says nothing of any key."""
         return self._by_hash.get(sha256(secret.strip().encode(errors="replace")))
+
+    def signature(self, text: str) -> str:
+        return hmac.new(self._signing.encode(), text.encode(), "sha256").hexdigest()
+
+    def alias_of(self, key: Key) -> str:
+        """What a cookie calls it. That says nothing of the key, and changes when the key is replaced."""
+        return next(alias for alias, known in self._by_alias.items() if known is key)
+
+    def with_alias(self, alias: str) -> Key | None:
+        return self._by_alias.get(alias)
 
     def _add(self, hashed: str, key: Key) -> None:
         if key.name == OPERATOR and any(other.name == OPERATOR for other in self._by_hash.values()):

@@ -8,13 +8,17 @@ from html import unescape
 import httpx
 import pytest
 from desk import accept
-from reviewed import HOURS, REFUND, desk_at, serving
-from served import bearer, secret
+from reviewed import HOURS, KEYS, REFUND, desk_at, serving
+from served import bearer, running, secret
 
-from kvmemory import StoreError
+from kvmemory import InputError, StoreError
 from kvmemory.knowledge import search
+from kvmemory.server.app import create_app
+from kvmemory.server.config import Config
+from kvmemory.server.keys import Keys
 from kvmemory.server.pages import lists, sessions
 from kvmemory.server.pages.charts import chart
+from kvmemory.server.service import Service
 from kvmemory.store.answers import Answers
 
 PAGES = "/review", "/review/served", "/review/families", "/review/savings", "/review/namespaces"
@@ -71,16 +75,39 @@ def test_only_a_key_with_the_right_to_review_signs_in(desk, reviewer):
     assert client.get("/kvmemory/pending", headers={"cookie": cookie.partition(";")[0]}).status_code == 401
 
 
-def test_a_session_ends_on_signing_out_with_time_and_after_too_many_others(reviewer, monkeypatch):
-    monkeypatch.setattr(sessions, "MOST_FOR_A_KEY", 2)
-    other, oldest, leaving, staying = reviewer("bob"), reviewer("ann"), reviewer("ann"), reviewer("ann")
+def test_a_session_ends_on_signing_out_and_with_time(reviewer, monkeypatch):
+    leaving, staying = reviewer("ann"), reviewer("ann")
     cookies = dict(leaving.cookies)
     leaving.post("/review/sign-out", data={"token": leaving.token})
     leaving.cookies = cookies
-    assert [client.get("/review").status_code for client in (other, oldest, leaving, staying)] == [200, 401, 401, 200]
+    assert [client.get("/review").status_code for client in (leaving, staying)] == [401, 200]
     cookie, later = staying.get("/review").request.headers["cookie"], time.time() + sessions.LIFETIME_SECONDS
     monkeypatch.setattr(time, "time", lambda: later)
     assert staying.get("/review", headers={"cookie": cookie}).status_code == 401
+
+
+def test_servers_with_one_secret_share_a_session_and_its_notices(desk):
+    def server(session_secret, **changed):
+        config = Config.model_validate({"keys": {"ann": KEYS["ann"] | changed}})
+        service = Service(memory=desk.memory, keys=Keys(config.keys, "operator", None, session_secret))
+        return stack.enter_context(running(create_app(service), config.limits))
+
+    answer_id, shared = desk.ask(REFUND, "Five days.").result.answer_id, "a-secret-of-all-servers"
+    # As behind a load balancer, whose name all servers go by.
+    with ExitStack() as stack, Reviewer(headers={"host": "localhost"}, timeout=60, verify=False) as ann:
+        first, second = server(shared), server(shared)
+        ann.base_url = first
+        ann.sign_in("ann")
+        ann.base_url = second
+        assert ann.decide(answer_id).status_code == 303
+        ann.base_url = first
+        assert ["Approved" in ann.read("/review") for _ in range(2)] == [True, False]
+        for other in server(None), server(shared, key=secret("her-successor")), server(shared, rights=["ask"]):
+            assert ann.get(f"{other}/review").status_code == 401
+        ((name, token),) = ann.cookies.items()
+        assert ann.get("/review", headers={"cookie": f"{name}={token.replace('.', 'IA==.')}"}).status_code == 401
+    with pytest.raises(InputError, match="also a key"):
+        server(secret("ann"))
 
 
 def test_a_form_counts_only_from_its_own_session_and_site(desk, reviewer):

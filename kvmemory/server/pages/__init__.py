@@ -7,6 +7,6 @@ from .sessions import Sessions
 
 
 def add_pages(app: FastAPI) -> None:
-    app.state.sessions = Sessions()
+    app.state.sessions = Sessions(app.state.service.keys)
     for part in signing_in, lists, deciding, savings:
         app.include_router(part.router)

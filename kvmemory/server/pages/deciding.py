@@ -7,9 +7,8 @@ from ...domain.errors import InputError
 from ...domain.review import Decided
 from ...store.decisions import person
 from ..refusal import Refusal
-from .rendering import redirect
 from .sessions import Notice
-from .visit import OwnFields, Visit, Visitor, own_page, page_router
+from .visit import OwnFields, Visit, Visitor, page_router
 
 router = page_router()
 
@@ -20,18 +19,18 @@ def decide(visit: Visitor, fields: OwnFields, back: str | None = None) -> Respon
     try:
         decided = _decided(visit, fields.get("decision"), given, fields.get("correction", ""))
     except InputError as error:  # Somebody else may have erased or changed it meanwhile.
-        visit.session.notice = Notice(title="That did not work", detail=str(error), is_refusal=True)
+        notice = Notice(title="That did not work", detail=str(error), is_refusal=True)
     else:
         is_undoable = fields["decision"] == "reject"  # A key is soon pressed by mistake.
         may_overrule = is_undoable or (not decided and any(map(_may_be_overruled, decided.causes)))
-        visit.session.notice = Notice(
+        notice = Notice(
             title=decided.status.capitalize(),
             detail=decided.reason,
             is_refusal=not decided,
             entry_id=decided.entry_id,
             may_overrule=given if may_overrule else None,
         )
-    return redirect(own_page(back))
+    return visit.back_to(back, notice)
 
 
 @router.post("/take-back")
@@ -44,8 +43,8 @@ def take_back(visit: Visitor, fields: OwnFields, back: str | None = None) -> Res
         f"approvals taken back: {revoked.approvals:,}; entries withheld: {len(revoked.entries):,}; "
         f"families that lost one: {len(revoked.families):,}"
     )
-    session.notice = Notice(title=f"Took back the approvals of {name}", detail=detail)
-    return redirect(own_page(back))
+    notice = Notice(title=f"Took back the approvals of {name}", detail=detail)
+    return visit.back_to(back, notice)
 
 
 def _decided(visit: Visit, decision: str | None, given: str, correction: str) -> Decided:

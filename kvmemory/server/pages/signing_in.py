@@ -6,8 +6,8 @@ from ...domain import inputs
 from ..refusal import Refusal
 from ..service import service_of
 from .rendering import ROOT, redirect, static_file
-from .sessions import LIFETIME_SECONDS
-from .visit import Fields, OwnFields, cookie_name, own_page, page_router, sessions_of
+from .sessions import LONGEST_NAME
+from .visit import Fields, OwnFields, Visitor, cookie_name, own_page, page_router, sessions_of, with_cookie
 
 router = page_router()
 
@@ -20,19 +20,13 @@ async def sign_in(request: Request, fields: Fields, back: str | None = None) -> 
     if "review" not in key.rights:
         raise Refusal(401, f"The key {key.name!r} lacks the right 'review'. Add that to it in the config file.")
     name = fields.get("by", "").strip()
-    token = sessions_of(request).begin(key, key.speaker(inputs.name("The name", name) if name else None))
-    # Behind a proxy that ends TLS, only the Origin shows it.
-    is_secure = request.scope["scheme"] == "https" or request.headers.get("origin", "").startswith("https:")
-    response = redirect(own_page(back))
-    response.set_cookie(
-        cookie_name(request), token, LIFETIME_SECONDS, path=ROOT, secure=is_secure, httponly=True, samesite="strict"
-    )
-    return response
+    token = sessions_of(request).begin(key, inputs.text("The name", name, limit=LONGEST_NAME) if name else None)
+    return with_cookie(request, redirect(own_page(back)), cookie_name(request), token)
 
 
 @router.post("/sign-out")
-async def sign_out(request: Request, _: OwnFields) -> Response:
-    sessions_of(request).end(request.cookies[cookie_name(request)])
+async def sign_out(request: Request, visit: Visitor, _: OwnFields) -> Response:
+    sessions_of(request).end(visit.session)
     response = redirect(ROOT)
     response.delete_cookie(cookie_name(request), path=ROOT)
     return response

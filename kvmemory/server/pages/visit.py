@@ -14,14 +14,15 @@ from ...memory import Memory
 from ..config import complaint
 from ..refusal import Refusal
 from ..service import service_of
-from .rendering import ROOT, page
-from .sessions import Session, Sessions
+from .rendering import ROOT, page, redirect
+from .sessions import LIFETIME_SECONDS, Notice, Session, Sessions
 
 _MOST_FIELDS = 16
 
 
 @dataclass(frozen=True, kw_only=True)
 class Visit:
+    request: Request
     session: Session
     memory: Memory
     # The name beneath the key's namespace, if one was chosen.
@@ -35,8 +36,21 @@ class Visit:
         return f"{ROOT}{path}?{urlencode(given)}".removesuffix("?")
 
     def page(self, template: str, **values: object) -> Response:
-        notice, self.session.notice = self.session.notice, None
-        return page(template, 200, visit=self, notice=notice, **values)
+        sealed = self.request.cookies.get(self._notice_cookie, "")
+        notice = sessions_of(self.request).notice(self.session, sealed)
+        response = page(template, 200, visit=self, notice=notice, **values)
+        if sealed:
+            response.delete_cookie(self._notice_cookie, path=ROOT)
+        return response
+
+    def back_to(self, url: str | None, notice: Notice) -> Response:
+        """The browser carries the notice, since another server may show the page."""
+        sealed = sessions_of(self.request).sealed_notice(self.session, notice)
+        return with_cookie(self.request, redirect(own_page(url)), self._notice_cookie, sealed)
+
+    @property
+    def _notice_cookie(self) -> str:
+        return f"{cookie_name(self.request)}-notice"
 
 
 class _PageRoute(APIRoute):
@@ -72,6 +86,13 @@ def cookie_name(request: Request) -> str:
     return f"kvmemory-review-{port if port.isascii() and port.isdigit() else ''}"
 
 
+def with_cookie(request: Request, response: Response, name: str, value: str) -> Response:
+    # Behind a proxy that ends TLS, only the Origin shows it.
+    is_secure = request.scope["scheme"] == "https" or request.headers.get("origin", "").startswith("https:")
+    response.set_cookie(name, value, LIFETIME_SECONDS, path=ROOT, secure=is_secure, httponly=True, samesite="strict")
+    return response
+
+
 def own_page(url: str | None) -> str:
     """No form sends a browser elsewhere."""
     is_own = url and url.isascii() and url.isprintable() and url.startswith((f"{ROOT}/", f"{ROOT}?"))
@@ -92,7 +113,7 @@ async def _visit(request: Request, namespace: str = "") -> Visit:
         raise Refusal(401, "" if request.method == "GET" else "You were signed out, so nothing was done.")
     beneath = namespace or None
     memory = service_of(request).memory_for(session.key, beneath)
-    return Visit(session=session, memory=memory, beneath=beneath, here=_here(request))
+    return Visit(request=request, session=session, memory=memory, beneath=beneath, here=_here(request))
 
 
 async def _fields(request: Request) -> dict[str, str]:
