@@ -90,7 +90,9 @@ def _forwarded(request: Request, path: str, body: bytes | None) -> Response:
 
     async def work(outlet: Outlet) -> None:
         try:
-            sent = None if body is None else await asyncio.to_thread(_checked, body, service_of(request).config)
+            service, sent = service_of(request), body
+            if service.upstream and body is not None:
+                sent = await asyncio.to_thread(_checked, body, service.config)
             await forward(request, protocol, path, sent, outlet, {})
         except Exception as error:
             await report(error, protocol, outlet)
