@@ -18,6 +18,7 @@ from .responses import refused
 from .service import Service
 
 _DESCRIPTION = "Send a key as `Authorization: Bearer KEY` or as `x-api-key`. Routes under /v1 need the right `ask`."
+_NOT_JSON = "The body was not read as JSON. Send a JSON object, with the header Content-Type: application/json."
 
 
 def create_app(service: Service) -> FastAPI:
@@ -51,9 +52,13 @@ def create_app(service: Service) -> FastAPI:
 
 async def _on_error(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
-        error = Refusal(400, complaint(error))
+        first = error.errors()[0]
+        is_json = first["type"] != "json_invalid" and not isinstance(first.get("input"), bytes)
+        error = Refusal(400, complaint(error) if is_json else _NOT_JSON)
     elif isinstance(error, HTTPException):
         route = f"{request.method} {request.scope['path'][:200]}"
         unknown = f"This server does not serve {route}. /kvmemory/docs lists its routes."
+        if route.startswith(("POST /chat/completions", "POST /v1/v1/")):
+            unknown += " A base URL ends in /v1 for OpenAI's SDKs, and not for Anthropic's."
         error = Refusal(error.status_code, unknown if error.status_code in (404, 405) else error.detail, error.headers)
     return refused(request, error)

@@ -17,6 +17,7 @@ from .stream_ids import StreamIds
 from .upstream import Upstream
 
 NAMESPACE_HEADER = "x-kvmemory-namespace"
+_QUERY = frozenset(["namespace", "limit", "since"])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,17 +72,18 @@ def key_of(request: Request, right: Right) -> Key:
 
 
 def namespace_in(request: Request, named: str | None) -> str | None:
-    """The name beneath the key's namespace, from the header or as `named` elsewhere in the request."""
-    header = request.headers.get(NAMESPACE_HEADER)
-    if header is None:
-        return named
+    """The name beneath the key's namespace, from the header, the query, or as `named` in the body."""
     try:
-        header = header.encode("latin-1").decode()
+        names = {header.encode("latin-1").decode() for header in request.headers.getlist(NAMESPACE_HEADER)}
     except UnicodeDecodeError:
         raise Refusal(400, f"{NAMESPACE_HEADER} is not UTF-8. Send it as that.") from None
-    if named not in (None, header):
-        raise Refusal(400, f"{NAMESPACE_HEADER} and the request name two namespaces. Give one.")
-    return header
+    if request.scope["query_string"]:
+        names.update(request.query_params.getlist("namespace"))
+    if named is not None:
+        names.add(named)
+    if len(names) > 1:
+        raise Refusal(400, "The request names two namespaces, in its headers, its query or its body. Give one.")
+    return names.pop() if names else None
 
 
 def requires(right: Right) -> Any:
@@ -91,6 +93,11 @@ def requires(right: Right) -> Any:
         request: Request, namespace: Annotated[str | None, Query(description="One beneath the key's own.")] = None
     ) -> Caller:
         key, service = key_of(request, right), service_of(request)
+        # A slip in naming a namespace must not turn the request on the key's own.
+        if unknown := request.query_params.keys() - _QUERY:
+            raise Refusal(400, f"{min(unknown)[:200]!r} is not a known name in a query. /kvmemory/docs lists them.")
+        if request.method != "POST" and await request.body():
+            raise Refusal(400, f"{request.method} takes no body. Name a namespace with ?namespace=NAME.")
         memory = service.memory_for(key, namespace_in(request, namespace))
         return Caller(key=key, memory=memory, stream_ids=service.stream_ids)
 

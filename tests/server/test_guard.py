@@ -98,7 +98,26 @@ def test_a_namespace_is_the_same_in_the_header_the_body_and_the_query(proxy, ups
     assert proxy.post(CHAT, json=body(), headers=header).headers["x-kvmemory-route"] == "replay"
     assert proxy.get("/kvmemory/stats", params={"namespace": "Zoë/1"}).json()["entries"] == 1
     assert "default/Zoë/1" in proxy.memory.namespaces()
+    assert proxy.post(CHAT, json=body(), params={"namespace": "Zoë/1"}).headers["x-kvmemory-route"] == "replay"
     assert "two namespaces" in proxy.post(CHAT, json=body(namespace="other"), headers=header).text
+    twice = [("x-kvmemory-namespace", "the-clients"), ("x-kvmemory-namespace", "a-gateways")]
+    assert "two namespaces" in proxy.post(CHAT, json=body(), headers=twice).text
+
+
+def test_a_slip_in_naming_a_namespace_erases_no_other(proxy, upstream):
+    upstream.replies += ["7"]
+    proxy.post(CHAT, json=body(expected=7))
+    for slip in {"params": {"name": "ann"}}, {"json": {"namespace": "ann"}}:
+        assert proxy.request("DELETE", "/kvmemory/namespace", **slip).status_code == 400
+    assert proxy.delete("/kvmemory/namespace").json()["entries"] == 1
+
+
+def test_a_first_users_slips_are_explained(proxy):
+    for kind, sent in ("application/x-www-form-urlencoded", '{"by": "ann"}'), ("application/json", "{by: ann}"):
+        refused = proxy.post("/kvmemory/answers/0123/approve", content=sent, headers={"content-type": kind})
+        assert "Content-Type: application/json" in refused.json()["error"]["message"]
+    for path in "/chat/completions", "/v1/v1/messages":
+        assert "A base URL ends in /v1" in proxy.post(path, json=body()).text
 
 
 def test_the_approver_is_the_key_unless_it_may_speak_for_others(proxy, upstream):
