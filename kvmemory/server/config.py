@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from ..domain.errors import InputError
 from ..domain.input_files import SAVE, read_saved
 from ..domain.inputs import MAX_NAME
+from .upstream_state import NAMES
 
 Right = Literal["ask", "review", "admin", "certify", "speak_for_others"]
 _NOT_BLANK = r"\S"
@@ -62,10 +63,19 @@ class RequestsConfig(Record):
     hosts: list[Name] = []
     # Fields of a request that are left out of its task's key.
     unkeyed_fields: list[Name] = []
+    # Fields that may go upstream although they name what is kept in the operator's account.
+    upstream_state: list[Name] = []
+
+    @model_validator(mode="after")
+    def _names_known_state(self) -> Self:
+        if unknown := {*self.upstream_state} - {*NAMES}:
+            raise ValueError(f"upstream_state has {min(unknown)!r}, which is none of {', '.join(NAMES)}")
+        return self
 
 
 class Limits(Record):
     body_bytes: int = Field(default=32 * 2**20, ge=1)
+    head_seconds: float = Field(default=30, gt=0, le=86_400)
     body_seconds: float = Field(default=60, gt=0, le=86_400)
     nesting: int = Field(default=64, ge=8, le=200)
     concurrency: int = Field(default=128, ge=1, le=256)

@@ -7,6 +7,7 @@ from typing import Any
 
 from starlette.requests import Request
 
+from ..domain.answer_ids import AnswerId
 from ..domain.errors import InputError
 from ..domain.messages import Json
 from ..domain.results import Route
@@ -22,6 +23,7 @@ from .proxy import Heard, Proxy
 from .question import Question, read_question
 from .responses import dumps
 from .service import namespace_in, service_of
+from .upstream_state import upstream_state_in
 
 _ROUTE, _ANSWER_ID, _VERDICT = "x-kvmemory-route", "x-kvmemory-answer-id", "x-kvmemory-verdict"
 _BYPASSED = "x-kvmemory-bypassed"
@@ -86,8 +88,11 @@ class Exchange:
         self._writer = protocol.writer(model, body)
         choices = Choices.read(body.pop(FIELD, None))
         memory = service.memory_for(self._key, namespace_in(self._request, choices.namespace))
-        self._namespace, settings = memory.namespace, choices.applied_to(service.settings, self._key)
+        self._namespace = memory.namespace
+        settings = choices.applied_to(service.settings, self._key, service.config.verifier)
         headers = headers_for(protocol, self._request)
+        if service.upstream and (paths := upstream_state_in(body, service.config.requests.upstream_state)):
+            return _Bypassed(f"{paths[0][-200:]} names what is kept upstream, which the memory cannot see.")
         keys_model = service.upstream is not None and model != service.model
         try:
             question = read_question(protocol, body, headers, service.config, keys_model=keys_model)
@@ -129,7 +134,7 @@ class Exchange:
 
     async def _bypass(self, reason: str) -> None:
         self._route = "cold"
-        told = {_ROUTE: "cold", _ANSWER_ID: self._service.stream_ids.new(), _BYPASSED: dumps(reason)[1:-1]}
+        told = {_ROUTE: "cold", _ANSWER_ID: str(AnswerId()), _BYPASSED: dumps(reason)[1:-1]}
         sent = dumps(self._body).encode()
         await forward(self._request, self._protocol, self._protocol.path, sent, self._outlet, told)
 
@@ -183,6 +188,8 @@ def _facts(turn: Turn) -> Json:
         "answer_id": result.answer_id,
         "entry_id": result.entry_id,
         "verdict": None if result.verdict is None else result.verdict.status,
+        "output": result.output,
+        "program": result.text if result.route == "family" and result.output is not None else None,
         "causes": [cause.code for cause in result.causes],
         "model_calls": len(turn.replies),
         "prompt_tokens": turn.prompt_tokens,

@@ -1,8 +1,10 @@
 """Keys, rights, namespaces, other sites, and the limits."""
 
+import re
 import socket
 import threading
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from contextlib import ExitStack, suppress
 
 import httpx
 import pytest
@@ -32,7 +34,8 @@ def test_every_route_needs_a_key_with_its_own_right(proxy, upstream):
         for wrong in "", "Bearer", f"Basic {OPERATORS}", f"Bearer {OPERATORS}x":
             assert proxy.request(method, path, headers={"authorization": wrong}).status_code == 401, path
         for name, own in ("asker", "ask"), ("reviewer", "review"), ("keeper", "admin"):
-            response = proxy.request(method, path, headers={"authorization": "", "x-api-key": secret(name)})
+            headers = {"authorization": "", "x-api-key": secret(name)}
+            response = proxy.request(method, path, json={} if method == "post" else None, headers=headers)
             assert (response.status_code == 403) == (own != right), (path, name)
     assert len(upstream.requests) == 5
     for path in OPEN:
@@ -70,7 +73,7 @@ def test_no_key_reaches_anothers_namespace(proxy, upstream):
 
     for given in pending, live, entry:
         for decision in "approve", "reject":
-            assert proxy.post(f"/kvmemory/answers/{given}/{decision}", headers=rival).status_code == 400
+            assert proxy.post(f"/kvmemory/answers/{given}/{decision}", headers=rival).status_code in (400, 404)
         assert proxy.delete(f"/kvmemory/answers/{given}", headers=rival).status_code == 404
     assert proxy.get("/kvmemory/pending", headers=rival).json() == []
     stats = proxy.get("/kvmemory/stats", headers=rival).json()
@@ -95,7 +98,26 @@ def test_a_namespace_is_the_same_in_the_header_the_body_and_the_query(proxy, ups
     assert proxy.post(CHAT, json=body(), headers=header).headers["x-kvmemory-route"] == "replay"
     assert proxy.get("/kvmemory/stats", params={"namespace": "Zoë/1"}).json()["entries"] == 1
     assert "default/Zoë/1" in proxy.memory.namespaces()
+    assert proxy.post(CHAT, json=body(), params={"namespace": "Zoë/1"}).headers["x-kvmemory-route"] == "replay"
     assert "two namespaces" in proxy.post(CHAT, json=body(namespace="other"), headers=header).text
+    twice = [("x-kvmemory-namespace", "the-clients"), ("x-kvmemory-namespace", "a-gateways")]
+    assert "two namespaces" in proxy.post(CHAT, json=body(), headers=twice).text
+
+
+def test_a_slip_in_naming_a_namespace_erases_no_other(proxy, upstream):
+    upstream.replies += ["7"]
+    proxy.post(CHAT, json=body(expected=7))
+    for slip in {"params": {"name": "ann"}}, {"json": {"namespace": "ann"}}:
+        assert proxy.request("DELETE", "/kvmemory/namespace", **slip).status_code == 400
+    assert proxy.delete("/kvmemory/namespace").json()["entries"] == 1
+
+
+def test_a_first_users_slips_are_explained(proxy):
+    for kind, sent in ("application/x-www-form-urlencoded", '{"by": "ann"}'), ("application/json", "{by: ann}"):
+        refused = proxy.post("/kvmemory/answers/0123/approve", content=sent, headers={"content-type": kind})
+        assert "Content-Type: application/json" in refused.json()["error"]["message"]
+    for path in "/chat/completions", "/v1/v1/messages":
+        assert "A base URL ends in /v1" in proxy.post(path, json=body()).text
 
 
 def test_the_approver_is_the_key_unless_it_may_speak_for_others(proxy, upstream):
@@ -169,6 +191,16 @@ def narrow(shared_proxy, shared_upstream):
         yield http
 
 
+def test_another_server_knows_the_id_at_a_streams_end_and_explains_that_in_its_head(proxy, narrow, upstream):
+    upstream.replies += ["Paris."]
+    live = proxy.post(CHAT, json={**body(), "stream": True})
+    (lasting,) = re.findall('"answer_id":"(.*?)"', live.text)
+    namespace = {"namespace": proxy.headers["x-kvmemory-namespace"]}
+    refused = narrow.post(f"/kvmemory/answers/{live.headers['x-kvmemory-answer-id']}/approve", params=namespace)
+    assert refused.status_code == 404 and "the field kvmemory" in refused.text
+    assert narrow.post(f"/kvmemory/answers/{lasting}/approve", params=namespace).json()["status"] == "approved"
+
+
 def test_a_configured_host_is_let_in(narrow):
     assert narrow.get(
         "/kvmemory/stats", headers={"host": "memory.example", "origin": "https://memory.example"}
@@ -184,6 +216,27 @@ def test_a_long_or_slow_body_is_refused(narrow):
             )
             connection.sendall(head.encode())
             assert connection.recv(100).split()[1] == status
+
+
+def test_a_slow_head_is_cut_off_and_a_slow_reply_is_not(memory, upstream):
+    head = b"POST /v1/messages HTTP/1.1\r\nhost: localhost\r\n"
+    upstream.replies += [say := Say("Late.", held=threading.Event())]
+    parts = {"upstream": Upstream(upstream.url, 30), "model": "far-away"}
+    with served(memory, {"limits": {"head_seconds": 1}}, **parts) as http, ExitStack() as stack:
+        stack.callback(say.held.set)
+        live = stack.enter_context(http.stream("POST", CHAT, json={**body(), "stream": True}))
+        address = http.base_url.host, http.base_url.port
+        silent, slow, refused = (stack.enter_context(socket.create_connection(address, 30)) for _ in range(3))
+        slow.sendall(head)
+        refused.sendall(head + b"content-length: 9\r\n\r\n")
+        assert refused.recv(12).endswith(b"401")
+        refused.sendall(b"{")
+        for connection in silent, slow, refused:
+            with suppress(ConnectionResetError):
+                while connection.recv(1000):  # This raises TimeoutError if the server holds on.
+                    pass
+        say.held.set()
+        assert b"[DONE]" in live.read()
 
 
 def test_a_caller_without_a_key_has_little_read(proxy):
