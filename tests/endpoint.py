@@ -7,7 +7,8 @@ import sys
 import threading
 import time
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from loopback import QuietHandler, serving
 
 
 def completion(content, finish="stop", **message):
@@ -25,7 +26,7 @@ def scripted():
     """`replies` are statuses with bodies. With None, the server says nothing until it is shut down."""
     closing = threading.Event()
 
-    class Handler(BaseHTTPRequestHandler):
+    class Handler(QuietHandler):
         def do_POST(self):
             server.requests.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
             server.keys.append(self.headers["Authorization"])
@@ -44,18 +45,12 @@ def scripted():
             self.end_headers()
             self.wfile.write(body)
 
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.replies, server.requests, server.keys, server.headers = [], [], [], []
-        server.url = f"http://127.0.0.1:{server.server_port}/v1"
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    with serving(Handler) as server:
+        server.keys, server.headers = [], []
         try:
             yield server
         finally:
             closing.set()
-            server.shutdown()
 
 
 @contextmanager

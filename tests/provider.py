@@ -6,8 +6,9 @@ import threading
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
+
+from loopback import QuietHandler, serving
 
 PATHS = {"openai": "/v1/chat/completions", "anthropic": "/v1/messages"}
 UNKNOWN = {"novelty": {"kept": ["as", "it", "is"]}}
@@ -80,7 +81,7 @@ class Say:
         return {**head, "content": blocks, **ending, "usage": usage}, events[:3], events[3:]
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(QuietHandler):
     def do_GET(self):
         self.do_POST()
 
@@ -116,21 +117,13 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write((body if isinstance(body, str) else json.dumps(body)).encode())
 
-    def log_message(self, *_):
-        pass
-
 
 @contextmanager
 def provider():
     """Each of its `replies` is a text, a `Say`, or a status with a body. It notes `requests`, and their `heads`."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
-        server.replies, server.requests, server.heads = [], [], []
-        server.url = f"http://127.0.0.1:{server.server_port}/v1"
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            yield server
-        finally:
-            server.shutdown()
+    with serving(_Handler) as server:
+        server.heads = []
+        yield server
 
 
 @dataclass
