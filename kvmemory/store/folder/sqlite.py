@@ -39,6 +39,16 @@ class Connection(sqlite_utils.Database):
         self._set_wait(BUSY_SECONDS)
         return self.conn.execute(sql, parameters or ())
 
+    def executescript(self, sql: str) -> sqlite3.Cursor:
+        """Without committing first, as sqlite3's own would. The inherited one takes quadratic time to do that."""
+        cursor, statement = self.conn.cursor(), ""
+        for piece in sql.split(";"):
+            statement += f"{piece};"
+            if sqlite3.complete_statement(statement):
+                cursor.execute(statement.strip())
+                statement = ""
+        return cursor.execute(statement)
+
     def execute_within(self, statement: str, seconds: float) -> list[Any]:
         """Its rows. SQLite waits only so long for a lock."""
         self._set_wait(seconds)
