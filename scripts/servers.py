@@ -8,6 +8,9 @@ python3 scripts/servers.py --install   installs what the tests lack: SeaweedFS w
 Their data is in a temporary folder, and goes when they stop.
 """
 
+import base64
+import hashlib
+import hmac
 import json
 import os
 import secrets
@@ -97,7 +100,9 @@ class Server:
 
 
 class Servers:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, quick: bool = False) -> None:
+        """A `quick` database outlives its own crash but not the machine's, and is not fit for benchmarks."""
+        self._quick = quick
         self.password, self.secret = secrets.token_hex(12), secrets.token_hex(12)
         self.database_port, self.s3_port, self.pooler_port, *self._ports = _free_ports(10)
         self._folder = folder
@@ -145,13 +150,15 @@ class Servers:
 
     def _postgres(self, folder: Path) -> Server:
         folder.mkdir(mode=0o700)
-        (folder / "password").write_text(self.password)
+        (folder / "password").write_text(_hashed_once(self.password) if self._quick else self.password)
         user = _unprivileged(folder)
         flags = f"-D data -U {NAME} --pwfile password --auth scram-sha-256 --encoding UTF8 --no-locale --no-sync"
         subprocess.run([f"{find('initdb')}", *flags.split()], cwd=folder, stdout=subprocess.DEVNULL, check=True, **user)
         address = "-h", HOST, "-p", str(self.database_port)
         asking = [f"{find('pg_isready')}", "-q", *address]
         command = [find("postgres"), "-D", "data", *address, "-k", ""]
+        if self._quick:
+            command += "-c", "fsync=off", "-c", "full_page_writes=off"
         return Server(folder, command, lambda: subprocess.run(asking).returncode == 0, **user)
 
     def _seaweed(self, folder: Path) -> Server:
@@ -185,15 +192,24 @@ class Servers:
 
 
 @contextmanager
-def running() -> Iterator[Servers]:
+def running(*, quick: bool = False) -> Iterator[Servers]:
     with tempfile.TemporaryDirectory(prefix="kvmemory-servers-") as folder, ExitStack() as stack:
         Path(folder).chmod(0o711)
-        servers = Servers(Path(folder))
+        servers = Servers(Path(folder), quick=quick)
         stack.callback(servers.remove_sockets)
         for server in servers.database, servers.objects:
             stack.callback(server.stop)
             server.start()
         yield servers
+
+
+def _hashed_once(password: str) -> str:
+    """As PostgreSQL stores it. Its own 4,096 rounds would slow every connection, and a random password needs none."""
+    salt = secrets.token_bytes(16)
+    salted = hashlib.pbkdf2_hmac("sha256", password.encode(), salt, 1)
+    client_key, server_key = (hmac.digest(salted, name, "sha256") for name in (b"Client Key", b"Server Key"))
+    parts = salt, hashlib.sha256(client_key).digest(), server_key
+    return "SCRAM-SHA-256$1:{}${}:{}".format(*(base64.b64encode(part).decode() for part in parts))
 
 
 def _unprivileged(folder: Path) -> dict[str, Any]:

@@ -1,13 +1,13 @@
+import gc
 import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from functools import cache
 
 import pytest
 import servers as script
 from desk import Desk
 from endpoint import scripted, transformers_serve
-from fleets import Fleet
+from fleets import Fleet, read_description_once
 from hypothesis import settings
 from support import NO_MODEL, SMOLLM, on_hub, save_model
 
@@ -21,11 +21,11 @@ settings.load_profile("seeded")
 
 NO_SERVERS = "the fleet's tests need"
 
-# The first needs no kernels from this folder, so only the worker that takes the second compiles them.
+# The first and the third need no kernels from this folder, so only the worker that takes the second compiles them.
 SLOW_FILES = [
     "tests/test_package.py",
     "tests/adapters/test_langchain_model.py",
-    "tests/sandbox/test_stand_ins.py",
+    "tests/models/test_hosted.py",
     "tests/test_examples.py",
     "tests/store/fleet/test_chaos.py",
     "tests/store/fleet/test_outages.py",
@@ -33,7 +33,6 @@ SLOW_FILES = [
     "tests/adapters/test_tools.py",
     "tests/engine/test_exactness.py",
     "tests/engine/test_processors.py",
-    "tests/models/test_hosted.py",
     "tests/store/test_kills.py",
     "tests/cli/test_maintenance.py",
     "tests/cli/test_learn.py",
@@ -52,6 +51,18 @@ def pytest_generate_tests(metafunc):
     marks = {each.name for each in metafunc.definition.iter_markers()}
     if "store" in metafunc.fixturenames and "conformance" in marks and "folder_only" not in marks:
         metafunc.parametrize("store", ["folder", "fleet"], indirect=True)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The libraries that the tests import make a million lasting objects, which the collector need never walk."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(10_000)
+        gc.enable()
 
 
 def pytest_collection_modifyitems(config, items):
@@ -126,7 +137,7 @@ def endpoint():
 @pytest.fixture(scope="session")
 def starting_servers():
     with ExitStack() as stack, ThreadPoolExecutor(1) as thread:
-        yield thread.submit(stack.enter_context, script.running())
+        yield thread.submit(stack.enter_context, script.running(quick=True))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -142,12 +153,8 @@ def servers(pytestconfig, request):
         (pytest.fail if pytestconfig.getoption("fleet") else pytest.skip)(
             f"{NO_SERVERS} {missing}: python3 scripts/servers.py --install"
         )
-    import botocore.session
-
-    with pytest.MonkeyPatch.context() as patch:
-        # Each memory has a boto3 session of its own, and each of those would parse the description of S3 again.
-        patch.setattr(botocore.session, "create_loader", cache(botocore.session.create_loader))
-        yield request.getfixturevalue("starting_servers").result()
+    read_description_once()
+    return request.getfixturevalue("starting_servers").result()
 
 
 @pytest.fixture(scope="session")

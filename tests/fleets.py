@@ -14,6 +14,15 @@ from kvmemory.store.fleet import blocks
 FETCH_SECONDS = blocks._FETCH_SECONDS
 
 
+def read_description_once():
+    """Each memory has a boto3 session of its own, and each of those would parse the description of S3 again."""
+    import boto3
+    import botocore.session
+
+    botocore.session.create_loader = cache(botocore.session.create_loader)
+    boto3.Session("unused", "unused").client("s3", "us-east-1")
+
+
 @cache
 def s3_client(servers):
     import boto3
@@ -24,7 +33,7 @@ def s3_client(servers):
 
 
 class Fleet(str):
-    """It is the store's URL. Each has a schema and a prefix of its own."""
+    """It is the store's URL. Each has a schema and a prefix of its own, which go with the servers."""
 
     @classmethod
     @contextmanager
@@ -43,7 +52,6 @@ class Fleet(str):
         yield fleet
         # A test need not close its memories, and the server takes only so many connections.
         fleet.sql("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'kvmemory'")
-        fleet.sql(f"DROP SCHEMA IF EXISTS {name} CASCADE")
 
     def empty(self):
         self.sql(f"DROP SCHEMA IF EXISTS {self.schema} CASCADE")

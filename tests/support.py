@@ -227,7 +227,8 @@ def accept(task, solution):
 
 def python(code, *arguments, env=None, cwd=None):
     """Runs code in a new process, and returns what it prints."""
-    command = [sys.executable, "-c", code, *map(str, arguments)]
+    # A process spends most of its life importing, and a fifth of that goes to collecting garbage that is not there.
+    command = [sys.executable, "-c", f"import gc; gc.set_threshold(100_000)\n{code}", *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | (env or {}), cwd=cwd, timeout=300)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()

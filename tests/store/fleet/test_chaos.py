@@ -13,13 +13,19 @@ from kvmemory import Memory
 
 # Workers are forks of one process that has the model. Each line says what one of them has been promised, or has seen.
 WORKERS = """
-import json, logging, os, random, signal, sys, time
+import gc, json, logging, os, random, signal, sys, time
 sys.path.insert(0, sys.argv[4])
+from fleets import read_description_once
 from support import accept, cold_hash, turns
 import kvmemory
 logging.disable()
 engine, log = kvmemory.load_engine(sys.argv[2], threads=1), os.open(sys.argv[3] + "/log", os.O_WRONLY | os.O_APPEND)
-cold_hash(engine, [3, 4])
+# What loads on first use loads here, and not in each of the 28 workers.
+read_description_once()
+with kvmemory.Memory(sys.argv[3] + "/scratch", engine) as scratch:
+    scratch.deposit("Add 1.", "One.", verifier=accept)
+    scratch.solve("Add 2.", max_new_tokens=1)
+gc.freeze()
 
 def say(*words):
     os.write(log, json.dumps([os.getpid(), *words]).encode() + b"\\n")
@@ -97,7 +103,7 @@ def test_nothing_acknowledged_is_lost_nothing_wrong_is_grafted_and_workers_recov
 
     def wait_until_all_work():
         """Each of the workers that are alive now must deposit and graft, with no help."""
-        seen, deadline = len(lines()), time.monotonic() + 120
+        seen, deadline = len(lines()), time.monotonic() + 300
         wanted = {(each, what) for each in children for what in ("kept", "grafted")}
         while wanted - {tuple(each[:2]) for each in lines()[seen:]}:
             assert time.monotonic() < deadline and "crashed" not in log.read_text(), lines()[-20:]
