@@ -13,7 +13,18 @@ AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": ""}
 TASK, SOLUTION, NEW = "Add 1 and 2.", "One and two make three. " * 7, "Add 30 and 4."
 
 
-def test_state_moves_between_this_build_and_one_for_avx2(tmp_path, store):
+@pytest.fixture(scope="module")
+def avx2(tmp_path_factory):
+    """The variables for a build in an empty cache, where the pass is now compiled, and its source in LLVM."""
+    variables = AVX2 | {"NUMBA_CACHE_DIR": str(tmp_path_factory.mktemp("avx2"))}
+    code = "from kvmemory.engine.ordered import decoder\nprint(*decoder.compiled_pass().inspect_llvm().values())"
+    source = tmp_path_factory.mktemp("source") / "pass.ll"
+    source.write_text(python(code, env=variables))
+    return variables, source
+
+
+def test_state_moves_between_this_build_and_one_for_avx2(tmp_path, store, avx2):
+    variables, _ = avx2
     models = {
         "gemma": save_family(tmp_path / "gemma", "gemma3_text", sliding_window=40, sliding_window_pattern=2),
         "qwen": save_family(tmp_path / "qwen", "qwen2", dtype="float16"),
@@ -35,7 +46,7 @@ for name, folder in models.items():
     memory.using(f"{name} there").deposit(task, solution, verifier=lambda task, solution: True)
 print(json.dumps(found))
 """
-    there = json.loads(python(code, json.dumps([store, TASK, SOLUTION, NEW, models], default=str), env=AVX2))
+    there = json.loads(python(code, json.dumps([store, TASK, SOLUTION, NEW, models], default=str), env=variables))
     for name, engine in engines.items():
         with Memory(store, engine, namespace=f"{name} there") as memory:
             here = memory.solve(NEW, max_new_tokens=1)
@@ -45,15 +56,13 @@ print(json.dumps(found))
     assert len({found for _, found in there.values()}) == len(models)
 
 
-def test_the_kernels_compile_for_arm_to_fused_vector_instructions():
-    # With no features named, the tiles take the shapes that they have on Arm. A cached build would keep no source.
+def test_the_kernels_compile_for_arm_to_fused_vector_instructions(avx2):
+    # With no features named, the tiles take the shapes that they have on Arm.
+    _, source = avx2
     code = """
-import re
+import re, sys
 from llvmlite import binding
-from numba import njit
-from kvmemory.engine.ordered import decoder
-decoder.njit = lambda signature, cache, **options: njit(signature, **options)
-(source,) = decoder.compiled_pass().inspect_llvm().values()
+source = open(sys.argv[1]).read()
 assert "llvm.x86" not in source
 binding.initialize_all_targets()
 binding.initialize_all_asmprinters()
@@ -62,6 +71,6 @@ module = binding.parse_assembly(re.sub(r'"target-(cpu|features)"="[^"]*"', "", s
 module.triple, module.data_layout = machine.triple, str(machine.target_data)
 print(machine.emit_assembly(module))
 """
-    assembly = python(code, env=AVX2)
+    assembly = python(code, source)
     assert all(f"\t{instruction}" in assembly for instruction in ("fmla", "fcvtl", "prfm", "fsqrt"))
     assert not any(routine in assembly for routine in ("fmaf", "expf", "__extendhfsf2", "__truncsfhf2"))
