@@ -5,6 +5,8 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib.metadata import distribution
+from importlib.util import find_spec
 
 import pytest
 from support import ROOT, SMOLLM, on_hub, python
@@ -38,10 +40,13 @@ def call(*command, **options):
     return done.stdout
 
 
-def installed(site, wanted):
+def installed(site, wanted, installer="pip"):
     """Its files. Beside transformers, the dependencies would resolve to other versions than a user gets."""
     call(sys.executable, "-m", "venv", "--without-pip", site)
-    call(sys.executable, "-m", "pip", "--python", site, "install", "--no-compile", *wanted)
+    if installer == "uv":
+        call(sys.executable, "-m", "uv", "pip", "install", "--python", site, *wanted)
+    else:
+        call(sys.executable, "-m", "pip", "--python", site, "install", "--no-compile", *wanted)
     (packages,) = site.glob("[Ll]ib/**/site-packages")
     assert not {path.name for path in packages.iterdir()} & {"torch", "verifiers", "adapters", "tests"}
     files = (path for path in (packages / "kvmemory").rglob("*") if path.is_file())
@@ -57,9 +62,11 @@ def demo(tmp_path_factory):
     author = "-c", "user.name=kvmemory", "-c", "user.email=kvmemory@example.invalid", "-c", "commit.gpgsign=false"
     for arguments in ["init"], ["add", "."], [*author, "commit", "-m", "Copy"]:
         call("git", *arguments, cwd=copy)
-    call(sys.executable, "-m", "build", copy)
+    # Where `run.py` could use uv, that has the dependencies in its cache.
+    installer = "uv" if find_spec("uv") and distribution("numba").read_text("INSTALLER").strip() == "uv" else "pip"
+    call(sys.executable, "-m", "build", "--installer", installer, copy)
     from_git = installed(tmp_path / "from-git", ["--no-deps", f"git+{copy.as_uri()}"])
-    assert installed(site, copy.glob("dist/*.whl")) == from_git and from_git
+    assert installed(site, copy.glob("dist/*.whl"), installer) == from_git and from_git
     return site / ("Scripts" if os.name == "nt" else "bin") / "kvmemory", "demo"
 
 
