@@ -125,10 +125,11 @@ class TestOnARealModel(WithMemory, integration_tests.ChatModelIntegrationTests):
     def opened(self, store, smollm, request):
         # The smaller model never calls a tool of its own accord.
         self.memory = Memory(store, on_hub(LARGER_SMOLLM) if "agent_loop" in request.node.name else smollm)
+        # Its first joke about cats repeats itself up to the limit, whatever that is, and is then asked for again.
+        self.limit = 64 if "structured_output" in request.node.name else 128
 
     supports_json_mode = property(lambda self: True)
-    # Its first joke about cats repeats itself up to the limit, whatever that is, and is then asked for again.
-    chat_model_params = property(lambda self: {"memory": self.memory, "max_new_tokens": 128})
+    chat_model_params = property(lambda self: {"memory": self.memory, "max_new_tokens": self.limit})
 
 
 class TestRetriever(integration_tests.RetrieversIntegrationTests):
