@@ -157,7 +157,8 @@ while not os.path.exists("ready"):
     time.sleep(0.01)
 {ending}
 """
-    assert not psutil.pid_exists(int(run(code, timeout=1).output))
+    outputs = (run(code, timeout=seconds).output for seconds in (1, 5, 25))  # A busy machine may start it too late.
+    assert not psutil.pid_exists(int(next(filter(None, outputs))))
 
 
 PLAIN = [

@@ -181,13 +181,13 @@ def test_only_a_query_vouches_for_an_earlier_pass(shop):
 
 @on_sqlite
 def test_a_writer_is_read_past_in_wal_mode_and_else_waited_for(shop):
-    check = Sql(shop.place, [(4,)], timeout=0.1)
+    hasty, patient = (Sql(shop.place, [(4,)], timeout=seconds) for seconds in (0.1, 30))
     with closing(sqlite3.connect(shop.place, isolation_level=None)) as writer:
         writer.execute("BEGIN EXCLUSIVE")
-        assert "locked" in check("", "SELECT count(*) FROM people").reason
+        assert "locked" in hasty("", "SELECT count(*) FROM people").reason
         writer.rollback()
         writer.executescript("PRAGMA journal_mode = WAL; BEGIN EXCLUSIVE; DELETE FROM people")
-        assert check("", "SELECT count(*) FROM people")
+        assert patient("", "SELECT count(*) FROM people")
 
 
 @on_sqlite

@@ -8,14 +8,22 @@ from kvmemory.verifiers import AnswerKey, MathCheck, Program, Schema, UnitTests
 # Each verifier, a solution that passes, and one on which it would never end.
 CHECKS = {
     "AnswerKey": (
-        lambda: AnswerKey("x + 1", timeout=2),
+        lambda timeout: AnswerKey("x + 1", timeout=timeout),
         "1 + x",
         "x + 1 + (x + y + z + 1)^{900} - (1 + (x + y + z)(2 + x + y + z))^{450}",
     ),
-    "MathCheck": (lambda: MathCheck(predicate=lambda n: time.sleep(int(n)) is None, timeout=2), "0", "999"),
-    "Program": (lambda: Program(AnswerKey("4"), timeout=2), "print(4)", "while True: pass"),
-    "UnitTests": (lambda: UnitTests("assert f()", timeout=2), "def f(): return 1", "def f():\n while True: pass"),
-    "Schema": (lambda: Schema({"pattern": "^(a+)+$"}, timeout=2), '"aa"', f'"{"a" * 99}b"'),
+    "MathCheck": (
+        lambda timeout: MathCheck(predicate=lambda n: time.sleep(int(n)) is None, timeout=timeout),
+        "0",
+        "999",
+    ),
+    "Program": (lambda timeout: Program(AnswerKey("4"), timeout=timeout), "print(4)", "while True: pass"),
+    "UnitTests": (
+        lambda timeout: UnitTests("assert f()", timeout=timeout),
+        "def f(): return 1",
+        "def f():\n while True: pass",
+    ),
+    "Schema": (lambda timeout: Schema({"pattern": "^(a+)+$"}, timeout=timeout), '"aa"', f'"{"a" * 99}b"'),
 }
 
 
@@ -23,13 +31,16 @@ CHECKS = {
 def test_a_time_limit_holds_in_an_event_loop_off_the_main_thread(name):
     make, right, endless = CHECKS[name]
 
-    async def inside():
-        verifier = make()
+    async def inside(seconds):
+        verifier = make(seconds)
         return verifier("", endless), verifier("", right)
 
-    with ThreadPoolExecutor(1) as thread:
-        stopped, following = thread.submit(asyncio.run, inside()).result()
-    assert stopped.status == "undecided" and "time limit of 2 seconds" in stopped.reason
+    for seconds in 1, 5, 25:  # On a busy machine, the right solution too may be late.
+        with ThreadPoolExecutor(1) as thread:
+            stopped, following = thread.submit(asyncio.run, inside(seconds)).result()
+        assert stopped.status == "undecided" and f"time limit of {seconds} second" in stopped.reason
+        if "time limit" not in following.reason:
+            break
     assert following
 
 

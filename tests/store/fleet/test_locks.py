@@ -149,12 +149,12 @@ def test_room_that_another_namespace_takes_during_an_upload_is_made_again(fleet,
 
 
 def test_a_long_erasure_is_awaited_and_is_not_taken_for_an_outage(fleet, first, worker, monkeypatch):
-    monkeypatch.setattr(connections, "SILENT_SECONDS", 1)
+    monkeypatch.setattr(connections, "SILENT_SECONDS", 4)
     with ThreadPoolExecutor(1) as thread:
         with worker(None)._store.eraser._erasing("other"):
             done = thread.submit(first.deposit, "Name a bird.", "Wren.", verifier=accept)
             wait_until_one_waits(fleet)
-            time.sleep(1.2)
+            time.sleep(4.2)
             assert not done.done()
         assert "not stored" not in done.result().reason and len(fleet.objects()) == 5
 

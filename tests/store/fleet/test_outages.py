@@ -160,10 +160,11 @@ def test_with_the_database_down_nothing_is_replayed_and_the_worker_comes_back(fl
 
 @pytest.mark.unpooled
 def test_a_database_that_stops_answering_fails_every_waiting_deposit(fleet, first, monkeypatch):
-    monkeypatch.setattr(connections, "SILENT_SECONDS", 0.5)
     backends = [pid for (pid,) in fleet.sql("SELECT pid FROM pg_stat_activity WHERE application_name = 'kvmemory'")]
-    with paused(*backends), pytest.raises(StoreError, match=r"no answer came in 0\.5 seconds"):
-        first.deposit(NEW, "7", verifier=accept)
+    with paused(*backends), monkeypatch.context() as patch:
+        patch.setattr(connections, "SILENT_SECONDS", 0.5)
+        with pytest.raises(StoreError, match=r"no answer came in 0\.5 seconds"):
+            first.deposit(NEW, "7", verifier=accept)
     with closing(Memory(f"{fleet}&connect_timeout=2")) as memory, ThreadPoolExecutor(6) as pool:
         with paused(fleet.servers.database.process.pid):
             tries = [pool.submit(memory.deposit, NEW, "7", verifier=accept) for _ in range(6)]
@@ -175,6 +176,7 @@ def test_a_worker_that_freezes_while_it_writes_loses_its_turn(first, worker, mon
     monkeypatch.setattr(database, "STALLED_SECONDS", 1)
     other = worker(None)
     with pytest.raises(StoreError), first._store.writing():
+        monkeypatch.setattr(database, "STALLED_SECONDS", connections.STALLED_SECONDS)  # The other is only slow.
         first.set_version("row", "2")
         assert other.solve(TASK).route == "replay" and other.deposit(NEW, "7", verifier=accept).entry_id
     assert first.solve(TASK).route == "replay"
