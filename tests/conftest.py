@@ -94,6 +94,7 @@ def no_settings_from_outside(monkeypatch):
         "KVMEMORY_APPROVERS",
         "KVMEMORY_REVIEWER",
         "KVMEMORY_SERVER_KEY",
+        "KVMEMORY_SESSION_SECRET",
         "OPENAI_API_KEY",
         "OPENAI_BASE_URL",
     ):
