@@ -42,7 +42,8 @@ def generate(engine: Engine, logits: Logits, state: State, ask: Ask) -> Generato
                 reply.passes += 1
                 advance(len(settled))
                 yield settled
-                if reply.passes == 1 and isinstance(state, TakesDraft):  # The first token does not wait for it.
+                # Only now, so that the first token does not wait for it.
+                if reply.passes == 1 and len(reply.tokens) < ask.max_new_tokens and isinstance(state, TakesDraft):
                     state.draft_tokens = engine.chat.encode_reply(repaired(_draft(ask)))
 
     if ask.is_live or ask.request.form.get("stop"):

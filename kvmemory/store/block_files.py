@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
 from io import BufferedIOBase, BytesIO
 from pathlib import Path
 from types import MappingProxyType
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 from xxhash import xxh3_128, xxh3_128_hexdigest
 
 from ..util.buffers import borrow
-from ..util.tensors import dtype_of, read_header
+from ..util.tensors import Extent, dtype_of, read_header
 
 Tensors = Mapping[str, NDArray[Any]]
 
@@ -57,10 +58,15 @@ def tensors_in(file: BufferedIOBase, origin: str, checksum: str, size: int) -> T
     data.flags.writeable = False
     return MappingProxyType(
         {
-            name: np.frombuffer(data[extent.start : extent.end].data, dtype_of(extent.type)).reshape(extent.shape)
-            for name, extent in read_header(BytesIO(data[:header].tobytes()).read).items()
+            name: np.frombuffer(data.data[extent.start : extent.end], dtype).reshape(extent.shape)
+            for name, extent, dtype in _layout(data[:header].tobytes())
         }
     )
+
+
+@lru_cache(maxsize=16)  # All whole blocks of a model have the same.
+def _layout(header: bytes) -> list[tuple[str, Extent, np.dtype[Any]]]:
+    return [(name, extent, dtype_of(extent.type)) for name, extent in read_header(BytesIO(header).read).items()]
 
 
 def is_readable(data: bytes) -> bool:

@@ -133,7 +133,7 @@ class FolderBlocks(Blocks):
             return [name for (name,) in db.execute("SELECT name FROM dropped_blocks LIMIT ?", [_SWEPT_AT_ONCE])]
 
     def _path(self, name: str) -> Path:
-        return self._folder / name[:2] / f"{name}.safetensors"
+        return self._folder / f"{name[:2]}/{name}.safetensors"
 
 
 def _remove(path: Path) -> bool:
