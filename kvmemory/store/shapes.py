@@ -20,7 +20,7 @@ from .search_index import Item, SearchIndex
 from .sql import Database, marks
 
 _BATCH = 2_000
-_READ_AT_ONCE = 48
+_READ_AT_ONCE = 32
 # A search for any tools covers so many sets of them, those with the newest shapes, out of so many that it looks at.
 _SETS_SEARCHED = 8
 _SETS_SEEN = 256

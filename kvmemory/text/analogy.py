@@ -1,4 +1,4 @@
-"""Guesses a task's solution from that of a task in nearly the same words. Nothing checks the guess, so it is a draft."""
+"""Guesses a task's solution from that of a task in nearly the same words. Nothing checks it, so it is a draft."""
 
 import re
 from difflib import SequenceMatcher

@@ -35,8 +35,8 @@ _KEY = re.compile(
 # "password: x", "API_KEY=x", "my password is x" or "with password x". Looking ahead is only for speed.
 _LABELLED = re.compile(
     r"""
-    (?= [acpst] ) (?: pass(?:word|wd|wort|phrase|code) | pwd | secret | (?:api|access|account|private|secret) [\ _-]? key
-      | token | (?<![a-z]) (?:pin|cv[vc]|pw) | (?<=_) pass ) (?![a-z]) ["'*]{0,2}
+    (?= [acpst] ) (?: pass(?:word|wd|wort|phrase|code) | pwd | secret | token | (?<![a-z]) (?:pin|cv[vc]|pw)
+      | (?:api|access|account|private|secret) [\ _-]? key | (?<=_) pass ) (?![a-z]) ["'*]{0,2}
     (?P<link> \s{0,3} [:=] \*{0,2} \s{0,3} | \  (?:for\ \S{1,80}\ )? (?:is|was|to|will\ be|-) :? \  | \  )
     (?= (?P<value> \S{3,200} ) )
     """,

@@ -6,6 +6,8 @@ from functools import lru_cache
 from itertools import chain, pairwise
 from typing import NamedTuple
 
+from Stemmer import Stemmer
+
 # The terms that stand for any number, and for a value that `masking.py` has taken out.
 _NUMBER = "0"
 VALUE = "1"
@@ -103,6 +105,4 @@ def _weight(stems: set[str], pairs: set[tuple[str, str]]) -> float:
 def stem(word: str) -> str:
     if not (word.isascii() and word.isalpha()):
         return word
-    from snowballstemmer.english_stemmer import EnglishStemmer
-
-    return str(EnglishStemmer().stemWord(word))  # One has state, so threads cannot share it.
+    return str(Stemmer("english", 0).stemWord(word))  # One has state, so threads cannot share it.

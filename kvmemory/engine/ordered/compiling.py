@@ -73,12 +73,11 @@ def _product(typing_context: Any, name: Any, operands: Any) -> Any:
     kind = WEIGHT_TYPES[name.literal_value]
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        rows, x, x_stride, strip, out, out_row, lines, ahead = unpacked = cgutils.unpack_tuple(builder, values[1])
+        unpacked = cgutils.unpack_tuple(builder, values[1])
         if kind.quantised:
             quantised_matmul.emit_product(builder, kind, best_dots(), *unpacked)
         else:
-            line, resume = I64(kind.line.itemsize), cgutils.true_bit
-            matmul.emit_product(builder, kind, rows, x, x_stride, strip, line, out, out_row, lines, resume, ahead)
+            matmul.emit_product(builder, kind, *unpacked)
         return context.get_dummy_value()
 
     return types.void(name, operands), generate

@@ -5,7 +5,7 @@ from typing import Any
 from .compiling import call_compiled
 from .kernels import VECTOR_BYTES, activate, row_of
 from .layout import GROUP, GROUP_BYTES, STRIP, Floats, Records, Shape
-from .matmul import TILE_ROWS
+from .matmul import PANEL_ROWS, TILE_ROWS
 from .quantised_matmul import round_group
 from .simd import Address, fetch, kernel, load, splat, store
 from .thread_pool import JOB, THREADS, Place, claim
@@ -133,7 +133,8 @@ def _times_strip(
         source, stride = rounded + first_row * GROUP_BYTES, len(x) * GROUP_BYTES
         source_line = strip.line_inputs // GROUP * stride
     line, size = strip.line_bytes, strip.lines * strip.line_bytes
-    most = _PIECE_BYTES if rows > TILE_ROWS and strip.line_inputs < GROUP else _STREAMED_BYTES
+    has_panels = rows >= PANEL_ROWS and line == 2 * STRIP * strip.line_inputs
+    most = _PIECE_BYTES if rows > TILE_ROWS and strip.line_inputs < GROUP and not has_panels else _STREAMED_BYTES
     beyond, pieces = strips[min(following, len(strips) - 1)].weights, -(-size // most)
     for number in range(pieces):
         first, end = strip.lines * number // pieces, strip.lines * (number + 1) // pieces
