@@ -41,8 +41,9 @@ class LazyModel:
             raise InputError(f"{min(options)} applies only to a local model that is still to be loaded. Leave it out.")
         self._model, self._hosted, self._options = model, hosted, dict(options or {})
         # The program may change its working directory before the model is needed.
-        is_path = isinstance(model, str | os.PathLike) and os.path.exists(model)  # noqa: PTH110 (it never raises)
-        self._path = Path(model).absolute() if is_path else None
+        self._path = None
+        if isinstance(model, str | os.PathLike) and os.path.exists(model):  # noqa: PTH110 (it never raises)
+            self._path = Path(model).absolute()
         self._loaded: Engine | None = None
         self.pace = Pace()
         # By namespace and the id of the awaited call. The latest episode to finish is under None.
