@@ -63,7 +63,7 @@ class RecurrentState(State, Protocol):
 
 @runtime_checkable
 class TakesDraft(Protocol):
-    """A state on which a caller can leave the likely reply, as the first guesses of `Engine.generate`."""
+    """A state on which a caller can leave the likely reply, for `Engine.generate` to read after its first token."""
 
     draft_tokens: Sequence[int]
 

@@ -33,6 +33,7 @@ def generate(engine: Engine, logits: Logits, state: State, ask: Ask) -> Generato
     markers = (*THOUGHT_MARKERS, *CALL_MARKERS) if schemas else THOUGHT_MARKERS
     thought = engine.chat.open_thought(state.tokens)
     spoken = without_channels if engine.chat.has_channels else without_thought
+    _leave_draft(engine, state, ask.draft)
 
     def passes() -> Iterator[list[int]]:
         guide = engine.chat.guide(ask.callable_tools, ask.request.form.get("schema"), ask.must_call, thought)
@@ -43,8 +44,8 @@ def generate(engine: Engine, logits: Logits, state: State, ask: Ask) -> Generato
                 advance(len(settled))
                 yield settled
                 # Only now, so that the first token does not wait for it.
-                if reply.passes == 1 and len(reply.tokens) < ask.max_new_tokens and isinstance(state, TakesDraft):
-                    state.draft_tokens = engine.chat.encode_reply(repaired(_draft(ask)))
+                if reply.passes == 1 and len(reply.tokens) < ask.max_new_tokens and ask.example and not ask.draft:
+                    _leave_draft(engine, state, by_analogy(ask.example.task, ask.example.solution, ask.request.task))
 
     if ask.is_live or ask.request.form.get("stop"):
         text, has_stopped = yield from _until_stop(spoken(engine.chat.stream(passes(), markers), thought), ask)
@@ -64,10 +65,9 @@ def generate(engine: Engine, logits: Logits, state: State, ask: Ask) -> Generato
     return reply
 
 
-def _draft(ask: Ask) -> str:
-    if ask.draft or ask.example is None:
-        return ask.draft
-    return by_analogy(ask.example.task, ask.example.solution, ask.request.task)
+def _leave_draft(engine: Engine, state: State, draft: str) -> None:
+    if isinstance(state, TakesDraft):
+        state.draft_tokens = engine.chat.encode_reply(repaired(draft)) if draft else ()
 
 
 def _until_stop(pieces: Iterable[str], ask: Ask) -> Generator[str, None, tuple[str, bool]]:
