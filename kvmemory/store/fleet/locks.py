@@ -51,14 +51,23 @@ class Turns:
         self._queues: WeakValueDictionary[frozenset[str], threading.Lock] = WeakValueDictionary()
         self._guard = threading.Lock()
         self._writers = threading.Semaphore(_WRITERS)
+        # A semaphore lets a newcomer past, and sends the thread that it has woken to the back. So only one waits at it.
+        self._next = threading.Lock()
 
     @contextmanager
     def taking(self, namespaces: Collection[str], deadline: float) -> Iterator[None]:
         with self._guard:
             queue = self._queues.setdefault(frozenset(namespaces), threading.Lock())
-        with ExitStack() as held:
-            for lock in queue, self._writers:
-                if not lock.acquire(timeout=max(deadline - time.monotonic(), 0)):
-                    raise Busy(f"Cannot write to the store at {self._shown}: another thread holds it. Try again.")
-                held.callback(lock.release)
+        with self._holding(queue, deadline), ExitStack() as writing:
+            with self._holding(self._next, deadline):
+                writing.enter_context(self._holding(self._writers, deadline))
             yield
+
+    @contextmanager
+    def _holding(self, lock: "threading.Lock | threading.Semaphore", deadline: float) -> Iterator[None]:
+        if not lock.acquire(timeout=max(deadline - time.monotonic(), 0)):
+            raise Busy(f"Cannot write to the store at {self._shown}: another thread holds it. Try again.")
+        try:
+            yield
+        finally:
+            lock.release()

@@ -10,7 +10,7 @@ from fleets import Fleet
 from support import Scripted, accept
 
 from kvmemory import Memory, StoreError
-from kvmemory.store.fleet import connections, database
+from kvmemory.store.fleet import connections, database, locks
 
 TASK, SOLUTION, NEW = "Add 1 and 2.", "Three. " * 30, "Add 3 and 4."
 EARLIER_RELEASE = "LOCK TABLE kvmemory_store IN EXCLUSIVE MODE"
@@ -190,3 +190,20 @@ def test_a_named_schema_works_through_pgbouncer_in_transaction_mode(servers, poo
             assert one.solve(NEW, max_new_tokens=1).usage.grafted_tokens > 200
             assert fleet.sql("SELECT id FROM entries") == [(entry_id,)] and two.forget(entry_id)
             assert one.gc() and one.check().problems == []
+
+
+def test_a_writer_that_comes_back_at_once_does_not_pass_one_that_waits(monkeypatch):
+    monkeypatch.setattr(locks, "_WRITERS", 1)
+    turns, deadline, order = locks.Turns("the store"), time.monotonic() + 60, []
+
+    def write(namespace):
+        with turns.taking([namespace], deadline):
+            order.append(namespace)
+
+    with ThreadPoolExecutor(1) as thread:
+        with turns.taking(["eager"], deadline):
+            waiting = thread.submit(write, "patient")
+            while not (turns._next.locked() or waiting.done()):
+                time.sleep(0.01)
+        write("eager")
+    assert order == ["patient", "eager"]
