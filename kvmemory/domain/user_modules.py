@@ -10,7 +10,9 @@ from .errors import InputError
 
 def import_named(what: str, name: str, wanted: str) -> Any:
     """For the error, `what` says where the name was given, and `wanted` what the module should hold."""
-    sys.path.insert(0, str(Path.cwd()))  # As for a script.
+    here = str(Path.cwd())
+    if sys.path[:1] != [here]:
+        sys.path.insert(0, here)  # As for a script.
     try:
         return pkgutil.resolve_name(name)
     except (Exception, SystemExit) as error:

@@ -1,7 +1,6 @@
 """Makes the verifier that the config file names."""
 
 import inspect
-from functools import cache
 from typing import Any
 
 from ..domain.errors import InputError
@@ -40,6 +39,5 @@ def keyed_verifier(config: VerifierConfig | None, expected: object) -> Verifier 
     return load_verifier(VerifierConfig(name=name, settings={**settings, "expected": expected}, program=program))
 
 
-@cache  # Each import lengthens sys.path.
 def _named(name: str) -> Any:
     return import_named("The verifier", name, "a verifier") if ":" in name else registered(name)

@@ -26,7 +26,6 @@ ENDS = {
     "<end_of_turn>",
     "<eos>",
     "<turn|>",
-    "<|tool_response>",
     "</s>",
     "<\uff5cend\u2581of\u2581sentence\uff5c>",
 }
